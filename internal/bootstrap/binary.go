@@ -1,0 +1,154 @@
+package bootstrap
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+)
+
+const siblingPrefix = "golaunch-linux-"
+
+// A binary is a daemon that can be shipped. Its file is opened for each use,
+// so a Shipper holds no descriptors. Should the file change in between, the
+// host finds that the checksum is wrong and does not run it.
+type binary struct {
+	path       string
+	platform   platform
+	identity   func() (identity, error)
+	compressed func() ([]byte, error)
+}
+
+// An identity is how a host finds and checks its copy of a binary.
+type identity struct {
+	name string // in the cache
+	sum  string // as cksum prints it
+	size int64
+}
+
+// findBinaries lists the candidates, best first.
+func findBinaries(named []string) ([]*binary, error) {
+	var list []*binary
+	for _, path := range named {
+		p, err := platformOf(path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use %s as --daemon: %w", path, err)
+		}
+		list = append(list, newBinary(path, p))
+	}
+	exe, err := os.Executable()
+	switch {
+	case runtime.GOOS == "linux":
+		// This link still leads to our own bytes after a rebuild or a removal.
+		list = append(list, newBinary("/proc/self/exe", ownPlatform()))
+	case err == nil:
+		list = append(list, newBinary(exe, ownPlatform()))
+	}
+	if err != nil {
+		return list, nil
+	}
+	for _, a := range architectures() {
+		path := filepath.Join(filepath.Dir(exe), siblingPrefix+a.goarch)
+		if p, err := platformOf(path); err == nil {
+			list = append(list, newBinary(path, p))
+		}
+	}
+	return list, nil
+}
+
+func platformOf(path string) (platform, error) {
+	// Opening a named pipe would wait for ever.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return platform{}, errors.New("not a regular file")
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return platform{}, err
+	}
+	defer func() { _ = f.Close() }()
+	header, err := io.ReadAll(io.LimitReader(f, elfPrefix))
+	if err != nil {
+		return platform{}, err
+	}
+	return parseELF(header)
+}
+
+func newBinary(path string, p platform) *binary {
+	b := &binary{path: path, platform: p}
+	b.identity = sync.OnceValues(b.identify)
+	b.compressed = sync.OnceValues(b.compress)
+	return b
+}
+
+func (b *binary) identify() (identity, error) {
+	hash, sum := sha256.New(), new(cksum)
+	if err := b.copyTo(io.MultiWriter(hash, sum)); err != nil {
+		return identity{}, fmt.Errorf("reading the daemon: %w", err)
+	}
+	return identity{
+		name: fmt.Sprintf("golaunch-%x", hash.Sum(nil)[:16]),
+		sum:  sum.String(),
+		size: sum.size,
+	}, nil
+}
+
+// compress uses gzip because that is the decoder a bare host has.
+func (b *binary) compress() ([]byte, error) {
+	var buf bytes.Buffer
+	w, err := gzip.NewWriterLevel(&buf, gzip.BestSpeed)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.copyTo(w); err != nil {
+		return nil, err
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	return buf.Bytes(), nil
+}
+
+// send writes a line with a length, then exactly that many bytes.
+func (b *binary) send(w io.Writer, compressed bool) error {
+	if compressed {
+		data, err := b.compressed()
+		if err != nil {
+			return err
+		}
+		return sendCounted(w, bytes.NewReader(data), int64(len(data)))
+	}
+	id, err := b.identity()
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(b.path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	return sendCounted(w, f, id.size)
+}
+
+func sendCounted(w io.Writer, r io.Reader, n int64) error {
+	if _, err := fmt.Fprintln(w, n); err != nil {
+		return err
+	}
+	_, err := io.CopyN(w, r, n)
+	return err
+}
+
+func (b *binary) copyTo(w io.Writer) error {
+	f, err := os.Open(b.path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	_, err = io.Copy(w, f)
+	return err
+}

@@ -1,0 +1,125 @@
+// Package bootstrap gets a daemon running on a host that has only a shell.
+//
+// The caller runs [Shipper.Script] on the host, by whatever means, and gives
+// its standard input and output to [Shipper.Boot]. The script looks for the
+// daemon in a private cache, where copies are named by content. On a miss it
+// asks for the file, checks it and moves it into place. It ends by replacing
+// itself with the daemon, which inherits the same input and output.
+//
+// The script speaks and Boot only answers. That keeps the input clean: shell
+// tools read ahead, so a byte sent unasked could be lost. The script already
+// knows the daemon for the caller's own platform, so the usual launch is one
+// line from the host and no answer at all. docs/ssh.md lists the lines.
+package bootstrap
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"runtime"
+	"strings"
+	"sync"
+)
+
+// A Shipper supplies the daemon to the hosts of one run.
+// Its methods may be called from many goroutines.
+type Shipper struct {
+	log       *slog.Logger
+	fallbacks []string // shell words for the folders to try after the home
+	binaries  func() ([]*binary, error)
+}
+
+// New returns a Shipper that offers a host the first of these that fits it:
+// the named binaries, the running executable, and files called
+// golaunch-linux-GOARCH beside the executable. It does no I/O.
+// A nil logger discards.
+func New(binaries []string, logger *slog.Logger) *Shipper {
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	return &Shipper{
+		log:       logger,
+		fallbacks: []string{`"$TMPDIR"`, "/tmp", "/var/tmp", "/dev/shm"},
+		binaries:  sync.OnceValues(func() ([]*binary, error) { return findBinaries(binaries) }),
+	}
+}
+
+// maxLines is well above what the script can say: two lines for each folder,
+// and two more. It bounds the uploads that a confused host can ask for.
+const maxLines = 32
+
+// Boot talks to the script until it is about to become the daemon, and reads
+// nothing beyond that point. It has no time limit: close conn to end it.
+func (s *Shipper) Boot(conn io.ReadWriter) error {
+	bin, err := s.binaryFor(ownPlatform())
+	if err != nil {
+		return err
+	}
+	var skipped []string
+	lines := lineReader{r: conn}
+	for range maxLines {
+		line, err := lines.next()
+		if err != nil {
+			return err
+		}
+		switch verb, rest, _ := strings.Cut(line, " "); verb {
+		case "exec":
+			s.log.Debug("starting the daemon", "path", rest)
+			return nil
+		case "platform":
+			if bin, err = s.binaryFor(parseUname(rest)); err == nil {
+				err = announce(conn, bin)
+			}
+		case "send":
+			encoding, dir, _ := strings.Cut(rest, " ")
+			s.log.Debug("uploading the daemon", "file", bin.path, "encoding", encoding, "folder", dir)
+			if err = bin.send(conn, encoding == "gzip"); err != nil {
+				err = fmt.Errorf("uploading the daemon: %w", err)
+			}
+		case "skip":
+			s.log.Debug("passing over a cache folder", "why", rest)
+			skipped = append(skipped, rest)
+		case "lacks":
+			err = fmt.Errorf("the login's PATH has no %q program, which is needed to start the daemon", rest)
+		case "nowhere":
+			err = fmt.Errorf("no folder can hold the daemon (%s); set TMPDIR on the host to one that can", strings.Join(skipped, "; "))
+		default:
+			err = fmt.Errorf("the start-up script said %q, which makes no sense", line)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.New("the start-up script keeps talking and does not start the daemon")
+}
+
+// announce tells the script which daemon to look for.
+func announce(w io.Writer, bin *binary) error {
+	id, err := bin.identity()
+	if err != nil {
+		return err
+	}
+	if _, err := fmt.Fprintln(w, id.name, id.sum); err != nil {
+		return fmt.Errorf("naming the daemon: %w", err)
+	}
+	return nil
+}
+
+func (s *Shipper) binaryFor(p platform) (*binary, error) {
+	binaries, err := s.binaries()
+	if err != nil {
+		return nil, err
+	}
+	for _, bin := range binaries {
+		if bin.platform == p {
+			return bin, nil
+		}
+	}
+	advice := "name it with --daemon"
+	if p.os == "linux" {
+		advice += " or put it beside this program as " + siblingPrefix + p.arch
+	}
+	return nil, fmt.Errorf("the host is %s and this program is built for %s/%s; build it for %[1]s, and %[4]s",
+		p, runtime.GOOS, runtime.GOARCH, advice)
+}

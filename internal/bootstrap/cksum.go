@@ -1,0 +1,43 @@
+package bootstrap
+
+import (
+	"fmt"
+	"hash/crc32"
+	"math/bits"
+)
+
+// A cksum computes what the POSIX program of that name prints. It is the one
+// checksum that every host has, and is cheap enough to run on every launch.
+//
+// It is the CRC of package crc32 with the bits in the other order, so mirroring
+// the input and the result lets the processor's CRC instructions do the work.
+type cksum struct {
+	crc  uint32 // mirrored
+	size int64
+}
+
+func (c *cksum) Write(p []byte) (int, error) {
+	n := len(p)
+	mirrored := make([]byte, min(n, 4096))
+	for len(p) > 0 {
+		chunk := mirrored[:min(len(p), len(mirrored))]
+		for i, b := range p[:len(chunk)] {
+			chunk[i] = bits.Reverse8(b)
+		}
+		// Update inverts the state on entry and on exit; cksum does not.
+		c.crc = ^crc32.Update(^c.crc, crc32.IEEETable, chunk)
+		p = p[len(chunk):]
+	}
+	c.size += int64(n)
+	return n, nil
+}
+
+// String returns the checksum and the size, with a space between them.
+func (c *cksum) String() string {
+	// The checksum also covers the size, low byte first, without leading zeros.
+	final := *c
+	for n := c.size; n > 0; n >>= 8 {
+		_, _ = final.Write([]byte{byte(n)})
+	}
+	return fmt.Sprintf("%d %d", ^bits.Reverse32(final.crc), c.size)
+}

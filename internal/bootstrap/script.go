@@ -1,0 +1,60 @@
+package bootstrap
+
+import (
+	_ "embed"
+	"fmt"
+	"strings"
+)
+
+//go:embed script.sh
+var source string
+
+// Script returns one line of POSIX sh that finds or fetches the daemon and
+// then executes it with args. These must be plain words; anything a user wrote
+// belongs in the daemon's own protocol, where no shell sees it.
+func (s *Shipper) Script(args ...string) (string, error) {
+	for _, arg := range args {
+		if arg == "" || strings.Trim(arg, plainCharacters) != "" {
+			return "", fmt.Errorf("the daemon's argument %q is not a plain word", arg)
+		}
+	}
+	bin, err := s.binaryFor(ownPlatform())
+	if err != nil {
+		return "", err
+	}
+	id, err := bin.identity()
+	if err != nil {
+		return "", err
+	}
+	return strings.NewReplacer(
+		"@UNAME@", bin.platform.uname(),
+		"@NAME@", id.name,
+		"@SUM@", id.sum,
+		"@FALLBACKS@", strings.Join(s.fallbacks, " "),
+		"@ARGS@", strings.Join(args, " "),
+	).Replace(fold(source)), nil
+}
+
+const plainCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_=.,/:+"
+
+// fold drops a script's comment lines and joins the others,
+// since tcsh allows no newline inside quotes.
+func fold(script string) string {
+	var kept []string
+	for line := range strings.Lines(script) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			kept = append(kept, line)
+		}
+	}
+	return strings.Join(kept, " ")
+}
+
+// LoginLine returns a command that makes a login shell replace itself with
+// /bin/sh running script, which must be one line. Bash, dash, zsh, tcsh and
+// fish all read it the same way.
+func LoginLine(script string) string {
+	// Even inside single quotes, tcsh acts on "!" and fish on a backslash.
+	// Outside them, a backslash escapes the same way everywhere.
+	quote := strings.NewReplacer(`'`, `'\''`, `!`, `'\!'`, `\`, `'\\'`)
+	return "exec /bin/sh -c '" + quote.Replace(script) + "'"
+}

@@ -1,0 +1,113 @@
+# The host's half of the bootstrap. script.go fills in the words between at
+# signs and joins the lines, so every command ends in a semicolon and comments
+# take whole lines. Variables have a prefix because assigning to one that the
+# login exported would change the daemon's environment.
+#
+# A launch from the cache forks twice, for uname and cksum.
+
+# The marker is in two pieces so that a start-up file which lists processes
+# does not print it.
+say() { echo "golaunch"-boot: "$*"; };
+
+need() {
+	for gl_tool; do
+		command -v "$gl_tool" >/dev/null || { say lacks "$gl_tool"; exit 1; };
+	done;
+};
+
+# Someone else's link could be pointed elsewhere after the check.
+ours() { [ -O "$1" ] && [ ! -h "$1" ]; };
+
+intact() { [ -f "$1" ] && ours "$1" && [ -x "$1" ] && [ "$(cksum <"$1")" = "$gl_sum" ]; };
+
+launch() {
+	if ours "$1" && intact "$1/$gl_name"; then
+		say exec "$1/$gl_name";
+		exec "$1/$gl_name" @ARGS@;
+	fi;
+};
+
+skip() { say skip "$gl_dir $1"; exit 0; };
+
+# Keeps seven copies beside the one to come, and removes what a killed upload
+# left over a day ago.
+prune() (
+	cd "$gl_dir" || exit;
+	ls -t | {
+		gl_n=0;
+		while read -r gl_old; do
+			case $gl_old in
+			"$gl_name") ;;
+			golaunch-*) gl_n=$((gl_n + 1)); [ $gl_n -le 7 ] || rm -f "$gl_old";;
+			esac;
+		done;
+	};
+	find . -name "upload.*" -mtime +0 -exec rm -f {} +;
+);
+
+# Tries to put the daemon in gl_dir, and fails only if the head is gone.
+# As a subshell it keeps its umask and traps from the daemon.
+fetch() (
+	umask 077;
+	mkdir -p "$gl_dir" || skip "cannot be created";
+	ours "$gl_dir" || skip "is a link or belongs to someone else";
+	gl_tmp=;
+	trap "rm -f \"\$gl_tmp\"" EXIT;
+	trap "exit 1" HUP INT TERM PIPE;
+	chmod 700 "$gl_dir" || skip "is not writable";
+	prune;
+
+	# A process id would not be unique among hosts that share the folder.
+	gl_tmp=$(mktemp "$gl_dir/upload.XXXXXXXX") || skip "is not writable";
+
+	# An empty file runs as a script that succeeds, unless the mount is noexec.
+	chmod 700 "$gl_tmp" && "$gl_tmp" || skip "does not allow programs to run";
+
+	if command -v gzip >/dev/null; then
+		say send gzip "$gl_dir"; set -- gzip -dc;
+	else
+		say send raw "$gl_dir"; set -- cat;
+	fi;
+	read -r gl_size || exit 1;
+
+	# When the disk fills, the rest must still be taken off the input.
+	head -c "$gl_size" | { "$@" >"$gl_tmp"; cat >/dev/null; };
+	intact "$gl_tmp" || skip "is full, or the upload was damaged";
+
+	# Linking never replaces a file. On NFS, replacing a good copy would crash
+	# the hosts that already run it. Renaming is for a bad copy, and for file
+	# systems without links.
+	gl_file=$gl_dir/$gl_name;
+	ln "$gl_tmp" "$gl_file" || intact "$gl_file" || mv -f "$gl_tmp" "$gl_file" || skip "is not writable";
+);
+
+need uname cksum;
+gl_name=@NAME@;
+gl_sum="@SUM@";
+gl_host=$(uname -sm);
+if [ "$gl_host" != "@UNAME@" ]; then
+	say platform "$gl_host";
+	read -r gl_name gl_sum || exit 1;
+fi;
+
+# The positional parameters become the folders to try, in order.
+set --;
+case $XDG_CACHE_HOME in
+/*) set -- "$XDG_CACHE_HOME/golaunch";;
+*) [ -d "$HOME" ] && set -- "$HOME/.cache/golaunch";;
+esac;
+[ $# = 0 ] || launch "$1";
+gl_user=${USER:-$(id -u)};
+for gl_dir in @FALLBACKS@; do
+	[ -d "$gl_dir" ] || continue;
+	launch "$gl_dir/golaunch-$gl_user";
+	set -- "$@" "$gl_dir/golaunch-$gl_user";
+done;
+
+need cat chmod head mkdir mktemp mv rm;
+for gl_dir; do
+	fetch 2>/dev/null || exit 1;
+	launch "$gl_dir";
+done;
+say nowhere;
+exit 1

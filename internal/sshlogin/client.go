@@ -1,0 +1,147 @@
+// Package sshlogin runs a command on a host as the ssh program would, but
+// inside this process, so that hundreds of logins cost little more than their
+// handshakes.
+//
+// A login has three steps. The user's ssh config turns a [Target] into a route:
+// the settings of each jump host and of the host itself. Each hop is then
+// connected, checked against known_hosts and offered the user's keys. Last,
+// the command starts on the connection's only session.
+//
+// Whatever logins can share, a [Client] does once: asking "ssh -G" about hosts
+// that the config treats alike, reading keys and known_hosts files, and
+// connecting to the agent and to jump hosts. Nothing ever prompts.
+package sshlogin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
+)
+
+// A Target names a host, or an alias from the ssh config.
+// User and Port override the config unless they are zero.
+type Target struct {
+	Host, User string
+	Port       int
+}
+
+// Options adjusts a [Client]. The zero value is ready to use.
+type Options struct {
+	// Logger receives diagnostics. Nil discards them.
+	Logger *slog.Logger
+
+	// Timeout limits each login, from connecting until the command has
+	// started. Zero means no limit.
+	Timeout time.Duration
+}
+
+// A Client logs in to the hosts of one run.
+// Its methods may be called from many goroutines.
+type Client struct {
+	log     *slog.Logger
+	timeout time.Duration
+	tasks   *tasks
+	account func() account
+
+	sshSlots chan struct{} // bounds the "ssh -G" processes
+	survey   memo[struct{}, *survey]
+	configs  memo[class, *answer]
+
+	agents   memo[string, agent.Agent]
+	keyrings memo[string, *keyring]
+	known    memo[string, *knownHosts]
+	jumps    memo[string, *ssh.Client]
+}
+
+// New returns a Client. It does no I/O.
+func New(opts Options) *Client {
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	return &Client{
+		log:      opts.Logger,
+		timeout:  opts.Timeout,
+		tasks:    newTasks(),
+		account:  sync.OnceValue(currentAccount),
+		sshSlots: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
+	}
+}
+
+// Start logs in to t and starts command in the login shell. The context
+// governs only the start. The result reads the command's standard output and
+// writes its standard input. Its standard error is copied to stderr, which may
+// be nil and should not block.
+//
+// Read returns [io.EOF] only when the command ended its output; a broken
+// connection gives another error. Close drops the connection and unblocks Read
+// and Write, and may be called repeatedly and concurrently. If the command or
+// the connection had already ended by itself, Close first lets stderr drain
+// and returns the reason, which is nil for exit status 0.
+//
+// Errors do not name t, since the caller knows it.
+func (c *Client) Start(ctx context.Context, t Target, command string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.tasks.ctx, func() { cancel(errClosed) })()
+
+	route, err := c.route(ctx, t, 0)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := c.limit(ctx)
+	defer stop()
+	conn, err := c.login(ctx, route)
+	if err != nil {
+		return nil, err
+	}
+	s, err := startSession(ctx, conn, command, stderr)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close ends starts in progress and closes the connections to the agent and to
+// jump hosts, and with them any login that goes through one.
+func (c *Client) Close() error {
+	c.tasks.close()
+	return nil
+}
+
+// limit applies the Client's timeout to ctx.
+func (c *Client) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if c.timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, c.timeout, timeoutError(c.timeout))
+}
+
+// check refuses what ssh would read as an option or as more than a host name.
+func (t Target) check() error {
+	switch {
+	case t.Host == "" || !plain(t.Host) || strings.Contains(t.Host, "@") || strings.Contains(t.Host, "://"):
+		return fmt.Errorf("%q is not a valid host name", t.Host)
+	case strings.HasPrefix(t.User, "-") || strings.ContainsFunc(t.User, unicode.IsControl):
+		return fmt.Errorf("%q is not a valid user name", t.User)
+	case t.Port < 0 || t.Port > 65535:
+		return errors.New("the port must be between 1 and 65535")
+	}
+	return nil
+}
+
+// plain reports whether s means nothing special to a shell or an option parser.
+func plain(s string) bool {
+	return !strings.HasPrefix(s, "-") && !strings.ContainsFunc(s, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.:/%+@=", r)
+	})
+}

@@ -1,0 +1,158 @@
+package sshlogin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// An answer is what ssh said about one target.
+type answer struct {
+	target   Target
+	settings settings
+	err      error
+	files    []string // the config files that it read
+	openSSH  bool     // whether files can be believed
+}
+
+// A survey is the first answer of a run, and what it revealed of the config.
+type survey struct {
+	first *answer
+	rules *rules
+}
+
+// resolve returns the settings for t. The ssh program is the authority, since
+// no library reads every config rightly. It costs more CPU than a login does,
+// so one host is asked about on behalf of its whole class.
+func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
+	if err := t.check(); err != nil {
+		return settings{}, err
+	}
+	sv, err := c.survey.get(ctx, c.tasks, struct{}{}, func(ctx context.Context) (*survey, error) {
+		first := c.askSSH(ctx, t)
+		return &survey{first, readRules(first)}, nil
+	})
+	if err != nil {
+		return settings{}, err
+	}
+	if errors.Is(sv.first.err, exec.ErrNotFound) {
+		return defaultSettings(t, c.account()), nil
+	}
+	ask := func(ctx context.Context) (*answer, error) { return c.askSSH(ctx, t), nil }
+
+	ans := sv.first
+	if class := sv.rules.classOf(t); class != sv.rules.classOf(ans.target) {
+		if ans, err = c.configs.get(ctx, c.tasks, class, ask); err != nil {
+			return settings{}, err
+		}
+	}
+	if ans.target != t {
+		if s, ok := sv.rules.transfer(ans, t); ok {
+			return s, nil
+		}
+		if ans, err = c.configs.get(ctx, c.tasks, class{Target: t}, ask); err != nil {
+			return settings{}, err
+		}
+	}
+	return ans.settings, ans.err
+}
+
+func (c *Client) askSSH(ctx context.Context, t Target) *answer {
+	ans := &answer{target: t}
+	stdout, stderr, err := c.runSSH(ctx, t)
+	var complaints []string
+	for line := range strings.Lines(stderr) {
+		line = strings.TrimRight(line, "\r\n")
+		if file, ok := strings.CutPrefix(line, "debug1: Reading configuration data "); ok {
+			ans.files = append(ans.files, file)
+		} else if strings.HasPrefix(strings.TrimPrefix(line, "debug1: "), "OpenSSH_") {
+			ans.openSSH = true
+		} else if !strings.HasPrefix(line, "debug") {
+			complaints = append(complaints, line)
+		}
+	}
+	// The file that runSSH made is gone, and held no patterns.
+	ans.files = slices.DeleteFunc(ans.files, func(f string) bool {
+		return strings.HasPrefix(filepath.Base(f), wrapperPrefix)
+	})
+	if err == nil {
+		ans.settings, err = parseSettings(stdout)
+		ans.settings.alias = t.Host
+	}
+	if err != nil {
+		ans.err = fmt.Errorf(`cannot read the ssh config%s; check it with "ssh -G %s": %w`,
+			aside(strings.Join(complaints, "; ")), t.Host, err)
+	}
+	return ans
+}
+
+// runSSH runs "ssh -G". With -v it also names each config file that it reads,
+// which spares us finding them and following their Includes.
+func (c *Client) runSSH(ctx context.Context, t Target) (stdout, stderr string, err error) {
+	program, err := exec.LookPath("ssh")
+	if err != nil {
+		c.log.Debug("no ssh program, so its config is not read")
+		return "", "", err
+	}
+	select {
+	case c.sshSlots <- struct{}{}:
+		defer func() { <-c.sshSlots }()
+	case <-ctx.Done():
+		return "", "", context.Cause(ctx)
+	}
+	args := []string{"-G", "-v", "-T"}
+	if a := c.account(); a.home != a.passwdHome {
+		wrapper, err := writeWrapper(a.home)
+		if err != nil {
+			return "", "", err
+		}
+		defer func() { _ = os.Remove(wrapper) }()
+		args = append(args, "-F", wrapper)
+	}
+	if t.User != "" {
+		args = append(args, "-l", t.User)
+	}
+	if t.Port != 0 {
+		args = append(args, "-p", strconv.Itoa(t.Port))
+	}
+	c.log.Debug("asking ssh -G", "host", t.Host)
+
+	ctx, cancel := c.limit(ctx)
+	defer cancel()
+	out, log := tail{max: 1 << 20}, tail{max: 16 << 20}
+	cmd := exec.CommandContext(ctx, program, append(args, "--", t.Host)...)
+	cmd.Stdout, cmd.Stderr = &out, &log
+	detach(cmd) // a Match exec has children
+	err = cmd.Run()
+	switch {
+	case errors.Is(err, exec.ErrWaitDelay):
+		err = nil // ssh is done; something that it started kept the pipe
+	case err != nil && ctx.Err() != nil:
+		err = context.Cause(ctx)
+	}
+	return out.String(), log.String(), err
+}
+
+const wrapperPrefix = "golaunch-ssh-config-"
+
+// writeWrapper makes a config that stands for the one in home followed by the
+// system's, because -F alone would drop the latter.
+func writeWrapper(home string) (path string, err error) {
+	f, err := os.CreateTemp("", wrapperPrefix)
+	if err != nil {
+		return "", err
+	}
+	config := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(filepath.Join(home, ".ssh", "config"))
+	_, err = fmt.Fprintf(f, "Include \"%s\"\nInclude /etc/ssh/ssh_config\n", config)
+	if err = errors.Join(err, f.Close()); err != nil {
+		_ = os.Remove(f.Name())
+		return "", err
+	}
+	return f.Name(), nil
+}

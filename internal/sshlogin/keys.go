@@ -1,0 +1,219 @@
+package sshlogin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
+)
+
+// A keyring is the keys to offer a host, in order.
+type keyring struct {
+	signers []ssh.Signer
+	names   []string // of the signers, for errors
+	notes   []string // why other keys cannot be offered
+}
+
+// An identity is a key that the config names.
+type identity struct {
+	path   string
+	public ssh.PublicKey // may be nil
+	signer ssh.Signer    // nil unless the file is a usable private key
+	note   string        // what to say if the agent does not have it either
+}
+
+func (c *Client) keyringFor(ctx context.Context, s *settings) (*keyring, error) {
+	a := c.account()
+	files, certs := s.paths(s.identityFiles, a), s.paths(s.certificateFiles, a)
+	socket := agentSocket(s.identityAgent, a)
+	only := s.identitiesOnly
+	chosen := slices.ContainsFunc(defaultIdentities(), func(f string) bool { return !slices.Contains(s.identityFiles, f) })
+
+	key := fmt.Sprintf("%q %q %q %t %t", files, certs, socket, only, chosen)
+	ring, err := c.keyrings.get(ctx, c.tasks, key, func(ctx context.Context) (*keyring, error) {
+		ring := new(keyring)
+		held, err := c.agentKeys(ctx, socket)
+		if err != nil {
+			ring.notes = append(ring.notes, fmt.Sprintf("the agent is unusable: %v", err))
+		}
+		ring.fill(held, files, certs, only, chosen)
+		c.log.Debug("loaded keys", "keys", ring.names, "notes", ring.notes)
+		return ring, nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("waiting for the SSH agent or the key files: %w", err)
+	}
+	return ring, nil
+}
+
+func agentSocket(setting string, a account) string {
+	switch {
+	case setting == "none":
+		return ""
+	case setting == "" || setting == "SSH_AUTH_SOCK":
+		return os.Getenv("SSH_AUTH_SOCK")
+	case setting[0] == '$':
+		return os.Getenv(setting[1:])
+	}
+	return a.rehome(setting)
+}
+
+// agentKeys returns the agent's keys. The connection lasts until ctx ends.
+func (c *Client) agentKeys(ctx context.Context, socket string) ([]ssh.Signer, error) {
+	if socket == "" {
+		return nil, nil
+	}
+	client, err := c.agents.get(ctx, c.tasks, socket, func(ctx context.Context) (agent.Agent, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+		if err != nil {
+			return nil, err
+		}
+		if err := c.tasks.start(func() { <-ctx.Done(); _ = conn.Close() }); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+		return agent.NewClient(conn), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return client.Signers()
+}
+
+// fill orders the keys. A server hangs up after six wrong ones, so the likeliest
+// go first: files that the user chose, or default ones that are also in the
+// agent; then the rest of the agent's; then the remaining default files.
+func (r *keyring) fill(held []ssh.Signer, files, certFiles []string, only, chosen bool) {
+	var identities []identity
+	for _, path := range files {
+		identities = append(identities, readIdentity(path))
+		certFiles = append(certFiles, strings.TrimSuffix(path, ".pub")+"-cert.pub")
+	}
+	certs := readCertificates(certFiles)
+
+	var later []identity
+	for _, id := range identities {
+		inAgent := false
+		for _, signer := range held {
+			if id.public != nil && sameKey(uncertified(signer.PublicKey()), uncertified(id.public)) {
+				r.add(signer, id.path, certs)
+				inAgent = true
+			}
+		}
+		switch {
+		case inAgent:
+		case id.signer != nil && chosen:
+			r.add(id.signer, id.path, certs)
+		case id.signer != nil:
+			later = append(later, id)
+		case id.note != "":
+			r.notes = append(r.notes, id.note)
+		}
+	}
+	if !only {
+		for _, signer := range held {
+			r.add(signer, "the agent's "+ssh.FingerprintSHA256(signer.PublicKey()), certs)
+		}
+	}
+	for _, id := range later {
+		r.add(id.signer, id.path, certs)
+	}
+}
+
+// add appends a key, preceded by its certificates. No key is offered twice.
+func (r *keyring) add(signer ssh.Signer, name string, certs []*ssh.Certificate) {
+	for _, cert := range certs {
+		// This fails unless the certificate is for this key.
+		if certified, err := ssh.NewCertSigner(cert, signer); err == nil {
+			r.add(certified, "a certificate for "+name, nil)
+		}
+	}
+	if !slices.ContainsFunc(r.signers, func(s ssh.Signer) bool { return sameKey(s.PublicKey(), signer.PublicKey()) }) {
+		r.signers = append(r.signers, signer)
+		r.names = append(r.names, name)
+	}
+}
+
+func readIdentity(path string) identity {
+	id := identity{path: path, public: readPublicKey(path + ".pub")}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return id
+	}
+	if err == nil {
+		id.signer, err = ssh.ParsePrivateKey(data)
+	}
+	var locked *ssh.PassphraseMissingError
+	if err == nil {
+		id.public = id.signer.PublicKey()
+	} else if errors.As(err, &locked) {
+		if locked.PublicKey != nil {
+			id.public = locked.PublicKey
+		}
+		id.note = fmt.Sprintf("%s needs a passphrase, so load it with ssh-add", path)
+	} else if public := readPublicKey(path); public != nil {
+		id.public = public // naming a public key picks it from the agent
+		id.note = fmt.Sprintf("the agent does not hold %s, so load its private key with ssh-add", path)
+	} else {
+		id.note = fmt.Sprintf("%s cannot be used (%v), so try loading it with ssh-add", path, err)
+	}
+	return id
+}
+
+// readPublicKey returns nil if path holds none.
+func readPublicKey(path string) ssh.PublicKey {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil
+	}
+	key, _, _, _, err := ssh.ParseAuthorizedKey(data)
+	if err != nil {
+		return nil
+	}
+	return key
+}
+
+func readCertificates(paths []string) []*ssh.Certificate {
+	var certs []*ssh.Certificate
+	for _, path := range paths {
+		if cert, ok := readPublicKey(path).(*ssh.Certificate); ok {
+			certs = append(certs, cert)
+		}
+	}
+	return certs
+}
+
+// uncertified returns the key inside a certificate, and any other key as it is.
+// The agent's keys are opaque until parsed.
+func uncertified(key ssh.PublicKey) ssh.PublicKey {
+	parsed, _ := ssh.ParsePublicKey(key.Marshal())
+	if cert, ok := parsed.(*ssh.Certificate); ok {
+		return cert.Key
+	}
+	return key
+}
+
+// refusal explains a login that failed for want of a key.
+func (r *keyring) refusal(user string, tooMany bool) string {
+	what := fmt.Sprintf("no key was accepted for user %s (tried %s)", user, strings.Join(r.names, ", "))
+	advice := "check the user name and the host's authorized_keys"
+	switch {
+	case len(r.signers) == 0:
+		what = "there is no key to log in with"
+		advice = "make one with ssh-keygen and install it with ssh-copy-id"
+	case tooMany:
+		what = fmt.Sprintf("no key was accepted for user %s before the host's limit on attempts (in order: %s)", user, strings.Join(r.names, ", "))
+		advice = "name the right one with IdentityFile in ~/.ssh/config"
+	}
+	if len(r.notes) > 0 {
+		advice = strings.Join(r.notes, "; ")
+	}
+	return what + "; " + advice
+}

@@ -1,0 +1,167 @@
+package sshlogin
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha1"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+)
+
+// knownHosts is one known_hosts file. The parser in x/crypto does not serve:
+// one bad line fails the whole file, and it will not say which authorities
+// vouch for a host before the handshake has to choose an algorithm.
+type knownHosts struct {
+	path string
+
+	mu     sync.RWMutex
+	named  map[string][]*knownKey // lines with only literal names
+	others []*knownKey            // hashed, or with patterns
+	lines  int
+}
+
+const (
+	authorityMarker = "@cert-authority"
+	revokedMarker   = "@revoked"
+)
+
+// A knownKey is one line of a known_hosts file.
+type knownKey struct {
+	file       string
+	line       int
+	marker     string
+	patterns   []string
+	salt, hash []byte // instead of patterns
+	key        ssh.PublicKey
+}
+
+func (k *knownKey) is(key ssh.PublicKey) bool { return sameKey(k.key, key) }
+
+func (k *knownKey) where() string { return fmt.Sprintf("%s:%d", k.file, k.line) }
+
+func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
+
+// readKnownHosts treats a missing file as an empty one.
+func readKnownHosts(path string) (*knownHosts, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return parseKnownHosts(path, string(text)), err
+}
+
+func parseKnownHosts(path, text string) *knownHosts {
+	f := &knownHosts{path: path, named: make(map[string][]*knownKey)}
+	for line := range strings.Lines(text) {
+		f.addLine(line)
+	}
+	return f
+}
+
+// addLine passes over what it does not understand, as ssh does.
+func (f *knownHosts) addLine(line string) {
+	f.lines++
+	k := &knownKey{file: f.path, line: f.lines}
+	fields := strings.Fields(line)
+	if len(fields) > 0 && (fields[0] == authorityMarker || fields[0] == revokedMarker) {
+		k.marker, fields = fields[0], fields[1:]
+	}
+	if len(fields) < 3 || fields[0][0] == '#' || fields[0][0] == '@' {
+		return
+	}
+	blob, err := base64.StdEncoding.DecodeString(fields[2])
+	if err != nil {
+		return
+	}
+	if k.key, err = ssh.ParsePublicKey(blob); err != nil {
+		return
+	}
+	if hashed, ok := strings.CutPrefix(fields[0], "|1|"); ok {
+		salt, hash, _ := strings.Cut(hashed, "|")
+		// What does not decode matches nothing.
+		k.salt, _ = base64.StdEncoding.DecodeString(salt)
+		k.hash, _ = base64.StdEncoding.DecodeString(hash)
+		f.others = append(f.others, k)
+		return
+	}
+	k.patterns = strings.Split(strings.ToLower(fields[0]), ",")
+	if strings.ContainsAny(fields[0], "*?!") {
+		f.others = append(f.others, k)
+		return
+	}
+	for _, name := range k.patterns {
+		f.named[name] = append(f.named[name], k)
+	}
+}
+
+// lookup returns the lines that apply to name.
+func (f *knownHosts) lookup(name string) []*knownKey {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	found := slices.Clone(f.named[name])
+	for _, k := range f.others {
+		if k.covers(name) {
+			found = append(found, k)
+		}
+	}
+	return found
+}
+
+func (k *knownKey) covers(name string) bool {
+	if k.patterns == nil {
+		mac := hmac.New(sha1.New, k.salt)
+		mac.Write([]byte(name))
+		return hmac.Equal(mac.Sum(nil), k.hash)
+	}
+	covered := false
+	for _, pattern := range k.patterns {
+		if pattern, negated := strings.CutPrefix(pattern, "!"); match(pattern, name) {
+			if negated {
+				return false
+			}
+			covered = true
+		}
+	}
+	return covered
+}
+
+// add records a new host's key. The run remembers it even if the file cannot.
+func (f *knownHosts) add(name string, key ssh.PublicKey, hash bool) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if slices.ContainsFunc(f.named[name], func(k *knownKey) bool { return k.marker == "" && k.is(key) }) {
+		return nil // a simultaneous login was first
+	}
+	f.lines++
+	f.named[name] = append(f.named[name], &knownKey{file: f.path, line: f.lines, key: key})
+
+	if hash {
+		name = knownhosts.HashHostname(name)
+	}
+	line := name + " " + string(ssh.MarshalAuthorizedKey(key))
+	if dir := filepath.Dir(f.path); filepath.Base(dir) == ".ssh" {
+		_ = os.Mkdir(dir, 0o700) // usually there; otherwise the next step says what is wrong
+	}
+	file, err := os.OpenFile(f.path, os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if info, err := file.Stat(); err == nil && info.Size() > 0 {
+		var last [1]byte
+		if _, err := file.ReadAt(last[:], info.Size()-1); err == nil && last[0] != '\n' {
+			line = "\n" + line
+		}
+	}
+	_, err = file.WriteString(line)
+	return errors.Join(err, file.Close())
+}

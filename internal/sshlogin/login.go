@@ -1,0 +1,144 @@
+package sshlogin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// A connection is an authenticated SSH connection and what it runs over.
+type connection struct {
+	*ssh.Client
+	transport net.Conn
+}
+
+// drop ends the connection without a word to the peer, which may be gone.
+func (c *connection) drop() {
+	_ = c.transport.Close()
+	_ = c.Wait()
+}
+
+// A busy sshd drops some of the connections beyond its MaxStartups, at random.
+// These pauses add up to about three seconds.
+const (
+	maxRetries = 8
+	firstPause = 25 * time.Millisecond
+	maxPause   = 800 * time.Millisecond
+)
+
+// errDropped marks a connection that ended before the server showed its key.
+var errDropped = errors.New("the connection was dropped before the login began")
+
+// login connects to the last host of r.
+func (c *Client) login(ctx context.Context, r route) (*connection, error) {
+	s := &r[len(r)-1]
+	check, err := c.newHostCheck(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	ring, err := c.keyringFor(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	for try := 0; ; try++ {
+		c.log.Debug("connecting", "host", s.alias, "address", s.address(), "user", s.user, "try", try+1)
+		transport, err := c.dial(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		conn, err := c.handshake(ctx, transport, s, check, ring)
+		if err == nil {
+			c.log.Debug("logged in", "host", s.alias)
+			return conn, nil
+		}
+		// A failed ProxyCommand looks like a dropped connection, but will not mend.
+		if proxy, ok := transport.(*proxyConn); ok {
+			return nil, proxy.explain(err)
+		}
+		if !errors.Is(err, errDropped) {
+			return nil, err
+		}
+		if try < maxRetries {
+			pause := min(firstPause<<try, maxPause)
+			select {
+			case <-time.After(pause/2 + rand.N(pause)):
+				continue
+			case <-ctx.Done():
+				err = fmt.Errorf("%w, and then %w", err, context.Cause(ctx))
+			}
+		}
+		return nil, fmt.Errorf("%w; check that %s is an SSH server, and its MaxStartups", err, s.address())
+	}
+}
+
+// handshake authenticates both ends. It closes transport if it fails.
+func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings, check *hostCheck, ring *keyring) (*connection, error) {
+	var sawKey atomic.Bool
+	config := &ssh.ClientConfig{
+		User: s.user,
+		// Only the first method of a kind is tried, so all keys go in one.
+		Auth:              []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)},
+		HostKeyAlgorithms: check.algorithms(),
+		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			sawKey.Store(true)
+			if err := check.verify(key); err != nil {
+				return hostKeyError{err}
+			}
+			return nil
+		},
+	}
+
+	// The handshake takes no context. Closing the transport ends it, except
+	// while it waits for the agent, so it runs as a task that we can leave.
+	var client *ssh.Client
+	done := make(chan error, 1)
+	err := c.tasks.start(func() {
+		conn, channels, requests, err := ssh.NewClientConn(transport, s.address(), config)
+		if err == nil {
+			client = ssh.NewClient(conn, channels, requests)
+		}
+		done <- err
+	})
+	if err == nil {
+		select {
+		case err = <-done:
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	if err == nil {
+		return &connection{client, transport}, nil
+	}
+	_ = transport.Close()
+
+	// x/crypto has no types for failures to authenticate.
+	tooMany := strings.Contains(err.Error(), "Too many authentication failures")
+	var refused hostKeyError
+	switch {
+	case errors.As(err, &refused):
+		return nil, refused.error
+	case tooMany || strings.Contains(err.Error(), "unable to authenticate"):
+		return nil, &explained{ring.refusal(s.user, tooMany), err}
+	case isTimeout(err) && sawKey.Load():
+		return nil, explain(err, "the login %v; check the SSH agent and the load on the host", err)
+	case isTimeout(err):
+		return nil, explain(err, "connected to %s, but the SSH greeting %v; check that it is an SSH server and is not overloaded", s.address(), err)
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case isHangUp(err) && !sawKey.Load():
+		return nil, &explained{errDropped.Error(), errors.Join(errDropped, err)}
+	case isHangUp(err):
+		return nil, explain(err, "the host closed the connection during the login; see its sshd log")
+	}
+	return nil, fmt.Errorf(`the login failed, so compare with "ssh -v %s": %w`, s.alias, err)
+}
+
+// A hostKeyError carries our own verdict through the handshake.
+type hostKeyError struct{ error }

@@ -1,0 +1,199 @@
+package sshlogin
+
+import (
+	"cmp"
+	"crypto/sha1"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// settings is what the ssh config says about one host.
+// Paths and commands still hold their % tokens.
+type settings struct {
+	alias    string // the name that was asked for
+	hostName string
+	user     string
+	port     string
+	network  string // for net.Dial
+
+	proxyJump, proxyCommand string
+
+	identityFiles, certificateFiles []string
+	identityAgent                   string
+	identitiesOnly                  bool
+
+	userKnownHosts, globalKnownHosts []string
+	hostKeyAlias                     string
+	hostKeyAlgorithms                []string // nil allows all
+	acceptNew, hashKnownHosts        bool
+	revokedHostKeys                  string
+}
+
+func defaultIdentities() []string {
+	return []string{"~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"}
+}
+
+// defaultSettings is what ssh would do with no config at all.
+func defaultSettings(t Target, a account) settings {
+	return settings{
+		alias:            t.Host,
+		hostName:         strings.ToLower(t.Host),
+		user:             cmp.Or(t.User, a.name),
+		port:             strconv.Itoa(cmp.Or(t.Port, 22)),
+		network:          "tcp",
+		identityFiles:    defaultIdentities(),
+		userKnownHosts:   []string{"~/.ssh/known_hosts", "~/.ssh/known_hosts2"},
+		globalKnownHosts: []string{"/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"},
+	}
+}
+
+// parseSettings reads the output of "ssh -G".
+func parseSettings(output string) (settings, error) {
+	s := settings{network: "tcp"}
+	for line := range strings.Lines(output) {
+		key, value, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
+		if value == "none" && key != "identityagent" && key != "hostname" && key != "user" {
+			continue
+		}
+		switch key {
+		case "hostname":
+			s.hostName = value
+		case "user":
+			s.user = value
+		case "port":
+			s.port = value
+		case "addressfamily":
+			switch value {
+			case "inet":
+				s.network = "tcp4"
+			case "inet6":
+				s.network = "tcp6"
+			}
+		case "proxyjump":
+			s.proxyJump = value
+		case "proxycommand":
+			s.proxyCommand = value
+		case "identityfile":
+			s.identityFiles = append(s.identityFiles, value)
+		case "certificatefile":
+			s.certificateFiles = append(s.certificateFiles, value)
+		case "identityagent":
+			s.identityAgent = value
+		case "identitiesonly":
+			s.identitiesOnly = value == "yes"
+		case "userknownhostsfile":
+			s.userKnownHosts = splitPaths(value)
+		case "globalknownhostsfile":
+			s.globalKnownHosts = splitPaths(value)
+		case "hostkeyalias":
+			s.hostKeyAlias = value
+		case "hostkeyalgorithms":
+			s.hostKeyAlgorithms = strings.Split(value, ",")
+		case "stricthostkeychecking":
+			s.acceptNew = slices.Contains([]string{"accept-new", "false", "no", "off"}, value)
+		case "hashknownhosts":
+			s.hashKnownHosts = value == "yes"
+		case "revokedhostkeys":
+			s.revokedHostKeys = value
+		}
+	}
+	if s.hostName == "" || s.user == "" || s.port == "" {
+		return settings{}, fmt.Errorf("it printed %.60q and not a host name, user and port", output)
+	}
+	return s, nil
+}
+
+// splitPaths separates a list that ssh prints without quotes. A word that does
+// not look like the start of a path continues one that has a space in it.
+func splitPaths(list string) []string {
+	var paths []string
+	for word := range strings.FieldsSeq(list) {
+		if len(paths) == 0 || word[0] == '/' || word[0] == '~' {
+			paths = append(paths, word)
+		} else {
+			paths[len(paths)-1] += " " + word
+		}
+	}
+	return paths
+}
+
+func (s *settings) address() string { return net.JoinHostPort(s.hostName, s.port) }
+
+// token returns the meaning of %letter, as ssh_config(5) defines it.
+func (s *settings) token(letter byte, a account) (value string, ok bool) {
+	switch letter {
+	case 'h':
+		return s.hostName, true
+	case 'n':
+		return s.alias, true
+	case 'p':
+		return s.port, true
+	case 'r':
+		return s.user, true
+	case 'k':
+		return cmp.Or(s.hostKeyAlias, s.alias), true
+	case 'j':
+		return s.proxyJump, true
+	case 'd':
+		return a.home, true
+	case 'u':
+		return a.name, true
+	case 'i':
+		return strconv.Itoa(os.Getuid()), true
+	case 'l', 'L', 'C':
+		local, err := os.Hostname()
+		switch letter {
+		case 'L':
+			local, _, _ = strings.Cut(local, ".")
+		case 'C':
+			local = fmt.Sprintf("%x", sha1.Sum([]byte(local+s.hostName+s.port+s.user)))
+		}
+		return local, err == nil
+	}
+	return "", false
+}
+
+// paths expands the tilde, ${NAME} and the tokens in the names of key files.
+func (s *settings) paths(templates []string, a account) []string {
+	var paths []string
+	for _, t := range templates {
+		paths = append(paths, expandTokens(expandVariables(a.path(t)), func(letter byte) (string, bool) {
+			return s.token(letter, a)
+		}))
+	}
+	return paths
+}
+
+// expandTokens replaces %% and each %letter that lookup knows.
+func expandTokens(text string, lookup func(letter byte) (string, bool)) string {
+	var b strings.Builder
+	for {
+		before, after, _ := strings.Cut(text, "%")
+		if after == "" {
+			return b.String() + text
+		}
+		value, ok := "%", true
+		if after[0] != '%' {
+			value, ok = lookup(after[0])
+		}
+		if !ok {
+			value = "%" + after[:1]
+		}
+		b.WriteString(before + value)
+		text = after[1:]
+	}
+}
+
+// expandVariables replaces ${NAME}. Unlike os.ExpandEnv, it leaves $NAME alone.
+func expandVariables(text string) string {
+	before, rest, _ := strings.Cut(text, "${")
+	name, after, ok := strings.Cut(rest, "}")
+	if !ok {
+		return text
+	}
+	return before + os.Getenv(name) + expandVariables(after)
+}
