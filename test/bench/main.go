@@ -1,0 +1,94 @@
+//go:build linux
+
+// Bench times golaunch beside MPICH's mpiexec (Hydra) and Open MPI's mpirun.
+//
+//	go run ./test/bench [-rows REGEXP] [-runs N]
+//
+// The launchers take turns, so that a change in the machine's load falls on
+// all alike. A ratio is the peer's median over golaunch's: above 1, golaunch
+// is faster. The rows that use SSH need root, for the cluster.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/tools"
+)
+
+func main() {
+	cluster.Init()
+	log.SetFlags(0)
+	log.SetPrefix("bench: ")
+	pattern := flag.String("rows", "", "run only the rows whose name matches this `regexp`")
+	runs := flag.Int("runs", 11, "timed runs of each launcher in each row")
+	flag.Parse()
+	if flag.NArg() > 0 || *runs < 1 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	if err := run(*pattern, *runs); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(pattern string, runs int) error {
+	wanted, err := regexp.Compile(pattern)
+	if err != nil {
+		return err
+	}
+	chosen := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !wanted.MatchString(r.name) })
+	if len(chosen) == 0 {
+		return fmt.Errorf("no row matches %q", pattern)
+	}
+	if !cluster.Inside() {
+		if err := tools.DownloadModules(); err != nil {
+			return err
+		}
+	}
+	s, err := newSite()
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	ours, err := buildGolaunch(s.dir)
+	if err != nil {
+		return err
+	}
+	launchers := append([]launcher{ours}, findPeers()...)
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(table, "median of %d\t%s", runs, ours.name)
+	for _, peer := range launchers[1:] {
+		fmt.Fprintf(table, "\t%s\tratio", peer.name)
+	}
+	fmt.Fprintln(table)
+	defer table.Flush() // the rows so far are worth having after an error too
+
+	for _, r := range chosen {
+		if r.hosts > 0 && s.cluster == nil {
+			log.Printf("skipping %s, which needs a cluster: %v", r.name, s.whyNoCluster)
+			continue
+		}
+		log.Printf("running %s", r.name)
+		medians, err := r.measure(s, launchers, runs)
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.name, err)
+		}
+		fmt.Fprintf(table, "%s\t%s", r.name, milliseconds(medians[0]))
+		for _, peer := range medians[1:] {
+			fmt.Fprintf(table, "\t%s\t%.2f", milliseconds(peer), peer.Seconds()/medians[0].Seconds())
+		}
+		fmt.Fprintln(table)
+	}
+	return nil
+}
+
+func milliseconds(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }

@@ -1,0 +1,81 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A row is one piece of work that every launcher does.
+type row struct {
+	name    string
+	hosts   int // reached over SSH; with 0, the ranks run on the head
+	ranks   int // on each host
+	command []string
+	upload  bool // golaunch finds no daemon in any host's cache
+}
+
+var rows = []row{
+	{name: "local-1", ranks: 1, command: []string{"true"}},
+	{name: "local-256", ranks: 256, command: []string{"true"}},
+	{name: "ssh-32", hosts: 32, ranks: 1, command: []string{"true"}},
+	{name: "ssh-32-upload", hosts: 32, ranks: 1, command: []string{"true"}, upload: true},
+}
+
+// measure returns the median time of each launcher. The first is golaunch.
+func (r row) measure(s *site, launchers []launcher, runs int) ([]time.Duration, error) {
+	hosts, err := s.hostNames(r.hosts)
+	if err != nil {
+		return nil, err
+	}
+	for _, l := range launchers {
+		if err := r.warmUp(s, l, hosts); err != nil {
+			return nil, fmt.Errorf("%s: %w", l.name, err)
+		}
+	}
+	times := make([][]time.Duration, len(launchers))
+	for round := range runs {
+		for turn := range launchers {
+			// Rotating keeps any one launcher from always going first.
+			i := (round + turn) % len(launchers)
+			if r.upload && i == 0 {
+				if err := s.emptyCaches(r.hosts); err != nil {
+					return nil, err
+				}
+			}
+			took, _, err := s.run(launchers[i].command(hosts, r.ranks, r.command))
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", launchers[i].name, err)
+			}
+			times[i] = append(times[i], took)
+		}
+	}
+	medians := make([]time.Duration, len(launchers))
+	for i, t := range times {
+		slices.Sort(t)
+		medians[i] = (t[(len(t)-1)/2] + t[len(t)/2]) / 2
+	}
+	return medians, nil
+}
+
+// warmUp fills the caches. It also checks that l's flags put the ranks where
+// the row wants them, which the exit status of `true` could never show.
+func (r row) warmUp(s *site, l launcher, hosts []string) error {
+	_, output, err := s.run(l.command(hosts, r.ranks, []string{"hostname"}))
+	if err != nil {
+		return err
+	}
+	if len(hosts) == 0 {
+		hosts = []string{s.head}
+	}
+	got, want := strings.Fields(output), slices.Repeat(hosts, r.ranks)
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
+		return fmt.Errorf("want %d ranks on each of %v, but hostname printed:\n%s", r.ranks, hosts, output)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package test
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/test/internal/proc"
+)
+
+func TestSignalIsPassedOnAndEndsTheJob(t *testing.T) {
+	for _, sig := range []syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT} {
+		name := unix.SignalName(sig)
+		t.Run(name, func(t *testing.T) {
+			everywhere(t, func(t *testing.T, p place) {
+				// The ranks exit 0, so the status can only be the user's signal.
+				j := p.golaunch(t, 2, "--grace", "1h", "probe", "signals", name).start().await(2, "ready")
+				j.signal(sig).exits(128+int(sig)).prints("rank 0 ready", "rank 1 ready", "rank 0 got "+name, "rank 1 got "+name)
+			})
+		})
+	}
+}
+
+func TestStubbornRanksAreKilledAfterTheGrace(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 2, "--grace", "1", "probe", "signals").start().await(2, "ready")
+		sent := time.Now()
+		j.signal(unix.SIGTERM).exits(143)
+		if took := time.Since(sent); took < time.Second {
+			j.fatalf("the ranks had only %v of their second", took)
+		}
+	})
+}
+
+func TestFailureGivesTheOtherRanksTERM(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 2, with("--grace 1h", except(0, "probe await fail; exit 3", "exec probe signals SIGTERM"))...)
+		j.start().await(1, "ready").write("fail", "").exits(3).prints("rank 1 ready", "rank 1 got SIGTERM")
+	})
+}
+
+func TestSecondCtrlCKillsAtOnce(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		term := p.golaunch(t, 2, "--grace", "1h", "probe", "signals").onTerminal()
+		term.start().await(2, " ready\r\n")
+		term.press(ctrlC).await(2, "got SIGINT")
+		term.press(ctrlC).exits(130)
+		if n := strings.Count(term.stdout.String(), "got SIGINT"); n != 2 {
+			term.fatalf("two ranks got SIGINT %d times", n)
+		}
+	})
+}
+
+func TestUserSignalsArePassedOnAndEndNothing(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 4, "probe", "signals", "SIGUSR2").start().await(4, "ready")
+		j.signal(unix.SIGUSR1).await(4, "got SIGUSR1")
+		j.signal(unix.SIGUSR2).await(4, "got SIGUSR2").succeeds()
+	})
+}
+
+func TestSignalEndsAJobWhoseReaderHasStalled(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 2, "--grace", "0.2", "probe", "flood", "1000000000")
+		j.pipe()
+		j.start().until("the ranks to block", func() bool { return j.has("stalled.0") && j.has("stalled.1") })
+		j.signal(unix.SIGTERM).exits(143)
+	})
+}
+
+func TestRanksStartWithDefaultSignals(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 1, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
+		j.succeeds().prints("SigBlk:\t0000000000000000", "SigIgn:\t0000000000000000")
+	})
+}
+
+func TestJobUnderNohupIgnoresHangup(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 2, "probe", "signals", "SIGUSR1").within(`exec nohup "$@"`).start().await(2, "ready")
+		j.signal(unix.SIGHUP).signal(unix.SIGUSR1).succeeds()
+		j.prints("rank 0 ready", "rank 1 ready", "rank 0 got SIGUSR1", "rank 1 got SIGUSR1")
+	})
+}
+
+// It is not parallel, so that the limit measures golaunch and not the suite.
+func TestNoRankSurvivesTheHeadByThreeSeconds(t *testing.T) {
+	for name, p := range map[string]place{"local": {}, "ssh": {remote: true}} {
+		t.Run(name, func(t *testing.T) {
+			if p.remote {
+				needHosts(t)
+			}
+			j := p.golaunch(t, 4, with("--grace 1h", script("trap '' HUP TERM; sleep 3600 & exec probe signals"))...)
+			servants := j.start().await(4, "ready").servants()
+			if len(servants) < 2 {
+				j.fatalf("found only %v above the ranks", servants)
+			}
+			killed := time.Now()
+			j.signal(unix.SIGKILL).exits(137)
+			if took := time.Since(killed); took > 3*time.Second {
+				t.Errorf("ranks lived on for %v", took)
+			}
+			j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(servants, proc.Process.Alive) })
+		})
+	}
+}

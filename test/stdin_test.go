@@ -1,0 +1,70 @@
+//go:build linux
+
+package test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"testing"
+)
+
+func TestStdinGoesToTheChosenRanks(t *testing.T) {
+	for flags, want := range map[string][]string{
+		"":             {"0:data", "1:", "2:"},
+		"--stdin 2":    {"0:", "1:", "2:data"},
+		"--stdin all":  {"0:data", "1:data", "2:data"},
+		"--stdin none": {"0:", "1:", "2:"},
+	} {
+		t.Run("flags="+flags, func(t *testing.T) {
+			everywhere(t, func(t *testing.T, p place) {
+				p.golaunch(t, 3, with(flags, script(`echo "$GOLAUNCH_RANK:$(cat)"`))...).input("data\n").succeeds().prints(want...)
+			})
+		})
+	}
+}
+
+func TestOtherRanksReadDevNull(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		p.golaunch(t, 3, except(0, "true", "readlink /proc/self/fd/0")...).input("data").succeeds().prints("/dev/null", "/dev/null")
+	})
+}
+
+func TestLargeStdinReachesASlowRankIntact(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		const size = 100_000_000
+		hash := sha256.New()
+		j := p.golaunch(t, 2, with("--stdin 1", except(1, "exec probe digest", "true"))...)
+		j.Stdin = io.TeeReader(randomBytes(size), hash)
+		j.succeeds().prints(fmt.Sprintf("%d %x", size, hash.Sum(nil)))
+	})
+}
+
+func TestStdinThatNobodyReadsIsHarmless(t *testing.T) {
+	for name, shell := range map[string]string{
+		"endless": `exec "$@" </dev/zero`,
+		"silent":  `mkfifo in && exec "$@" <>in`,
+		"closed":  `exec "$@" <&-`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			everywhere(t, func(t *testing.T, p place) {
+				// The barriers show that control gets past stdin that has backed up.
+				p.golaunch(t, 2, "probe", "pmi", "init", "exchange", "finalize", "say=done").within(shell).succeeds().prints("done", "done")
+			})
+		})
+	}
+}
+
+func TestRankThatClosesStdinDoesNotStarveTheOthers(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 4, with("--stdin all", except(1, "exec <&-; probe await 0 2 3", "wc -c; touch $GOLAUNCH_RANK"))...)
+		j.Stdin = randomBytes(3_000_000)
+		j.succeeds().prints("3000000", "3000000", "3000000")
+	})
+}
+
+// randomBytes returns what `probe random` writes.
+func randomBytes(size int64) io.Reader {
+	return io.LimitReader(rand.NewChaCha8([32]byte{}), size)
+}
