@@ -53,6 +53,8 @@ func explainDial(ctx context.Context, s *settings, err error) error {
 		return explain(err, "the name %s does not resolve; check its spelling, or give it a HostName in ~/.ssh/config", s.hostName)
 	case errors.As(err, &dns):
 		return explain(err, "the name %s does not resolve, since the name server gave no answer; check its spelling and the DNS settings", s.hostName)
+	case errors.Is(err, syscall.ECONNRESET): // accepted and dropped before we looked
+		return droppedError{err}
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return explain(err, "connection refused at %s; check that sshd is running on that port", s.address())
 	case errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETUNREACH):

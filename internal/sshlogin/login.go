@@ -33,8 +33,11 @@ const (
 	maxPause   = 800 * time.Millisecond
 )
 
-// errDropped marks a connection that ended before the server showed its key.
-var errDropped = errors.New("the connection was dropped before the login began")
+// A droppedError is a connection that ended before the server showed its key.
+type droppedError struct{ cause error }
+
+func (e droppedError) Error() string { return "the connection was dropped before the login began" }
+func (e droppedError) Unwrap() error { return e.cause }
 
 // login connects to the last host of r.
 func (c *Client) login(ctx context.Context, r route) (*connection, error) {
@@ -49,11 +52,11 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 	}
 	for try := 0; ; try++ {
 		c.log.Debug("connecting", "host", s.alias, "address", s.address(), "user", s.user, "try", try+1)
+		var conn *connection
 		transport, err := c.dial(ctx, r)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			conn, err = c.handshake(ctx, transport, s, check, ring)
 		}
-		conn, err := c.handshake(ctx, transport, s, check, ring)
 		if err == nil {
 			c.log.Debug("logged in", "host", s.alias)
 			return conn, nil
@@ -62,7 +65,8 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 		if proxy, ok := transport.(*proxyConn); ok {
 			return nil, proxy.explain(err)
 		}
-		if !errors.Is(err, errDropped) {
+		// A jump host's login has had its own retries, and its error is wrapped.
+		if _, ok := err.(droppedError); !ok { //nolint:errorlint // see above
 			return nil, err
 		}
 		if try < maxRetries {
@@ -133,7 +137,7 @@ func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings,
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case isHangUp(err) && !sawKey.Load():
-		return nil, &explained{errDropped.Error(), errors.Join(errDropped, err)}
+		return nil, droppedError{err}
 	case isHangUp(err):
 		return nil, explain(err, "the host closed the connection during the login; see its sshd log")
 	}

@@ -68,7 +68,7 @@ func (p *proxyConn) explain(err error) error {
 	p.stop()
 	said := aside(p.stderr.String())
 	switch {
-	case errors.Is(err, errDropped):
+	case errors.As(err, new(droppedError)):
 		return explain(err, "the ssh config's ProxyCommand ended before the login began%s; try it by hand", said)
 	case isTimeout(err):
 		return explain(err, "the login through the ssh config's ProxyCommand timed out%s; try it by hand", said)

@@ -1,0 +1,170 @@
+package sshlogin
+
+import (
+	"crypto/rand"
+	"crypto/rsa"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+)
+
+func TestKnownHostsAreRecognised(t *testing.T) {
+	l := newLab(t)
+	for name, text := range map[string]string{
+		"second kind of key": l.name() + " " + l.secondHostKey.line(),
+		"hashed":             knownhosts.HashHostname(l.name()) + " " + l.hostKey.line(),
+		"after junk":         "junk\n|1|x y z\n@what a b c\nh ssh-rsa AAAA\n\xff\x00\nother," + l.name() + " " + l.hostKey.line(),
+		"after an old key":   l.name() + " " + newKey(t).line() + l.name() + " " + l.hostKey.line(),
+		"without the port":   "127.0.0.? " + l.hostKey.line(),
+		"by authority":       "@cert-authority * " + l.authority.line(),
+		"other authority":    "@cert-authority * " + newKey(t).line() + l.name() + " " + l.hostKey.line(),
+	} {
+		l.write("known_hosts", text)
+		if err := echo(t, newClient(t), Target{Host: "node"}); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	must(t, os.Remove(l.path("known_hosts")))
+	l.configure("HostKeyAlias pet")
+	l.write("global", "pet "+l.hostKey.line())
+	l.works()
+}
+
+func TestUntrustedHostsAreRefused(t *testing.T) {
+	l := newLab(t)
+	known := l.name() + " " + l.hostKey.line()
+	changed := "# comment\n" + l.name() + " " + newKey(t).line()
+	authority := "@cert-authority * " + l.authority.line()
+	for _, test := range []struct{ config, known, want string }{
+		{"", "", "is unknown; log in once"},
+		{"StrictHostKeyChecking yes", "[*,!" + known, "unknown"},
+		{"", changed, "known_hosts:2"},
+		{"StrictHostKeyChecking accept-new", changed, "has changed"},
+		{"StrictHostKeyChecking no", changed, "has changed"},
+		{"", known + "@revoked * " + l.hostKey.line(), "revoked"},
+		{"", authority + "@revoked * " + l.authority.line(), "revoked"},
+		{"HostKeyAlias other", authority, "certificate is not valid"},
+		{"RevokedHostKeys /dev/null", known, "RevokedHostKeys"},
+	} {
+		l.configure(test.config)
+		l.write("known_hosts", test.known)
+		l.fails(test.want)
+	}
+}
+
+func TestNewHostIsRecordedSoThatSSHFindsIt(t *testing.T) {
+	l := newLab(t)
+	for _, config := range []string{"StrictHostKeyChecking accept-new\nHashKnownHosts yes", "StrictHostKeyChecking no\nHashKnownHosts no"} {
+		file := l.write("known_hosts", "# no final newline")
+		l.configure(config)
+		c := newClient(t)
+		must(t, echo(t, c, Target{Host: "node1"}))
+		must(t, echo(t, c, Target{Host: "node2"}))
+		out, err := exec.Command(testenv.Program(t, "ssh-keygen"), "-F", l.name(), "-f", file).Output()
+		hashed := strings.Contains(string(out), "|1|")
+		if err != nil || strings.Count(string(out), l.hostKey.line()) != 1 || hashed != strings.HasSuffix(config, "yes") {
+			t.Errorf("with %q, ssh-keygen found %q, %v", config, out, err)
+		}
+	}
+}
+
+func wrongKeys(t *testing.T, n int) (keys []key) {
+	for range n {
+		keys = append(keys, newKey(t))
+	}
+	return keys
+}
+
+func TestKeyFileIsTriedAfterTheAgent(t *testing.T) {
+	l := newLab(t)
+	t.Setenv("SSH_AUTH_SOCK", startAgent(t, wrongKeys(t, 2)...))
+	l.works()
+	t.Setenv("SSH_AUTH_SOCK", l.path("stale"))
+	l.works()
+}
+
+func TestChosenKeyGoesBeforeACrowdedAgent(t *testing.T) {
+	l := newLab(t)
+	t.Setenv("SSH_AUTH_SOCK", startAgent(t, wrongKeys(t, 8)...))
+	l.fails("limit on attempts", "IdentityFile")
+	l.write("for-node", l.userKey.pem(t))
+	l.configure("IdentityFile ~/.ssh/for-%n")
+	l.works()
+}
+
+func TestIdentityAgentAndIdentitiesOnly(t *testing.T) {
+	l := newLab(t)
+	l.write("id_ed25519", newKey(t).pem(t))
+	config := "IdentityAgent " + startAgent(t, newKey(t), l.userKey)
+	l.configure(config)
+	l.works()
+	l.configure(config + "\nIdentitiesOnly yes")
+	l.fails("no key was accepted", "tried "+l.path("id_ed25519")+")")
+	l.configure(config + "\nIdentitiesOnly yes\nIdentityFile " + l.write("pick.pub", l.userKey.line()))
+	l.works()
+}
+
+func TestEncryptedKeyNeedsTheAgent(t *testing.T) {
+	l := newLab(t)
+	block, err := ssh.MarshalPrivateKeyWithPassphrase(l.userKey.private, "", []byte("secret"))
+	must(t, err)
+	l.write("id_ed25519", string(pem.EncodeToMemory(block)))
+	l.configure("IdentitiesOnly yes")
+	l.fails("id_ed25519 needs a passphrase", "ssh-add")
+	t.Setenv("SSH_AUTH_SOCK", startAgent(t, l.userKey))
+	l.works()
+}
+
+func TestUserCertificate(t *testing.T) {
+	l := newLab(t)
+	k := newKey(t)
+	l.write("id_ed25519", k.pem(t))
+	l.write("id_ed25519-cert.pub", l.authority.certify(t, k, ssh.UserCert, currentAccount().name))
+	l.works()
+
+	must(t, os.Remove(l.path("id_ed25519")))
+	must(t, os.Rename(l.path("id_ed25519-cert.pub"), l.path("elsewhere")))
+	l.fails("no key to log in with")
+	t.Setenv("SSH_AUTH_SOCK", startAgent(t, k))
+	l.configure("CertificateFile ~/.ssh/elsewhere")
+	l.works()
+}
+
+func TestRSAKeyInTheAgent(t *testing.T) {
+	l := newLab(t)
+	private, err := rsa.GenerateKey(rand.Reader, 2048)
+	must(t, err)
+	l.write("authorized_keys", keyOf(t, private).line())
+	t.Setenv("SSH_AUTH_SOCK", startAgent(t, keyOf(t, private)))
+	l.works()
+}
+
+func TestDefaultsApplyWithoutTheSSHProgram(t *testing.T) {
+	l := newLab(t)
+	t.Setenv("PATH", t.TempDir())
+	must(t, echo(t, newClient(t), Target{Host: "127.0.0.1", Port: l.port}))
+}
+
+func FuzzKnownHosts(f *testing.F) {
+	k := newKey(f)
+	f.Add("@revoked a,!b,c* " + k.line())
+	f.Add("|1|AAAA|AAAA " + k.line())
+	f.Fuzz(func(t *testing.T, junk string) {
+		file := parseKnownHosts("file", junk+"\ngood "+k.line())
+		want := fmt.Sprint("file:", strings.Count(junk, "\n")+2)
+		for _, found := range file.lookup("good") {
+			if found.where() == want && found.is(k.PublicKey()) {
+				return
+			}
+		}
+		t.Errorf("%s was lost", want)
+	})
+}
