@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	endian "encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"math/bits"
@@ -12,24 +13,33 @@ import (
 // It is the CRC of package crc32 with the bits in the other order, so mirroring
 // the input and the result lets the processor's CRC instructions do the work.
 type cksum struct {
-	crc  uint32 // mirrored
-	size int64
+	crc     uint32 // mirrored
+	size    int64
+	scratch [4096]byte
 }
 
 func (c *cksum) Write(p []byte) (int, error) {
 	n := len(p)
-	mirrored := make([]byte, min(n, 4096))
 	for len(p) > 0 {
-		chunk := mirrored[:min(len(p), len(mirrored))]
-		for i, b := range p[:len(chunk)] {
-			chunk[i] = bits.Reverse8(b)
-		}
+		chunk := c.scratch[:min(len(p), len(c.scratch))]
+		mirror(chunk, p[:len(chunk)])
 		// Update inverts the state on entry and on exit; cksum does not.
 		c.crc = ^crc32.Update(^c.crc, crc32.IEEETable, chunk)
 		p = p[len(chunk):]
 	}
 	c.size += int64(n)
 	return n, nil
+}
+
+// mirror reverses the bits of each byte. Every login waits for the checksum,
+// so it takes eight bytes at a time.
+func mirror(dst, src []byte) {
+	for ; len(src) >= 8; dst, src = dst[8:], src[8:] {
+		endian.BigEndian.PutUint64(dst, bits.Reverse64(endian.LittleEndian.Uint64(src)))
+	}
+	for i, b := range src {
+		dst[i] = bits.Reverse8(b)
+	}
 }
 
 // String returns the checksum and the size, with a space between them.
