@@ -1,0 +1,121 @@
+package proto
+
+import (
+	"fmt"
+	"iter"
+	"strings"
+)
+
+// A Layout places the ranks of a job, in order, on hosts.
+// Its size depends on how regular the placement is, not on how large.
+type Layout []Span
+
+// A Span puts Each consecutive ranks on each of Hosts consecutive hosts.
+type Span struct{ First, Hosts, Each int }
+
+// NewLayout returns the layout that puts rank r on hostOf[r].
+func NewLayout(hostOf []int) Layout {
+	var l Layout
+	for len(hostOf) > 0 {
+		host, n := hostOf[0], 1
+		for n < len(hostOf) && hostOf[n] == host {
+			n++
+		}
+		hostOf = hostOf[n:]
+		if last := len(l) - 1; last >= 0 && l[last].Each == n && l[last].First+l[last].Hosts == host {
+			l[last].Hosts++
+		} else {
+			l = append(l, Span{host, 1, n})
+		}
+	}
+	return l
+}
+
+// Size returns the number of ranks.
+func (l Layout) Size() int {
+	n := 0
+	for _, s := range l {
+		n += s.Hosts * s.Each
+	}
+	return n
+}
+
+// RanksOn returns the ranks that run on host, in order.
+func (l Layout) RanksOn(host int) []int {
+	var ranks []int
+	base := 0
+	for _, s := range l {
+		if i := host - s.First; i >= 0 && i < s.Hosts {
+			for r := range s.Each {
+				ranks = append(ranks, base+i*s.Each+r)
+			}
+		}
+		base += s.Hosts * s.Each
+	}
+	return ranks
+}
+
+// Dense numbers the hosts that have ranks from 0, without gaps and in the
+// order of their first ranks, as MPI libraries and torch expect. It returns
+// the layout in those terms, and the new number of each host.
+func (l Layout) Dense() (Layout, map[int]int) {
+	index := make(map[int]int)
+	hostOf := make([]int, 0, l.Size())
+	for host := range l.hosts() {
+		if _, ok := index[host]; !ok {
+			index[host] = len(index)
+		}
+		hostOf = append(hostOf, index[host])
+	}
+	return NewLayout(hostOf), index
+}
+
+// hosts yields the host of each rank.
+func (l Layout) hosts() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, s := range l {
+			for i := range s.Hosts * s.Each {
+				if !yield(s.First + i/s.Each) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// A Set is a set of ranks: sorted ranges that neither overlap nor touch.
+type Set []Range
+
+// A Range is Count consecutive ranks of one job.
+type Range struct{ Job, First, Count int }
+
+// Size returns the number of ranks.
+func (s Set) Size() int {
+	n := 0
+	for _, r := range s {
+		n += r.Count
+	}
+	return n
+}
+
+// Has reports whether p is in the set.
+func (s Set) Has(p Proc) bool { return s.Covers(Range{p.Job, p.Rank, 1}) }
+
+// Covers reports whether all of part is in the set.
+func (s Set) Covers(part Range) bool {
+	for _, r := range s {
+		if r.Job == part.Job && r.First <= part.First && part.First+part.Count <= r.First+r.Count {
+			return true
+		}
+	}
+	return false
+}
+
+// String returns a text that only an equal set shares.
+func (s Set) String() string {
+	var b strings.Builder
+	for _, r := range s {
+		fmt.Fprintf(&b, "%d:%d+%d,", r.Job, r.First, r.Count)
+	}
+	return b.String()
+}

@@ -1,0 +1,230 @@
+// Package proto defines the messages between the head and its daemons.
+//
+// A run is one invocation of the launcher. Its hosts and its jobs are numbered
+// from 0. Messages name hosts, jobs and ranks, never links, so their meaning
+// does not depend on the path that they take.
+//
+// Any change here needs a new version in package wire and in docs/wire.md.
+package proto
+
+import "time"
+
+// A Message is a pointer to one of the structs listed in kinds.
+type Message any
+
+var kinds = map[byte]Message{
+	1: (*Setup)(nil),
+	2: (*Prepare)(nil),
+	3: (*Start)(nil),
+	4: (*Signal)(nil),
+	5: (*Suspend)(nil),
+	6: (*Finish)(nil),
+	7: (*Release)(nil),
+
+	32: (*Prepared)(nil),
+	33: (*Progress)(nil),
+	34: (*Fault)(nil),
+	35: (*Exited)(nil),
+	36: (*Trouble)(nil),
+	37: (*Log)(nil),
+	38: (*Suspended)(nil),
+	39: (*StdinClosed)(nil),
+	40: (*Fence)(nil),
+
+	64: (*Share)(nil),
+}
+
+// A Proc names one rank of a run.
+type Proc struct{ Job, Rank int }
+
+// Setup is the first message to a daemon.
+type Setup struct {
+	Host    int
+	Name    string // the host's name, as the user wrote it
+	Remote  bool   // the daemon was started by a login, not by the head itself
+	Run     string // unique to the run
+	Timeout time.Duration
+	Debug   bool // send Log messages of every level
+}
+
+// Prepare asks a host to check that it can run its ranks of a job.
+type Prepare struct {
+	Job      int
+	Layout   Layout
+	Apps     []App
+	Universe int // how many ranks the run has room for
+
+	Env      []string // NAME=VALUE; the rank's identity takes precedence
+	Families []string // which families of identity variables to set
+
+	Stdin         int  // a rank, StdinAll or StdinNone
+	Terminal      bool // stdout is a terminal of this size
+	Rows, Columns int
+}
+
+// Values of [Prepare.Stdin] besides a rank.
+const (
+	StdinAll  = -1
+	StdinNone = -2
+)
+
+// An App is a program, and the number of consecutive ranks that run it.
+type App struct {
+	Ranks int
+	Args  []string // the program, then its arguments
+	Dir   string
+	Env   []string // NAME=VALUE; takes precedence over everything
+}
+
+// Prepared answers Prepare.
+type Prepared struct {
+	Host, Job int
+	Problem   Problem
+
+	// The rest lets the head choose where torch's ranks meet.
+	Addrs      []string // of the host's interfaces, in CIDR form
+	LoginAddr  string   // the host's address in its SSH connection
+	ClientAddr string   // the other address in that connection
+	FreePort   int      // only from the host of rank 0
+}
+
+// A Problem says why something cannot be done. The zero value is no problem.
+type Problem struct {
+	Code int // the exit status that it calls for
+	Text string
+}
+
+// Values of [Problem.Code], as shells use them.
+const (
+	CodeLauncher      = 125
+	CodeNotExecutable = 126
+	CodeNotFound      = 127
+)
+
+// Start tells a host to start its ranks of a prepared job.
+type Start struct {
+	Job        int
+	MasterAddr string
+	MasterPort int
+}
+
+// Signal sends a signal to the process group of every rank.
+type Signal struct {
+	Name string // such as SIGTERM; numbers differ between systems
+	Stop bool   // the run is ending, so no more ranks may start
+}
+
+// Suspend stops the ranks and the daemon's judging of silence, or resumes both.
+type Suspend struct{ Resume bool }
+
+// Suspended confirms a Suspend that stops.
+type Suspended struct{ Host int }
+
+// Finish tells a daemon to clean up, deliver the remaining output and end.
+type Finish struct{}
+
+// A Stage is how far a running rank has come.
+type Stage int
+
+// The stages. A rank can go from Finalized back to Initialized.
+const (
+	Started Stage = iota + 1
+	Initialized
+	Finalized
+)
+
+// Progress reports that a rank has reached a stage.
+type Progress struct {
+	Proc
+	Stage Stage
+	Pid   int
+}
+
+// A FaultKind tells what a rank did.
+type FaultKind int
+
+// The kinds of fault.
+const (
+	FaultStart    FaultKind = iota + 1 // could not be started
+	FaultAbort                         // asked to abort the job
+	FaultProtocol                      // sent a malformed request
+)
+
+// Fault reports that a rank has failed other than by its exit status.
+// Its Exited message follows later.
+type Fault struct {
+	Proc
+	Kind FaultKind
+	Code int
+	Text string
+}
+
+// Exited reports the end of a rank, once for every rank of a started job.
+type Exited struct {
+	Proc
+	Code    int    // 128+N after signal N; 0 if the rank never started
+	Signal  string // its name, if the rank died of one
+	Core    bool
+	Runtime time.Duration
+}
+
+// Trouble reports that a daemon cannot go on as it should.
+type Trouble struct {
+	Host int
+	Text string
+}
+
+// Log carries a daemon's diagnostics to the head's logger.
+type Log struct {
+	Host  int
+	Level int // as in log/slog
+	Text  string
+	Attrs []string // keys and values in turn
+}
+
+// StdinClosed says that no rank on a host will read more input.
+type StdinClosed struct{ Host int }
+
+// Fence says that every member of a barrier on a host has entered it or exited.
+type Fence struct {
+	Host    int
+	Key     string // the same on every host
+	Members Set
+	Entered int
+}
+
+// Release ends a barrier.
+type Release struct {
+	Key string
+	Err string // why it failed
+}
+
+// Share carries key-value data ahead of the Fence or Release of the same key.
+type Share struct {
+	Key     string
+	Entries []Entry
+}
+
+// An Entry is one pair in a job's key-value store.
+type Entry struct {
+	Job        int
+	Key, Value string
+}
+
+// Shares splits entries into messages that are well within the size limit.
+func Shares(key string, entries []Entry) []*Share {
+	const target = 1 << 20
+	var shares []*Share
+	for len(entries) > 0 {
+		n := 0
+		for size := 0; n < len(entries) && size < target; n++ {
+			size += entries[n].Size()
+		}
+		shares = append(shares, &Share{key, entries[:n]})
+		entries = entries[n:]
+	}
+	return shares
+}
+
+// Size estimates the memory that e takes.
+func (e Entry) Size() int { return len(e.Key) + len(e.Value) + 64 }

@@ -1,0 +1,56 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	marker = "golaunch-wire "
+
+	// version covers the frames and the messages inside them.
+	version = "1"
+
+	// maxNoise is how much a program may print before it becomes a daemon.
+	maxNoise = 64 << 10
+)
+
+func writeGreeting(t *transport) {
+	_, _ = io.WriteString(t, marker+version+"\n") // see transport.Write
+}
+
+// readGreeting skips to the peer's greeting, which may start in mid-line.
+func readGreeting(r *bufio.Reader) error {
+	var seen []byte
+	for len(seen) < maxNoise {
+		c, err := r.ReadByte()
+		if errors.Is(err, io.EOF) {
+			return fmt.Errorf("the connection was closed before the handshake%s", quoteEnd(seen))
+		} else if err != nil {
+			return fmt.Errorf("the connection broke before the handshake: %w", err)
+		}
+		if c != '\n' {
+			seen = append(seen, c)
+			continue
+		}
+		line := seen[bytes.LastIndexByte(seen, '\n')+1:]
+		if _, theirs, ok := bytes.Cut(line, []byte(marker)); ok {
+			if string(theirs) != version {
+				return fmt.Errorf("the other end speaks protocol version %.20q and this one %q; use the same release of golaunch for both", theirs, version)
+			}
+			return nil
+		}
+		seen = append(seen, c)
+	}
+	return fmt.Errorf("no handshake in the first %d KiB%s", maxNoise>>10, quoteEnd(seen))
+}
+
+func quoteEnd(seen []byte) string {
+	if len(seen) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", after %q", seen[max(0, len(seen)-200):])
+}

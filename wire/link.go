@@ -1,0 +1,120 @@
+// Package wire connects a daemon to its parent over one byte stream, such as
+// the standard input and output of an SSH login.
+//
+// After a versioned handshake, a [Link] carries typed messages in both
+// directions and three bulk streams, each with its own flow control, so that
+// a stalled reader of output never delays a message. Both ends send
+// heartbeats. Messages and streams finish with an explicit last frame, so
+// [io.EOF] always means "all was said" and never "the connection dropped".
+//
+// The package does not know what the messages mean. The bytes are specified
+// in docs/wire.md.
+package wire
+
+import (
+	"bufio"
+	"io"
+	"math"
+	"sync"
+
+	"github.com/hashicorp/yamux"
+)
+
+// A Link is one end of a connection between a daemon and its parent.
+type Link struct {
+	Stdin, Stdout, Stderr *Stream
+
+	conn    *transport
+	session *yamux.Session
+	control *Stream
+	queue   sendQueue
+	watch   watch
+	tasks   sync.WaitGroup
+}
+
+// Connect makes the parent's end of a link. It takes over conn, whose Close
+// must unblock its Read and Write. Closing conn abandons the handshake.
+func Connect(conn io.ReadWriteCloser) (*Link, error) {
+	t := &transport{conn: conn, r: bufio.NewReader(conn)}
+	// The daemon speaks first: until it runs, a login shell may be reading.
+	if err := readGreeting(t.r); err != nil {
+		return nil, err
+	}
+	writeGreeting(t)
+	session, err := yamux.Client(t, muxConfig())
+	if err != nil {
+		return nil, err
+	}
+	return newLink(t, session, session.OpenStream)
+}
+
+// Accept makes the daemon's end of a link. It treats conn as [Connect] does.
+func Accept(conn io.ReadWriteCloser) (*Link, error) {
+	t := &transport{conn: conn, r: bufio.NewReader(conn)}
+	writeGreeting(t)
+	if err := readGreeting(t.r); err != nil {
+		return nil, err
+	}
+	session, err := yamux.Server(t, muxConfig())
+	if err != nil {
+		return nil, err
+	}
+	return newLink(t, session, session.AcceptStream)
+}
+
+// muxConfig turns off every yamux timer. When they fire they discard data that
+// a slow reader has yet to take, or end a session whose peer is only stopped.
+func muxConfig() *yamux.Config {
+	c := yamux.DefaultConfig()
+	c.EnableKeepAlive = false
+	c.ConnectionWriteTimeout = math.MaxInt64 // zero would expire at once
+	c.StreamOpenTimeout = 0
+	c.StreamCloseTimeout = 0
+	c.LogOutput = io.Discard
+	return c
+}
+
+func newLink(t *transport, session *yamux.Session, next func() (*yamux.Stream, error)) (*Link, error) {
+	l := &Link{conn: t, session: session}
+	for _, s := range []**Stream{&l.control, &l.Stdin, &l.Stdout, &l.Stderr} {
+		raw, err := next()
+		if err != nil {
+			_ = session.Close()
+			return nil, t.explain(err)
+		}
+		*s = &Stream{conn: t, raw: raw, limit: maxChunk}
+	}
+	l.control.limit = MaxMessage
+	l.queue.wake = make(chan struct{}, 1)
+	l.tasks.Go(l.writeQueue)
+	return l, nil
+}
+
+// Receive returns the next message. The payload is valid until the next call.
+// The error is [io.EOF] if the peer called [Link.End]. Any other error says
+// how the link was lost.
+func (l *Link) Receive() (kind byte, payload []byte, err error) {
+	return l.control.readFrame()
+}
+
+// Done returns a channel that is closed when the connection has ended.
+// What arrived before that can still be read.
+func (l *Link) Done() <-chan struct{} { return l.session.CloseChan() }
+
+// Close ends the link at once, dropping whatever is unsent, and returns the
+// result of closing the connection. For an orderly end, the daemon calls End,
+// the parent answers with End, and the daemon closes first.
+func (l *Link) Close() error {
+	l.conn.fail(errClosed)
+	_ = l.session.Close() // always nil
+	l.watch.stop()
+	l.tasks.Wait()
+	return l.conn.Close()
+}
+
+// Fail ends the link, and makes cause the error of later reads and writes,
+// unless the link has already ended. It does not replace Close.
+func (l *Link) Fail(cause error) {
+	l.conn.fail(cause)
+	_ = l.conn.Close() // Link.Close reports it
+}

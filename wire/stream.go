@@ -1,0 +1,83 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// A Stream carries chunks of bulk data in one direction. One goroutine may
+// write to it, and one may read from its other end.
+type Stream struct {
+	// Compress makes Write compress large chunks. That pays on a network and
+	// costs time within a host. The reader needs no setting.
+	Compress bool
+
+	conn  *transport
+	raw   io.ReadWriter
+	limit int
+
+	out, in, unpacked []byte // reused buffers
+}
+
+// Write sends p, of at most 2 MiB, as one chunk.
+// It blocks while the reader is behind.
+func (s *Stream) Write(p []byte) (int, error) {
+	if len(p) > s.limit {
+		return 0, fmt.Errorf("a chunk of %d bytes exceeds the limit of %d", len(p), s.limit)
+	}
+	s.out = appendFrame(s.out[:0], 0, p, s.Compress)
+	if err := s.write(s.out); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// End tells the reader that the stream is complete.
+func (s *Stream) End() error { return s.write(appendHeader(nil, 0, formEnd, 0)) }
+
+func (s *Stream) write(frames []byte) error {
+	if _, err := s.raw.Write(frames); err != nil {
+		return s.conn.explain(err)
+	}
+	return nil
+}
+
+// Next returns the next chunk, which is valid until the next call.
+// The error is [io.EOF] only if the writer called End.
+func (s *Stream) Next() ([]byte, error) {
+	_, chunk, err := s.readFrame()
+	return chunk, err
+}
+
+func (s *Stream) readFrame() (kind byte, payload []byte, err error) {
+	for {
+		var header [headerSize]byte
+		if _, err := io.ReadFull(s.raw, header[:]); err != nil {
+			return 0, nil, s.conn.explain(err)
+		}
+		size, form, kind := binary.BigEndian.Uint32(header[:]), header[4], header[5]
+		if size > uint32(s.limit) {
+			return 0, nil, fmt.Errorf("the link carried a frame of %d bytes, over the limit of %d", size, s.limit)
+		}
+		s.in = slices.Grow(s.in[:0], int(size))[:size]
+		if _, err := io.ReadFull(s.raw, s.in); err != nil {
+			return 0, nil, s.conn.explain(err)
+		}
+		switch form {
+		case formPlain:
+			return kind, s.in, nil
+		case formCompressed:
+			if s.unpacked, err = decompress(s.unpacked, s.in, s.limit); err != nil {
+				return 0, nil, fmt.Errorf("the link carried damaged data: %w", err)
+			}
+			return kind, s.unpacked, nil
+		case formHeartbeat:
+		case formEnd:
+			return 0, nil, io.EOF
+		default:
+			return 0, nil, fmt.Errorf("the link carried a frame of unknown form %d", form)
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package wire
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+// beatsPerTimeout is how many heartbeats must be missed before a peer is lost.
+const beatsPerTimeout = 8
+
+// A watch sends heartbeats and judges silence.
+//
+// It counts timer firings, not elapsed time. A process that was stopped for
+// an hour sees one firing when it continues, and so does not blame its peer.
+type watch struct {
+	mu      sync.Mutex
+	timer   *time.Timer
+	timeout time.Duration
+	missed  int
+	patient bool
+	stopped bool
+}
+
+// Watch starts heartbeats, and ends the link when the peer has been silent for
+// timeout. Both ends must use the same timeout. A later call replaces it.
+func (l *Link) Watch(timeout time.Duration) {
+	w := &l.watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.timeout, w.missed = timeout, 0
+	if w.timer == nil {
+		w.timer = time.AfterFunc(timeout/beatsPerTimeout, l.beat)
+	} else {
+		w.timer.Reset(timeout / beatsPerTimeout)
+	}
+}
+
+// SetPatient says whether to put up with any length of silence, as is right
+// for a peer that has announced that it is about to be suspended.
+func (l *Link) SetPatient(patient bool) {
+	l.watch.mu.Lock()
+	defer l.watch.mu.Unlock()
+	l.watch.patient = patient
+}
+
+func (l *Link) beat() {
+	w := &l.watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopped {
+		return
+	}
+	if w.missed++; l.conn.heard.Swap(false) || w.patient {
+		w.missed = 0
+	}
+	if w.missed == beatsPerTimeout {
+		go l.Fail(fmt.Errorf("the connection was silent for %v", w.timeout)) // closing may take a moment
+		return
+	}
+	l.heartbeat()
+	w.timer.Reset(w.timeout / beatsPerTimeout)
+}
+
+func (w *watch) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stopped = true
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+}
