@@ -1,0 +1,73 @@
+package output
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+)
+
+// Text returns the format in which people read output. Where one origin
+// interrupts another's line, it ends that line. If label is not nil, it
+// supplies the start of each line.
+func Text(label func(dst []byte, from Origin) []byte) Format {
+	var last Origin
+	midLine := false
+	return func(batch []byte, p Piece) []byte {
+		if len(p.Data) == 0 {
+			return batch
+		}
+		if midLine && p.From != last {
+			batch = append(batch, '\n')
+			midLine = false
+		}
+		if label == nil {
+			batch = append(batch, p.Data...)
+		} else {
+			for line := range bytes.Lines(p.Data) {
+				if !midLine {
+					batch = label(batch, p.From)
+				}
+				batch = append(batch, line...)
+				midLine = false
+			}
+		}
+		last, midLine = p.From, p.Data[len(p.Data)-1] != '\n'
+		return batch
+	}
+}
+
+// Records is the format in which output travels to the next merger.
+func Records(batch []byte, p Piece) []byte {
+	size := uint64(len(p.Data)) << 1
+	if p.End {
+		size |= 1
+	}
+	for _, x := range [...]uint64{uint64(p.From.Job), uint64(p.From.Rank), size} {
+		batch = binary.AppendUvarint(batch, x)
+	}
+	return append(batch, p.Data...)
+}
+
+var errDamaged = errors.New("the link carried a damaged batch of output")
+
+// ParseRecords appends to pieces those of a batch of [Records] that arrived on
+// the stream for descriptor fd. They point into the batch.
+func ParseRecords(pieces []Piece, batch []byte, fd int) ([]Piece, error) {
+	for len(batch) > 0 {
+		var header [3]uint64
+		for i := range header {
+			x, n := binary.Uvarint(batch)
+			if n <= 0 || x >= 1<<31 {
+				return nil, errDamaged
+			}
+			header[i], batch = x, batch[n:]
+		}
+		size := int(header[2] >> 1)
+		if size > len(batch) {
+			return nil, errDamaged
+		}
+		pieces = append(pieces, Piece{Origin{int(header[0]), int(header[1]), fd}, batch[:size], header[2]&1 != 0})
+		batch = batch[size:]
+	}
+	return pieces, nil
+}

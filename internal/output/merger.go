@@ -1,0 +1,318 @@
+// Package output merges what many ranks write into one stream, without mixing
+// their lines and without holding back a prompt.
+//
+// A daemon merges its ranks' pipes and the head merges its daemons' streams,
+// by the same rules:
+//
+//   - Complete lines pass at once.
+//   - An unfinished line is kept back briefly, in case its end is on the way,
+//     and for as long as others have output waiting.
+//   - Once shown, an unfinished line holds the other feeds back for a while.
+//
+// Because a daemon holds its own ranks back, the rest of a line is always
+// next on its stream. The head can therefore wait for it by not reading the
+// other streams, and nobody needs to buffer the output that waits.
+package output
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	showAfter = 25 * time.Millisecond // at each level of merging
+	holdFor   = time.Second
+
+	maxLine    = 1 << 20 // longer lines may be cut
+	maxPending = 8 << 20 // of unfinished lines together; beyond it they are shown at once
+
+	// flood is how much other output, within showAfter, counts as always having
+	// some waiting. Without it, a progress bar would throttle a busy rank.
+	flood = 32 << 10
+
+	batchSize = 64 << 10
+	readSize  = 64 << 10 // the capacity of a pipe
+)
+
+// An Origin is one output descriptor of one rank.
+type Origin struct{ Job, Rank, FD int }
+
+// A Piece is some bytes from one origin.
+type Piece struct {
+	From Origin
+	Data []byte
+	End  bool // nothing more comes from this origin
+}
+
+// A Format appends a piece to a batch that is about to be written.
+type Format func(batch []byte, p Piece) []byte
+
+// ErrAbandoned is the error of a merger that gave up on a blocked writer.
+var ErrAbandoned = errors.New("output was abandoned")
+
+// A Merger merges feeds into one writer.
+type Merger struct {
+	requests  chan *Feed
+	done      chan struct{}
+	abandoned chan struct{}
+	state     atomic.Int32
+	written   atomic.Int64
+
+	// The rest belongs to the goroutine of run.
+	w       io.Writer
+	format  Format
+	onError func(error)
+	err     error
+	batch   []byte
+	scratch []byte
+	waiting []*Feed // in order of arrival
+
+	pending     map[Origin]*line // unfinished and not yet shown
+	pendingSize int
+	open        *line // unfinished and shown
+	passed      int   // bytes of complete lines so far
+
+	epoch time.Time // moved forward by the time spent writing
+}
+
+// The states of a merger.
+const (
+	merging = iota
+	writing
+	abandoned
+)
+
+// A line is an unfinished line.
+type line struct {
+	from   Origin
+	feed   *Feed
+	data   []byte
+	since  time.Duration // when it began to wait, or was shown
+	passed int           // Merger.passed at that time
+	shown  int           // bytes shown
+}
+
+// NewMerger starts a merger that writes to w. If a write fails, it calls
+// onError once, from its own goroutine, and discards all further output.
+func NewMerger(w io.Writer, format Format, onError func(error)) *Merger {
+	m := &Merger{
+		requests:  make(chan *Feed),
+		done:      make(chan struct{}),
+		abandoned: make(chan struct{}),
+		w:         w,
+		format:    format,
+		onError:   onError,
+		pending:   make(map[Origin]*line),
+		epoch:     time.Now(),
+	}
+	go m.run()
+	return m
+}
+
+// Close writes what is left and returns the first error.
+// No feed may be in use.
+func (m *Merger) Close() error {
+	close(m.requests)
+	select {
+	case <-m.done:
+		return m.err
+	case <-m.abandoned:
+		return ErrAbandoned
+	}
+}
+
+// Abandon gives up on a write that is under way, if one is.
+// Close and all feeds then return at once.
+func (m *Merger) Abandon() {
+	if m.state.CompareAndSwap(writing, abandoned) {
+		close(m.abandoned)
+	}
+}
+
+// Progress returns the number of bytes written, and whether a write is under way.
+func (m *Merger) Progress() (written int64, busy bool) {
+	return m.written.Load(), m.state.Load() == writing
+}
+
+// now reads a clock that stands still under back-pressure.
+func (m *Merger) now() time.Duration { return time.Since(m.epoch) }
+
+func (m *Merger) run() {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		m.serveWaiting()
+		var f *Feed
+		var ok bool
+		select {
+		case f, ok = <-m.requests:
+		default:
+			var wake <-chan time.Time
+			delay, wanted := m.idle()
+			if m.flush(); wanted {
+				timer.Reset(delay)
+				wake = timer.C
+			}
+			select {
+			case f, ok = <-m.requests:
+			case <-wake:
+				continue
+			}
+		}
+		if !ok {
+			for _, l := range m.pending {
+				m.add(l.feed, Piece{From: l.from, End: true})
+			}
+			m.flush()
+			close(m.done)
+			return
+		}
+		if m.holding() && m.open.feed == f {
+			m.waiting = slices.Insert(m.waiting, 0, f)
+		} else {
+			m.waiting = append(m.waiting, f)
+		}
+	}
+}
+
+// holding reports whether an unfinished line is holding other feeds back.
+func (m *Merger) holding() bool {
+	return m.open != nil && m.open.shown <= maxLine && m.now()-m.open.since < holdFor
+}
+
+func (m *Merger) serveWaiting() {
+	for len(m.waiting) > 0 && (!m.holding() || m.open.feed == m.waiting[0]) {
+		f := m.waiting[0]
+		m.waiting = slices.Delete(m.waiting, 0, 1)
+		if f.fill != nil {
+			if m.scratch == nil {
+				m.scratch = make([]byte, readSize)
+			}
+			m.add(f, f.fill(m.scratch))
+		}
+		for _, p := range f.pieces {
+			m.add(f, p)
+		}
+		f.served <- struct{}{}
+	}
+}
+
+// idle is called when no feed can be served. It shows an unfinished line if
+// one is due, and says when to look again.
+func (m *Merger) idle() (delay time.Duration, wanted bool) {
+	if !m.holding() {
+		if len(m.waiting) > 0 {
+			return 0, true // the hold has just run out
+		}
+		var oldest *line
+		for _, l := range m.pending {
+			if m.passed-l.passed > flood {
+				l.since, l.passed = m.now(), m.passed
+			}
+			if oldest == nil || l.since < oldest.since {
+				oldest = l
+			}
+		}
+		if oldest == nil {
+			return 0, false
+		}
+		if delay := oldest.since + showAfter - m.now(); delay > 0 {
+			return delay, true
+		}
+		m.show(oldest)
+	}
+	return m.open.since + holdFor - m.now(), true
+}
+
+// add takes a piece from a feed whose turn it is.
+func (m *Merger) add(f *Feed, p Piece) {
+	l := m.pending[p.From]
+	isOpen := m.open != nil && m.open.from == p.From
+	whole := bytes.LastIndexByte(p.Data, '\n') + 1
+	if p.End {
+		whole = len(p.Data)
+	}
+	switch {
+	case whole > 0 || p.End && (isOpen || l != nil):
+		if l != nil {
+			m.emit(Piece{From: l.from, Data: m.take(l)})
+			l = nil
+		}
+		m.emit(Piece{p.From, p.Data[:whole], p.End})
+		m.passed += whole
+		m.open = nil
+	case isOpen:
+		m.emit(p)
+		m.open.shown += len(p.Data)
+		return
+	}
+	rest := p.Data[whole:]
+	if len(rest) == 0 {
+		return
+	}
+	if l == nil {
+		l = &line{from: p.From, feed: f, since: m.now(), passed: m.passed}
+		m.pending[p.From] = l
+	}
+	l.data = append(l.data, rest...)
+	m.pendingSize += len(rest)
+	if len(l.data) > maxLine || m.pendingSize > maxPending {
+		m.show(l)
+	}
+}
+
+// take removes l from the pending lines and returns its bytes.
+func (m *Merger) take(l *line) []byte {
+	data := l.data
+	l.data = nil
+	delete(m.pending, l.from)
+	m.pendingSize -= len(data)
+	return data
+}
+
+func (m *Merger) show(l *line) {
+	l.shown = len(l.data)
+	m.emit(Piece{From: l.from, Data: m.take(l)})
+	l.since = m.now()
+	m.open = l
+}
+
+func (m *Merger) emit(p Piece) {
+	for {
+		// Slices keep the batch small, however long the line.
+		part := p
+		if len(p.Data) > batchSize {
+			part = Piece{From: p.From, Data: p.Data[:batchSize]}
+		}
+		if m.batch = m.format(m.batch, part); len(m.batch) >= batchSize {
+			m.flush()
+		}
+		if p.Data = p.Data[len(part.Data):]; len(p.Data) == 0 {
+			return
+		}
+	}
+}
+
+func (m *Merger) flush() {
+	batch := m.batch
+	m.batch = m.batch[:0]
+	if len(batch) == 0 || m.err != nil {
+		return
+	}
+	start := time.Now()
+	m.state.Store(writing)
+	_, m.err = m.w.Write(batch)
+	if !m.state.CompareAndSwap(writing, merging) {
+		runtime.Goexit() // the feeds have gone on, and their pieces are no longer ours
+	}
+	m.written.Add(int64(len(batch)))
+	m.epoch = m.epoch.Add(time.Since(start))
+	if m.err != nil {
+		m.onError(m.err)
+	}
+}
