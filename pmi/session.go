@@ -1,0 +1,105 @@
+package pmi
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+)
+
+// The limits that clients are told. Both sums that MPICH divides by two must be
+// even: the value limit, and the other two together. The value limit is large
+// enough for a UCX address, which otherwise costs each reader ten round trips.
+const (
+	maxName  = 64
+	maxKey   = 64
+	maxValue = 16384
+
+	// maxRequest leaves room for an abort message, which has no stated limit.
+	maxRequest = 4 * maxValue
+)
+
+// A Session serves one rank's connection.
+type Session struct {
+	backend Backend
+	self    Rank
+	w       io.Writer
+
+	partial []byte // an incomplete request
+	reply   []byte // reused
+	waiting bool   // in a barrier
+}
+
+// NewSession returns a session that writes its replies to w, each in one call.
+// Writes must not block. Their errors are left to the owner of w.
+func NewSession(b Backend, w io.Writer) *Session {
+	return &Session{backend: b, self: b.Self(), w: w}
+}
+
+// Feed takes the next bytes from the rank and serves the requests that they
+// complete. An error says what the rank did wrong, and ends the session.
+func (s *Session) Feed(data []byte) error {
+	if len(s.partial) > 0 {
+		s.partial = append(s.partial, data...)
+		data = s.partial
+	}
+	for len(data) > 0 {
+		n, err := s.serveLine(data)
+		if err != nil {
+			return err
+		}
+		if n == 0 {
+			break
+		}
+		data = data[n:]
+	}
+	s.partial = append(s.partial[:0], data...)
+	return nil
+}
+
+// serveLine serves the PMI-1 request that starts data, and returns its length,
+// or 0 if it is incomplete.
+func (s *Session) serveLine(data []byte) (int, error) {
+	line, _, complete := bytes.Cut(data, []byte("\n"))
+	if len(line) > maxRequest {
+		return 0, fmt.Errorf("its PMI request %s is longer than the limit of %d bytes", excerpt(string(line)), maxRequest)
+	}
+	if !complete {
+		return 0, nil
+	}
+	if err := s.serve1(string(line)); err != nil {
+		return 0, fmt.Errorf("its PMI request %s %w", excerpt(string(line)), err)
+	}
+	return len(line) + 1, nil
+}
+
+// excerpt quotes the start of a request for an error message.
+func excerpt(request string) string {
+	if len(request) > 60 {
+		return fmt.Sprintf("%q...", request[:60])
+	}
+	return fmt.Sprintf("%q", request)
+}
+
+// get looks among the predefined keys, then among those that ranks have put.
+func (s *Session) get(key string) (string, bool) {
+	if key == "PMI_process_mapping" {
+		// An empty mapping is fatal to MPICH 4, but a missing one is not.
+		return s.self.Job.Mapping, s.self.Job.Mapping != ""
+	}
+	return s.backend.Get(key)
+}
+
+func (s *Session) put(key, value string) error {
+	switch {
+	case key == "":
+		return fmt.Errorf("has no key")
+	case len(key) > maxKey:
+		return fmt.Errorf("has a key of %d bytes, over the limit of %d", len(key), maxKey)
+	case len(value) > maxValue:
+		return fmt.Errorf("has a value of %d bytes, over the limit of %d", len(value), maxValue)
+	}
+	if err := s.backend.Put(key, value); err != nil {
+		return fmt.Errorf("was refused: %w", err)
+	}
+	return nil
+}
