@@ -1,0 +1,60 @@
+// Package words puts numbers into the words of error messages.
+package words
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Signal returns a signal's name, such as SIGTERM.
+func Signal(sig syscall.Signal) string {
+	if name := unix.SignalName(sig); name != "" {
+		return name
+	}
+	return fmt.Sprintf("signal %d", sig)
+}
+
+// maxItems keeps a list to about a line.
+const maxItems = 12
+
+// Ranks returns a phrase such as "rank 3" or "ranks 0-2, 7".
+func Ranks(ranks []int) string {
+	if len(ranks) == 1 {
+		return "rank " + strconv.Itoa(ranks[0])
+	}
+	ranks = slices.Sorted(slices.Values(ranks))
+	var items []string
+	for len(ranks) > 0 && len(items) < maxItems {
+		n := 1
+		for n < len(ranks) && ranks[n] == ranks[0]+n {
+			n++
+		}
+		item := strconv.Itoa(ranks[0])
+		if n > 1 {
+			item += "-" + strconv.Itoa(ranks[n-1])
+		}
+		items, ranks = append(items, item), ranks[n:]
+	}
+	return "ranks " + join(items, len(ranks))
+}
+
+// Hosts returns a phrase such as "host ash" or "hosts ash, elm".
+func Hosts(names []string) string {
+	if len(names) == 1 {
+		return "host " + names[0]
+	}
+	n := min(len(names), maxItems)
+	return "hosts " + join(names[:n], len(names)-n)
+}
+
+func join(items []string, more int) string {
+	if more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(items, ", "), more)
+	}
+	return strings.Join(items, ", ")
+}

@@ -1,0 +1,281 @@
+package rankd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/words"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// setupTimeout applies until the parent has said what the timeout is.
+const setupTimeout = 5 * time.Minute
+
+// A daemon runs one host's ranks.
+type daemon struct {
+	*proto.Setup
+	link *wire.Link
+	log  *slog.Logger
+
+	// These belong to the goroutine of run, which starts and reaps all ranks.
+	jobs      map[int]*job
+	unstarted []*rank
+	running   map[int]*rank // by pid
+	stopping  bool
+	suspended bool
+	scratch   string
+	input     *input
+	output    *outputs
+
+	// mu guards what that goroutine shares with the poller's.
+	mu      sync.Mutex
+	node    *exchange.Node
+	sockets map[int]*socket
+	litter  litter
+	readBuf []byte
+	poller  *poller
+}
+
+// serve is the daemon's main function.
+func serve() error {
+	// Catching a signal, unlike ignoring it, leaves ranks its default action,
+	// even if we inherited "ignore" from nohup.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2,
+		syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	ended, terminated := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(ended, syscall.SIGCHLD)
+	signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+	if err := errors.Join(becomeSubreaper(), sealDescriptors()); err != nil {
+		return err
+	}
+	d, err := connect()
+	if err != nil {
+		return err
+	}
+	messages, lost := make(chan proto.Message, 16), make(chan error, 1)
+	go func() { // ends with the link
+		for {
+			m, err := proto.Receive(d.link)
+			if err != nil {
+				lost <- err
+				return
+			}
+			messages <- m
+		}
+	}()
+	go d.poller.run(d.ready)
+
+	if err := d.run(messages, lost, ended, terminated); err != nil {
+		return errors.Join(fmt.Errorf("killed the ranks because %w", err), d.cleanUp())
+	}
+	d.finish()
+	// Leaving before the parent has answered could cut off what we sent.
+	for {
+		select {
+		case <-messages:
+		case <-lost:
+			return nil
+		}
+	}
+}
+
+// sealDescriptors keeps whatever the login passed to us from reaching ranks.
+func sealDescriptors() error {
+	entries, err := os.ReadDir("/dev/fd")
+	if err != nil {
+		return fmt.Errorf("cannot list open descriptors; is /proc mounted? %w", err)
+	}
+	for _, e := range entries {
+		if fd, err := strconv.Atoi(e.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return nil
+}
+
+// stdio is the connection to the parent.
+type stdio struct {
+	io.ReadCloser
+	io.WriteCloser
+}
+
+func (s stdio) Close() error { return errors.Join(s.ReadCloser.Close(), s.WriteCloser.Close()) }
+
+// takeStdio moves the link to new descriptors, out of the way of any stray
+// print in the program that embeds us. Closing those interrupts a read.
+func takeStdio() (stdio, error) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return stdio{}, err
+	}
+	defer closeAll(null)
+	var files [2]*os.File
+	for std := range files {
+		fd, err := unix.FcntlInt(uintptr(std), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return stdio{}, err
+		}
+		if err := errors.Join(unix.SetNonblock(fd, true), unix.Dup2(null, std)); err != nil {
+			return stdio{}, err
+		}
+		files[std] = os.NewFile(uintptr(fd), "link")
+	}
+	return stdio{files[0], files[1]}, nil
+}
+
+func connect() (*daemon, error) {
+	conn, err := takeStdio()
+	if err != nil {
+		return nil, fmt.Errorf("cannot use standard input and output: %w", err)
+	}
+	poller, err := newPoller()
+	if err != nil {
+		return nil, fmt.Errorf("cannot watch sockets: %w", err)
+	}
+	timer := time.AfterFunc(setupTimeout, func() { _ = conn.Close() })
+	defer timer.Stop()
+	link, err := wire.Accept(conn)
+	if err != nil {
+		return nil, err
+	}
+	first, err := proto.Receive(link)
+	if err != nil {
+		return nil, err
+	}
+	setup, ok := first.(*proto.Setup)
+	if !ok {
+		return nil, fmt.Errorf("the first message was %T, not the setup", first)
+	}
+	link.Watch(setup.Timeout)
+	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
+	d := &daemon{
+		Setup:   setup,
+		link:    link,
+		jobs:    make(map[int]*job),
+		running: make(map[int]*rank),
+		output:  newOutputs(link),
+		sockets: make(map[int]*socket),
+		litter:  litter{keeper: os.NewFile(keeperFD, "keeper")},
+		readBuf: make([]byte, 32<<10),
+		poller:  poller,
+	}
+	d.log = slog.New(&logHandler{d: d})
+	d.node = exchange.NewNode(setup.Host, d.send)
+	d.input = newInput(link.Stdin, func() { d.send(&proto.StdinClosed{Host: d.Host}) })
+	return d, nil
+}
+
+// send may be called from any goroutine.
+func (d *daemon) send(m proto.Message) {
+	encoded, err := proto.Encode(m)
+	if err != nil {
+		d.send(&proto.Trouble{Host: d.Host, Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
+		return
+	}
+	d.link.Send(encoded)
+}
+
+// run obeys the parent until told to finish, or returns why the link was lost.
+func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, terminated <-chan os.Signal) error {
+	if err := becomeSpawner(); err != nil {
+		return err
+	}
+	always := make(chan struct{})
+	close(always)
+	for {
+		// Ranks start one at a time, so that an order to stop gets through.
+		var startNext <-chan struct{}
+		if len(d.unstarted) > 0 && !d.suspended {
+			startNext = always
+		}
+		select {
+		case <-startNext:
+			d.startNext()
+		case <-ended:
+			reap(d.reaped)
+		case sig := <-terminated:
+			d.send(&proto.Trouble{Host: d.Host, Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
+		case err := <-lost:
+			return err
+		case m := <-messages:
+			if _, ok := m.(*proto.Finish); ok {
+				return nil
+			}
+			d.obey(m)
+		}
+	}
+}
+
+func (d *daemon) obey(m proto.Message) {
+	switch m := m.(type) {
+	case *proto.Prepare:
+		d.send(d.prepare(m))
+	case *proto.Start:
+		j := d.jobs[m.Job]
+		j.start = m
+		d.unstarted = append(d.unstarted, j.ranks...)
+	case *proto.Signal:
+		d.stopping = d.stopping || m.Stop
+		d.signal(unix.SignalNum(m.Name))
+		if m.Stop {
+			d.signal(syscall.SIGCONT) // a stopped rank must wake to die
+		}
+	case *proto.Suspend:
+		d.suspended = !m.Resume
+		d.link.SetPatient(d.suspended)
+		if m.Resume {
+			d.signal(syscall.SIGCONT)
+		} else {
+			d.signal(syscall.SIGSTOP)
+			d.send(&proto.Suspended{Host: d.Host})
+		}
+	default:
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if !d.node.Deliver(m) {
+			d.send(&proto.Trouble{Host: d.Host, Text: fmt.Sprintf("its daemon did not expect a %T", m)})
+		}
+	}
+}
+
+// signal reaches each rank's process group, since a rank is often a script.
+func (d *daemon) signal(sig syscall.Signal) {
+	for pid := range d.running {
+		if group, err := syscall.Getpgid(pid); err == nil && group != pid {
+			_ = syscall.Kill(pid, sig) // it has left its group
+		}
+		_ = syscall.Kill(-pid, sig) // fails if nobody is left in it
+	}
+}
+
+// finish ends the run in order, and says the last message.
+func (d *daemon) finish() {
+	d.input.close()
+	d.output.linger(d.link.Done())
+	if err := d.cleanUp(); err != nil {
+		d.log.Warn("could not clean up", "error", err)
+	}
+	d.output.close()
+	d.link.End()
+}
+
+// cleanUp removes every process and file of the run.
+func (d *daemon) cleanUp() error {
+	err := sweep()
+	d.poller.close()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return errors.Join(err, d.litter.remove())
+}

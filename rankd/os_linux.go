@@ -1,0 +1,99 @@
+package rankd
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func becomeSubreaper() error {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("cannot become a subreaper: %w", err)
+	}
+	// Started as /proc/self/exe, the process would show as "exe" in top.
+	_ = os.WriteFile("/proc/self/comm", []byte("golaunch"), 0)
+	return nil
+}
+
+// becomeSpawner ties the calling goroutine to a thread that can start ranks.
+// A child inherits that thread's signal mask, and is killed when it ends.
+func becomeSpawner() error {
+	runtime.LockOSThread()
+	return unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil)
+}
+
+func rankAttr() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// children lists this process's children.
+func children() ([]int, error) {
+	entries, err := os.ReadDir("/proc")
+	if err != nil {
+		return nil, err
+	}
+	self := strconv.Itoa(os.Getpid())
+	var pids []int
+	for _, e := range entries {
+		pid, err := strconv.Atoi(e.Name())
+		if err != nil {
+			continue
+		}
+		// The name, in parentheses, can hold anything. State and parent follow it.
+		stat, _ := os.ReadFile("/proc/" + e.Name() + "/stat")
+		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+		if len(fields) > 1 && string(fields[1]) == self {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, nil
+}
+
+func pipe() (r, w int, err error) {
+	var fds [2]int
+	err = unix.Pipe2(fds[:], unix.O_CLOEXEC)
+	return fds[0], fds[1], err
+}
+
+func socketPair() (a, b int, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	return fds[0], fds[1], err
+}
+
+// terminal returns the two ends of a terminal that passes output unchanged.
+func terminal(rows, columns int) (r, w int, err error) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	if r, err = unix.Open("/dev/ptmx", flags, 0); err != nil {
+		return -1, -1, err
+	}
+	defer func() {
+		if err != nil {
+			_ = unix.Close(r)
+		}
+	}()
+	mode, err := unix.IoctlGetTermios(r, unix.TCGETS)
+	if err != nil {
+		return r, -1, err
+	}
+	mode.Oflag &^= unix.OPOST
+	if err = unix.IoctlSetTermios(r, unix.TCSETS, mode); err != nil {
+		return r, -1, err
+	}
+	if err = unix.IoctlSetWinsize(r, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(rows), Col: uint16(columns)}); err != nil {
+		return r, -1, err
+	}
+	if err = unix.IoctlSetPointerInt(r, unix.TIOCSPTLCK, 0); err != nil {
+		return r, -1, err
+	}
+	n, err := unix.IoctlGetInt(r, unix.TIOCGPTN)
+	if err != nil {
+		return r, -1, err
+	}
+	w, err = unix.Open("/dev/pts/"+strconv.Itoa(n), flags, 0)
+	return r, w, err
+}

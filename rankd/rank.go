@@ -1,0 +1,191 @@
+package rankd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/words"
+	"github.com/golaunch/golaunch/pmi"
+)
+
+// A rank is one process of a job.
+type rank struct {
+	*exchange.Rank
+	job     *job
+	local   int // index among the job's ranks on this host
+	started time.Time
+	stdin   *os.File  // our end, if it gets input
+	sockets []*socket // guarded by daemon.mu
+}
+
+func (d *daemon) startNext() {
+	r := d.unstarted[0]
+	d.unstarted = d.unstarted[1:]
+	if d.stopping {
+		d.exited(r, &proto.Exited{Proc: r.Proc})
+	} else if err := d.start(r); err != nil {
+		p := explainStart(err, r.job.programs[r.App])
+		d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
+		d.exited(r, &proto.Exited{Proc: r.Proc})
+	}
+	if r.Job == 0 && r.local == len(r.job.ranks)-1 {
+		d.input.start()
+	}
+}
+
+func (d *daemon) start(r *rank) error {
+	files, err := d.plumb(r)
+	defer closeAll(files...)
+	if err != nil {
+		return err
+	}
+	app := r.job.Apps[r.App]
+	attr := &syscall.ProcAttr{Dir: app.Dir, Env: d.environment(r), Sys: rankAttr()}
+	for _, fd := range files {
+		attr.Files = append(attr.Files, uintptr(fd))
+	}
+	r.started = time.Now()
+	pid, err := syscall.ForkExec(r.job.programs[r.App], app.Args, attr)
+	// Whoever has just written the program may be lending it to a forked child.
+	for try := 0; errors.Is(err, syscall.ETXTBSY) && try < 10; try++ {
+		time.Sleep(time.Millisecond << try)
+		pid, err = syscall.ForkExec(r.job.programs[r.App], app.Args, attr)
+	}
+	if err != nil {
+		return err
+	}
+	d.running[pid] = r
+	d.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
+	return nil
+}
+
+// plumb connects a rank to the daemon, and returns the rank's descriptors in
+// order. All are blocking. The caller closes them, also after an error.
+func (d *daemon) plumb(r *rank) (files []int, err error) {
+	var ours, theirs int
+	if j := r.job; j.Stdin == proto.StdinAll || j.Stdin == r.Proc.Rank {
+		if theirs, ours, err = pipe(); err == nil {
+			r.stdin = pollable(ours)
+			d.input.add(r.stdin)
+		}
+	} else {
+		theirs, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("creating its stdin: %w", err)
+	}
+	files = append(files, theirs)
+
+	for fd := 1; fd <= 2; fd++ {
+		if fd == 1 && r.job.Terminal {
+			if ours, theirs, err = terminal(r.job.Rows, r.job.Columns); err != nil {
+				return files, fmt.Errorf("creating its terminal, which --pty=never avoids: %w", err)
+			}
+		} else if ours, theirs, err = pipe(); err != nil {
+			return files, fmt.Errorf("creating its output pipes: %w", err)
+		}
+		files = append(files, theirs)
+		d.output.add(pollable(ours), output.Origin{Job: r.Job, Rank: r.Proc.Rank, FD: fd})
+	}
+
+	if !slices.Contains(r.job.Families, "pmi") {
+		return files, nil
+	}
+	if ours, theirs, err = socketPair(); err != nil {
+		return files, fmt.Errorf("creating its PMI socket: %w", err)
+	}
+	files = append(files, theirs)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s, err := d.newSocket(ours)
+	if err != nil {
+		return files, fmt.Errorf("watching its PMI socket: %w", err)
+	}
+	s.rank, s.session = r, pmi.NewSession(r.Rank, s)
+	r.sockets = append(r.sockets, s)
+	return files, nil
+}
+
+// pollable wraps our end of a pipe so that waiting on it takes no thread.
+func pollable(fd int) *os.File {
+	_ = syscall.SetNonblock(fd, true) // fails only on a closed descriptor
+	return os.NewFile(uintptr(fd), "pipe")
+}
+
+func (d *daemon) environment(r *rank) []string {
+	j := r.job
+	return rankenv.Build(j.env, &rankenv.Identity{
+		Families:   j.Families,
+		Rank:       r.Proc.Rank,
+		Size:       r.Self().Job.Size,
+		LocalRank:  r.local,
+		LocalSize:  len(j.ranks),
+		HostIndex:  j.hostIndex,
+		JobID:      j.name,
+		Dir:        j.Apps[r.App].Dir,
+		ErrorFile:  d.errorFile(r),
+		MasterAddr: j.start.MasterAddr,
+		MasterPort: j.start.MasterPort,
+	}, j.Apps[r.App].Env)
+}
+
+func (d *daemon) errorFile(r *rank) string {
+	return filepath.Join(d.scratch, fmt.Sprintf("error-%d-%d.json", r.Job, r.Proc.Rank))
+}
+
+// explainStart puts an error from starting a program that exists into words.
+func explainStart(err error, path string) proto.Problem {
+	errno, _ := err.(syscall.Errno) //nolint:errorlint // a wrapped one is about a pipe, not the program
+	switch errno {
+	case syscall.ENOENT:
+		return problem(proto.CodeNotFound, "the interpreter or loader that %s names was not found; check its #! line, also for Windows line ends", path)
+	case syscall.ENOEXEC:
+		return problem(proto.CodeNotExecutable, "%s is not a program for this host: it is built for another system, or is a script without a #! line", path)
+	case syscall.EACCES, syscall.EPERM, syscall.ETXTBSY, syscall.ELOOP:
+		return problem(proto.CodeNotExecutable, "%s or its interpreter cannot be executed: %v", path, err)
+	case syscall.E2BIG:
+		return problem(proto.CodeNotExecutable, "its arguments and variables are too long for this host; pass large values in a file")
+	case syscall.EAGAIN, syscall.ENOMEM:
+		return problem(proto.CodeLauncher, "no new process could be made: %v; check the host's memory and ulimit -u", err)
+	}
+	return problem(proto.CodeLauncher, "%v", err)
+}
+
+// reaped takes the status of any child, which may be a rank's orphan.
+func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
+	r := d.running[pid]
+	if r == nil {
+		return
+	}
+	delete(d.running, pid)
+	m := &proto.Exited{Proc: r.Proc, Code: status.ExitStatus(), Runtime: time.Since(r.started)}
+	if status.Signaled() {
+		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
+	}
+	d.exited(r, m)
+}
+
+func (d *daemon) exited(r *rank, m *proto.Exited) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range r.sockets {
+		s.drain()
+		s.close()
+	}
+	d.send(m)
+	r.Exit()
+	if r.stdin != nil && r.job.Stdin == proto.StdinAll {
+		_ = r.stdin.Close() // or an idle child of it would hold up the other readers
+	}
+}

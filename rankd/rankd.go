@@ -1,0 +1,51 @@
+// Package rankd is the part of golaunch that runs on each host.
+//
+// It is two processes. The daemon talks to its parent over standard input and
+// output. It checks the host, starts and reaps ranks, serves their PMI requests
+// and forwards their output. It has no policy: it reports and obeys, except
+// that it kills its ranks when the link is lost. The keeper is the daemon's
+// parent, and only cleans up after it.
+//
+// Both are subreapers, so no descendant of a rank can get away by forking or
+// by starting a session.
+package rankd
+
+import (
+	"log/slog"
+	"os"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/role"
+)
+
+// Main runs the keeper or the daemon, and exits, if the process was started as
+// one of them. Otherwise it returns at once. Programs call it through
+// launcher.Init.
+func Main() {
+	if len(os.Args) != 2 {
+		return
+	}
+	var err error
+	switch os.Args[1] {
+	case role.Keeper:
+		err = keep()
+	case role.Daemon:
+		err = serve()
+	default:
+		return
+	}
+	if err != nil {
+		// The parent shows the end of our stderr when the link ends too soon.
+		slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: messageOnly})).Error(err.Error())
+		os.Exit(proto.CodeLauncher)
+	}
+	os.Exit(0)
+}
+
+func messageOnly(_ []string, a slog.Attr) slog.Attr {
+	if a.Key != slog.MessageKey {
+		return slog.Attr{}
+	}
+	a.Key = "golaunch"
+	return a
+}
