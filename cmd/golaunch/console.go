@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// A console shares stderr among the ranks, the log, the progress line and the
+// report, so that each of our own lines starts on a line of its own.
+type console struct {
+	interrupted atomic.Bool // the user wants us gone, whether or not stderr is read
+
+	mu       sync.Mutex
+	midLine  bool
+	progress bool // the progress line is showing
+}
+
+func newConsole() *console { return new(console) }
+
+// Write passes on what ranks wrote.
+func (c *console) Write(p []byte) (int, error) { return c.write(p, false) }
+
+func (c *console) write(p []byte, ours bool) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clearProgress()
+	if ours && c.midLine {
+		_, _ = os.Stderr.WriteString("\n") // an error will recur below
+	}
+	if len(p) > 0 {
+		c.midLine = p[len(p)-1] != '\n'
+	}
+	return os.Stderr.Write(p)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// diagnostics returns the writer for our own lines.
+func (c *console) diagnostics() io.Writer {
+	return writerFunc(func(p []byte) (int, error) { return c.write(p, true) })
+}
+
+// stdout returns the writer for the ranks' stdout. It is the console itself if
+// both go to one file, which tells the launcher to keep their lines apart.
+func (c *console) stdout() io.Writer {
+	out, err1 := os.Stdout.Stat()
+	errs, err2 := os.Stderr.Stat()
+	if err1 == nil && err2 == nil && os.SameFile(out, errs) {
+		return c
+	}
+	return os.Stdout
+}
+
+// report prints our last words.
+func (c *console) report(text string) {
+	printed := make(chan struct{})
+	go func() {
+		_, _ = c.write([]byte(text), true) // there is nowhere left to complain
+		close(printed)
+	}()
+	for {
+		select {
+		case <-printed:
+			return
+		case <-time.After(500 * time.Millisecond):
+			if c.interrupted.Load() {
+				return
+			}
+		}
+	}
+}
+
+// showProgress keeps a count of ready hosts on the terminal during a slow launch.
+func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
+	if !term.IsTerminal(2) {
+		return
+	}
+	for wait := time.Second; ; wait = 100 * time.Millisecond {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		c.mu.Lock()
+		s := job.Status()
+		c.clearProgress()
+		if s.HostsReady < s.Hosts && ctx.Err() == nil && inForeground(2) {
+			_, _ = fmt.Fprintf(os.Stderr, "golaunch: %d of %d hosts ready", s.HostsReady, s.Hosts)
+			c.progress = true
+		}
+		c.mu.Unlock()
+		if s.HostsReady >= s.Hosts {
+			return
+		}
+	}
+}
+
+func (c *console) clearProgress() {
+	if c.progress {
+		_, _ = os.Stderr.WriteString("\r\x1b[K")
+		c.progress = false
+	}
+}
+
+// inForeground reports whether a terminal is ours to use. One that does not
+// control this process has no foreground, and always is.
+func inForeground(fd int) bool {
+	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	return err != nil || group == syscall.Getpgrp()
+}
+
+// A terminalReader reads stdin only while we are in the foreground, since a
+// job that was started with & must not be stopped for reading.
+type terminalReader struct{}
+
+func newStdin() io.Reader {
+	if !term.IsTerminal(0) {
+		return os.Stdin
+	}
+	signal.Ignore(syscall.SIGTTIN) // makes such a read fail with EIO
+	return terminalReader{}
+}
+
+func (terminalReader) Read(p []byte) (int, error) {
+	for {
+		n, err := os.Stdin.Read(p)
+		if !errors.Is(err, syscall.EIO) {
+			return n, err
+		}
+		if !term.IsTerminal(0) {
+			return 0, io.EOF // it has hung up
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// terminal returns the size of the ranks' terminal, or nil for pipes.
+func (o *options) terminal() *launcher.Size {
+	if o.pty == "never" || o.pty == "auto" && !term.IsTerminal(1) {
+		return nil
+	}
+	if columns, rows, err := term.GetSize(1); err == nil {
+		return &launcher.Size{Rows: rows, Columns: columns}
+	}
+	return &launcher.Size{Rows: 24, Columns: 80}
+}

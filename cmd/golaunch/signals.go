@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// echoWait is how long we wait for a copy of the first SIGINT before acting on
+// it. timeout(1) sends two, one to us and one to our process group, and the
+// second must not pass for an impatient user.
+const echoWait = 20 * time.Millisecond
+
+func catchSignals() <-chan os.Signal {
+	// A broken stdout then gives an error, and the ranks are ended in order.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+// relaySignals ignores the errors of the job's methods, which fail only before Start.
+func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.Job, con *console) {
+	for {
+		var sig syscall.Signal
+		select {
+		case <-ctx.Done():
+			return
+		case s := <-signals:
+			sig = s.(syscall.Signal)
+		}
+		switch {
+		case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2:
+			_ = job.Signal(sig)
+		case sig == syscall.SIGTSTP:
+			_ = job.Suspend()
+			stopSelf()
+			_ = job.Resume()
+		case !con.interrupted.Swap(true):
+			if sig == syscall.SIGINT {
+				select {
+				case <-signals:
+				case <-time.After(echoWait):
+				}
+			}
+			_ = job.Stop(sig)
+		case sig == syscall.SIGINT:
+			_ = job.Stop(syscall.SIGKILL)
+		}
+	}
+}
+
+// stopSelf returns when the process has been stopped and continued.
+func stopSelf() {
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	// Go cannot give SIGTSTP its default action back.
+	if syscall.Kill(os.Getpid(), syscall.SIGSTOP) == nil {
+		<-continued
+	}
+}

@@ -1,0 +1,187 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/sshlogin"
+	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// farewellWait is how long a daemon that has said everything may take to exit.
+const farewellWait = 2 * time.Second
+
+// A dialer starts daemons. Its methods may be called from any goroutine.
+type dialer struct {
+	ssh     *sshlogin.Client
+	shipper *bootstrap.Shipper
+	timeout time.Duration
+
+	dialing, linked context.Context
+	cancel          func() // abandons logins in progress
+	drop            func() // also closes the links
+}
+
+func newDialer(r *run) *dialer {
+	d := &dialer{
+		ssh:     sshlogin.New(sshlogin.Options{Logger: r.log, Timeout: r.timeout}),
+		shipper: bootstrap.New(r.job.Daemons, r.log),
+		timeout: r.timeout,
+	}
+	d.linked, d.drop = context.WithCancel(context.Background())
+	d.dialing, d.cancel = context.WithCancel(d.linked)
+	return d
+}
+
+func (d *dialer) close() {
+	d.drop()
+	_ = d.ssh.Close() // every login has ended
+}
+
+// attend is the life of one host's daemon, as the head sees it.
+func (r *run) attend(h *host) {
+	stderr := tail.New(4 << 10)
+	link, err := r.dialer.dial(h, stderr)
+	if err != nil {
+		r.post(func() { r.disconnected(h, err) })
+		return
+	}
+	defer context.AfterFunc(r.dialer.linked, func() { _ = link.Close() })()
+	link.Watch(r.timeout)
+	r.post(func() { r.connected(h, link) })
+
+	var copiers sync.WaitGroup
+	defer copiers.Wait()
+	for i, stream := range []*wire.Stream{link.Stdout, link.Stderr} {
+		copiers.Go(func() {
+			if err := r.stdio.copyOutput(stream, i+1); err != nil {
+				link.Fail(err)
+			}
+		})
+	}
+	for err == nil {
+		var m proto.Message
+		if m, err = proto.Receive(link); err == nil {
+			r.post(func() { r.receive(m) })
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		// The output was sent before that last message, so it has all arrived.
+		link.End()
+		select {
+		case <-link.Done():
+		case <-time.After(farewellWait):
+		}
+		err = nil
+	}
+	if closeErr := link.Close(); err != nil {
+		err = explainLoss(err, closeErr, stderr)
+	}
+	r.post(func() { r.disconnected(h, err) })
+}
+
+// explainLoss adds what a login left behind to the error that ended it.
+func explainLoss(err, closeErr error, stderr *tail.Buffer) error {
+	if text := strings.Join(stderr.Lines(12), "\n    "); text != "" {
+		return fmt.Errorf("%w; its last words were:\n    %s", err, text)
+	}
+	if closeErr != nil && !strings.Contains(err.Error(), closeErr.Error()) {
+		return fmt.Errorf("%w (%w)", err, closeErr)
+	}
+	return err
+}
+
+// dial starts a host's daemon and connects to it.
+func (d *dialer) dial(h *host, stderr *tail.Buffer) (*wire.Link, error) {
+	conn, err := d.open(h, stderr)
+	if err != nil {
+		return nil, err
+	}
+	watched := &watchedConn{ReadWriteCloser: conn}
+	stop := watched.watch(d.dialing, d.timeout)
+	var link *wire.Link
+	if !h.local {
+		err = d.shipper.Boot(watched)
+	}
+	if err == nil {
+		link, err = wire.Connect(conn)
+	}
+	if silent := stop(); silent && err != nil {
+		err = fmt.Errorf("the login worked, but then nothing happened for %v; look for a hung file system or shell start-up file", d.timeout)
+	}
+	if err != nil {
+		return nil, explainLoss(fmt.Errorf("cannot start the daemon: %w", err), conn.Close(), stderr)
+	}
+	return link, nil
+}
+
+func (d *dialer) open(h *host, stderr io.Writer) (io.ReadWriteCloser, error) {
+	if h.local {
+		return startLocal(stderr)
+	}
+	script, err := d.shipper.Script(role.Keeper)
+	if err != nil {
+		return nil, err
+	}
+	target := sshlogin.Target{Host: h.Name, User: h.User, Port: h.Port}
+	return d.ssh.Start(d.dialing, target, bootstrap.LoginLine(script), stderr)
+}
+
+// A watchedConn tells a slow upload from one that has stalled.
+type watchedConn struct {
+	io.ReadWriteCloser
+	moved atomic.Bool
+}
+
+func (c *watchedConn) Write(p []byte) (n int, err error) {
+	for part := range slices.Chunk(p, 64<<10) {
+		m, err := c.ReadWriteCloser.Write(part)
+		if n += m; err != nil {
+			return n, err
+		}
+		c.moved.Store(true)
+	}
+	return n, nil
+}
+
+// watch closes the connection when ctx ends, or when no write has made progress
+// for timeout. It counts ticks, so time that this process was stopped is free.
+// The function that it returns ends the watch.
+func (c *watchedConn) watch(ctx context.Context, timeout time.Duration) (stop func() (silent bool)) {
+	const ticks = 8
+	stopped, result := make(chan struct{}), make(chan bool, 1)
+	go func() {
+		ticker := time.NewTicker(timeout / ticks)
+		defer ticker.Stop()
+		idle := 0
+		for idle < ticks && ctx.Err() == nil {
+			select {
+			case <-stopped:
+				result <- false
+				return
+			case <-ctx.Done():
+			case <-ticker.C:
+				if idle++; c.moved.Swap(false) {
+					idle = 0
+				}
+			}
+		}
+		_ = c.Close() // dial asks for the result
+		result <- idle == ticks
+	}()
+	return func() bool {
+		close(stopped)
+		return <-result
+	}
+}

@@ -1,0 +1,147 @@
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// A Kind tells how a rank failed.
+type Kind string
+
+// The kinds of failure.
+const (
+	KindExit      Kind = "exit"      // it exited with a code other than 0
+	KindSignal    Kind = "signal"    // it died of a signal
+	KindAbort     Kind = "abort"     // it called MPI_Abort
+	KindDesertion Kind = "desertion" // it exited with 0 while its MPI job needed it
+	KindProtocol  Kind = "protocol"  // it sent a malformed PMI request
+	KindStart     Kind = "start"     // it could not be started
+)
+
+// A RankError reports the rank whose failure ended a job.
+type RankError struct {
+	Rank int
+	Host string
+	Kind Kind
+
+	// ExitCode is the status that stands for the failure, and is never 0:
+	// the rank's own, that of MPI_Abort, or 128+N after signal N.
+	ExitCode int
+
+	// Signal is the name of the signal that the rank died of, if any.
+	Signal string
+
+	Program string
+	Pid     int           // on its host; 0 if it never started
+	Runtime time.Duration // 0 if it never started
+
+	reason string // what happened, in words
+}
+
+func (e *RankError) Error() string {
+	return fmt.Sprintf("rank %d on %s failed: %s", e.Rank, e.Host, e.reason)
+}
+
+// A HostError reports a host that could not be reached, was not fit to run
+// the job, or was lost. If the program was missing or not executable there,
+// it wraps [exec.ErrNotFound] or [fs.ErrPermission].
+type HostError struct {
+	Host string
+	Err  error
+}
+
+func (e *HostError) Error() string { return "host " + e.Host + ": " + e.Err.Error() }
+func (e *HostError) Unwrap() error { return e.Err }
+
+// hostErrors reports all the hosts that failed together.
+type hostErrors []*HostError
+
+// Error gives hosts that failed alike one line.
+func (errs hostErrors) Error() string {
+	var causes []string
+	hosts := make(map[string][]string)
+	for _, e := range errs {
+		cause := e.Err.Error()
+		if hosts[cause] == nil {
+			causes = append(causes, cause)
+		}
+		hosts[cause] = append(hosts[cause], e.Host)
+	}
+	for i, cause := range causes {
+		causes[i] = words.Hosts(hosts[cause]) + ": " + cause
+	}
+	return strings.Join(causes, "\n")
+}
+
+func (errs hostErrors) Unwrap() []error {
+	all := make([]error, len(errs))
+	for i, e := range errs {
+		all[i] = e
+	}
+	return all
+}
+
+// A problemError is a daemon's reason for refusing a job.
+type problemError proto.Problem
+
+func (e problemError) Error() string { return e.Text }
+
+func (e problemError) Is(target error) bool {
+	return e.Code == proto.CodeNotFound && target == exec.ErrNotFound ||
+		e.Code == proto.CodeNotExecutable && target == fs.ErrPermission
+}
+
+// A StopError reports that [Job.Stop] ended the job.
+type StopError struct{ Signal syscall.Signal }
+
+func (e *StopError) Error() string { return "the job was ended by " + words.Signal(e.Signal) }
+
+// An OutputError reports that the ranks' output could not be written.
+type OutputError struct {
+	Stream string // "stdout" or "stderr"
+	Err    error
+}
+
+func (e *OutputError) Error() string {
+	return fmt.Sprintf("cannot write the job's %s: %v; check where it is redirected to", e.Stream, e.Err)
+}
+
+func (e *OutputError) Unwrap() error { return e.Err }
+
+// ExitCode returns the status with which the golaunch command exits after err:
+//
+//	0      err is nil
+//	1-255  the code of a *RankError
+//	128+N  the job was stopped with signal N
+//	141    the reader of stdout has left
+//	126    the program is not executable on some host
+//	127    the program was not found on some host
+//	125    anything else
+func ExitCode(err error) int {
+	if err == nil {
+		return 0
+	}
+	if e, ok := errors.AsType[*RankError](err); ok {
+		return e.ExitCode
+	}
+	if e, ok := errors.AsType[*StopError](err); ok {
+		return 128 + int(e.Signal)
+	}
+	if e, ok := errors.AsType[*OutputError](err); ok && e.Stream == "stdout" && errors.Is(e, syscall.EPIPE) {
+		return 128 + int(syscall.SIGPIPE)
+	}
+	if e, ok := errors.AsType[*HostError](err); ok {
+		if p, ok := errors.AsType[problemError](e); ok {
+			return p.Code
+		}
+	}
+	return proto.CodeLauncher
+}

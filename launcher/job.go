@@ -1,0 +1,210 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/rankd"
+)
+
+// initialized keeps a program that would not act as a daemon from starting
+// copies of itself, each of which would do the same.
+var initialized atomic.Bool
+
+// Init must be the first call in main, or in TestMain. In a copy of the program
+// that was started as a daemon it never returns. Otherwise it does nothing.
+func Init() {
+	rankd.Main()
+	initialized.Store(true)
+}
+
+// Values of [Job.StdinRank] besides a rank.
+const (
+	AllRanks = proto.StdinAll
+	NoRank   = proto.StdinNone
+)
+
+// A Job is a program to run as several ranks. It is made by [Command], can be
+// run once, and must not be changed after it has started.
+type Job struct {
+	// Args holds the program and its arguments. Each host looks the program
+	// up for itself: on the ranks' PATH, and then in Dir.
+	Args []string
+
+	// Ranks is the number of processes. Zero means one for each slot.
+	Ranks int
+
+	// Hosts are filled in order. If there are more ranks than slots, the
+	// excess is spread evenly. Nil means this host, with one slot.
+	Hosts []Host
+
+	// Dir is the working directory, which must exist on every host.
+	// Empty means the caller's.
+	Dir string
+
+	// Env is the environment that ranks inherit, as NAME=VALUE. Nil means the
+	// caller's. The variables that identify a rank are replaced, and on other
+	// hosts so are those that describe a login, such as HOME.
+	Env []string
+
+	// ForceEnv is like Env, but overrides everything else.
+	ForceEnv []string
+
+	// RankEnv names the families of variables that identify a rank, out of
+	// "own", "pmi", "pmix" and "torch". Nil means all of them.
+	RankEnv []string
+
+	// Stdin is copied to the rank StdinRank, which may be AllRanks or NoRank.
+	// Other ranks read the null device, as all do if Stdin is nil. Input that
+	// is left unread is no error. A Read cannot be interrupted, so one may
+	// still be in progress when Wait returns.
+	Stdin     io.Reader
+	StdinRank int
+
+	// Stdout and Stderr receive the ranks' output, with lines kept whole.
+	// Nil discards it. A slow writer slows the ranks. If the two are equal,
+	// only one goroutine calls Write. A write error ends the job.
+	Stdout, Stderr io.Writer
+
+	// Label starts each line of output with its rank, as in "[3] ".
+	Label bool
+
+	// Terminal, if not nil, gives each rank a terminal of this size for its
+	// stdout in place of a pipe, so that it flushes every line.
+	Terminal *Size
+
+	// Grace is how long ranks have to end after being asked to, before they
+	// are killed. Zero means 10 seconds, and a negative value no time at all.
+	Grace time.Duration
+
+	// HostTimeout is how long a host may be silent, or take to accept a login,
+	// before it counts as lost. Zero means 30 seconds.
+	HostTimeout time.Duration
+
+	// AllowEarlyExit lets a rank exit with status 0, without having finalized
+	// MPI, while others still use it. A barrier that needs it still fails.
+	AllowEarlyExit bool
+
+	// Daemons lists golaunch binaries to send to other hosts, in preference
+	// to the calling program. Each host gets the first that suits it.
+	Daemons []string
+
+	// Logger receives diagnostics, from the daemons too. Nil discards them.
+	Logger *slog.Logger
+
+	ctx context.Context
+	run atomic.Pointer[run]
+}
+
+// Size is the size of a terminal, in characters.
+type Size struct{ Rows, Columns int }
+
+// Command returns a job that runs the named program. If ctx ends first, the
+// job is stopped as by SIGTERM, and its error is the context's.
+func Command(ctx context.Context, name string, args ...string) *Job {
+	return &Job{Args: append([]string{name}, args...), ctx: ctx}
+}
+
+var errNotStarted = errors.New("the job has not been started")
+
+// Run starts the job and waits for it.
+func (j *Job) Run() error {
+	if err := j.Start(); err != nil {
+		return err
+	}
+	return j.Wait()
+}
+
+// Start checks the job's settings and begins to launch it. It does not wait
+// for the hosts: whatever goes wrong on them is reported by Wait.
+func (j *Job) Start() error {
+	if !initialized.Load() {
+		return errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main")
+	}
+	r, err := newRun(j)
+	if err != nil {
+		return err
+	}
+	if !j.run.CompareAndSwap(nil, r) {
+		return errors.New("the job has already been started")
+	}
+	go r.loop()
+	return nil
+}
+
+// Wait waits until the ranks have ended, their output has been delivered and
+// the hosts are clean. It returns nil if every rank succeeded, and otherwise
+// the first cause: a [*RankError], one or more [*HostError], a [*StopError],
+// an [*OutputError] or the context's error.
+func (j *Job) Wait() error {
+	r := j.run.Load()
+	if r == nil {
+		return errNotStarted
+	}
+	<-r.done
+	return r.err
+}
+
+// Signal sends sig to the process group of every running rank.
+// Like the methods that follow, it does nothing once the job has ended.
+func (j *Job) Signal(sig syscall.Signal) error {
+	return j.order(func(r *run) { r.signal(sig) })
+}
+
+// Stop ends the job: it sends sig, and SIGKILL after the grace period. From
+// then on, output that a blocked writer holds up is dropped, and that Write
+// may outlast Wait. Stop with SIGKILL skips the grace period, also after an
+// earlier Stop. Stop does not wait.
+func (j *Job) Stop(sig syscall.Signal) error {
+	return j.order(func(r *run) { r.interrupt(&StopError{sig}, sig) })
+}
+
+// Suspend stops the ranks, and has the daemons wait for as long as their
+// connections stay open. When it returns, the caller may stop itself.
+func (j *Job) Suspend() error {
+	told := make(chan struct{})
+	if err := j.order(func(r *run) { r.suspend(told) }); err != nil {
+		return err
+	}
+	select {
+	case <-told:
+	case <-j.run.Load().done:
+	case <-time.After(suspendWait):
+	}
+	return nil
+}
+
+// Resume undoes Suspend.
+func (j *Job) Resume() error { return j.order((*run).resume) }
+
+// order has the owner of the job's state call f.
+func (j *Job) order(f func(*run)) error {
+	r := j.run.Load()
+	if r == nil {
+		return errNotStarted
+	}
+	r.post(func() { f(r) })
+	return nil
+}
+
+// A Status is a snapshot of a job's progress.
+type Status struct {
+	Hosts, HostsReady int
+}
+
+// Status returns the job's progress. It may be called at any time.
+func (j *Job) Status() Status {
+	r := j.run.Load()
+	if r == nil {
+		return Status{}
+	}
+	r.statusMu.Lock()
+	defer r.statusMu.Unlock()
+	return r.status
+}

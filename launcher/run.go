@@ -1,0 +1,200 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// A run is a started Job. Its state belongs to the goroutine of loop; all
+// others post events to that one, which never blocks on a host or a writer.
+type run struct {
+	job            *Job
+	id             string
+	log            *slog.Logger
+	grace, timeout time.Duration
+
+	events chan func()
+	done   chan struct{}
+	err    error // valid once done is closed
+
+	statusMu sync.Mutex
+	status   Status
+
+	hosts  []*host
+	worlds []*world
+	hub    exchange.Hub
+	clock  clock
+	stdio  *stdio
+	dialer *dialer
+	tasks  int // goroutines that have yet to report their end
+	alive  int // ranks that have been told to start and have not ended
+
+	cause      error // the first reason to end
+	stopping   bool
+	finishing  bool
+	suspension *suspension
+}
+
+// A host is the head's view of one host and its daemon.
+type host struct {
+	Host
+	index int
+	local bool
+
+	dialed bool
+	link   *wire.Link // nil until connected, and once the daemon is gone
+	gone   bool
+	ranks  []*rank
+}
+
+// post has the loop call event, unless the run is over.
+func (r *run) post(event func()) {
+	select {
+	case r.events <- event:
+	case <-r.done:
+	}
+}
+
+// spawn runs task in a goroutine that the loop will wait for.
+func (r *run) spawn(task func()) {
+	r.tasks++
+	go func() {
+		task()
+		r.post(func() { r.tasks-- })
+	}()
+}
+
+func (r *run) loop() {
+	defer close(r.done)
+	r.hub = exchange.Hub{Send: r.sendTo, Missed: r.missed}
+	r.stdio = newStdio(r)
+	r.dialer = newDialer(r)
+	r.launch(r.worlds[0])
+	r.drain()
+	r.dialer.close()
+	r.spawn(r.stdio.close)
+	r.drain()
+	r.clock.stop()
+	r.err = r.verdict()
+}
+
+// drain handles events until no task is left.
+func (r *run) drain() {
+	for cancelled := r.job.ctx.Done(); r.tasks > 0; {
+		select {
+		case event := <-r.events:
+			event()
+		case <-r.clock.ring():
+			r.clock.fire()
+		case <-cancelled:
+			cancelled = nil
+			r.cancel()
+		}
+	}
+}
+
+// dial starts a host's daemon, unless that has been done.
+func (r *run) dial(h *host) {
+	if !h.dialed {
+		h.dialed = true
+		r.spawn(func() { r.attend(h) })
+	}
+}
+
+func (r *run) connected(h *host, link *wire.Link) {
+	h.link = link
+	r.log.Debug("daemon connected", "host", h.Name)
+	r.send(&proto.Setup{
+		Host:    h.index,
+		Name:    h.Name,
+		Remote:  !h.local,
+		Run:     r.id,
+		Timeout: r.timeout,
+		Debug:   r.log.Enabled(r.job.ctx, slog.LevelDebug),
+	}, h)
+	if r.finishing {
+		r.send(&proto.Finish{}, h)
+		return
+	}
+	if r.suspension != nil {
+		r.send(&proto.Suspend{}, h)
+	}
+	for _, w := range r.worlds {
+		if w.unready[h] {
+			link.Send(w.prepare)
+		}
+	}
+}
+
+// disconnected records the end of a host's daemon: an orderly one if err is nil.
+func (r *run) disconnected(h *host, err error) {
+	if h.gone {
+		return
+	}
+	h.link, h.gone = nil, true
+	r.suspension.confirm(h)
+	if err != nil {
+		r.lost(h, err)
+	}
+}
+
+// send encodes m once and queues it for those of the hosts that are connected.
+func (r *run) send(m proto.Message, hosts ...*host) {
+	encoded, err := proto.Encode(m)
+	if err != nil {
+		r.fail(fmt.Errorf("cannot send a %T to the daemons: %w", m, err))
+		return
+	}
+	for _, h := range hosts {
+		if h.link != nil {
+			h.link.Send(encoded)
+		}
+	}
+}
+
+func (r *run) sendTo(m proto.Message, indexes ...int) {
+	hosts := make([]*host, len(indexes))
+	for i, index := range indexes {
+		hosts[i] = r.hosts[index]
+	}
+	r.send(m, hosts...)
+}
+
+// receive handles a message from a daemon.
+func (r *run) receive(m proto.Message) {
+	switch m := m.(type) {
+	case *proto.Prepared:
+		r.prepared(r.worlds[m.Job], r.hosts[m.Host], m)
+	case *proto.Progress:
+		r.progress(r.rank(m.Proc), m)
+	case *proto.Fault:
+		r.faulted(r.rank(m.Proc), m)
+	case *proto.Exited:
+		r.exited(r.rank(m.Proc), m)
+	case *proto.Trouble:
+		r.troubled(r.hosts[m.Host], m.Text)
+	case *proto.Suspended:
+		r.suspension.confirm(r.hosts[m.Host])
+	case *proto.StdinClosed:
+		r.stdio.inputClosed()
+	case *proto.Log:
+		args := []any{"host", r.hosts[m.Host].Name}
+		for _, a := range m.Attrs {
+			args = append(args, a)
+		}
+		r.log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
+	default:
+		if !r.hub.Deliver(m) {
+			r.fail(fmt.Errorf("a daemon sent an unexpected %T", m))
+		}
+	}
+}
+
+func (r *run) rank(p proto.Proc) *rank { return &r.worlds[p.Job].ranks[p.Rank] }

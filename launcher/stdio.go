@@ -1,0 +1,137 @@
+package launcher
+
+import (
+	"errors"
+	"io"
+	"reflect"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// stdio connects the daemons' streams to the job's reader and writers.
+type stdio struct {
+	r       *run
+	mergers [2]*output.Merger // for stdout and stderr; may be the same
+	readers atomic.Int64      // hosts that still want input
+}
+
+func newStdio(r *run) *stdio {
+	s := &stdio{r: r}
+	stdout, stderr := r.job.Stdout, r.job.Stderr
+	s.mergers[0] = s.newMerger("stdout", stdout)
+	if stdout != nil && reflect.ValueOf(stdout).Comparable() && stdout == stderr {
+		s.mergers[1] = s.mergers[0] // so that lines stay whole across both
+	} else {
+		s.mergers[1] = s.newMerger("stderr", stderr)
+	}
+	return s
+}
+
+func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
+	if w == nil {
+		w = io.Discard
+	}
+	var label func([]byte, output.Origin) []byte
+	if s.r.job.Label {
+		label = func(dst []byte, from output.Origin) []byte {
+			return append(strconv.AppendInt(append(dst, '['), int64(from.Rank), 10), "] "...)
+		}
+	}
+	return output.NewMerger(w, output.Text(label), func(err error) {
+		s.r.post(func() { s.r.fail(&OutputError{name, err}) })
+	})
+}
+
+// copyOutput forwards a daemon's stream for descriptor fd to its end.
+func (s *stdio) copyOutput(stream *wire.Stream, fd int) error {
+	feed := s.mergers[fd-1].NewFeed()
+	var pieces []output.Piece
+	for abandoned := false; ; {
+		batch, err := stream.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if abandoned {
+			continue // the daemon cannot finish until its stream is read
+		}
+		if pieces, err = output.ParseRecords(pieces[:0], batch, fd); err != nil {
+			return err
+		}
+		abandoned = feed.Put(pieces) != nil
+	}
+}
+
+// close writes the last output. Errors have gone to the mergers' callbacks.
+func (s *stdio) close() {
+	_ = s.mergers[0].Close()
+	if s.mergers[1] != s.mergers[0] {
+		_ = s.mergers[1].Close()
+	}
+}
+
+// abandonIfStuck returns a function that gives up on each writer that has been
+// in one Write from now until that function is called.
+func (s *stdio) abandonIfStuck() func() {
+	var before [2]int64
+	var was [2]bool
+	for i, m := range s.mergers {
+		before[i], was[i] = m.Progress()
+	}
+	return func() {
+		for i, m := range s.mergers {
+			if written, writing := m.Progress(); was[i] && writing && written == before[i] {
+				m.Abandon()
+			}
+		}
+	}
+}
+
+// startInput begins to copy Stdin to the hosts of the ranks that get it.
+func (s *stdio) startInput(w *world) {
+	hosts := w.hosts
+	if w.spec.Stdin == NoRank {
+		return
+	} else if w.spec.Stdin != AllRanks {
+		hosts = []*host{w.ranks[w.spec.Stdin].host}
+	}
+	var streams []*wire.Stream
+	for _, h := range hosts {
+		h.link.Stdin.Compress = !h.local
+		streams = append(streams, h.link.Stdin)
+	}
+	s.readers.Store(int64(len(streams)))
+	go s.copyInput(streams) // not a task of the run, since a Read may never return
+}
+
+func (s *stdio) inputClosed() { s.readers.Add(-1) }
+func (s *stdio) stopInput()   { s.readers.Store(0) }
+
+// copyInput ignores write errors: they mean that a link is gone, which the
+// reader of that link reports.
+func (s *stdio) copyInput(streams []*wire.Stream) {
+	buf := make([]byte, 64<<10)
+	for s.readers.Load() > 0 {
+		n, err := s.r.job.Stdin.Read(buf)
+		for _, stream := range streams {
+			if n > 0 {
+				_, _ = stream.Write(buf[:n])
+			}
+		}
+		if err != nil {
+			// nohup leaves a stdin that is open only for writing.
+			if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EBADF) {
+				s.r.post(func() { s.r.log.Warn("cannot read stdin, so the ranks see its end", "error", err) })
+			}
+			break
+		}
+	}
+	for _, stream := range streams {
+		_ = stream.End()
+	}
+}

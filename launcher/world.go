@@ -1,0 +1,155 @@
+package launcher
+
+import (
+	"fmt"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// A world is one job of a run: ranks that start together, and that MPI knows
+// as MPI_COMM_WORLD.
+type world struct {
+	spec    *proto.Prepare
+	prepare wire.Message // spec, encoded
+	ranks   []rank
+	hosts   []*host // those with ranks, in order of their first
+
+	unready map[*host]bool // yet to answer Prepare
+	replies []*proto.Prepared
+	refused hostErrors
+	started bool
+
+	active   int   // live ranks that are initialized and not finalized
+	suspect  *rank // the first that exited 0 without finalizing
+	watching bool  // an alarm will look at the suspect
+}
+
+// A rank is the head's view of one process.
+type rank struct {
+	proto.Proc
+	world *world
+	host  *host
+	app   *proto.App
+
+	stage proto.Stage
+	pid   int
+	exit  *proto.Exited // nil while it runs, and if it was lost with its host
+	ended bool
+}
+
+// addWorld adds a job to the run, without starting it.
+func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
+	spec.Job = len(r.worlds)
+	w := &world{spec: spec, ranks: make([]rank, len(hostOf)), unready: make(map[*host]bool)}
+	var err error
+	if w.prepare, err = proto.Encode(spec); err != nil {
+		return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
+	}
+	n := 0
+	for a := range spec.Apps {
+		for range spec.Apps[a].Ranks {
+			h := r.hosts[hostOf[n]]
+			w.ranks[n] = rank{Proc: proto.Proc{Job: spec.Job, Rank: n}, world: w, host: h, app: &spec.Apps[a]}
+			if !w.unready[h] {
+				w.unready[h] = true
+				w.hosts = append(w.hosts, h)
+			}
+			n++
+		}
+	}
+	r.worlds = append(r.worlds, w)
+	return w, nil
+}
+
+// launch begins the first phase, in which every host checks itself.
+func (r *run) launch(w *world) {
+	for _, h := range w.hosts {
+		if h.link != nil {
+			h.link.Send(w.prepare)
+		}
+		r.dial(h)
+	}
+}
+
+func (r *run) prepared(w *world, h *host, m *proto.Prepared) {
+	if m.Problem.Code != 0 {
+		r.refuse(w, h, problemError(m.Problem))
+		return
+	}
+	r.log.Debug("host ready", "host", h.Name)
+	w.replies = append(w.replies, m)
+	r.statusMu.Lock()
+	r.status.HostsReady++
+	r.statusMu.Unlock()
+	delete(w.unready, h)
+	r.decide(w)
+}
+
+// refuse records that a host cannot take part in a job that has yet to start.
+func (r *run) refuse(w *world, h *host, err error) {
+	w.refused = append(w.refused, &HostError{h.Name, err})
+	delete(w.unready, h)
+	if len(w.refused) == 1 {
+		r.clock.after(stragglerWait, func() { r.giveUp(w) })
+	}
+	r.decide(w)
+}
+
+// decide begins the second phase if every host is ready.
+func (r *run) decide(w *world) {
+	switch {
+	case len(w.unready) > 0 || r.stopping:
+	case len(w.refused) > 0:
+		r.giveUp(w)
+	default:
+		w.started = true
+		r.alive += len(w.ranks)
+		for i := range w.ranks {
+			k := &w.ranks[i]
+			k.host.ranks = append(k.host.ranks, k)
+		}
+		addr, port := meetingPoint(w.hosts[0], w.replies)
+		w.replies = nil
+		r.log.Debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
+		r.send(&proto.Start{Job: w.spec.Job, MasterAddr: addr, MasterPort: port}, w.hosts...)
+		r.stdio.startInput(w)
+	}
+}
+
+func (r *run) progress(k *rank, m *proto.Progress) {
+	w := k.world
+	if m.Stage == proto.Started {
+		k.pid = m.Pid
+		r.log.Debug("rank started", "rank", k.Rank, "host", k.host.Name, "pid", k.pid)
+		if k.stage != 0 {
+			return // its first PMI request overtook this message
+		}
+	}
+	if k.stage == proto.Initialized {
+		w.active--
+	}
+	if k.stage = m.Stage; k.stage == proto.Initialized {
+		w.active++
+		r.watchSuspect(w)
+	}
+}
+
+func (r *run) exited(k *rank, m *proto.Exited) {
+	r.log.Debug("rank exited", "rank", k.Rank, "host", k.host.Name, "code", m.Code)
+	k.exit = m
+	r.judgeExit(k)
+	r.ended(k)
+}
+
+// ended accounts for a rank that has exited or was lost with its host.
+func (r *run) ended(k *rank) {
+	k.ended = true
+	if k.stage == proto.Initialized {
+		k.world.active--
+	}
+	r.hub.Exit(k.Proc)
+	if r.alive--; r.alive == 0 {
+		r.finish()
+	}
+}
