@@ -80,7 +80,8 @@ func (h *Host) SSHLog() string {
 // Logins that are under way go on.
 func (h *Host) StopSSH() error {
 	for _, p := range h.Processes() {
-		if p.Parent() == h.first() && strings.Contains(strings.Join(p.Args(), " "), "[listener]") {
+		// Its title cannot tell, since sshd sets that only after it listens.
+		if p.Parent() == h.first() && strings.Contains(strings.Join(p.Args(), " "), "sshd") {
 			unix.Kill(int(p), unix.SIGTERM)
 		}
 	}
