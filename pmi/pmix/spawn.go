@@ -1,0 +1,75 @@
+package pmix
+
+import (
+	"cmp"
+	"math"
+	"path"
+	"slices"
+
+	"github.com/golaunch/golaunch/pmi"
+)
+
+// maxStrings bounds the arguments of a program, and its variables.
+const maxStrings = 1 << 16
+
+// spawn serves LIST(info) LIST(app). The reply describes the new job.
+func (s *Session) spawn(r *request) {
+	options := r.infos()
+	shared := settingsOf(options)
+	apps := list(&r.decoder, maxItems, func() pmi.App { return r.app(shared) })
+	if r.err != nil {
+		return
+	}
+	if len(apps) == 0 || slices.ContainsFunc(apps, func(a pmi.App) bool { return a.Args[0] == "" || a.Ranks == 0 }) {
+		r.answer(statusBadParameter)
+		return
+	}
+	if !r.hold(1) {
+		return
+	}
+	// Open MPI 4 tells only the rank that asked of a failure, and the others
+	// wait for ever.
+	fatal := s.version.major < 5 && s.self.Job.Size > 1
+	s.backend.Spawn(&pmi.Spawn{Apps: apps, Fatal: fatal}, func(job *pmi.Job, err error) {
+		r.release()
+		if err != nil {
+			r.answer(statusLaunchFailed)
+			return
+		}
+		r.send(statusOK.reply().job(job))
+	})
+}
+
+// settings are the infos that may be given for a whole job or for one program.
+type settings struct{ dir, path, hosts string }
+
+func settingsOf(options infos) settings {
+	return settings{
+		dir:   options.text("pmix.wdir"),
+		path:  options.text("pmix.prefix"),
+		hosts: options.text("pmix.host"),
+	}
+}
+
+// app consumes a command, an int and that many arguments, an i32 and that many
+// variables, a folder, an int number of ranks, a size and that many infos.
+func (d *decoder) app(shared settings) pmi.App {
+	app := pmi.App{Args: []string{d.string()}}
+	if argv := repeat(d, d.size(), maxStrings, d.string); len(argv) > 0 {
+		app.Args = append(app.Args, argv[1:]...)
+	}
+	app.Env = repeat(d, uint64(d.u32()), maxStrings, d.string)
+	app.Dir = d.string()
+	if ranks := d.size(); ranks <= math.MaxInt32 {
+		app.Ranks = int(ranks)
+	}
+	own := settingsOf(repeat(d, d.size(), maxItems, d.info))
+
+	app.Path, app.Hosts = cmp.Or(own.path, shared.path), cmp.Or(own.hosts, shared.hosts)
+	if dir := cmp.Or(own.dir, shared.dir); path.IsAbs(dir) {
+		app.Dir = dir
+	} else if dir != "" {
+		app.Dir = path.Join(app.Dir, dir)
+	}
+	return app
+}
