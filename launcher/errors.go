@@ -28,6 +28,7 @@ const (
 
 // A RankError reports the rank whose failure ended a job.
 type RankError struct {
+	Job  int // 0, or N for the Nth job that was spawned
 	Rank int
 	Host string
 	Kind Kind
@@ -47,7 +48,15 @@ type RankError struct {
 }
 
 func (e *RankError) Error() string {
-	return fmt.Sprintf("rank %d on %s failed: %s", e.Rank, e.Host, e.reason)
+	return fmt.Sprintf("%s on %s failed: %s", rankName(e.Job, e.Rank), e.Host, e.reason)
+}
+
+// rankName returns a phrase such as "rank 2", "ranks 0-3" or "rank 2 of job 1".
+func rankName(job int, ranks ...int) string {
+	if job == 0 {
+		return words.Ranks(ranks)
+	}
+	return fmt.Sprintf("%s of job %d", words.Ranks(ranks), job)
 }
 
 // A HostError reports a host that could not be reached, was not fit to run

@@ -44,6 +44,10 @@ type Job struct {
 	// excess is spread evenly. Nil means this host, with one slot.
 	Hosts []Host
 
+	// Universe is the MPI_UNIVERSE_SIZE that tells a program how many ranks
+	// there is room for, spawned ones included. Zero means the number of slots.
+	Universe int
+
 	// Dir is the working directory, which must exist on every host.
 	// Empty means the caller's.
 	Dir string
@@ -72,7 +76,8 @@ type Job struct {
 	// only one goroutine calls Write. A write error ends the job.
 	Stdout, Stderr io.Writer
 
-	// Label starts each line of output with its rank, as in "[3] ".
+	// Label starts each line of output with its rank, as in "[3] ",
+	// or "[1,3] " for rank 3 of the first spawned job.
 	Label bool
 
 	// Terminal, if not nil, gives each rank a terminal of this size for its

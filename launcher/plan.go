@@ -32,6 +32,8 @@ func newRun(j *Job) (*run, error) {
 		return nil, errors.New("the job has no context; make it with launcher.Command")
 	case j.ctx.Err() != nil:
 		return nil, contextError(j.ctx)
+	case j.Universe < 0 || j.Universe > maxRanks:
+		return nil, fmt.Errorf("a universe size of %d is not from 1 to %d", j.Universe, maxRanks)
 	case j.HostTimeout != 0 && j.HostTimeout < minHostTimeout:
 		return nil, fmt.Errorf("a host timeout of %v is too short; the least is %v", j.HostTimeout, minHostTimeout)
 	}
@@ -48,6 +50,7 @@ func newRun(j *Job) (*run, error) {
 		events:  make(chan func(), 64),
 		done:    make(chan struct{}),
 	}
+	r.listed = len(hosts)
 	for i, h := range hosts {
 		r.hosts = append(r.hosts, &host{Host: h, index: i, local: i == local})
 	}
@@ -64,7 +67,7 @@ func newRun(j *Job) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec.Universe = max(totalSlots(hosts), app.Ranks)
+	spec.Universe = cmp.Or(j.Universe, max(totalSlots(hosts), app.Ranks))
 	w, err := r.addWorld(spec, inBlocks(counts))
 	if err != nil {
 		return nil, err
@@ -75,19 +78,26 @@ func newRun(j *Job) (*run, error) {
 
 func (j *Job) app(ranks int) (proto.App, error) {
 	app := proto.App{Ranks: ranks, Args: j.Args, Env: j.ForceEnv}
-	switch {
-	case len(j.Args) == 0 || j.Args[0] == "":
-		return app, errors.New("the program's name is empty")
-	case ranks < 1 || ranks > maxRanks:
-		return app, fmt.Errorf("cannot run %d ranks; the number must be from 1 to %d", ranks, maxRanks)
-	case slices.ContainsFunc(slices.Concat(j.Args, j.Env, j.ForceEnv), func(s string) bool { return strings.Contains(s, "\x00") }):
-		return app, errors.New("an argument or a variable contains a NUL byte, which no program can receive")
+	if err := checkApp(app, j.Env); err != nil {
+		return app, err
 	}
 	var err error
 	if app.Dir, err = filepath.Abs(j.Dir); err != nil {
 		return app, fmt.Errorf("cannot tell the working directory: %w; choose one with -wdir", err)
 	}
 	return app, nil
+}
+
+func checkApp(app proto.App, env []string) error {
+	switch {
+	case len(app.Args) == 0 || app.Args[0] == "":
+		return errors.New("the program's name is empty")
+	case app.Ranks < 1 || app.Ranks > maxRanks:
+		return fmt.Errorf("cannot run %d ranks; the number must be from 1 to %d", app.Ranks, maxRanks)
+	case slices.ContainsFunc(slices.Concat(app.Args, app.Env, env), func(s string) bool { return strings.Contains(s, "\x00") }):
+		return errors.New("an argument or a variable contains a NUL byte, which no program can receive")
+	}
+	return nil
 }
 
 // spec describes the first job of the run to the daemons.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/internal/words"
 )
 
 // This file decides what counts as a failure. The first cause wins: whatever
@@ -38,6 +37,9 @@ type rankFailure struct {
 }
 
 func (r *run) failRank(k *rank, kind Kind, code int, format string, args ...any) {
+	if k.world.cancelled {
+		return
+	}
 	if code &= 0xff; code == 0 {
 		code = 1
 	}
@@ -51,7 +53,7 @@ func (r *run) verdict() error {
 		return r.cause
 	}
 	e, k := f.RankError, f.rank
-	e.Rank, e.Host, e.Program, e.Pid = k.Rank, k.host.Name, k.app.Args[0], k.pid
+	e.Job, e.Rank, e.Host, e.Program, e.Pid = k.Job, k.Rank, k.host.Name, k.app.Args[0], k.pid
 	if k.exit != nil {
 		e.Runtime = k.exit.Runtime
 		if e.Kind == KindSignal {
@@ -64,6 +66,9 @@ func (r *run) verdict() error {
 func (r *run) faulted(k *rank, m *proto.Fault) {
 	switch m.Kind {
 	case proto.FaultStart:
+		if k.world.spawn != nil {
+			r.failSpawn(k.world, fmt.Errorf("rank %d on %s could not be started: %s", k.Rank, k.host.Name, m.Text))
+		}
 		r.failRank(k, KindStart, m.Code, "it could not be started: %s", m.Text)
 	case proto.FaultAbort:
 		r.failRank(k, KindAbort, m.Code, "it called MPI_Abort with code %d", m.Code)
@@ -78,6 +83,8 @@ func (r *run) judgeExit(k *rank) {
 		r.failRank(k, KindSignal, k.exit.Code, "it died of %s", k.exit.Signal)
 	case k.exit.Code != 0:
 		r.failRank(k, KindExit, k.exit.Code, "exit code %d", k.exit.Code)
+	case k.stage < proto.Initialized && w.spawn != nil:
+		r.failSpawn(w, fmt.Errorf("rank %d on %s exited with code 0 without calling MPI_Init", k.Rank, k.host.Name))
 	case k.stage != proto.Finalized && w.suspect == nil && !r.job.AllowEarlyExit:
 		w.suspect = k
 		r.watchSuspect(w)
@@ -120,7 +127,7 @@ func (r *run) missed(p proto.Proc) (tell bool) {
 
 // giveUp ends a run whose hosts are not all ready.
 func (r *run) giveUp(w *world) {
-	if r.stopping {
+	if r.stopping || w.cancelled {
 		return
 	}
 	order := make(map[string]int)
@@ -133,10 +140,14 @@ func (r *run) giveUp(w *world) {
 			errs = append(errs, &HostError{h.Name, errors.New("not ready yet when the launch was given up")})
 		}
 	}
+	var err error = hostErrors(errs)
 	if len(errs) == 1 {
-		r.fail(errs[0])
+		err = errs[0]
+	}
+	if w.spawn != nil {
+		r.failSpawn(w, err)
 	} else {
-		r.fail(hostErrors(errs))
+		r.fail(err)
 	}
 }
 
@@ -144,18 +155,16 @@ func (r *run) troubled(h *host, text string) { r.fail(&HostError{h.Name, errors.
 
 // lost deals with a host whose daemon could not be started, or is gone too soon.
 func (r *run) lost(h *host, err error) {
-	if w := r.worlds[0]; !w.started {
-		r.refuse(w, h, err)
-		return
-	}
-	var running []int
-	for _, k := range h.ranks {
-		if !k.ended {
-			running = append(running, k.Rank)
+	for _, w := range r.worlds {
+		if !w.started && slices.Contains(w.hosts, h) {
+			r.refuse(w, h, err)
 		}
 	}
-	if len(running) > 0 {
-		err = fmt.Errorf("lost with %s: %w", words.Ranks(running), err)
+	if len(h.ranks) == 0 {
+		return
+	}
+	if running := slices.DeleteFunc(slices.Clone(h.ranks), func(k *rank) bool { return k.ended }); len(running) > 0 {
+		err = fmt.Errorf("lost with %s: %w", rankNames(running), err)
 	} else {
 		err = fmt.Errorf("lost before all its output was delivered: %w", err)
 	}

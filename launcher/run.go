@@ -27,9 +27,10 @@ type run struct {
 	statusMu sync.Mutex
 	status   Status
 
+	listed int // how many of hosts the job listed; a spawn may name more
 	hosts  []*host
 	worlds []*world
-	hub    exchange.Hub
+	hub    *exchange.Hub
 	clock  clock
 	stdio  *stdio
 	dialer *dialer
@@ -52,6 +53,9 @@ type host struct {
 	link   *wire.Link // nil until connected, and once the daemon is gone
 	gone   bool
 	ranks  []*rank
+	load   int    // ranks that run or are about to
+	name   string // what it calls itself
+	loss   error  // why it is gone
 }
 
 // post has the loop call event, unless the run is over.
@@ -62,8 +66,8 @@ func (r *run) post(event func()) {
 	}
 }
 
-// spawn runs task in a goroutine that the loop will wait for.
-func (r *run) spawn(task func()) {
+// background runs task in a goroutine that the loop will wait for.
+func (r *run) background(task func()) {
 	r.tasks++
 	go func() {
 		task()
@@ -73,13 +77,18 @@ func (r *run) spawn(task func()) {
 
 func (r *run) loop() {
 	defer close(r.done)
-	r.hub = exchange.Hub{Send: r.sendTo, Missed: r.missed}
+	r.hub = exchange.NewHub(exchange.Head{
+		Send:   r.sendTo,
+		Missed: r.missed,
+		HostOf: func(p proto.Proc) int { return r.rank(p).host.index },
+		After:  r.clock.after,
+	})
 	r.stdio = newStdio(r)
 	r.dialer = newDialer(r)
 	r.launch(r.worlds[0])
 	r.drain()
 	r.dialer.close()
-	r.spawn(r.stdio.close)
+	r.background(r.stdio.close)
 	r.drain()
 	r.clock.stop()
 	r.err = r.verdict()
@@ -104,7 +113,7 @@ func (r *run) drain() {
 func (r *run) dial(h *host) {
 	if !h.dialed {
 		h.dialed = true
-		r.spawn(func() { r.attend(h) })
+		r.background(func() { r.attend(h) })
 	}
 }
 
@@ -127,9 +136,7 @@ func (r *run) connected(h *host, link *wire.Link) {
 		r.send(&proto.Suspend{}, h)
 	}
 	for _, w := range r.worlds {
-		if w.unready[h] {
-			link.Send(w.prepare)
-		}
+		link.Send(w.prepare)
 	}
 }
 
@@ -138,7 +145,8 @@ func (r *run) disconnected(h *host, err error) {
 	if h.gone {
 		return
 	}
-	h.link, h.gone = nil, true
+	h.link, h.gone, h.loss = nil, true, err
+	r.hub.Lose(h.index)
 	r.suspension.confirm(h)
 	if err != nil {
 		r.lost(h, err)
@@ -178,6 +186,10 @@ func (r *run) receive(m proto.Message) {
 		r.faulted(r.rank(m.Proc), m)
 	case *proto.Exited:
 		r.exited(r.rank(m.Proc), m)
+	case *proto.Spawn:
+		r.spawn(m)
+	case *proto.Notice:
+		r.stdio.notice(m)
 	case *proto.Trouble:
 		r.troubled(r.hosts[m.Host], m.Text)
 	case *proto.Suspended:

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -17,10 +18,15 @@ type stdio struct {
 	r       *run
 	mergers [2]*output.Merger // for stdout and stderr; may be the same
 	readers atomic.Int64      // hosts that still want input
+
+	topics  map[string]bool // of the notices so far
+	notices []output.Piece  // waiting for their turn
+	size    int             // of both
+	writing bool            // a task is writing notices
 }
 
 func newStdio(r *run) *stdio {
-	s := &stdio{r: r}
+	s := &stdio{r: r, topics: make(map[string]bool)}
 	stdout, stderr := r.job.Stdout, r.job.Stderr
 	s.mergers[0] = s.newMerger("stdout", stdout)
 	if stdout != nil && reflect.ValueOf(stdout).Comparable() && stdout == stderr {
@@ -38,7 +44,11 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 	var label func([]byte, output.Origin) []byte
 	if s.r.job.Label {
 		label = func(dst []byte, from output.Origin) []byte {
-			return append(strconv.AppendInt(append(dst, '['), int64(from.Rank), 10), "] "...)
+			dst = append(dst, '[')
+			if from.Job != 0 {
+				dst = append(strconv.AppendInt(dst, int64(from.Job), 10), ',')
+			}
+			return append(strconv.AppendInt(dst, int64(from.Rank), 10), "] "...)
 		}
 	}
 	return output.NewMerger(w, output.Text(label), func(err error) {
@@ -65,6 +75,43 @@ func (s *stdio) copyOutput(stream *wire.Stream, fd int) error {
 		}
 		abandoned = feed.Put(pieces) != nil
 	}
+}
+
+// maxNotices bounds the memory for notices. More than that are dropped.
+const maxNotices = 16 << 20
+
+// notice shows a text from a rank's MPI library as if the rank had written it
+// to stderr, unless another rank has said the same.
+func (s *stdio) notice(m *proto.Notice) {
+	if s.topics[m.Topic] || s.size+len(m.Topic)+len(m.Text) > maxNotices {
+		return
+	}
+	s.size += len(m.Topic) + len(m.Text)
+	if m.Topic != "" {
+		s.topics[m.Topic] = true
+	}
+	// An origin of its own keeps it out of any line that the rank has begun.
+	from := output.Origin{Job: m.Job, Rank: m.Rank, FD: -2}
+	s.notices = append(s.notices, output.Piece{From: from, Data: []byte(m.Text), End: true})
+	s.writeNotices()
+}
+
+func (s *stdio) writeNotices() {
+	if s.writing || len(s.notices) == 0 {
+		return
+	}
+	batch := s.notices
+	s.notices, s.writing = nil, true
+	s.r.background(func() {
+		_ = s.mergers[1].NewFeed().Put(batch) // abandoned output has its own error
+		s.r.post(func() {
+			for _, p := range batch {
+				s.size -= len(p.Data)
+			}
+			s.writing = false
+			s.writeNotices()
+		})
+	})
 }
 
 // close writes the last output. Errors have gone to the mergers' callbacks.

@@ -2,6 +2,9 @@ package launcher
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
@@ -19,6 +22,11 @@ type world struct {
 	replies []*proto.Prepared
 	refused hostErrors
 	started bool
+
+	spawn     *proto.Spawn // the request that made it, or nil
+	joined    int          // ranks that have reached PMI
+	answered  bool         // the request has had its reply
+	cancelled bool         // the spawn failed, and no rank's fate matters
 
 	active   int   // live ranks that are initialized and not finalized
 	suspect  *rank // the first that exited 0 without finalizing
@@ -51,6 +59,7 @@ func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 		for range spec.Apps[a].Ranks {
 			h := r.hosts[hostOf[n]]
 			w.ranks[n] = rank{Proc: proto.Proc{Job: spec.Job, Rank: n}, world: w, host: h, app: &spec.Apps[a]}
+			h.load++
 			if !w.unready[h] {
 				w.unready[h] = true
 				w.hosts = append(w.hosts, h)
@@ -64,11 +73,15 @@ func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 
 // launch begins the first phase, in which every host checks itself.
 func (r *run) launch(w *world) {
-	for _, h := range w.hosts {
+	for _, h := range r.hosts {
 		if h.link != nil {
 			h.link.Send(w.prepare)
 		}
-		r.dial(h)
+	}
+	for _, h := range w.hosts {
+		if r.dial(h); h.gone {
+			r.refuse(w, h, h.loss)
+		}
 	}
 }
 
@@ -79,9 +92,12 @@ func (r *run) prepared(w *world, h *host, m *proto.Prepared) {
 	}
 	r.log.Debug("host ready", "host", h.Name)
 	w.replies = append(w.replies, m)
-	r.statusMu.Lock()
-	r.status.HostsReady++
-	r.statusMu.Unlock()
+	h.name = m.Name
+	if w.spawn == nil {
+		r.statusMu.Lock()
+		r.status.HostsReady++
+		r.statusMu.Unlock()
+	}
 	delete(w.unready, h)
 	r.decide(w)
 }
@@ -99,7 +115,7 @@ func (r *run) refuse(w *world, h *host, err error) {
 // decide begins the second phase if every host is ready.
 func (r *run) decide(w *world) {
 	switch {
-	case len(w.unready) > 0 || r.stopping:
+	case len(w.unready) > 0 || r.stopping || r.finishing || w.cancelled:
 	case len(w.refused) > 0:
 		r.giveUp(w)
 	default:
@@ -128,6 +144,8 @@ func (r *run) progress(k *rank, m *proto.Progress) {
 	}
 	if k.stage == proto.Initialized {
 		w.active--
+	} else if k.stage < proto.Initialized && m.Stage > proto.Started {
+		r.joined(w)
 	}
 	if k.stage = m.Stage; k.stage == proto.Initialized {
 		w.active++
@@ -145,6 +163,7 @@ func (r *run) exited(k *rank, m *proto.Exited) {
 // ended accounts for a rank that has exited or was lost with its host.
 func (r *run) ended(k *rank) {
 	k.ended = true
+	k.host.load--
 	if k.stage == proto.Initialized {
 		k.world.active--
 	}
@@ -152,4 +171,17 @@ func (r *run) ended(k *rank) {
 	if r.alive--; r.alive == 0 {
 		r.finish()
 	}
+}
+
+// rankNames is like rankName, for ranks of any jobs.
+func rankNames(ranks []*rank) string {
+	byJob := make(map[int][]int)
+	for _, k := range ranks {
+		byJob[k.Job] = append(byJob[k.Job], k.Rank)
+	}
+	var parts []string
+	for _, job := range slices.Sorted(maps.Keys(byJob)) {
+		parts = append(parts, rankName(job, byJob[job]...))
+	}
+	return strings.Join(parts, " and ")
 }

@@ -37,9 +37,20 @@ func (s *Session) reply1(parts ...string) {
 	_, _ = s.w.Write(s.reply) // see NewSession
 }
 
-// refuse1 reports a failure. Clients cannot parse a space inside a field.
-func (s *Session) refuse1(cmd string, err error) {
-	s.reply1(cmd, " rc=-1 msg=", strings.Join(strings.Fields(err.Error()), "_"))
+// result1 reports the outcome of a request, and on success further fields.
+func (s *Session) result1(cmd string, err error, fields ...string) {
+	if err != nil {
+		// Clients cannot parse a space inside a field, or a long line.
+		s.reply1(cmd, " rc=-1 msg=", fmt.Sprintf("%.200s", strings.Join(strings.Fields(err.Error()), "_")))
+	} else {
+		s.reply1(cmd, " rc=0", strings.Join(fields, ""))
+	}
+}
+
+// service returns the name in a request to the directory, which may hold spaces.
+func (r request1) service() string {
+	name, _, _ := strings.Cut(r.rest("service"), " port=")
+	return strings.TrimRight(name, " ")
 }
 
 var errNoKey = errors.New("key not found")
@@ -49,12 +60,17 @@ func (s *Session) serve1(line string) error {
 	r := request1(line)
 	switch cmd := r.field("cmd"); cmd {
 	case "init":
-		if v := r.field("pmi_version"); v != "1" {
+		v := r.field("pmi_version")
+		if v != "1" && v != "2" {
 			return fmt.Errorf("asks for version %q, which is not supported", v)
 		}
 		s.backend.Init()
-		// Version 1.2 would promise group barriers.
-		s.reply1("response_to_init pmi_version=1 pmi_subversion=1 rc=0")
+		if s.version2 = v == "2"; s.version2 {
+			s.reply1("response_to_init pmi_version=2 pmi_subversion=0 rc=0")
+		} else {
+			// Version 1.2 would promise group barriers.
+			s.reply1("response_to_init pmi_version=1 pmi_subversion=1 rc=0")
+		}
 	case "get_maxes":
 		s.reply1(fmt.Sprintf("maxes rc=0 kvsname_max=%d keylen_max=%d vallen_max=%d", maxName, maxKey, maxValue))
 	case "get_appnum":
@@ -64,7 +80,7 @@ func (s *Session) serve1(line string) error {
 	case "get_universe_size":
 		s.reply1("universe_size rc=0 size=", strconv.Itoa(s.self.Job.Universe))
 	case "put":
-		if err := s.put(r.field("key"), strings.TrimRight(r.rest("value"), " ")); err != nil {
+		if err := checkedPut(s.backend.Put, r.field("key"), strings.TrimRight(r.rest("value"), " ")); err != nil {
 			return err
 		}
 		s.reply1("put_result rc=0")
@@ -72,22 +88,18 @@ func (s *Session) serve1(line string) error {
 		if value, ok := s.get(r.field("key")); ok {
 			s.reply1("get_result rc=0 value=", value)
 		} else {
-			s.refuse1("get_result", errNoKey)
+			s.result1("get_result", errNoKey)
 		}
 	case "barrier_in":
-		return s.barrier(func(err error) {
-			if err != nil {
-				s.refuse1("barrier_out", err)
-			} else {
-				s.reply1("barrier_out rc=0")
-			}
-		})
+		return s.barrier(func(err error) { s.result1("barrier_out", err) })
+	case "publish_name":
+		return s.publish(r.service(), r.field("port"), func(err error) { s.result1("publish_result", err) })
+	case "unpublish_name":
+		return s.unpublish(r.service(), func(err error) { s.result1("unpublish_result", err) })
+	case "lookup_name":
+		return s.lookup(r.service(), func(port string, err error) { s.result1("lookup_result", err, " port=", port) })
 	case "abort":
-		code, err := strconv.Atoi(r.field("exitcode"))
-		if err != nil {
-			code = 1
-		}
-		s.backend.Abort(code, r.rest("message"))
+		s.abort(r.field("exitcode"), r.rest("message"))
 	case "finalize":
 		// The session stays open: a forked child finalizes again, and a script
 		// may run another MPI program.
@@ -96,19 +108,7 @@ func (s *Session) serve1(line string) error {
 	case "":
 		return errors.New("has no cmd field; does the program write something else to the descriptor in PMI_FD?")
 	default:
-		return errors.New("has an unknown command")
+		return errUnknown
 	}
-	return nil
-}
-
-func (s *Session) barrier(reply func(error)) error {
-	if s.waiting {
-		return errors.New("enters a barrier while the rank is in one; do two MPI programs share the rank's PMI_FD?")
-	}
-	s.waiting = true
-	s.backend.Barrier(func(err error) {
-		s.waiting = false
-		reply(err)
-	})
 	return nil
 }

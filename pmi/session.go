@@ -2,8 +2,10 @@ package pmi
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"strconv"
 )
 
 // The limits that clients are told. Both sums that MPICH divides by two must be
@@ -16,6 +18,9 @@ const (
 
 	// maxRequest leaves room for an abort message, which has no stated limit.
 	maxRequest = 4 * maxValue
+
+	// maxOpen bounds the requests that await a reply, one for each thread.
+	maxOpen = 1024
 )
 
 // A Session serves one rank's connection.
@@ -26,7 +31,11 @@ type Session struct {
 
 	partial []byte // an incomplete request
 	reply   []byte // reused
-	waiting bool   // in a barrier
+
+	version2 bool
+	spawning *spawnRequest // with more blocks to come
+	waiting  bool          // in a barrier
+	open     int
 }
 
 // NewSession returns a session that writes its replies to w, each in one call.
@@ -43,7 +52,13 @@ func (s *Session) Feed(data []byte) error {
 		data = s.partial
 	}
 	for len(data) > 0 {
-		n, err := s.serveLine(data)
+		serve := s.serveLine
+		if s.version2 {
+			serve = s.serveMessage
+		} else if bytes.HasPrefix(data, []byte("mcmd=spawn\n")) {
+			serve = s.serveBlock
+		}
+		n, err := serve(data)
 		if err != nil {
 			return err
 		}
@@ -89,17 +104,81 @@ func (s *Session) get(key string) (string, bool) {
 	return s.backend.Get(key)
 }
 
-func (s *Session) put(key, value string) error {
+// The errors of what follows complete the sentence "The request ...".
+
+var errUnknown = errors.New("has an unknown command")
+
+func checkedPut(put func(key, value string) error, key, value string) error {
 	switch {
 	case key == "":
-		return fmt.Errorf("has no key")
+		return errors.New("has no key")
 	case len(key) > maxKey:
 		return fmt.Errorf("has a key of %d bytes, over the limit of %d", len(key), maxKey)
 	case len(value) > maxValue:
 		return fmt.Errorf("has a value of %d bytes, over the limit of %d", len(value), maxValue)
 	}
-	if err := s.backend.Put(key, value); err != nil {
+	if err := put(key, value); err != nil {
 		return fmt.Errorf("was refused: %w", err)
 	}
 	return nil
+}
+
+// later starts a request whose reply may have to wait. It calls end with the reply.
+func (s *Session) later(start func(end func())) error {
+	if s.open == maxOpen {
+		return fmt.Errorf("comes while %d others await a reply", maxOpen)
+	}
+	s.open++
+	start(func() { s.open-- })
+	return nil
+}
+
+func (s *Session) barrier(reply func(error)) error {
+	if s.waiting {
+		return errors.New("enters a barrier while the rank is in one; do two MPI programs share the rank's PMI_FD?")
+	}
+	s.waiting = true
+	s.backend.Fence(nil, "", func(_ uint32, err error) {
+		s.waiting = false
+		reply(err)
+	})
+	return nil
+}
+
+func (s *Session) publish(name, port string, reply func(error)) error {
+	if len(port) > maxValue {
+		return fmt.Errorf("has a port of %d bytes, over the limit of %d", len(port), maxValue)
+	}
+	return s.later(func(end func()) {
+		s.backend.Publish(name, port, false, func(err error) {
+			end()
+			reply(err)
+		})
+	})
+}
+
+func (s *Session) unpublish(name string, reply func(error)) error {
+	return s.later(func(end func()) {
+		s.backend.Unpublish(name, func(err error) {
+			end()
+			reply(err)
+		})
+	})
+}
+
+func (s *Session) lookup(name string, reply func(port string, err error)) error {
+	return s.later(func(end func()) {
+		s.backend.Lookup(name, 0, func(port string, err error) {
+			end()
+			reply(port, err)
+		})
+	})
+}
+
+func (s *Session) abort(code, message string) {
+	n, err := strconv.Atoi(code)
+	if err != nil {
+		n = 1
+	}
+	s.backend.Abort(n, message)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/words"
+	"github.com/golaunch/golaunch/pmi/pmix"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -35,13 +36,15 @@ type daemon struct {
 	running   map[int]*rank // by pid
 	stopping  bool
 	suspended bool
-	scratch   string
+	shm       string // a private folder in memory, if the host has one
+	pmix      *pmix.Listener
 	input     *input
 	output    *outputs
 
 	// mu guards what that goroutine shares with the poller's.
 	mu      sync.Mutex
 	node    *exchange.Node
+	ranks   map[*exchange.Rank]*rank
 	sockets map[int]*socket
 	litter  litter
 	readBuf []byte
@@ -166,13 +169,17 @@ func connect() (*daemon, error) {
 		jobs:    make(map[int]*job),
 		running: make(map[int]*rank),
 		output:  newOutputs(link),
+		ranks:   make(map[*exchange.Rank]*rank),
 		sockets: make(map[int]*socket),
 		litter:  litter{keeper: os.NewFile(keeperFD, "keeper")},
 		readBuf: make([]byte, 32<<10),
 		poller:  poller,
 	}
 	d.log = slog.New(&logHandler{d: d})
-	d.node = exchange.NewNode(setup.Host, d.send)
+	d.node = exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: d.Name, Send: d.send, RemoveLater: d.litter.add})
+	if name, err := os.Hostname(); err == nil {
+		d.node.Name = name // not the head's word for it, which may be an alias
+	}
 	d.input = newInput(link.Stdin, func() { d.send(&proto.StdinClosed{Host: d.Host}) })
 	return d, nil
 }
@@ -221,7 +228,7 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 func (d *daemon) obey(m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Prepare:
-		d.send(d.prepare(m))
+		d.prepare(m)
 	case *proto.Start:
 		j := d.jobs[m.Job]
 		j.start = m
@@ -232,6 +239,8 @@ func (d *daemon) obey(m proto.Message) {
 		if m.Stop {
 			d.signal(syscall.SIGCONT) // a stopped rank must wake to die
 		}
+	case *proto.Cancel:
+		d.cancel(d.jobs[m.Job])
 	case *proto.Suspend:
 		d.suspended = !m.Resume
 		d.link.SetPatient(d.suspended)
@@ -250,14 +259,27 @@ func (d *daemon) obey(m proto.Message) {
 	}
 }
 
-// signal reaches each rank's process group, since a rank is often a script.
 func (d *daemon) signal(sig syscall.Signal) {
 	for pid := range d.running {
-		if group, err := syscall.Getpgid(pid); err == nil && group != pid {
-			_ = syscall.Kill(pid, sig) // it has left its group
-		}
-		_ = syscall.Kill(-pid, sig) // fails if nobody is left in it
+		signalRank(pid, sig)
 	}
+}
+
+func (d *daemon) cancel(j *job) {
+	j.cancelled = true
+	for pid, r := range d.running {
+		if r.job == j {
+			signalRank(pid, syscall.SIGKILL)
+		}
+	}
+}
+
+// signalRank reaches a rank's process group, since a rank is often a script.
+func signalRank(pid int, sig syscall.Signal) {
+	if group, err := syscall.Getpgid(pid); err == nil && group != pid {
+		_ = syscall.Kill(pid, sig) // it has left its group
+	}
+	_ = syscall.Kill(-pid, sig) // fails if nobody is left in it
 }
 
 // finish ends the run in order, and says the last message.
@@ -275,6 +297,9 @@ func (d *daemon) finish() {
 func (d *daemon) cleanUp() error {
 	err := sweep()
 	d.poller.close()
+	if d.pmix != nil {
+		_ = d.pmix.Close()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return errors.Join(err, d.litter.remove())

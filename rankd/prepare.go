@@ -3,19 +3,17 @@ package rankd
 import (
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"io"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 )
@@ -24,37 +22,56 @@ import (
 type job struct {
 	*proto.Prepare
 	start     *proto.Start
-	name      string
 	hostIndex int
 	env       []string
 	programs  map[int]string // by app, as found on this host
 	ranks     []*rank
+	crowded   bool // the host has more ranks than CPUs
+	cancelled bool
 }
 
 // prepare checks all that can be checked before any rank starts, on any host.
-func (d *daemon) prepare(p *proto.Prepare) *proto.Prepared {
+func (d *daemon) prepare(p *proto.Prepare) {
 	_, index := p.Layout.Dense()
-	j := &job{Prepare: p, name: exchange.JobName(d.Run, p.Job), hostIndex: index[d.Host], env: p.Env, programs: make(map[int]string)}
+	hostIndex, involved := index[d.Host]
+	j := &job{Prepare: p, hostIndex: hostIndex, env: p.Env, programs: make(map[int]string)}
 	if d.Remote {
 		j.env = rankenv.Relocate(p.Env, os.Environ())
 	}
 	d.jobs[p.Job] = j
 	d.mu.Lock()
-	for i, member := range d.node.AddJob(d.Run, p) {
-		j.ranks = append(j.ranks, &rank{Rank: member, job: j, local: i})
+	scratchErr := d.makeScratch()
+	for _, member := range d.node.AddJob(p) {
+		r := &rank{self: member.Self(), Proc: member.Proc, member: member, job: j}
+		j.ranks, d.ranks[member] = append(j.ranks, r), r
 	}
 	d.mu.Unlock()
+	if !involved {
+		return
+	}
+	j.crowded = len(d.running)+len(j.ranks) > runtime.NumCPU()
 
-	reply := &proto.Prepared{Host: d.Host, Job: p.Job}
+	reply := &proto.Prepared{Host: d.Host, Job: p.Job, Name: d.node.Name}
+	defer d.send(reply)
+	if scratchErr != nil {
+		reply.Problem = problem(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", scratchErr)
+		return
+	}
 	if reply.Problem = d.check(j); reply.Problem.Code != 0 {
-		return reply
+		return
+	}
+	d.expectLitter(j)
+	if slices.Contains(p.Families, "pmix") {
+		if err := d.listenPMIx(); err != nil {
+			reply.Problem = problem(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of --rank-env to do without", err)
+			return
+		}
 	}
 	if slices.Contains(p.Families, "torch") {
 		if err := d.describeNetwork(reply, len(index) > 1, j.hostIndex == 0); err != nil {
 			reply.Problem = problem(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of --rank-env to do without", err)
 		}
 	}
-	return reply
 }
 
 func problem(code int, format string, args ...any) proto.Problem {
@@ -63,10 +80,10 @@ func problem(code int, format string, args ...any) proto.Problem {
 
 func (d *daemon) check(j *job) proto.Problem {
 	for _, r := range j.ranks {
-		if j.programs[r.App] != "" {
+		if j.programs[r.self.App] != "" {
 			continue
 		}
-		app := j.Apps[r.App]
+		app := j.Apps[r.self.App]
 		if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
 			return problem(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir", app.Dir, err)
 		}
@@ -74,57 +91,24 @@ func (d *daemon) check(j *job) proto.Problem {
 		if !ok {
 			search = os.Getenv("PATH")
 		}
+		if app.Path != "" {
+			search = app.Path + ":" + search
+		}
 		path, p := findProgram(app.Args[0], app.Dir, search)
 		if p.Code != 0 {
 			return p
 		}
-		j.programs[r.App] = path
+		j.programs[r.self.App] = path
 		d.log.Debug("found the program", "path", path)
 	}
 
-	// Each rank costs us its stdout, stderr and PMI socket, and maybe its stdin.
-	need := 4*(len(d.running)+len(j.ranks)) + 32
+	// Each rank costs us its stdout and stderr, two PMI sockets, and maybe its stdin.
+	need := 5*(len(d.running)+len(j.ranks)) + 32
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < uint64(need) {
 		return problem(proto.CodeLauncher, "%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", len(j.ranks), need, limit.Max)
 	}
-
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err := d.makeScratch(); err != nil {
-		return problem(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", err)
-	}
-	// MPICH 5 removes these itself only if the job gets far enough.
-	hash := fnv.New32a()
-	_, _ = io.WriteString(hash, j.name)
-	for _, kind := range []string{"shm", "vci"} {
-		d.litter.add(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), j.hostIndex))
-	}
 	return proto.Problem{}
-}
-
-// makeScratch creates the private folder for the ranks' error files.
-func (d *daemon) makeScratch() error {
-	if d.scratch != "" {
-		return nil
-	}
-	var first error
-	for _, parent := range []string{os.TempDir(), "/tmp", "/dev/shm"} {
-		dir, err := filepath.Abs(filepath.Join(parent, fmt.Sprintf("golaunch-%s-%d", d.Run, d.Host)))
-		if err == nil {
-			// The keeper hears first, so that no moment is left to be killed in.
-			d.litter.add(dir)
-			if err = os.Mkdir(dir, 0o700); err == nil {
-				d.scratch = dir
-				return nil
-			}
-			d.litter.paths = d.litter.paths[:len(d.litter.paths)-1]
-		}
-		if first == nil {
-			first = err
-		}
-	}
-	return first
 }
 
 // findProgram looks a name up as a shell in dir would, and then, as Open MPI

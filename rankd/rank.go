@@ -21,9 +21,10 @@ import (
 
 // A rank is one process of a job.
 type rank struct {
-	*exchange.Rank
+	proto.Proc
+	self    pmi.Rank
+	member  *exchange.Rank
 	job     *job
-	local   int // index among the job's ranks on this host
 	started time.Time
 	stdin   *os.File  // our end, if it gets input
 	sockets []*socket // guarded by daemon.mu
@@ -32,14 +33,14 @@ type rank struct {
 func (d *daemon) startNext() {
 	r := d.unstarted[0]
 	d.unstarted = d.unstarted[1:]
-	if d.stopping {
+	if d.stopping || r.job.cancelled {
 		d.exited(r, &proto.Exited{Proc: r.Proc})
 	} else if err := d.start(r); err != nil {
-		p := explainStart(err, r.job.programs[r.App])
+		p := explainStart(err, r.job.programs[r.self.App])
 		d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
 		d.exited(r, &proto.Exited{Proc: r.Proc})
 	}
-	if r.Job == 0 && r.local == len(r.job.ranks)-1 {
+	if r.Job == 0 && r.self.Local == len(r.job.ranks)-1 {
 		d.input.start()
 	}
 }
@@ -50,17 +51,17 @@ func (d *daemon) start(r *rank) error {
 	if err != nil {
 		return err
 	}
-	app := r.job.Apps[r.App]
+	app := r.job.Apps[r.self.App]
 	attr := &syscall.ProcAttr{Dir: app.Dir, Env: d.environment(r), Sys: rankAttr()}
 	for _, fd := range files {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
 	r.started = time.Now()
-	pid, err := syscall.ForkExec(r.job.programs[r.App], app.Args, attr)
+	pid, err := syscall.ForkExec(r.job.programs[r.self.App], app.Args, attr)
 	// Whoever has just written the program may be lending it to a forked child.
 	for try := 0; errors.Is(err, syscall.ETXTBSY) && try < 10; try++ {
 		time.Sleep(time.Millisecond << try)
-		pid, err = syscall.ForkExec(r.job.programs[r.App], app.Args, attr)
+		pid, err = syscall.ForkExec(r.job.programs[r.self.App], app.Args, attr)
 	}
 	if err != nil {
 		return err
@@ -74,7 +75,7 @@ func (d *daemon) start(r *rank) error {
 // order. All are blocking. The caller closes them, also after an error.
 func (d *daemon) plumb(r *rank) (files []int, err error) {
 	var ours, theirs int
-	if j := r.job; j.Stdin == proto.StdinAll || j.Stdin == r.Proc.Rank {
+	if j := r.job; j.Stdin == proto.StdinAll || j.Stdin == r.Rank {
 		if theirs, ours, err = pipe(); err == nil {
 			r.stdin = pollable(ours)
 			d.input.add(r.stdin)
@@ -96,7 +97,7 @@ func (d *daemon) plumb(r *rank) (files []int, err error) {
 			return files, fmt.Errorf("creating its output pipes: %w", err)
 		}
 		files = append(files, theirs)
-		d.output.add(pollable(ours), output.Origin{Job: r.Job, Rank: r.Proc.Rank, FD: fd})
+		d.output.add(pollable(ours), output.Origin{Job: r.Job, Rank: r.Rank, FD: fd})
 	}
 
 	if !slices.Contains(r.job.Families, "pmi") {
@@ -112,7 +113,7 @@ func (d *daemon) plumb(r *rank) (files []int, err error) {
 	if err != nil {
 		return files, fmt.Errorf("watching its PMI socket: %w", err)
 	}
-	s.rank, s.session = r, pmi.NewSession(r.Rank, s)
+	s.rank, s.session = r, pmi.NewSession(r.member, s)
 	r.sockets = append(r.sockets, s)
 	return files, nil
 }
@@ -125,23 +126,32 @@ func pollable(fd int) *os.File {
 
 func (d *daemon) environment(r *rank) []string {
 	j := r.job
-	return rankenv.Build(j.env, &rankenv.Identity{
+	id := &rankenv.Identity{
 		Families:   j.Families,
-		Rank:       r.Proc.Rank,
-		Size:       r.Self().Job.Size,
-		LocalRank:  r.local,
+		Rank:       r.Rank,
+		Size:       r.self.Job.Size,
+		LocalRank:  r.self.Local,
 		LocalSize:  len(j.ranks),
 		HostIndex:  j.hostIndex,
-		JobID:      j.name,
-		Dir:        j.Apps[r.App].Dir,
+		JobID:      r.self.Job.Name,
+		Dir:        j.Apps[r.self.App].Dir,
 		ErrorFile:  d.errorFile(r),
 		MasterAddr: j.start.MasterAddr,
 		MasterPort: j.start.MasterPort,
-	}, j.Apps[r.App].Env)
+		Spawned:    r.Job != 0,
+		HostRank:   r.self.HostRank,
+		HostName:   r.self.Job.HostName,
+		ShmDir:     d.shm,
+		Crowded:    j.crowded,
+	}
+	if d.pmix != nil {
+		id.PMIxPort = d.pmix.Port()
+	}
+	return rankenv.Build(j.env, id, j.Apps[r.self.App].Env)
 }
 
 func (d *daemon) errorFile(r *rank) string {
-	return filepath.Join(d.scratch, fmt.Sprintf("error-%d-%d.json", r.Job, r.Proc.Rank))
+	return filepath.Join(r.self.Job.TempDir, fmt.Sprintf("error-%d-%d.json", r.Job, r.Rank))
 }
 
 // explainStart puts an error from starting a program that exists into words.
@@ -184,7 +194,8 @@ func (d *daemon) exited(r *rank, m *proto.Exited) {
 		s.close()
 	}
 	d.send(m)
-	r.Exit()
+	r.member.Exit()
+	delete(d.ranks, r.member)
 	if r.stdin != nil && r.job.Stdin == proto.StdinAll {
 		_ = r.stdin.Close() // or an idle child of it would hold up the other readers
 	}

@@ -14,8 +14,8 @@ const maxUnsent = 64 << 20
 // It is guarded by daemon.mu.
 type socket struct {
 	d       *daemon
-	fd      int // -1 once closed
-	rank    *rank
+	fd      int   // -1 once closed
+	rank    *rank // nil until a PMIx client has said who it is
 	session interface{ Feed([]byte) error }
 	unsent  []byte // while there is any, nothing is read
 }
@@ -108,7 +108,11 @@ func (s *socket) turn(write bool) {
 
 // reject fails the rank for what it sent.
 func (s *socket) reject(why string) {
-	s.d.send(&proto.Fault{Proc: s.rank.Proc, Kind: proto.FaultProtocol, Code: 1, Text: why})
+	if s.rank != nil {
+		s.d.send(&proto.Fault{Proc: s.rank.Proc, Kind: proto.FaultProtocol, Code: 1, Text: why})
+	} else {
+		s.d.log.Warn("closed a PMIx connection from an unknown process", "error", why)
+	}
 	s.close()
 }
 

@@ -3,8 +3,6 @@ package rankd
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"syscall"
 	"time"
 )
@@ -52,23 +50,4 @@ func reap(ended func(pid int, status syscall.WaitStatus)) bool {
 			ended(pid, status)
 		}
 	}
-}
-
-// litter lists the files and folders that must not outlive the run.
-type litter struct {
-	paths  []string
-	keeper io.Writer // told of each, in case the daemon is killed
-}
-
-func (l *litter) add(path string) {
-	l.paths = append(l.paths, path)
-	_, _ = io.WriteString(l.keeper, path+"\x00") // the daemon can do without its keeper
-}
-
-func (l *litter) remove() error {
-	var errs []error
-	for _, path := range l.paths {
-		errs = append(errs, os.RemoveAll(path))
-	}
-	return errors.Join(errs...)
 }

@@ -48,6 +48,10 @@ var flags = []flag{
 		o.job.Hosts = append(o.job.Hosts, hosts...)
 		return err
 	}},
+	{names: "usize", value: "N", help: "MPI_UNIVERSE_SIZE (default: the number of slots)", set: func(o *options, v string) (err error) {
+		o.job.Universe, err = count(v)
+		return err
+	}},
 	{names: "x", value: "NAME[=VALUE]", help: "set a variable in every rank, or pass on ours", set: (*options).export},
 	{names: "wdir", value: "DIR", help: "working directory of the ranks (default: this one)", set: func(o *options, v string) error {
 		o.job.Dir = v

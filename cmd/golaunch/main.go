@@ -50,7 +50,7 @@ func launch(opts *options, con *console) error {
 	job.Stdin = newStdin()
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Terminal = opts.terminal()
-	job.Logger = slog.New(slog.NewTextHandler(con.diagnostics(), &slog.HandlerOptions{Level: opts.level}))
+	job.Logger = slog.New(newLogHandler(con.diagnostics(), opts.level))
 
 	signals := catchSignals()
 	if err := job.Start(); err != nil {

@@ -1,10 +1,6 @@
 package exchange
 
-import (
-	"errors"
-
-	"github.com/golaunch/golaunch/internal/proto"
-)
+import "github.com/golaunch/golaunch/internal/proto"
 
 // A fence is one host's part of a barrier.
 type fence struct {
@@ -12,21 +8,18 @@ type fence struct {
 	members proto.Set
 	absent  map[*Rank]bool // live local members that have yet to enter
 	entered []entry
+	tagged  bool // needs a number from the hub
 	sent    bool
 }
 
 type entry struct {
 	rank *Rank
-	done func(error)
+	done func(uint32, error)
 }
 
 // enter adds r to the oldest barrier among members that it has not entered.
-func (n *Node) enter(r *Rank, members proto.Set, done func(error)) {
-	if r.exited {
-		done(errors.New("the rank has exited, and only a child of it is left"))
-		return
-	}
-	key := members.String()
+func (n *Node) enter(r *Rank, members proto.Set, tag string, done func(uint32, error)) {
+	key := members.String() + " " + tag
 	var f *fence
 	for _, open := range n.fences[key] {
 		if open.absent[r] {
@@ -35,10 +28,10 @@ func (n *Node) enter(r *Rank, members proto.Set, done func(error)) {
 		}
 	}
 	if f == nil {
-		f = &fence{key: key, members: members, absent: make(map[*Rank]bool)}
-		for _, j := range n.jobs {
-			for _, local := range j.ranks {
-				if !local.exited && members.Has(local.Proc) {
+		f = &fence{key: key, members: members, tagged: tag != "", absent: make(map[*Rank]bool)}
+		for _, part := range members {
+			for _, local := range n.jobs[part.Job].ranks {
+				if !local.exited && (proto.Set{part}).Has(local.Proc) {
 					f.absent[local] = true
 				}
 			}
@@ -59,19 +52,22 @@ func (n *Node) advance(f *fence) {
 	f.sent = true
 	var fresh []proto.Entry
 	for _, e := range f.entered {
-		fresh = append(fresh, e.rank.fresh...)
-		if f.members.Covers(proto.Range{Job: e.rank.Job, Count: e.rank.job.Size}) {
+		j := e.rank.job
+		for key := range e.rank.fresh {
+			fresh = append(fresh, proto.Entry{Job: j.id, Key: key, Value: j.data[key]})
+		}
+		if f.members.Covers(j.all()) {
 			e.rank.fresh = nil
 		}
 	}
-	if len(f.entered) == f.members.Size() {
+	if len(f.entered) == f.members.Size() && !f.tagged {
 		n.release(&proto.Release{Key: f.key})
 		return
 	}
 	for _, share := range proto.Shares(f.key, fresh) {
-		n.send(share)
+		n.Send(share)
 	}
-	n.send(&proto.Fence{Host: n.host, Key: f.key, Members: f.members, Entered: len(f.entered)})
+	n.Send(&proto.Fence{Host: n.Index, Key: f.key, Members: f.members, Entered: len(f.entered)})
 }
 
 func (n *Node) release(m *proto.Release) {
@@ -82,12 +78,8 @@ func (n *Node) release(m *proto.Release) {
 	if n.fences[m.Key] = queue[1:]; len(queue) == 1 {
 		delete(n.fences, m.Key)
 	}
-	var err error
-	if m.Err != "" {
-		err = errors.New(m.Err)
-	}
 	for _, e := range queue[0].entered {
-		e.done(err)
+		e.done(uint32(m.Unique), toError(m.Err))
 	}
 	if len(queue) > 1 {
 		n.advance(queue[1])

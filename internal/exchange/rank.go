@@ -1,75 +1,158 @@
 package exchange
 
 import (
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/pmi"
 )
 
-// A Rank is a local rank's view of the exchange. It implements [pmi.Backend].
+// A Rank is a local rank's view of the exchange.
+// Its methods are those of the back ends in packages pmi and pmix.
 type Rank struct {
-	proto.Proc
-	App int
+	Proc proto.Proc
 
 	node   *Node
 	job    *job
+	local  int
 	stage  proto.Stage
-	fresh  []proto.Entry // put, and not yet shared with the whole job
+	fresh  map[string]bool // keys put, and not yet shared with the whole job
 	exited bool
+
+	awaitingCommit []func()
 }
 
-// Self implements [pmi.Backend].
-func (r *Rank) Self() pmi.Rank { return pmi.Rank{Job: &r.job.Job, Rank: r.Rank, App: r.App} }
+func (r *Rank) Self() pmi.Rank { return r.job.Local[r.local] }
 
-// Init implements [pmi.Backend].
-func (r *Rank) Init() { r.reach(proto.Initialized) }
+func (r *Rank) Job(name string) *pmi.Job {
+	if j := r.node.named[name]; j != nil {
+		return &j.Job
+	}
+	return nil
+}
 
-// Finalize implements [pmi.Backend].
+func (r *Rank) Init()     { r.reach(proto.Initialized) }
 func (r *Rank) Finalize() { r.reach(proto.Finalized) }
 
 func (r *Rank) reach(stage proto.Stage) {
 	if r.stage != stage && !r.exited {
 		r.stage = stage
-		r.node.send(&proto.Progress{Proc: r.Proc, Stage: stage})
+		r.node.Send(&proto.Progress{Proc: r.Proc, Stage: stage})
 	}
 }
 
-// Abort implements [pmi.Backend].
 func (r *Rank) Abort(code int, message string) {
-	r.node.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultAbort, Code: code, Text: message})
+	r.node.Send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultAbort, Code: code, Text: message})
 }
 
-// Put implements [pmi.Backend].
+func (r *Rank) Log(topic, text string) {
+	r.node.Send(&proto.Notice{Proc: r.Proc, Topic: topic, Text: text})
+}
+
+func (r *Rank) RemoveLater(path string) { r.node.RemoveLater(path) }
+
 func (r *Rank) Put(key, value string) error {
-	e := proto.Entry{Job: r.Job, Key: key, Value: value}
-	if r.node.stored+e.Size() > maxPut {
-		return fmt.Errorf("the ranks of this host have put more than the limit of %d MiB", maxPut>>20)
+	if err := r.node.store(r.job.data, key, value); err != nil {
+		return err
 	}
-	r.node.stored += e.Size()
-	if old, ok := r.job.data[key]; ok && len(r.fresh) == 0 {
-		// A loop of put and barrier on one key can go on for ever.
-		r.node.stored -= proto.Entry{Key: key, Value: old}.Size()
+	if r.fresh == nil {
+		r.fresh = make(map[string]bool)
 	}
-	r.job.data[key] = value
-	r.fresh = append(r.fresh, e)
+	r.fresh[key] = true
 	return nil
 }
 
-// Get implements [pmi.Backend].
 func (r *Rank) Get(key string) (string, bool) {
 	value, ok := r.job.data[key]
 	return value, ok
 }
 
-// Barrier implements [pmi.Backend].
-func (r *Rank) Barrier(done func(error)) {
-	r.node.enter(r, proto.Set{{Job: r.Job, Count: r.job.Size}}, done)
+func (r *Rank) PutHost(key, value string) error {
+	if err := r.node.store(r.job.hostData, key, value); err != nil {
+		return err
+	}
+	waiting := r.job.awaited[key]
+	delete(r.job.awaited, key)
+	for _, done := range waiting {
+		done(value, true)
+	}
+	return nil
 }
 
-// Exit records that the rank's process has ended, so that no barrier waits for it.
+func (r *Rank) GetHost(key string, wait bool, done func(string, bool)) {
+	if value, ok := r.job.hostData[key]; ok || !wait {
+		done(value, ok)
+	} else {
+		r.job.awaited[key] = append(r.job.awaited[key], done)
+	}
+}
+
+func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
+	var ranges []proto.Range
+	if len(members) == 0 {
+		ranges = append(ranges, r.job.all())
+	}
+	for _, p := range members {
+		j := r.node.named[p.Job]
+		switch {
+		case j == nil || p.Rank < pmi.AllRanks || p.Rank >= j.Size:
+			done(0, fmt.Errorf("rank %d of job %q: %w", p.Rank, p.Job, pmi.ErrNotFound))
+			return
+		case p.Rank == pmi.AllRanks:
+			ranges = append(ranges, j.all())
+		default:
+			ranges = append(ranges, proto.Range{Job: j.id, First: p.Rank, Count: 1})
+		}
+	}
+	if set := proto.NewSet(ranges); r.exited || !set.Has(r.Proc) {
+		done(0, errors.New("the caller is not a running member of the fence"))
+	} else {
+		r.node.enter(r, set, tag, done)
+	}
+}
+
+func (j *job) all() proto.Range { return proto.Range{Job: j.id, Count: j.Size} }
+
+func (r *Rank) Publish(name, value string, once bool, done func(error)) {
+	call := r.node.call(func(_ *proto.Reply, err error) { done(err) })
+	r.node.Send(&proto.Publish{Call: call, Name: name, Value: value, Once: once})
+}
+
+func (r *Rank) Lookup(name string, wait time.Duration, done func(string, error)) {
+	call := r.node.call(func(m *proto.Reply, err error) { done(m.Value, err) })
+	r.node.Send(&proto.Lookup{Call: call, Name: name, Wait: wait})
+}
+
+func (r *Rank) Unpublish(name string, done func(error)) {
+	call := r.node.call(func(_ *proto.Reply, err error) { done(err) })
+	r.node.Send(&proto.Unpublish{Call: call, Name: name})
+}
+
+func (r *Rank) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
+	m := &proto.Spawn{Parent: r.Proc, Fatal: s.Fatal}
+	for _, a := range s.Apps {
+		m.Apps = append(m.Apps, proto.App{Ranks: a.Ranks, Args: a.Args, Dir: a.Dir, Path: a.Path, Env: a.Env})
+		m.Hosts = append(m.Hosts, a.Hosts)
+	}
+	for key, value := range s.Data {
+		m.Data = append(m.Data, proto.Entry{Key: key, Value: value})
+	}
+	m.Call = r.node.call(func(m *proto.Reply, err error) {
+		if err != nil {
+			done(nil, err)
+		} else {
+			done(&r.node.jobs[m.Job].Job, nil)
+		}
+	})
+	r.node.Send(m)
+}
+
+// Exit records that the rank's process has ended, so that nothing waits for it.
 func (r *Rank) Exit() {
 	r.exited = true
+	r.wakeFetchers()
 	for _, queue := range r.node.fences {
 		for _, f := range queue {
 			delete(f.absent, r)

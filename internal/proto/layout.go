@@ -1,8 +1,10 @@
 package proto
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 )
 
@@ -88,6 +90,20 @@ type Set []Range
 
 // A Range is Count consecutive ranks of one job.
 type Range struct{ Job, First, Count int }
+
+// NewSet returns the union of some ranges, which it reorders.
+func NewSet(ranges []Range) Set {
+	slices.SortFunc(ranges, func(a, b Range) int { return cmp.Or(a.Job-b.Job, a.First-b.First) })
+	var s Set
+	for _, r := range ranges {
+		if last := len(s) - 1; last >= 0 && s[last].Job == r.Job && r.First <= s[last].First+s[last].Count {
+			s[last].Count = max(s[last].Count, r.First+r.Count-s[last].First)
+		} else {
+			s = append(s, r)
+		}
+	}
+	return s
+}
 
 // Size returns the number of ranks.
 func (s Set) Size() int {

@@ -20,6 +20,7 @@ var kinds = map[byte]Message{
 	5: (*Suspend)(nil),
 	6: (*Finish)(nil),
 	7: (*Release)(nil),
+	8: (*Cancel)(nil),
 
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
@@ -30,8 +31,15 @@ var kinds = map[byte]Message{
 	38: (*Suspended)(nil),
 	39: (*StdinClosed)(nil),
 	40: (*Fence)(nil),
+	41: (*Publish)(nil),
+	42: (*Lookup)(nil),
+	43: (*Unpublish)(nil),
+	44: (*Spawn)(nil),
+	45: (*Notice)(nil),
 
 	64: (*Share)(nil),
+	65: (*Fetch)(nil),
+	66: (*Reply)(nil),
 }
 
 // A Proc names one rank of a run.
@@ -47,12 +55,16 @@ type Setup struct {
 	Debug   bool // send Log messages of every level
 }
 
-// Prepare asks a host to check that it can run its ranks of a job.
+// Prepare describes a job to every host. Those that have ranks in it check
+// that they can run them, and answer.
 type Prepare struct {
 	Job      int
 	Layout   Layout
 	Apps     []App
 	Universe int // how many ranks the run has room for
+
+	Parent int     // the job that spawned it, if Job is not 0
+	Data   []Entry // in its store from the start
 
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
@@ -73,6 +85,7 @@ type App struct {
 	Ranks int
 	Args  []string // the program, then its arguments
 	Dir   string
+	Path  string   // folders to search before PATH
 	Env   []string // NAME=VALUE; takes precedence over everything
 }
 
@@ -80,6 +93,7 @@ type App struct {
 type Prepared struct {
 	Host, Job int
 	Problem   Problem
+	Name      string // what the host calls itself
 
 	// The rest lets the head choose where torch's ranks meet.
 	Addrs      []string // of the host's interfaces, in CIDR form
@@ -113,6 +127,9 @@ type Signal struct {
 	Name string // such as SIGTERM; numbers differ between systems
 	Stop bool   // the run is ending, so no more ranks may start
 }
+
+// Cancel kills the ranks of one job, and keeps the rest of them from starting.
+type Cancel struct{ Job int }
 
 // Suspend stops the ranks and the daemon's judging of silence, or resumes both.
 type Suspend struct{ Resume bool }
@@ -185,46 +202,9 @@ type Log struct {
 // StdinClosed says that no rank on a host will read more input.
 type StdinClosed struct{ Host int }
 
-// Fence says that every member of a barrier on a host has entered it or exited.
-type Fence struct {
-	Host    int
-	Key     string // the same on every host
-	Members Set
-	Entered int
+// Notice carries a text that a rank's MPI library wants shown on stderr.
+type Notice struct {
+	Proc
+	Topic string // if not empty, only the run's first notice on it is shown
+	Text  string
 }
-
-// Release ends a barrier.
-type Release struct {
-	Key string
-	Err string // why it failed
-}
-
-// Share carries key-value data ahead of the Fence or Release of the same key.
-type Share struct {
-	Key     string
-	Entries []Entry
-}
-
-// An Entry is one pair in a job's key-value store.
-type Entry struct {
-	Job        int
-	Key, Value string
-}
-
-// Shares splits entries into messages that are well within the size limit.
-func Shares(key string, entries []Entry) []*Share {
-	const target = 1 << 20
-	var shares []*Share
-	for len(entries) > 0 {
-		n := 0
-		for size := 0; n < len(entries) && size < target; n++ {
-			size += entries[n].Size()
-		}
-		shares = append(shares, &Share{key, entries[:n]})
-		entries = entries[n:]
-	}
-	return shares
-}
-
-// Size estimates the memory that e takes.
-func (e Entry) Size() int { return len(e.Key) + len(e.Value) + 64 }

@@ -98,6 +98,13 @@ type Identity struct {
 	ErrorFile            string
 	MasterAddr           string
 	MasterPort           int
+
+	Spawned  bool
+	HostRank int // index among the host's ranks of all jobs
+	HostName string
+	PMIxPort int
+	ShmDir   string // a private folder in memory, if the host has one
+	Crowded  bool   // the host has more ranks than CPUs
 }
 
 // Build returns a rank's environment: base, then its identity, then forced.
@@ -120,8 +127,17 @@ func Build(base []string, id *Identity, forced []string) []string {
 		b.number("PMI_SIZE", id.Size)
 		b.number("MPI_LOCALRANKID", id.LocalRank)
 		b.number("MPI_LOCALNRANKS", id.LocalSize)
+		if id.Spawned {
+			b.add("PMI_SPAWNED=1")
+		}
 		// Otherwise a Fortran rank's output waits in its buffer, and dies with it.
 		b.suggest("GFORTRAN_UNBUFFERED_PRECONNECTED=y")
+		if id.Crowded {
+			b.suggest("MPIR_CVAR_ENABLE_HEAVY_YIELD=1", "I_MPI_THREAD_YIELD=3", "I_MPI_THREAD_SLEEP=1")
+		}
+	}
+	if slices.Contains(id.Families, "pmix") {
+		b.pmix(id)
 	}
 	if slices.Contains(id.Families, "torch") {
 		b.number("RANK", id.Rank)
@@ -137,6 +153,40 @@ func Build(base []string, id *Identity, forced []string) []string {
 	}
 	b.add(forced...)
 	return b.env
+}
+
+func (b *builder) pmix(id *Identity) {
+	b.number("PMIX_RANK", id.Rank)
+	b.add(
+		"PMIX_NAMESPACE="+id.JobID,
+		"PMIX_SERVER_URI3=golaunch.0;tcp4://127.0.0.1:"+strconv.Itoa(id.PMIxPort),
+		"PMIX_GDS_MODULE=hash",
+		"PMIX_BFROP_BUFFER_TYPE=PMIX_BFROP_BUFFER_NON_DESC",
+		"PMIX_SECURITY_MODE=native",
+		"PMIX_VERSION=4.2.0",
+		"PMIX_HOSTNAME="+id.HostName,
+	)
+	b.number("OMPI_COMM_WORLD_RANK", id.Rank)
+	b.number("OMPI_COMM_WORLD_SIZE", id.Size)
+	b.number("OMPI_COMM_WORLD_LOCAL_RANK", id.LocalRank)
+	b.number("OMPI_COMM_WORLD_LOCAL_SIZE", id.LocalSize)
+	b.number("OMPI_COMM_WORLD_NODE_RANK", id.HostRank)
+
+	// Without the first, Open MPI 4 runs each rank alone, and exits 0.
+	// Without the second, it may bind ranks that the user did not want bound.
+	b.suggest("OMPI_MCA_schizo=ompi", "OMPI_MCA_orte_bound_at_launch=1")
+	if slices.Contains(id.Families, "pmi") {
+		b.suggest("MPIR_CVAR_PMI_VERSION=1") // or MPICH 5 refuses to choose
+	}
+	if id.Crowded {
+		b.suggest("OMPI_MCA_mpi_yield_when_idle=1")
+	}
+	if id.ShmDir != "" {
+		// A rank can be killed before it has registered its files for removal.
+		for _, part := range []string{"btl_vader", "btl_sm", "osc_sm", "osc_rdma"} {
+			b.suggest("OMPI_MCA_" + part + "_backing_directory=" + id.ShmDir)
+		}
+	}
 }
 
 type builder struct {

@@ -1,0 +1,98 @@
+package proto
+
+import "time"
+
+// These messages pass between the two halves of package exchange.
+
+// Fence says that every member of a barrier on a host has entered it or exited.
+type Fence struct {
+	Host    int
+	Key     string // the same on every host
+	Members Set
+	Entered int
+}
+
+// Release ends a barrier.
+type Release struct {
+	Key    string
+	Unique int    // among the releases of the run
+	Err    string // why it failed
+}
+
+// Share carries key-value data ahead of the Fence or Release of the same key.
+type Share struct {
+	Key     string
+	Entries []Entry
+}
+
+// An Entry is one pair in a job's key-value store.
+type Entry struct {
+	Job        int
+	Key, Value string
+}
+
+// Size estimates the memory that e takes.
+func (e Entry) Size() int { return len(e.Key) + len(e.Value) + 64 }
+
+// Shares splits entries into messages that are well within the size limit.
+func Shares(key string, entries []Entry) []*Share {
+	const target = 1 << 20
+	var shares []*Share
+	for len(entries) > 0 {
+		n := 0
+		for size := 0; n < len(entries) && size < target; n++ {
+			size += entries[n].Size()
+		}
+		shares = append(shares, &Share{key, entries[:n]})
+		entries = entries[n:]
+	}
+	return shares
+}
+
+// A Call identifies a request that gets one Reply.
+type Call struct{ Host, ID int }
+
+// Reply answers a Call.
+type Reply struct {
+	Call
+	Value string
+	Job   int    // that a Spawn made
+	Err   string // why the call failed
+}
+
+// Fetch asks for the data that a rank has committed for other hosts.
+// The head passes it to that rank's host, and the Reply back.
+type Fetch struct {
+	Call
+	Owner Proc
+}
+
+// Publish adds a name to the run's directory.
+type Publish struct {
+	Call
+	Name, Value string
+	Once        bool // the first lookup removes it
+}
+
+// Lookup asks for a name's value.
+type Lookup struct {
+	Call
+	Name string
+	Wait time.Duration
+}
+
+// Unpublish removes a name.
+type Unpublish struct {
+	Call
+	Name string
+}
+
+// Spawn asks for a new job.
+type Spawn struct {
+	Call
+	Parent Proc
+	Apps   []App    // Dir and Env are relative to the parent's
+	Hosts  []string // for each app, a host list or nothing
+	Data   []Entry
+	Fatal  bool // a failure must end the run
+}

@@ -1,0 +1,81 @@
+package rankd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// maxLitter bounds the bytes of paths that ranks can register for removal.
+const maxLitter = 16 << 20
+
+// litter lists the files and folders that must not outlive the run.
+type litter struct {
+	paths  []string
+	size   int
+	keeper io.Writer // told of each, in case the daemon is killed
+}
+
+func (l *litter) add(path string) {
+	if l.size += len(path) + 1; l.size > maxLitter || strings.Contains(path, "\x00") {
+		return
+	}
+	l.paths = append(l.paths, path)
+	_, _ = io.WriteString(l.keeper, path+"\x00") // the daemon can do without its keeper
+}
+
+func (l *litter) remove() error {
+	var errs []error
+	for _, path := range l.paths {
+		if _, err := os.Lstat(path); err == nil {
+			errs = append(errs, os.RemoveAll(path))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// makeScratch creates the run's private folders, unless that has been done:
+// one for error files and Open MPI's session, and one for shared memory.
+func (d *daemon) makeScratch() error {
+	if d.node.TempDir != "" {
+		return nil
+	}
+	d.shm, _ = d.makeFolder("/dev/shm") // without it, libraries choose for themselves
+	dir, err := d.makeFolder(os.TempDir())
+	if err != nil {
+		dir, _ = d.makeFolder("/tmp")
+	}
+	if d.node.TempDir = cmp.Or(dir, d.shm); d.node.TempDir == "" {
+		return err
+	}
+	return nil
+}
+
+func (d *daemon) makeFolder(parent string) (string, error) {
+	dir, err := filepath.Abs(filepath.Join(parent, fmt.Sprintf("golaunch-%s-%d", d.Run, d.Host)))
+	if err != nil {
+		return "", err
+	}
+	d.litter.add(dir) // first, so that there is no moment to be killed in
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return "", err
+	}
+	return dir, nil
+}
+
+// expectLitter registers the shared memory of MPICH 5, which removes it only
+// if the job gets far enough. Its name is a hash of the job's.
+func (d *daemon) expectLitter(j *job) {
+	hash := fnv.New32a()
+	_, _ = io.WriteString(hash, j.ranks[0].self.Job.Name)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, kind := range []string{"shm", "vci"} {
+		d.litter.add(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), j.hostIndex))
+	}
+}
