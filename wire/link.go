@@ -32,8 +32,9 @@ type Link struct {
 	tasks   sync.WaitGroup
 }
 
-// Connect makes the parent's end of a link. It takes over conn, whose Close
-// must unblock its Read and Write. Closing conn abandons the handshake.
+// Connect makes the parent's end of a link. The link takes over conn, whose
+// Close must unblock its Read and Write. Closing conn abandons the handshake.
+// After an error the caller closes conn, which may be the second time.
 func Connect(conn io.ReadWriteCloser) (*Link, error) {
 	t := &transport{conn: conn, r: bufio.NewReader(conn)}
 	// The daemon speaks first: until it runs, a login shell may be reading.

@@ -61,8 +61,7 @@ func (s *Stream) readFrame() (kind byte, payload []byte, err error) {
 		if size > uint32(s.limit) {
 			return 0, nil, fmt.Errorf("the link carried a frame of %d bytes, over the limit of %d", size, s.limit)
 		}
-		s.in = slices.Grow(s.in[:0], int(size))[:size]
-		if _, err := io.ReadFull(s.raw, s.in); err != nil {
+		if err := s.readPayload(int(size)); err != nil {
 			return 0, nil, s.conn.explain(err)
 		}
 		switch form {
@@ -80,4 +79,19 @@ func (s *Stream) readFrame() (kind byte, payload []byte, err error) {
 			return 0, nil, fmt.Errorf("the link carried a frame of unknown form %d", form)
 		}
 	}
+}
+
+// readPayload fills s.in. The buffer grows only as bytes arrive, so that a
+// false length costs little.
+func (s *Stream) readPayload(size int) error {
+	const firstStep = 128 << 10 // holds a usual chunk
+	for s.in = s.in[:0]; len(s.in) < size; {
+		have := len(s.in)
+		step := min(size-have, max(have, firstStep))
+		s.in = slices.Grow(s.in, step)[:have+step]
+		if _, err := io.ReadFull(s.raw, s.in[have:]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
