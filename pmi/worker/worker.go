@@ -36,8 +36,11 @@ type Worker struct {
 // Join connects to the launcher. A process calls it once.
 func Join() (*Worker, error) {
 	if os.Getenv("PMI_FD") == "" {
-		if size := os.Getenv("GOLAUNCH_SIZE"); size != "" && size != "1" {
-			return nil, errors.New("cannot join the job, because PMI_FD is not set; add pmi to --rank-env")
+		// Otherwise every rank of a larger job would take itself for the only one.
+		for _, name := range []string{"GOLAUNCH_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE"} {
+			if size := os.Getenv(name); size != "" && size != "1" {
+				return nil, fmt.Errorf("cannot join the job, because %s is %s but PMI_FD is not set; start it with golaunch, with pmi in any --rank-env", name, size)
+			}
 		}
 		return &Worker{size: 1, own: make(map[string][]byte)}, nil
 	}
@@ -48,6 +51,12 @@ func Join() (*Worker, error) {
 		if *n, err = strconv.Atoi(os.Getenv(name)); err != nil || *n < 0 {
 			return nil, fmt.Errorf("cannot join the job, because %s is %q and not a number", name, os.Getenv(name))
 		}
+	}
+	// A child of a rank can inherit the variable without the descriptor, whose
+	// number may then be that of one of its own files.
+	var stat syscall.Stat_t
+	if syscall.Fstat(fd, &stat) != nil || stat.Mode&syscall.S_IFMT != syscall.S_IFSOCK {
+		return nil, fmt.Errorf("cannot join the job, because descriptor %d, which PMI_FD names, is not a socket; have the program that started this one pass it on", fd)
 	}
 	syscall.CloseOnExec(fd) // a child's requests would mix with ours
 	var err error
