@@ -1,0 +1,103 @@
+package rankenv
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func identity(families ...string) *Identity {
+	return &Identity{
+		Families: families, Rank: 5, Size: 8, LocalRank: 1, LocalSize: 4, HostIndex: 2,
+		JobID: "job", Dir: "/dir", ErrorFile: "/error", MasterAddr: "10.0.0.1", MasterPort: 29500,
+	}
+}
+
+func checkHas(t *testing.T, env []string, pairs string) {
+	t.Helper()
+	for pair := range strings.FieldsSeq(pairs) {
+		if !slices.Contains(env, pair) {
+			t.Errorf("%s is missing from %q", pair, env)
+		}
+	}
+}
+
+func TestEachFamilySetsItsOwnVariablesOnly(t *testing.T) {
+	promised := map[string]string{
+		"own": `GOLAUNCH_RANK=5 GOLAUNCH_SIZE=8 GOLAUNCH_LOCAL_RANK=1 GOLAUNCH_LOCAL_SIZE=4
+			GOLAUNCH_HOST_INDEX=2 GOLAUNCH_JOB_ID=job GOLAUNCH_RESTART=0 GOLAUNCH_ERROR_FILE=/error`,
+		"pmi": "PMI_FD=3 PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4",
+		"torch": `RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 GROUP_RANK=2
+			MASTER_ADDR=10.0.0.1 MASTER_PORT=29500 TORCHELASTIC_ERROR_FILE=/error`,
+	}
+	for family, pairs := range promised {
+		checkHas(t, Build(nil, identity(family), nil), pairs)
+		others := slices.DeleteFunc(slices.Clone(Families), func(f string) bool { return f == family })
+		for _, pair := range Build(nil, identity(others...), nil) {
+			if slices.Contains(strings.Fields(pairs), pair) {
+				t.Errorf("%s is set without the family %s", pair, family)
+			}
+		}
+	}
+}
+
+func TestForcedBeatsIdentityWhichBeatsInherited(t *testing.T) {
+	base := []string{"A=1", "A=2", "PWD=/old", "RANK=9", "MASTER_PORT=1234", "B=\xff\n=", "EMPTY="}
+	env := Build(base, identity(Families...), []string{"WORLD_SIZE=1", "MASTER_ADDR=ash"})
+	checkHas(t, env, "A=2 PWD=/dir RANK=5 MASTER_PORT=1234 WORLD_SIZE=1 MASTER_ADDR=ash EMPTY=")
+	if got, _ := Lookup(env, "B"); got != "\xff\n=" {
+		t.Errorf("B is %q", got)
+	}
+	seen := make(map[string]bool)
+	for _, pair := range env {
+		if seen[nameOf(pair)] {
+			t.Errorf("%s appears twice", nameOf(pair))
+		}
+		seen[nameOf(pair)] = true
+	}
+}
+
+func TestANestedLauncherInheritsOnlyWhatTheUserSet(t *testing.T) {
+	for _, c := range []struct{ base, forced []string }{
+		{base: []string{"A=1"}},
+		{base: []string{"MASTER_ADDR=ash", "MASTER_PORT=1234"}},
+		{forced: []string{"MASTER_PORT=1234"}},
+	} {
+		got := slices.Sorted(slices.Values(Inherit(Build(c.base, identity(Families...), c.forced))))
+		if want := slices.Concat(c.base, c.forced, []string{"PWD=/dir"}); !slices.Equal(got, want) {
+			t.Errorf("it inherits %q, want %q", got, want)
+		}
+	}
+}
+
+func TestOtherLaunchersIdentitiesGoAndTheirSettingsStay(t *testing.T) {
+	settings := []string{"SLURM_JOB_ID=7", "OMPI_MCA_btl=tcp", "PMIX_MCA_gds=hash", "RANKING=1"}
+	env := append(strings.Fields("SLURM_PROCID=3 SLURM_STEP_ID=0 OMPI_COMM_WORLD_RANK=3 PMIX_SERVER_URI4=x PMI_PORT=h:1"), settings...)
+	before := slices.Clone(env)
+	if got := Inherit(env); !slices.Equal(got, settings) {
+		t.Errorf("got %q, want %q", got, settings)
+	}
+	if !slices.Equal(env, before) {
+		t.Error("the caller's slice was changed")
+	}
+}
+
+func TestRemoteRanksKeepWhatDescribesTheirOwnLogin(t *testing.T) {
+	head := strings.Fields("PATH=/head HOME=/head DISPLAY=:0 SSH_AUTH_SOCK=/head CUDA_VISIBLE_DEVICES=0")
+	login := strings.Fields("PATH=/login HOME=/login SSH_CLIENT=login OTHER=login")
+	if got, want := Relocate(head, login), strings.Fields("PATH=/head HOME=/login SSH_CLIENT=login"); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestLookupTakesTheLastEntryOfExactlyThatName(t *testing.T) {
+	env := []string{"A=1", "A=2=3", "AB=4", "BARE"}
+	for name, want := range map[string]string{"A": "2=3", "BARE": ""} {
+		if got, ok := Lookup(env, name); !ok || got != want {
+			t.Errorf("%s is %q, %v; want %q", name, got, ok, want)
+		}
+	}
+	if got, ok := Lookup(env, "B"); ok {
+		t.Errorf("B is %q", got)
+	}
+}
