@@ -53,10 +53,10 @@ func (s *Session) constructGroup(r *request) {
 	name, members := r.one().string(), r.procs()
 	s.meet(r, members, "construct "+name, func(m message, unique uint32) message {
 		s.groups[name] = members
-		if s.version.major >= 5 {
+		if s.version.atLeast(4, 2, 4) {
 			m = m.procs(members)
 		}
-		if s.version.major >= 6 {
+		if s.version.atLeast(6, 0, 0) {
 			m = m.one().u8(1) // a context number follows
 		}
 		return m.one().u16(typeU64).u64(firstContext + uint64(unique))

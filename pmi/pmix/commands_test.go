@@ -159,7 +159,8 @@ func TestConnectDescribesEachOtherJobOnce(t *testing.T) {
 
 func TestGroupReplySuitsTheClientsRelease(t *testing.T) {
 	for release, start := range map[string]message{
-		"4.2.2": {},
+		"4.2.3": {},
+		"4.2.4": message{}.procs(bothJobs),
 		"5.0.8": message{}.procs(bothJobs),
 		"6.1.0": message{}.procs(bothJobs).one().u8(1),
 	} {
@@ -279,13 +280,13 @@ func TestSpawnWithoutRanksIsRefused(t *testing.T) {
 
 func TestFailedSpawnIsFatalOnlyWhereItWouldHang(t *testing.T) {
 	for _, test := range []struct {
-		release string
+		library string
 		size    int
 		fatal   bool
-	}{{"3.2.5", 2, true}, {"4.2.2", 2, true}, {"4.2.2", 1, false}, {"5.0.8", 2, false}} {
-		c := dial(t, test.release)
+	}{{"ompi", 2, true}, {"ompi", 1, false}, {"ompi5", 2, false}} {
+		c := dial(t, "5.0.8")
 		c.jobs["a@1"].Size = test.size
-		c.send(spawnRequest(1))
+		c.send(spawnRequest(1, text("pmix.pers", test.library)))
 		if c.spawned.Fatal != test.fatal {
 			t.Errorf("%+v: got the opposite", test)
 		}

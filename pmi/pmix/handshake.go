@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 const (
@@ -23,7 +24,11 @@ type hello struct {
 }
 
 // A version is the release of a client's libpmix.
-type version struct{ major, minor, patch int }
+type version [3]int
+
+func (v version) atLeast(major, minor, patch int) bool {
+	return slices.Compare(v[:], []int{major, minor, patch}) >= 0
+}
 
 // parseHello decodes a hello, whose strings have a NUL and no length.
 func parseHello(body []byte) (hello, error) {
@@ -44,7 +49,7 @@ func parseHello(body []byte) (hello, error) {
 	}
 	h := hello{job: word(), rank: d.rank()}
 	v := &h.version
-	_, _ = fmt.Sscanf(word(), "%d.%d.%d", &v.major, &v.minor, &v.patch) // what is missing stays 0
+	_, _ = fmt.Sscanf(word(), "%d.%d.%d", &v[0], &v[1], &v[2]) // what is missing stays 0
 	h.encoding, h.bufferType = word(), d.u8()
 	return h, d.err
 }

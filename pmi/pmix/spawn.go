@@ -28,8 +28,9 @@ func (s *Session) spawn(r *request) {
 		return
 	}
 	// Open MPI 4 tells only the rank that asked of a failure, and the others
-	// wait for ever.
-	fatal := s.version.major < 5 && s.self.Job.Size > 1
+	// wait for ever. Version 5 calls itself "ompi5". The release of libpmix would
+	// be no guide, since distributions pair either with 4.2 or 5.
+	fatal := options.text("pmix.pers") == "ompi" && s.self.Job.Size > 1
 	s.backend.Spawn(&pmi.Spawn{Apps: apps, Fatal: fatal}, func(job *pmi.Job, err error) {
 		r.release()
 		if err != nil {
