@@ -61,12 +61,16 @@ func (r *run) attend(h *host) {
 	link.Watch(r.timeout)
 	r.post(func() { r.connected(h, link) })
 
+	var ended atomic.Bool
 	var copiers sync.WaitGroup
 	defer copiers.Wait()
 	for i, stream := range []*wire.Stream{link.Stdout, link.Stderr} {
 		copiers.Go(func() {
 			if err := r.stdio.copyOutput(stream, i+1); err != nil {
 				link.Fail(err)
+				if ended.Load() { // too late for Receive to notice
+					r.post(func() { r.lost(h, err) })
+				}
 			}
 		})
 	}
@@ -78,6 +82,7 @@ func (r *run) attend(h *host) {
 	}
 	if errors.Is(err, io.EOF) {
 		// The output was sent before that last message, so it has all arrived.
+		ended.Store(true)
 		link.End()
 		select {
 		case <-link.Done():

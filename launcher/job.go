@@ -3,11 +3,14 @@ package launcher
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/rankd"
@@ -66,8 +69,8 @@ type Job struct {
 
 	// Stdin is copied to the rank StdinRank, which may be AllRanks or NoRank.
 	// Other ranks read the null device, as all do if Stdin is nil. Input that
-	// is left unread is no error. A Read cannot be interrupted, so one may
-	// still be in progress when Wait returns.
+	// is left unread is no error, but AllRanks go at the pace of the slowest.
+	// A Read cannot be interrupted, so one may be in progress when Wait returns.
 	Stdin     io.Reader
 	StdinRank int
 
@@ -101,6 +104,7 @@ type Job struct {
 	Daemons []string
 
 	// Logger receives diagnostics, from the daemons too. Nil discards them.
+	// A slow handler does not slow the job.
 	Logger *slog.Logger
 
 	ctx context.Context
@@ -159,7 +163,7 @@ func (j *Job) Wait() error {
 // Signal sends sig to the process group of every running rank.
 // Like the methods that follow, it does nothing once the job has ended.
 func (j *Job) Signal(sig syscall.Signal) error {
-	return j.order(func(r *run) { r.signal(sig) })
+	return j.orderSignal(sig, func(r *run) { r.signal(sig) })
 }
 
 // Stop ends the job: it sends sig, and SIGKILL after the grace period. From
@@ -167,7 +171,7 @@ func (j *Job) Signal(sig syscall.Signal) error {
 // may outlast Wait. Stop with SIGKILL skips the grace period, also after an
 // earlier Stop. Stop does not wait.
 func (j *Job) Stop(sig syscall.Signal) error {
-	return j.order(func(r *run) { r.interrupt(&StopError{sig}, sig) })
+	return j.orderSignal(sig, func(r *run) { r.interrupt(&StopError{sig}, sig) })
 }
 
 // Suspend stops the ranks, and has the daemons wait for as long as their
@@ -187,6 +191,13 @@ func (j *Job) Suspend() error {
 
 // Resume undoes Suspend.
 func (j *Job) Resume() error { return j.order((*run).resume) }
+
+func (j *Job) orderSignal(sig syscall.Signal, f func(*run)) error {
+	if unix.SignalName(sig) == "" {
+		return fmt.Errorf("signal %d has no name, and may mean something else on another host", sig)
+	}
+	return j.order(f)
+}
 
 // order has the owner of the job's state call f.
 func (j *Job) order(f func(*run)) error {

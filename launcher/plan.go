@@ -44,11 +44,14 @@ func newRun(j *Job) (*run, error) {
 	r := &run{
 		job:     j,
 		id:      strings.ToLower(rand.Text()[:16]),
-		log:     cmp.Or(j.Logger, slog.New(slog.DiscardHandler)),
+		log:     slog.New(slog.DiscardHandler),
 		grace:   cmp.Or(j.Grace, defaultGrace),
 		timeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
 		events:  make(chan func(), 64),
 		done:    make(chan struct{}),
+	}
+	if j.Logger != nil {
+		r.log = slog.New(courierHandler{j.Logger.Handler(), &r.courier})
 	}
 	r.listed = len(hosts)
 	for i, h := range hosts {

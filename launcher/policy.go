@@ -137,7 +137,7 @@ func (r *run) giveUp(w *world) {
 	errs := slices.SortedStableFunc(slices.Values(w.refused), func(a, b *HostError) int { return order[a.Host] - order[b.Host] })
 	for _, h := range w.hosts {
 		if w.unready[h] {
-			errs = append(errs, &HostError{h.Name, errors.New("not ready yet when the launch was given up")})
+			errs = append(errs, &HostError{h.Name, errors.New("it had not answered yet when the launch was given up; it may be down, or only slow")})
 		}
 	}
 	var err error = hostErrors(errs)
@@ -156,7 +156,7 @@ func (r *run) troubled(h *host, text string) { r.fail(&HostError{h.Name, errors.
 // lost deals with a host whose daemon could not be started, or is gone too soon.
 func (r *run) lost(h *host, err error) {
 	for _, w := range r.worlds {
-		if !w.started && slices.Contains(w.hosts, h) {
+		if !w.started && slices.Contains(w.hosts, h) && !slices.ContainsFunc(w.refused, func(e *HostError) bool { return e.Host == h.Name }) {
 			r.refuse(w, h, err)
 		}
 	}

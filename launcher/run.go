@@ -27,15 +27,16 @@ type run struct {
 	statusMu sync.Mutex
 	status   Status
 
-	listed int // how many of hosts the job listed; a spawn may name more
-	hosts  []*host
-	worlds []*world
-	hub    *exchange.Hub
-	clock  clock
-	stdio  *stdio
-	dialer *dialer
-	tasks  int // goroutines that have yet to report their end
-	alive  int // ranks that have been told to start and have not ended
+	listed  int // how many of hosts the job listed; a spawn may name more
+	hosts   []*host
+	worlds  []*world
+	hub     *exchange.Hub
+	clock   clock
+	courier courier
+	stdio   *stdio
+	dialer  *dialer
+	tasks   int // goroutines that have yet to report their end
+	alive   int // ranks that have been told to start and have not ended
 
 	cause      error // the first reason to end
 	stopping   bool
@@ -89,6 +90,8 @@ func (r *run) loop() {
 	r.drain()
 	r.dialer.close()
 	r.background(r.stdio.close)
+	r.drain()
+	r.background(r.courier.wait)
 	r.drain()
 	r.clock.stop()
 	r.err = r.verdict()

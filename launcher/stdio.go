@@ -122,23 +122,6 @@ func (s *stdio) close() {
 	}
 }
 
-// abandonIfStuck returns a function that gives up on each writer that has been
-// in one Write from now until that function is called.
-func (s *stdio) abandonIfStuck() func() {
-	var before [2]int64
-	var was [2]bool
-	for i, m := range s.mergers {
-		before[i], was[i] = m.Progress()
-	}
-	return func() {
-		for i, m := range s.mergers {
-			if written, writing := m.Progress(); was[i] && writing && written == before[i] {
-				m.Abandon()
-			}
-		}
-	}
-}
-
 // startInput begins to copy Stdin to the hosts of the ranks that get it.
 func (s *stdio) startInput(w *world) {
 	hosts := w.hosts

@@ -59,24 +59,31 @@ func (r *run) interrupt(cause error, sig syscall.Signal) {
 	patience := r.grace
 	if sig == syscall.SIGKILL {
 		patience = 0
-		r.clock.after(killWait/2, r.dropLinks)
+		r.clock.after(killWait/2, r.dialer.drop) // the daemons clean up by themselves
 	}
 	r.clock.after(patience, r.watchWriters)
 }
 
 func (r *run) cancel() { r.interrupt(contextError(r.job.ctx), syscall.SIGTERM) }
 
-// watchWriters abandons output that makes no progress.
-func (r *run) watchWriters() {
-	check := r.stdio.abandonIfStuck()
-	r.clock.after(flushWait, func() {
-		check()
-		r.watchWriters()
-	})
+// An outlet is a way out to the caller's code, which may block.
+type outlet interface {
+	Progress() (done int64, busy bool)
+	Abandon()
 }
 
-// dropLinks stops waiting for the daemons. They clean up by themselves.
-func (r *run) dropLinks() { r.dialer.drop() }
+// watchWriters abandons each outlet as soon as one call has blocked it for long.
+func (r *run) watchWriters() {
+	for _, o := range []outlet{r.stdio.mergers[0], r.stdio.mergers[1], &r.courier} {
+		before, wasBusy := o.Progress()
+		r.clock.after(flushWait, func() {
+			if done, busy := o.Progress(); wasBusy && busy && done == before {
+				o.Abandon()
+			}
+		})
+	}
+	r.clock.after(flushWait, r.watchWriters)
+}
 
 // finish tells the daemons to clean up and end.
 func (r *run) finish() {

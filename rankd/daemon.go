@@ -27,14 +27,16 @@ const setupTimeout = 5 * time.Minute
 // A daemon runs one host's ranks.
 type daemon struct {
 	*proto.Setup
-	link *wire.Link
-	log  *slog.Logger
+	link    *wire.Link
+	log     *slog.Logger
+	cleaned chan struct{} // closed when finish has left nothing behind
 
 	// These belong to the goroutine of run, which starts and reaps all ranks.
 	jobs      map[int]*job
 	unstarted []*rank
-	running   map[int]*rank // by pid
-	stopping  bool
+	running   map[int]*rank  // by pid
+	widowed   map[int]*exit  // by process group; see reaped
+	stopping  syscall.Signal // with which the run is being ended
 	suspended bool
 	shm       string // a private folder in memory, if the host has one
 	pmix      *pmix.Listener
@@ -83,12 +85,16 @@ func serve() error {
 	if err := d.run(messages, lost, ended, terminated); err != nil {
 		return errors.Join(fmt.Errorf("killed the ranks because %w", err), d.cleanUp())
 	}
-	d.finish()
+	go d.finish()
 	// Leaving before the parent has answered could cut off what we sent.
 	for {
 		select {
-		case <-messages:
+		case m := <-messages:
+			if _, ok := m.(*proto.Suspend); ok { // the last output can take a while
+				d.obey(m)
+			}
 		case <-lost:
+			<-d.cleaned
 			return nil
 		}
 	}
@@ -166,7 +172,9 @@ func connect() (*daemon, error) {
 	d := &daemon{
 		Setup:   setup,
 		link:    link,
+		cleaned: make(chan struct{}),
 		jobs:    make(map[int]*job),
+		widowed: make(map[int]*exit),
 		running: make(map[int]*rank),
 		output:  newOutputs(link),
 		ranks:   make(map[*exchange.Rank]*rank),
@@ -212,12 +220,14 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 			d.startNext()
 		case <-ended:
 			reap(d.reaped)
+			d.releaseWidowed()
 		case sig := <-terminated:
 			d.send(&proto.Trouble{Host: d.Host, Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
 		case err := <-lost:
 			return err
 		case m := <-messages:
 			if _, ok := m.(*proto.Finish); ok {
+				clear(d.running) // from here on, sweep reaps them
 				return nil
 			}
 			d.obey(m)
@@ -234,10 +244,12 @@ func (d *daemon) obey(m proto.Message) {
 		j.start = m
 		d.unstarted = append(d.unstarted, j.ranks...)
 	case *proto.Signal:
-		d.stopping = d.stopping || m.Stop
-		d.signal(unix.SignalNum(m.Name))
+		sig := unix.SignalNum(m.Name)
+		d.signal(sig)
 		if m.Stop {
+			d.stopping = sig
 			d.signal(syscall.SIGCONT) // a stopped rank must wake to die
+			d.releaseWidowed()
 		}
 	case *proto.Cancel:
 		d.cancel(d.jobs[m.Job])
@@ -262,6 +274,9 @@ func (d *daemon) obey(m proto.Message) {
 func (d *daemon) signal(sig syscall.Signal) {
 	for pid := range d.running {
 		signalRank(pid, sig)
+	}
+	for group := range d.widowed {
+		_ = syscall.Kill(-group, sig)
 	}
 }
 
@@ -289,6 +304,7 @@ func (d *daemon) finish() {
 	if err := d.cleanUp(); err != nil {
 		d.log.Warn("could not clean up", "error", err)
 	}
+	close(d.cleaned)
 	d.output.close()
 	d.link.End()
 }

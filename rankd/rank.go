@@ -33,7 +33,7 @@ type rank struct {
 func (d *daemon) startNext() {
 	r := d.unstarted[0]
 	d.unstarted = d.unstarted[1:]
-	if d.stopping || r.job.cancelled {
+	if d.stopping != 0 || r.job.cancelled {
 		d.exited(r, &proto.Exited{Proc: r.Proc})
 	} else if err := d.start(r); err != nil {
 		p := explainStart(err, r.job.programs[r.self.App])
@@ -183,7 +183,28 @@ func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	d.exited(r, m)
+	// A wrapper script dies at once of SIGTERM. The program inside it still
+	// deserves the grace period, so the rank lasts as long as its group.
+	if sig := status.Signal(); sig == d.stopping && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
+		d.widowed[pid] = &exit{r, m}
+	} else {
+		d.exited(r, m)
+	}
+}
+
+// An exit is the end of a rank that has yet to be reported.
+type exit struct {
+	rank    *rank
+	message *proto.Exited
+}
+
+func (d *daemon) releaseWidowed() {
+	for group, e := range d.widowed {
+		if d.stopping == syscall.SIGKILL || syscall.Kill(-group, 0) != nil {
+			delete(d.widowed, group)
+			d.exited(e.rank, e.message)
+		}
+	}
 }
 
 func (d *daemon) exited(r *rank, m *proto.Exited) {

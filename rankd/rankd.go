@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
 )
@@ -36,16 +37,8 @@ func Main() {
 	}
 	if err != nil {
 		// The parent shows the end of our stderr when the link ends too soon.
-		slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{ReplaceAttr: messageOnly})).Error(err.Error())
+		slog.New(plainlog.New(os.Stderr, slog.LevelError)).Error(err.Error())
 		os.Exit(proto.CodeLauncher)
 	}
 	os.Exit(0)
-}
-
-func messageOnly(_ []string, a slog.Attr) slog.Attr {
-	if a.Key != slog.MessageKey {
-		return slog.Attr{}
-	}
-	a.Key = "golaunch"
-	return a
 }

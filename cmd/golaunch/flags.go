@@ -20,6 +20,7 @@ type options struct {
 	pty           string
 	level         slog.Level
 	help, version bool
+	warnings      []string
 
 	getenv func(string) (string, bool)
 }
@@ -167,6 +168,7 @@ func (o *options) export(pair string) error {
 	if !hasValue {
 		value, ok := o.getenv(name)
 		if !ok {
+			o.warnings = append(o.warnings, "-x "+name+" has no effect, because that variable is not set")
 			return nil
 		}
 		pair = name + "=" + value

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -42,6 +43,9 @@ func run(args []string) int {
 	if err != nil && (!isOutput || code != 128+int(syscall.SIGPIPE)) {
 		con.report(describe(err))
 	}
+	if stop, ok := errors.AsType[*launcher.StopError](err); ok && stop.Signal == syscall.SIGINT {
+		passOnInterrupt()
+	}
 	return code
 }
 
@@ -50,7 +54,11 @@ func launch(opts *options, con *console) error {
 	job.Stdin = newStdin()
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Terminal = opts.terminal()
-	job.Logger = slog.New(newLogHandler(con.diagnostics(), opts.level))
+	job.Logger = slog.New(plainlog.New(con.diagnostics(), opts.level))
+
+	for _, w := range opts.warnings {
+		job.Logger.Warn(w)
+	}
 
 	signals := catchSignals()
 	if err := job.Start(); err != nil {

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -67,5 +69,20 @@ func stopSelf() {
 	// Go cannot give SIGTSTP its default action back.
 	if syscall.Kill(os.Getpid(), syscall.SIGSTOP) == nil {
 		<-continued
+	}
+}
+
+// passOnInterrupt dies of SIGINT if a shell at a terminal is waiting for us.
+// Its $? is then 130 as well, but it also knows to leave a loop or a script.
+func passOnInterrupt() {
+	tty, err := os.Open("/dev/tty")
+	if err != nil {
+		return
+	}
+	defer tty.Close()
+	if session, _ := unix.Getsid(0); session != os.Getpid() && inForeground(int(tty.Fd())) {
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(100 * time.Millisecond) // it arrives on another thread
 	}
 }

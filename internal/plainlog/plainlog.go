@@ -1,4 +1,6 @@
-package main
+// Package plainlog writes log records as sentences, like the failure report,
+// because warnings reach users who never asked for a log.
+package plainlog
 
 import (
 	"context"
@@ -11,9 +13,7 @@ import (
 	"github.com/golaunch/golaunch/internal/tail"
 )
 
-// A logHandler writes records as sentences, like the report, because warnings
-// reach users who never asked for a log.
-type logHandler struct {
+type handler struct {
 	w      io.Writer
 	level  slog.Level
 	start  time.Time
@@ -21,13 +21,15 @@ type logHandler struct {
 	prefix string
 }
 
-func newLogHandler(w io.Writer, level slog.Level) slog.Handler {
-	return logHandler{w: w, level: level, start: time.Now()}
+// New returns a handler that writes each record of at least the given level to w
+// in one call. Below the Info level, lines also show the seconds since then.
+func New(w io.Writer, level slog.Level) slog.Handler {
+	return handler{w: w, level: level, start: time.Now()}
 }
 
-func (h logHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+func (h handler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
 
-func (h logHandler) Handle(_ context.Context, r slog.Record) error {
+func (h handler) Handle(_ context.Context, r slog.Record) error {
 	line := "golaunch: "
 	if h.level < slog.LevelInfo {
 		line += fmt.Sprintf("%.3fs ", r.Time.Sub(h.start).Seconds())
@@ -49,14 +51,14 @@ func (h logHandler) Handle(_ context.Context, r slog.Record) error {
 	return err
 }
 
-func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler { return h.with(attrs...) }
+func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler { return h.with(attrs...) }
 
-func (h logHandler) WithGroup(name string) slog.Handler {
+func (h handler) WithGroup(name string) slog.Handler {
 	h.prefix += name + "."
 	return h
 }
 
-func (h logHandler) with(attrs ...slog.Attr) logHandler {
+func (h handler) with(attrs ...slog.Attr) handler {
 	h.attrs = slices.Clip(h.attrs)
 	for _, a := range attrs {
 		h.attrs = append(h.attrs, slog.Attr{Key: h.prefix + a.Key, Value: a.Value.Resolve()})

@@ -1,0 +1,96 @@
+package launcher
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+)
+
+// maxBacklog is how many log records may wait. More are dropped.
+const maxBacklog = 1 << 16
+
+// A courier calls the caller's code in order, from a goroutine of its own, so
+// that a blocked logger cannot keep the run from stopping its ranks.
+type courier struct {
+	mu        sync.Mutex
+	calls     []func()
+	delivered int
+	idle      chan struct{} // nil when no goroutine runs; closed when it ends
+	abandoned bool
+}
+
+func (c *courier) send(call func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.abandoned || len(c.calls) >= maxBacklog {
+		return
+	}
+	if c.calls = append(c.calls, call); c.idle == nil {
+		c.idle = make(chan struct{})
+		go c.deliver()
+	}
+}
+
+func (c *courier) deliver() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.calls) > 0 {
+		call := c.calls[0]
+		c.calls = c.calls[1:]
+		c.mu.Unlock()
+		call()
+		c.mu.Lock()
+		c.delivered++
+	}
+	if !c.abandoned {
+		close(c.idle)
+	}
+	c.idle = nil
+}
+
+// wait returns when all calls so far have been made or abandoned.
+func (c *courier) wait() {
+	c.mu.Lock()
+	idle := c.idle
+	c.mu.Unlock()
+	if idle != nil {
+		<-idle
+	}
+}
+
+// Progress and Abandon are like those of a merger.
+
+func (c *courier) Progress() (delivered int64, busy bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return int64(c.delivered), c.idle != nil
+}
+
+func (c *courier) Abandon() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle != nil && !c.abandoned {
+		c.abandoned, c.calls = true, nil
+		close(c.idle)
+	}
+}
+
+// A courierHandler hands records to its Handler by courier.
+type courierHandler struct {
+	slog.Handler
+	courier *courier
+}
+
+func (h courierHandler) Handle(ctx context.Context, r slog.Record) error {
+	r = r.Clone()
+	h.courier.send(func() { _ = h.Handler.Handle(ctx, r) }) // as slog.Logger does
+	return nil
+}
+
+func (h courierHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return courierHandler{h.Handler.WithAttrs(attrs), h.courier}
+}
+
+func (h courierHandler) WithGroup(name string) slog.Handler {
+	return courierHandler{h.Handler.WithGroup(name), h.courier}
+}
