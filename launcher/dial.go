@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/sshlogin"
@@ -51,7 +52,7 @@ func (d *dialer) close() {
 
 // attend is the life of one host's daemon, as the head sees it.
 func (r *run) attend(h *host) {
-	stderr := tail.New(4 << 10)
+	stderr := tail.New(32 << 10)
 	link, err := r.dialer.dial(h, stderr)
 	if err != nil {
 		r.post(func() { r.disconnected(h, err) })
@@ -92,13 +93,21 @@ func (r *run) attend(h *host) {
 	}
 	if closeErr := link.Close(); err != nil {
 		err = explainLoss(err, closeErr, stderr)
+		if !strings.Contains(err.Error(), "\n") {
+			err = fmt.Errorf("%w; check the host and its network, or raise --host-timeout if it was only silent", err)
+		}
 	}
 	r.post(func() { r.disconnected(h, err) })
 }
 
 // explainLoss adds what a login left behind to the error that ended it.
 func explainLoss(err, closeErr error, stderr *tail.Buffer) error {
-	if text := strings.Join(stderr.Lines(12), "\n    "); text != "" {
+	lines := stderr.Lines(12)
+	if e := exception.Find(stderr.String()); e.Type != "" {
+		lines = append([]string{Exception(e).headline()}, firstLines(e.Stack, 12)...)
+	}
+	if len(lines) > 0 {
+		text := strings.ReplaceAll(strings.Join(lines, "\n    "), "golaunch: ", "")
 		return fmt.Errorf("%w; its last words were:\n    %s", err, text)
 	}
 	if closeErr != nil && !strings.Contains(err.Error(), closeErr.Error()) {

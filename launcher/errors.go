@@ -20,13 +20,32 @@ type Kind string
 const (
 	KindExit      Kind = "exit"      // it exited with a code other than 0
 	KindSignal    Kind = "signal"    // it died of a signal
+	KindOOM       Kind = "oom"       // the out-of-memory killer ended it
 	KindAbort     Kind = "abort"     // it called MPI_Abort
 	KindDesertion Kind = "desertion" // it exited with 0 while its MPI job needed it
 	KindProtocol  Kind = "protocol"  // it sent a malformed PMI request
 	KindStart     Kind = "start"     // it could not be started
 )
 
-// A RankError reports the rank whose failure ended a job.
+// An Exception is what a rank's language runtime said as it died, or what the
+// rank wrote to the file named by GOLAUNCH_ERROR_FILE. Any part may be empty.
+type Exception struct {
+	Type    string // such as "std::runtime_error" or "KeyError"
+	Message string
+	Stack   string
+}
+
+// headline returns the type and the first line of the message.
+func (e Exception) headline() string {
+	first, _, _ := strings.Cut(e.Message, "\n")
+	if e.Type == "" || first == "" {
+		return e.Type + first
+	}
+	return e.Type + ": " + first
+}
+
+// A RankError reports the failure of a rank.
+// Its texts are valid UTF-8 and hold no terminal control codes.
 type RankError struct {
 	Job  int // 0, or N for the Nth job that was spawned
 	Rank int
@@ -44,11 +63,29 @@ type RankError struct {
 	Pid     int           // on its host; 0 if it never started
 	Runtime time.Duration // 0 if it never started
 
-	reason string // what happened, in words
+	// Exception is empty if none was found.
+	Exception Exception
+
+	// Stderr is the end of what the rank wrote there.
+	Stderr string
+
+	// Consequence says that the rank only lost its connection to something
+	// else. It is the cause of a job's failure only if nothing else failed.
+	Consequence bool
+
+	reason, deed string // see failRank
+}
+
+func (e *RankError) headline() string {
+	if line := e.Exception.headline(); line != "" && e.Kind != KindOOM {
+		return shorten(line, 4*lineWidth)
+	}
+	first, _, _ := strings.Cut(e.reason, "\n")
+	return first
 }
 
 func (e *RankError) Error() string {
-	return fmt.Sprintf("%s on %s failed: %s", rankName(e.Job, e.Rank), e.Host, e.reason)
+	return fmt.Sprintf("%s on %s failed: %s", rankName(e.Job, e.Rank), e.Host, e.headline())
 }
 
 // rankName returns a phrase such as "rank 2", "ranks 0-3" or "rank 2 of job 1".
@@ -108,6 +145,9 @@ func (e problemError) Is(target error) bool {
 		e.Code == proto.CodeNotExecutable && target == fs.ErrPermission
 }
 
+// ErrTimeout is wrapped by the error of a job that ran for longer than its Timeout.
+var ErrTimeout = errors.New("the job ran out of time")
+
 // A StopError reports that [Job.Stop] ended the job.
 type StopError struct{ Signal syscall.Signal }
 
@@ -130,6 +170,7 @@ func (e *OutputError) Unwrap() error { return e.Err }
 //	0      err is nil
 //	1-255  the code of a *RankError
 //	128+N  the job was stopped with signal N
+//	124    the job ran out of time
 //	141    the reader of stdout has left
 //	126    the program is not executable on some host
 //	127    the program was not found on some host
@@ -151,6 +192,9 @@ func ExitCode(err error) int {
 		if p, ok := errors.AsType[problemError](e); ok {
 			return p.Code
 		}
+	}
+	if errors.Is(err, ErrTimeout) {
+		return 124
 	}
 	return proto.CodeLauncher
 }

@@ -95,6 +95,15 @@ type Job struct {
 	// before it counts as lost. Zero means 30 seconds.
 	HostTimeout time.Duration
 
+	// Timeout, if positive, ends the job that long after Start, as Stop with
+	// SIGTERM does. Time for which the job is suspended does not count.
+	Timeout time.Duration
+
+	// KeepGoing lets the other ranks run on when a rank fails or a host is
+	// lost. A barrier that needs a failed rank then fails. MPI_Abort still
+	// ends the job that calls it.
+	KeepGoing bool
+
 	// AllowEarlyExit lets a rank exit with status 0, without having finalized
 	// MPI, while others still use it. A barrier that needs it still fails.
 	AllowEarlyExit bool
@@ -149,8 +158,8 @@ func (j *Job) Start() error {
 
 // Wait waits until the ranks have ended, their output has been delivered and
 // the hosts are clean. It returns nil if every rank succeeded, and otherwise
-// the first cause: a [*RankError], one or more [*HostError], a [*StopError],
-// an [*OutputError] or the context's error.
+// the cause: a [*RankError], one or more [*HostError], a [*StopError],
+// an [*OutputError], [ErrTimeout] or the context's error.
 func (j *Job) Wait() error {
 	r := j.run.Load()
 	if r == nil {

@@ -4,16 +4,23 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/words"
 )
 
-// This file decides what counts as a failure. The first cause wins: whatever
-// the teardown provokes never replaces it.
+// This file decides what counts as a failure, and what to do about one.
+// Which failure is the cause is for blame to say.
 
 const (
+	// culpritWait is how long a rank that has lost a peer waits for that peer
+	// to fail too. A process that raises an exception often closes its sockets
+	// long before it exits, and so dies after its victims.
+	culpritWait = 2 * time.Second
+
 	// desertionWait is how long other ranks may stay in MPI after one has left.
 	desertionWait = 3 * time.Second
 
@@ -22,72 +29,147 @@ const (
 	stragglerWait = 4 * time.Second
 )
 
-// fail ends the run, for this cause unless there is an earlier one.
-func (r *run) fail(cause error) {
-	if r.cause == nil {
-		r.cause = cause
+// blame returns the cause among failures, which are in the order in which the
+// head heard of them: the clocks of hosts cannot be trusted.
+//
+// The first failure is the cause, unless it is a consequence and a later one,
+// of a rank or a host, is not. What the teardown provokes never is.
+func blame(failures []error) error {
+	if len(failures) == 0 {
+		return nil
 	}
+	if first, ok := errors.AsType[*RankError](failures[0]); !ok || !first.Consequence {
+		return failures[0]
+	}
+	for _, err := range failures {
+		if e, ok := errors.AsType[*RankError](err); ok && !e.Consequence {
+			return err
+		}
+		if _, ok := errors.AsType[*HostError](err); ok {
+			return err
+		}
+	}
+	return failures[0]
+}
+
+// fail records a failure that ends the run in any case.
+func (r *run) fail(err error) {
+	r.failures = append(r.failures, err)
 	r.stop(syscall.SIGTERM)
 }
 
-// A rankFailure stands for a RankError until the rank has ended, and all is known.
-type rankFailure struct {
-	*RankError
-	rank *rank
+// failPart records a failure that other ranks could outlive.
+func (r *run) failPart(err error, consequence bool) {
+	r.failures = append(r.failures, err)
+	switch {
+	case r.job.KeepGoing:
+	case !consequence:
+		r.stop(syscall.SIGTERM)
+	case len(r.failures) == 1:
+		r.clock.after(culpritWait, func() { r.stop(syscall.SIGTERM) })
+	}
 }
 
-func (r *run) failRank(k *rank, kind Kind, code int, format string, args ...any) {
-	if k.world.cancelled {
+// failRank records a rank's first failure. The deed says what the process did,
+// and the reason what went wrong, for when there is no exception to say so.
+func (r *run) failRank(k *rank, kind Kind, code int, evidence proto.Evidence, reason, deed string) {
+	if k.err != nil || k.world.cancelled {
 		return
 	}
 	if code &= 0xff; code == 0 {
 		code = 1
 	}
-	r.fail(rankFailure{&RankError{Kind: kind, ExitCode: code, reason: fmt.Sprintf(format, args...)}, k})
-}
-
-// verdict returns the error of a run that is over.
-func (r *run) verdict() error {
-	f, ok := errors.AsType[rankFailure](r.cause)
-	if !ok {
-		return r.cause
+	k.err = &RankError{
+		Job: k.Job, Rank: k.Rank, Host: k.host.Name, Kind: kind, ExitCode: code,
+		Program: k.app.Args[0], Pid: k.pid,
+		Exception: Exception(evidence.Exception), Stderr: evidence.Stderr, Consequence: evidence.Consequence,
+		reason: reason, deed: deed,
 	}
-	e, k := f.RankError, f.rank
-	e.Job, e.Rank, e.Host, e.Program, e.Pid = k.Job, k.Rank, k.host.Name, k.app.Args[0], k.pid
 	if k.exit != nil {
-		e.Runtime = k.exit.Runtime
-		if e.Kind == KindSignal {
-			e.Signal = k.exit.Signal
-		}
+		k.err.Signal, k.err.Runtime = k.exit.Signal, k.exit.Runtime
 	}
-	return e
+	r.failPart(k.err, k.err.Consequence)
+	if k.err.Consequence {
+		k.world.bereft = true
+		r.convictSuspect(k.world)
+	}
+	if k.world.spawn != nil && r.job.KeepGoing {
+		r.tellParent(k.world.spawn, k.err)
+		r.failSpawn(k.world, k.err)
+	}
 }
 
 func (r *run) faulted(k *rank, m *proto.Fault) {
-	switch m.Kind {
-	case proto.FaultStart:
-		if k.world.spawn != nil {
-			r.failSpawn(k.world, fmt.Errorf("rank %d on %s could not be started: %s", k.Rank, k.host.Name, m.Text))
+	switch {
+	case m.Kind == proto.FaultStart && k.world.spawn != nil && !k.world.answered:
+		r.failSpawn(k.world, fmt.Errorf("rank %d on %s could not be started: %s", k.Rank, k.host.Name, m.Text))
+	case m.Evidence.Ordered:
+	case m.Kind == proto.FaultStart:
+		r.failRank(k, KindStart, m.Code, m.Evidence, "it could not be started: "+m.Text, "")
+	case m.Kind == proto.FaultProtocol:
+		r.failRank(k, KindProtocol, m.Code, m.Evidence, m.Text, "")
+	case m.Kind == proto.FaultAbort:
+		deed := fmt.Sprintf("called MPI_Abort with code %d", m.Code)
+		reason := "it " + deed
+		// Libraries fill the message with what we have just said, or with nothing.
+		if text := strings.TrimSpace(m.Text); text != "" && text != "N/A" && !strings.Contains(text, "MPI_Abort") {
+			reason += ": " + text
 		}
-		r.failRank(k, KindStart, m.Code, "it could not be started: %s", m.Text)
-	case proto.FaultAbort:
-		r.failRank(k, KindAbort, m.Code, "it called MPI_Abort with code %d", m.Code)
-	case proto.FaultProtocol:
-		r.failRank(k, KindProtocol, m.Code, "%s", m.Text)
+		r.failRank(k, KindAbort, m.Code, m.Evidence, reason, deed)
+		if r.job.KeepGoing { // but this rank has asked for the end of its job
+			if k.world.spawn == nil {
+				r.stop(syscall.SIGTERM)
+			} else {
+				r.cancelWorld(k.world)
+			}
+		}
 	}
 }
 
 func (r *run) judgeExit(k *rank) {
-	switch w := k.world; {
-	case k.exit.Signal != "":
-		r.failRank(k, KindSignal, k.exit.Code, "it died of %s", k.exit.Signal)
-	case k.exit.Code != 0:
-		r.failRank(k, KindExit, k.exit.Code, "exit code %d", k.exit.Code)
+	m, w := k.exit, k.world
+	switch {
+	case k.err != nil:
+		k.err.Runtime = m.Runtime
+	case m.Evidence.Ordered && !diedAnyway(m):
+	case m.Code != 0:
+		kind, reason, deed := describeExit(m)
+		m.Evidence.Consequence = m.Evidence.Consequence && !m.OOM || m.Signal == "SIGPIPE"
+		r.failRank(k, kind, m.Code, m.Evidence, reason, deed)
 	case k.stage < proto.Initialized && w.spawn != nil:
 		r.failSpawn(w, fmt.Errorf("rank %d on %s exited with code 0 without calling MPI_Init", k.Rank, k.host.Name))
 	case k.stage != proto.Finalized && w.suspect == nil && !r.job.AllowEarlyExit:
 		w.suspect = k
+		r.convictSuspect(w)
 		r.watchSuspect(w)
+	}
+}
+
+// diedAnyway reports whether a rank that we had begun to stop had a failure of
+// its own under way: it has an exception, and no signal of ours killed it.
+func diedAnyway(m *proto.Exited) bool {
+	return m.Code != 0 && !m.Obeyed && m.Evidence.Exception != proto.Exception{}
+}
+
+func describeExit(m *proto.Exited) (kind Kind, reason, deed string) {
+	kind, reason, deed = KindExit, fmt.Sprintf("exit code %d", m.Code), fmt.Sprintf("exited with code %d", m.Code)
+	if m.Signal != "" {
+		kind, reason, deed = KindSignal, words.Meaning(m.Signal), "died of "+m.Signal
+	}
+	if m.Core {
+		deed += " and dumped core"
+	}
+	if m.OOM {
+		kind, reason = KindOOM, "the out-of-memory killer ended it; ask for more memory, or run fewer ranks on the host"
+	}
+	return kind, reason, deed
+}
+
+// convictSuspect blames a rank that left MPI without finalizing for the
+// connections that others have lost, in whichever order we heard of the two.
+func (r *run) convictSuspect(w *world) {
+	if w.bereft && w.suspect != nil && w.suspect.stage == proto.Initialized {
+		r.deserted(w.suspect, "while other ranks still needed it")
 	}
 }
 
@@ -100,32 +182,34 @@ func (r *run) watchSuspect(w *world) {
 	w.watching = true
 	r.clock.after(desertionWait, func() {
 		if w.watching = false; w.active > 0 {
-			r.failRank(w.suspect, KindDesertion, 1,
-				"it exited with code 0 without calling %s, and %v later other ranks were still in MPI; if that is intended, use --allow-early-exit",
-				skipped(w.suspect), desertionWait)
+			r.deserted(w.suspect, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use --allow-early-exit", desertionWait))
 		}
 	})
 }
 
-func skipped(k *rank) string {
-	if k.stage == proto.Initialized {
-		return "MPI_Finalize"
-	}
-	return "MPI_Init"
-}
-
-// missed is called when a barrier needs a rank that has ended. The waiting
-// ranks are about to be stopped, and an error reply would only make them crash.
+// missed is called when a barrier needs a rank that has ended. If the waiting
+// ranks are about to be stopped, an error reply would only make them crash.
 func (r *run) missed(p proto.Proc) (tell bool) {
-	if k := r.rank(p); k.stage == proto.Finalized {
-		r.failRank(k, KindDesertion, 1, "it exited with code 0 while other ranks wait for it in a barrier")
-	} else {
-		r.failRank(k, KindDesertion, 1, "it exited with code 0 without calling %s, while other ranks wait for it in a barrier", skipped(k))
+	if k := r.rank(p); k.exit != nil {
+		r.deserted(k, "while other ranks wait for it in a barrier")
 	}
-	return false
+	return r.job.KeepGoing
 }
 
-// giveUp ends a run whose hosts are not all ready.
+func (r *run) deserted(k *rank, how string) {
+	if r.stopping {
+		return
+	}
+	reason := "it exited with code 0"
+	if k.stage < proto.Initialized {
+		reason += " without calling MPI_Init"
+	} else if k.stage == proto.Initialized {
+		reason += " without calling MPI_Finalize"
+	}
+	r.failRank(k, KindDesertion, 1, proto.Evidence{}, reason+", "+how, "exited with code 0")
+}
+
+// giveUp ends a job whose hosts are not all ready.
 func (r *run) giveUp(w *world) {
 	if r.stopping || w.cancelled {
 		return
@@ -163,15 +247,17 @@ func (r *run) lost(h *host, err error) {
 	if len(h.ranks) == 0 {
 		return
 	}
-	if running := slices.DeleteFunc(slices.Clone(h.ranks), func(k *rank) bool { return k.ended }); len(running) > 0 {
-		err = fmt.Errorf("lost with %s: %w", rankNames(running), err)
+	running := slices.DeleteFunc(slices.Clone(h.ranks), func(k *rank) bool { return k.ended })
+	if len(running) > 0 {
+		err = &HostError{h.Name, fmt.Errorf("lost with %s: %w", rankNames(running), err)}
 	} else {
-		err = fmt.Errorf("lost before all its output was delivered: %w", err)
+		err = &HostError{h.Name, fmt.Errorf("lost before all its output was delivered: %w", err)}
 	}
-	r.fail(&HostError{h.Name, err})
-	for _, k := range h.ranks {
-		if !k.ended {
-			r.ended(k)
+	r.failPart(err, false)
+	for _, k := range running {
+		if k.world.spawn != nil {
+			r.failSpawn(k.world, err)
 		}
+		r.ended(k)
 	}
 }

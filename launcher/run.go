@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/exchange"
@@ -38,10 +39,11 @@ type run struct {
 	tasks   int // goroutines that have yet to report their end
 	alive   int // ranks that have been told to start and have not ended
 
-	cause      error // the first reason to end
-	stopping   bool
-	finishing  bool
-	suspension *suspension
+	failures    []error // in order of arrival
+	interrupted bool
+	stopping    bool
+	finishing   bool
+	suspension  *suspension
 }
 
 // A host is the head's view of one host and its daemon.
@@ -86,6 +88,11 @@ func (r *run) loop() {
 	})
 	r.stdio = newStdio(r)
 	r.dialer = newDialer(r)
+	if limit := r.job.Timeout; limit > 0 {
+		r.clock.after(limit, func() {
+			r.interrupt(fmt.Errorf("%w after %v; raise --timeout if it needs longer", ErrTimeout, limit), syscall.SIGTERM)
+		})
+	}
 	r.launch(r.worlds[0])
 	r.drain()
 	r.dialer.close()
@@ -94,7 +101,7 @@ func (r *run) loop() {
 	r.background(r.courier.wait)
 	r.drain()
 	r.clock.stop()
-	r.err = r.verdict()
+	r.err = blame(r.failures)
 }
 
 // drain handles events until no task is left.

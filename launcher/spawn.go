@@ -111,15 +111,32 @@ func (r *run) failSpawn(w *world, err error) {
 	if w.answered || r.stopping {
 		return
 	}
-	w.answered, w.cancelled = true, true
+	w.answered = true
+	r.cancelWorld(w)
+	r.refuseSpawn(w.spawn, err)
+}
+
+func (r *run) cancelWorld(w *world) {
+	w.cancelled = true
 	if w.started {
 		r.send(&proto.Cancel{Job: w.spec.Job}, w.hosts...)
-	} else {
-		for i := range w.ranks {
-			w.ranks[i].host.load--
-		}
+		return
 	}
-	r.refuseSpawn(w.spawn, err)
+	for i := range w.ranks {
+		w.ranks[i].host.load--
+	}
+}
+
+// maxTold bounds a job's GOLAUNCH_SPAWN_ERRORS file.
+const maxTold = 16 << 20
+
+// tellParent adds a failure to that file, on every host of the job that asked for m.
+func (r *run) tellParent(m *proto.Spawn, err error) {
+	parent := r.worlds[m.Parent.Job]
+	line, _ := marshalLine(describeFailure(err)) // strings and numbers cannot fail
+	if parent.told += len(line); parent.told <= maxTold {
+		r.send(&proto.ChildFailed{Job: m.Parent.Job, Line: string(line)}, parent.hosts...)
+	}
 }
 
 func (r *run) refuseSpawn(m *proto.Spawn, err error) {
@@ -128,6 +145,9 @@ func (r *run) refuseSpawn(m *proto.Spawn, err error) {
 	if m.Fatal {
 		r.fail(fmt.Errorf("%s could not spawn a job, and its MPI library would hang on the error: %w", who, err))
 		return
+	}
+	if _, told := errors.AsType[*RankError](err); !told {
+		r.tellParent(m, err)
 	}
 	r.log.Error(who+" could not spawn a job", "error", err)
 	r.sendTo(&proto.Reply{Call: m.Call, Err: err.Error()}, m.Host)

@@ -48,12 +48,12 @@ func (r *run) stop(sig syscall.Signal) {
 // interrupt ends the run at the caller's wish, which no blocked writer or
 // silent host may hold up for long.
 func (r *run) interrupt(cause error, sig syscall.Signal) {
-	if r.cause == nil {
-		if w := r.worlds[0]; len(w.refused) > 0 {
-			r.giveUp(w) // the user has tired of waiting for the rest of the list
-		} else {
-			r.cause = cause
-		}
+	if w := r.worlds[0]; len(w.refused) > 0 {
+		r.giveUp(w) // the user has tired of waiting for the rest of the list
+	}
+	if !r.interrupted {
+		r.interrupted = true
+		r.failures = append(r.failures, cause)
 	}
 	r.stop(sig)
 	patience := r.grace

@@ -26,10 +26,12 @@ type world struct {
 	spawn     *proto.Spawn // the request that made it, or nil
 	joined    int          // ranks that have reached PMI
 	answered  bool         // the request has had its reply
-	cancelled bool         // the spawn failed, and no rank's fate matters
+	cancelled bool         // it is being killed, and no further rank's fate matters
+	told      int          // bytes that tellParent has sent to this job
 
 	active   int   // live ranks that are initialized and not finalized
 	suspect  *rank // the first that exited 0 without finalizing
+	bereft   bool  // a rank has failed for the loss of a peer
 	watching bool  // an alarm will look at the suspect
 }
 
@@ -43,6 +45,7 @@ type rank struct {
 	stage proto.Stage
 	pid   int
 	exit  *proto.Exited // nil while it runs, and if it was lost with its host
+	err   *RankError
 	ended bool
 }
 
@@ -179,6 +182,10 @@ func rankNames(ranks []*rank) string {
 	for _, k := range ranks {
 		byJob[k.Job] = append(byJob[k.Job], k.Rank)
 	}
+	return jobRankNames(byJob)
+}
+
+func jobRankNames(byJob map[int][]int) string {
 	var parts []string
 	for _, job := range slices.Sorted(maps.Keys(byJob)) {
 		parts = append(parts, rankName(job, byJob[job]...))

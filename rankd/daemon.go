@@ -40,6 +40,7 @@ type daemon struct {
 	suspended bool
 	shm       string // a private folder in memory, if the host has one
 	pmix      *pmix.Listener
+	oom       *oomCounter
 	input     *input
 	output    *outputs
 
@@ -173,6 +174,7 @@ func connect() (*daemon, error) {
 		Setup:   setup,
 		link:    link,
 		cleaned: make(chan struct{}),
+		oom:     newOOMCounter(os.DirFS("/")),
 		jobs:    make(map[int]*job),
 		widowed: make(map[int]*exit),
 		running: make(map[int]*rank),
@@ -184,7 +186,7 @@ func connect() (*daemon, error) {
 		poller:  poller,
 	}
 	d.log = slog.New(&logHandler{d: d})
-	d.node = exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: d.Name, Send: d.send, RemoveLater: d.litter.add})
+	d.node = exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: d.Name, Send: d.send})
 	if name, err := os.Hostname(); err == nil {
 		d.node.Name = name // not the head's word for it, which may be an alias
 	}
@@ -244,13 +246,13 @@ func (d *daemon) obey(m proto.Message) {
 		j.start = m
 		d.unstarted = append(d.unstarted, j.ranks...)
 	case *proto.Signal:
-		sig := unix.SignalNum(m.Name)
-		d.signal(sig)
-		if m.Stop {
-			d.stopping = sig
-			d.signal(syscall.SIGCONT) // a stopped rank must wake to die
-			d.releaseWidowed()
+		if sig := unix.SignalNum(m.Name); m.Stop {
+			d.stop(sig)
+		} else {
+			d.signal(sig)
 		}
+	case *proto.ChildFailed:
+		d.childFailed(m)
 	case *proto.Cancel:
 		d.cancel(d.jobs[m.Job])
 	case *proto.Suspend:
@@ -280,8 +282,20 @@ func (d *daemon) signal(sig syscall.Signal) {
 	}
 }
 
+func (d *daemon) stop(sig syscall.Signal) {
+	reap(d.reaped) // whoever is dead already did not die of this
+	d.mu.Lock()
+	d.stopping = sig
+	d.mu.Unlock()
+	d.signal(sig)
+	d.signal(syscall.SIGCONT) // a stopped rank must wake to die
+	d.releaseWidowed()
+}
+
 func (d *daemon) cancel(j *job) {
+	d.mu.Lock()
 	j.cancelled = true
+	d.mu.Unlock()
 	for pid, r := range d.running {
 		if r.job == j {
 			signalRank(pid, syscall.SIGKILL)

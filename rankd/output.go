@@ -1,13 +1,8 @@
 package rankd
 
 import (
-	"errors"
-	"os"
 	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/wire"
@@ -19,16 +14,13 @@ const (
 	// lingerBytes have passed: a child that never stops must not hold the job.
 	lingerFor   = time.Second
 	lingerBytes = 4 << 20
-
-	// maxPipe is the most that an unprivileged process can make a pipe hold.
-	maxPipe = 1 << 20
 )
 
 // outputs forwards the stdout and stderr of all ranks.
 type outputs struct {
 	streams [2]*wire.Stream
 	mergers [2]*output.Merger
-	pipes   []*os.File
+	outlets []*outlet
 	pumps   sync.WaitGroup
 }
 
@@ -41,43 +33,12 @@ func newOutputs(link *wire.Link) *outputs {
 	return o
 }
 
-// add forwards what arrives on pipe, and closes it at its end.
-func (o *outputs) add(pipe *os.File, from output.Origin) {
-	o.pipes = append(o.pipes, pipe)
-	o.pumps.Go(func() {
-		defer pipe.Close()
-		pump(pipe, from, o.mergers[from.FD-1].NewFeed())
-	})
-}
-
-// pump feeds a pipe to a merger until it ends or, after its read deadline has
-// passed, until what it held then is gone.
-func pump(pipe *os.File, from output.Origin, feed *output.Feed) {
-	raw, _ := pipe.SyscallConn() // fails only for a nil file
-	var fd, total int
-	var ended, last bool
-	_ = raw.Control(func(u uintptr) { fd = int(u) })
-	fill := func(buf []byte) output.Piece {
-		n, err := syscall.Read(fd, buf)
-		n = max(n, 0)
-		if last {
-			total += n
-		}
-		// A terminal reports its end as EIO.
-		again := errors.Is(err, syscall.EINTR) || errors.Is(err, syscall.EAGAIN) && !last
-		ended = n == 0 && !again || total > maxPipe
-		return output.Piece{From: from, Data: buf[:n], End: ended}
-	}
-	for !ended {
-		last = last || raw.Read(readable) != nil
-		_ = feed.Fill(fill) // a daemon never abandons output
-	}
-}
-
-// readable looks without reading, since the buffer comes only with our turn.
-func readable(fd uintptr) bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-	return n != 0
+// add forwards what arrives on fd, and closes it at its end.
+func (o *outputs) add(fd int, from output.Origin) *outlet {
+	out := newOutlet(fd, from)
+	o.outlets = append(o.outlets, out)
+	o.pumps.Go(func() { out.pump(o.mergers[from.FD-1].NewFeed()) })
+	return out
 }
 
 // linger waits for the output to end by itself, within the limits above.
@@ -116,8 +77,8 @@ func (o *outputs) progress() (written int64, blocked bool) {
 // close forwards what the pipes still hold and ends the streams. It does not
 // wait for EOF, because a process outside the job may have been given a pipe.
 func (o *outputs) close() {
-	for _, pipe := range o.pipes {
-		_ = pipe.SetReadDeadline(time.Now()) // fails if it has ended
+	for _, out := range o.outlets {
+		out.readAhead(true)
 	}
 	o.pumps.Wait()
 	for i, m := range o.mergers {

@@ -42,11 +42,11 @@ func (d *daemon) servePMIx(fd int) error {
 	}
 	s.session = pmix.NewSession(func(job string, rank int) pmix.Backend {
 		r := d.ranks[d.node.Find(job, rank)]
-		if r == nil {
+		if r == nil || r.stderr == nil { // or it has yet to start
 			return nil
 		}
 		s.rank, r.sockets = r, append(r.sockets, s)
-		return r.member
+		return backend{r.member, d, r}
 	}, s)
 	return nil
 }

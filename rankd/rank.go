@@ -15,7 +15,6 @@ import (
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
-	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/pmi"
 )
 
@@ -26,15 +25,16 @@ type rank struct {
 	member  *exchange.Rank
 	job     *job
 	started time.Time
-	stdin   *os.File  // our end, if it gets input
+	stdin   *os.File // our end, if it gets input
+	stderr  *outlet
 	sockets []*socket // guarded by daemon.mu
 }
 
 func (d *daemon) startNext() {
 	r := d.unstarted[0]
 	d.unstarted = d.unstarted[1:]
-	if d.stopping != 0 || r.job.cancelled {
-		d.exited(r, &proto.Exited{Proc: r.Proc})
+	if d.ordered(r) {
+		d.exited(r, &proto.Exited{Proc: r.Proc, Evidence: proto.Evidence{Ordered: true}})
 	} else if err := d.start(r); err != nil {
 		p := explainStart(err, r.job.programs[r.self.App])
 		d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
@@ -97,7 +97,11 @@ func (d *daemon) plumb(r *rank) (files []int, err error) {
 			return files, fmt.Errorf("creating its output pipes: %w", err)
 		}
 		files = append(files, theirs)
-		d.output.add(pollable(ours), output.Origin{Job: r.Job, Rank: r.Rank, FD: fd})
+		if out := d.output.add(ours, output.Origin{Job: r.Job, Rank: r.Rank, FD: fd}); fd == 2 {
+			d.mu.Lock()
+			r.stderr = out
+			d.mu.Unlock()
+		}
 	}
 
 	if !slices.Contains(r.job.Families, "pmi") {
@@ -113,7 +117,7 @@ func (d *daemon) plumb(r *rank) (files []int, err error) {
 	if err != nil {
 		return files, fmt.Errorf("watching its PMI socket: %w", err)
 	}
-	s.rank, s.session = r, pmi.NewSession(r.member, s)
+	s.rank, s.session = r, pmi.NewSession(backend{r.member, d, r}, s)
 	r.sockets = append(r.sockets, s)
 	return files, nil
 }
@@ -127,22 +131,23 @@ func pollable(fd int) *os.File {
 func (d *daemon) environment(r *rank) []string {
 	j := r.job
 	id := &rankenv.Identity{
-		Families:   j.Families,
-		Rank:       r.Rank,
-		Size:       r.self.Job.Size,
-		LocalRank:  r.self.Local,
-		LocalSize:  len(j.ranks),
-		HostIndex:  j.hostIndex,
-		JobID:      r.self.Job.Name,
-		Dir:        j.Apps[r.self.App].Dir,
-		ErrorFile:  d.errorFile(r),
-		MasterAddr: j.start.MasterAddr,
-		MasterPort: j.start.MasterPort,
-		Spawned:    r.Job != 0,
-		HostRank:   r.self.HostRank,
-		HostName:   r.self.Job.HostName,
-		ShmDir:     d.shm,
-		Crowded:    j.crowded,
+		Families:    j.Families,
+		Rank:        r.Rank,
+		Size:        r.self.Job.Size,
+		LocalRank:   r.self.Local,
+		LocalSize:   len(j.ranks),
+		HostIndex:   j.hostIndex,
+		JobID:       r.self.Job.Name,
+		Dir:         j.Apps[r.self.App].Dir,
+		ErrorFile:   errorFile(r),
+		SpawnErrors: spawnErrors(j),
+		MasterAddr:  j.start.MasterAddr,
+		MasterPort:  j.start.MasterPort,
+		Spawned:     r.Job != 0,
+		HostRank:    r.self.HostRank,
+		HostName:    r.self.Job.HostName,
+		ShmDir:      d.shm,
+		Crowded:     j.crowded,
 	}
 	if d.pmix != nil {
 		id.PMIxPort = d.pmix.Port()
@@ -150,8 +155,23 @@ func (d *daemon) environment(r *rank) []string {
 	return rankenv.Build(j.env, id, j.Apps[r.self.App].Env)
 }
 
-func (d *daemon) errorFile(r *rank) string {
+func errorFile(r *rank) string {
 	return filepath.Join(r.self.Job.TempDir, fmt.Sprintf("error-%d-%d.json", r.Job, r.Rank))
+}
+
+func spawnErrors(j *job) string {
+	return filepath.Join(j.ranks[0].self.Job.TempDir, fmt.Sprintf("spawn-errors-%d.jsonl", j.Job))
+}
+
+func (d *daemon) childFailed(m *proto.ChildFailed) {
+	f, err := os.OpenFile(spawnErrors(d.jobs[m.Job]), os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NONBLOCK, 0o600)
+	if err == nil {
+		_, err = f.WriteString(m.Line)
+		err = errors.Join(err, f.Close())
+	}
+	if err != nil {
+		d.log.Warn("cannot tell a job why its child failed", "error", err)
+	}
 }
 
 // explainStart puts an error from starting a program that exists into words.
@@ -170,54 +190,4 @@ func explainStart(err error, path string) proto.Problem {
 		return problem(proto.CodeLauncher, "no new process could be made: %v; check the host's memory and ulimit -u", err)
 	}
 	return problem(proto.CodeLauncher, "%v", err)
-}
-
-// reaped takes the status of any child, which may be a rank's orphan.
-func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
-	r := d.running[pid]
-	if r == nil {
-		return
-	}
-	delete(d.running, pid)
-	m := &proto.Exited{Proc: r.Proc, Code: status.ExitStatus(), Runtime: time.Since(r.started)}
-	if status.Signaled() {
-		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
-	}
-	// A wrapper script dies at once of SIGTERM. The program inside it still
-	// deserves the grace period, so the rank lasts as long as its group.
-	if sig := status.Signal(); sig == d.stopping && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
-		d.widowed[pid] = &exit{r, m}
-	} else {
-		d.exited(r, m)
-	}
-}
-
-// An exit is the end of a rank that has yet to be reported.
-type exit struct {
-	rank    *rank
-	message *proto.Exited
-}
-
-func (d *daemon) releaseWidowed() {
-	for group, e := range d.widowed {
-		if d.stopping == syscall.SIGKILL || syscall.Kill(-group, 0) != nil {
-			delete(d.widowed, group)
-			d.exited(e.rank, e.message)
-		}
-	}
-}
-
-func (d *daemon) exited(r *rank, m *proto.Exited) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, s := range r.sockets {
-		s.drain()
-		s.close()
-	}
-	d.send(m)
-	r.member.Exit()
-	delete(d.ranks, r.member)
-	if r.stdin != nil && r.job.Stdin == proto.StdinAll {
-		_ = r.stdin.Close() // or an idle child of it would hold up the other readers
-	}
 }

@@ -17,6 +17,7 @@ import (
 // options is what the command line asks for.
 type options struct {
 	job           *launcher.Job
+	report        string
 	pty           string
 	level         slog.Level
 	help, version bool
@@ -78,6 +79,18 @@ var flags = []flag{
 			return errors.New("the time must be more than 0")
 		}
 		return err
+	}},
+	{names: "timeout", value: "TIME", help: "end the job after this long, with status 124", set: func(o *options, v string) (err error) {
+		o.job.Timeout, err = duration(v)
+		return err
+	}},
+	{names: "keep-going", help: "let the other ranks run on when one fails", set: func(o *options, _ string) error {
+		o.job.KeepGoing = true
+		return nil
+	}},
+	{names: "report", value: "FILE", help: "write how the job ended, as JSON", set: func(o *options, v string) error {
+		o.report = v
+		return nil
 	}},
 	{names: "rank-env", value: "LIST", help: "which of own,pmi,pmix,torch variables ranks get (default: all)", set: (*options).setRankEnv},
 	{names: "allow-early-exit", help: "let a rank exit 0 without MPI_Finalize while others go on", set: func(o *options, _ string) error {

@@ -21,8 +21,8 @@ Flags:
 
 const helpEnd = `
 Exit status: 0 if every rank succeeded, else that of the first to fail (128+N
-for signal N); 125 if golaunch itself failed; 126 or 127 if the program is not
-executable or not found.
+for signal N); 124 after --timeout; 125 if golaunch itself failed; 126 or 127 if
+the program is not executable or not found.
 `
 
 func helpText() string {

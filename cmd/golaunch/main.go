@@ -8,12 +8,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/plainlog"
@@ -28,28 +28,47 @@ func main() {
 func run(args []string) int {
 	con := newConsole()
 	opts, err := parseArgs(args, os.LookupEnv)
+	report := failed(err)
 	switch {
 	case err != nil:
 	case opts.help:
 		_, err = os.Stdout.WriteString(helpText())
+		report = failed(err)
 	case opts.version:
 		_, err = fmt.Fprintln(os.Stdout, "golaunch", version())
+		report = failed(err)
 	default:
-		err = launch(opts, con)
+		report = launchAndRecord(opts, con)
 	}
-	code := launcher.ExitCode(err)
+	code := launcher.ExitCode(report.Err)
 	// Like any program in a pipeline, we leave quietly when the reader has.
-	_, isOutput := errors.AsType[*launcher.OutputError](err)
-	if err != nil && (!isOutput || code != 128+int(syscall.SIGPIPE)) {
-		con.report(describe(err))
+	_, isOutput := errors.AsType[*launcher.OutputError](report.Err)
+	if code != 0 && (!isOutput || code != 128+int(syscall.SIGPIPE)) {
+		con.report(describe(report))
 	}
-	if stop, ok := errors.AsType[*launcher.StopError](err); ok && stop.Signal == syscall.SIGINT {
+	if stop, ok := errors.AsType[*launcher.StopError](report.Err); ok && stop.Signal == syscall.SIGINT {
 		passOnInterrupt()
 	}
 	return code
 }
 
-func launch(opts *options, con *console) error {
+// launchAndRecord runs the job, and writes the file of --report.
+func launchAndRecord(opts *options, con *console) *launcher.Report {
+	if opts.report == "" {
+		return launch(opts, con)
+	}
+	file, err := createReport(opts.report)
+	if err != nil {
+		return failed(err)
+	}
+	report := launch(opts, con)
+	if err := writeReport(file, report); err != nil {
+		report.Err, report.Failures = cmp.Or(report.Err, err), append(report.Failures, err)
+	}
+	return report
+}
+
+func launch(opts *options, con *console) *launcher.Report {
 	job := opts.job
 	job.Stdin = newStdin()
 	job.Stdout, job.Stderr = con.stdout(), con
@@ -62,23 +81,11 @@ func launch(opts *options, con *console) error {
 
 	signals := catchSignals()
 	if err := job.Start(); err != nil {
-		return err
+		return failed(err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	go relaySignals(ctx, signals, job, con)
 	go con.showProgress(ctx, job)
-	return job.Wait()
-}
-
-// describe returns the report of a failure, for people.
-func describe(err error) string {
-	var b strings.Builder
-	for line := range strings.Lines(err.Error()) {
-		if !strings.HasPrefix(line, " ") {
-			b.WriteString("golaunch: ")
-		}
-		b.WriteString(line)
-	}
-	return b.String() + "\n"
+	return job.Report()
 }

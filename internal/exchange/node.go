@@ -29,8 +29,7 @@ type Host struct {
 	Name    string
 	TempDir string
 
-	Send        func(proto.Message) // to the hub
-	RemoveLater func(path string)
+	Send func(proto.Message) // to the hub
 }
 
 // A Node holds one host's part of the exchange.

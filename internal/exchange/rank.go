@@ -10,7 +10,7 @@ import (
 )
 
 // A Rank is a local rank's view of the exchange.
-// Its methods are those of the back ends in packages pmi and pmix.
+// Its methods are most of those of the back ends in packages pmi and pmix.
 type Rank struct {
 	Proc proto.Proc
 
@@ -42,16 +42,6 @@ func (r *Rank) reach(stage proto.Stage) {
 		r.node.Send(&proto.Progress{Proc: r.Proc, Stage: stage})
 	}
 }
-
-func (r *Rank) Abort(code int, message string) {
-	r.node.Send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultAbort, Code: code, Text: message})
-}
-
-func (r *Rank) Log(topic, text string) {
-	r.node.Send(&proto.Notice{Proc: r.Proc, Topic: topic, Text: text})
-}
-
-func (r *Rank) RemoveLater(path string) { r.node.RemoveLater(path) }
 
 func (r *Rank) Put(key, value string) error {
 	if err := r.node.store(r.job.data, key, value); err != nil {

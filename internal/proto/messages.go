@@ -21,6 +21,7 @@ var kinds = map[byte]Message{
 	6: (*Finish)(nil),
 	7: (*Release)(nil),
 	8: (*Cancel)(nil),
+	9: (*ChildFailed)(nil),
 
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
@@ -171,18 +172,40 @@ const (
 // Its Exited message follows later.
 type Fault struct {
 	Proc
-	Kind FaultKind
-	Code int
-	Text string
+	Kind     FaultKind
+	Code     int
+	Text     string
+	Evidence Evidence
 }
 
 // Exited reports the end of a rank, once for every rank of a started job.
 type Exited struct {
 	Proc
-	Code    int    // 128+N after signal N; 0 if the rank never started
-	Signal  string // its name, if the rank died of one
-	Core    bool
-	Runtime time.Duration
+	Code     int    // 128+N after signal N; 0 if the rank never started
+	Signal   string // its name, if the rank died of one
+	Core     bool
+	Runtime  time.Duration
+	OOM      bool // the out-of-memory killer was the likely sender of a SIGKILL
+	Obeyed   bool // it ended as a signal that the daemon sent would end it
+	Evidence Evidence
+}
+
+// Evidence is what a daemon knows of why a rank is failing.
+type Evidence struct {
+	Ordered     bool // the daemon had begun to stop the rank
+	Consequence bool // the rank only complains that a peer has gone
+	Exception   Exception
+	Stderr      string // its end
+}
+
+// An Exception is what a rank's runtime, or the rank itself, reported.
+type Exception struct{ Type, Message, Stack string }
+
+// ChildFailed adds a line to the file in which a job's ranks on a host read
+// why a job that they spawned has failed.
+type ChildFailed struct {
+	Job  int // the parent
+	Line string
 }
 
 // Trouble reports that a daemon cannot go on as it should.

@@ -22,7 +22,7 @@ const defaultsVar = "GOLAUNCH_DEFAULTS"
 
 var identityNames = strings.Fields(`
 	GOLAUNCH_RANK GOLAUNCH_SIZE GOLAUNCH_LOCAL_RANK GOLAUNCH_LOCAL_SIZE GOLAUNCH_HOST_INDEX
-	GOLAUNCH_JOB_ID GOLAUNCH_RESTART GOLAUNCH_ERROR_FILE GOLAUNCH_DEFAULTS
+	GOLAUNCH_JOB_ID GOLAUNCH_RESTART GOLAUNCH_ERROR_FILE GOLAUNCH_SPAWN_ERRORS GOLAUNCH_DEFAULTS
 	PMI_FD PMI_RANK PMI_SIZE PMI_PORT PMI_ID PMI_SPAWNED PMI_JOBID PMI_HOSTNAME PMI_TOTALVIEW PMI_SUBVERSION
 	MPI_LOCALRANKID MPI_LOCALNRANKS
 	PMIX_NAMESPACE PMIX_RANK PMIX_ID PMIX_GDS_MODULE PMIX_BFROP_BUFFER_TYPE PMIX_SECURITY_MODE PMIX_VERSION
@@ -96,6 +96,7 @@ type Identity struct {
 	JobID                string
 	Dir                  string
 	ErrorFile            string
+	SpawnErrors          string
 	MasterAddr           string
 	MasterPort           int
 
@@ -120,6 +121,7 @@ func Build(base []string, id *Identity, forced []string) []string {
 		b.number("GOLAUNCH_LOCAL_SIZE", id.LocalSize)
 		b.number("GOLAUNCH_HOST_INDEX", id.HostIndex)
 		b.add("GOLAUNCH_JOB_ID="+id.JobID, "GOLAUNCH_RESTART=0", "GOLAUNCH_ERROR_FILE="+id.ErrorFile)
+		b.add("GOLAUNCH_SPAWN_ERRORS=" + id.SpawnErrors)
 	}
 	if slices.Contains(id.Families, "pmi") {
 		b.number("PMI_FD", PMIFD)

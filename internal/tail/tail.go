@@ -75,3 +75,10 @@ func Clean(text string) string {
 		return c
 	}, strings.ToValidUTF8(strings.ReplaceAll(text, "\r\n", "\n"), "\uFFFD"))
 }
+
+// Reset forgets the text, and frees its memory.
+func (b *Buffer) Reset() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.data = nil
+}

@@ -58,3 +58,32 @@ func join(items []string, more int) string {
 	}
 	return strings.Join(items, ", ")
 }
+
+var meanings = map[string]string{
+	"SIGABRT": "it aborted itself",
+	"SIGALRM": "an alarm that it had set went off",
+	"SIGBUS":  "bad access to mapped memory; check that /dev/shm is not full and that no file it uses was replaced",
+	"SIGFPE":  "arithmetic error, such as a division by zero",
+	"SIGHUP":  "hang-up, which golaunch did not send",
+	"SIGILL":  "illegal instruction; check that the program was built for this host's CPU",
+	"SIGINT":  "interrupt, which golaunch did not send",
+	"SIGKILL": "killed, and not by golaunch; look for a scheduler's limit or, in dmesg, the out-of-memory killer",
+	"SIGPIPE": "broken pipe: it wrote to a connection whose other end had closed",
+	"SIGQUIT": "quit, which golaunch did not send",
+	"SIGSEGV": "segmentation fault, an invalid memory access",
+	"SIGSYS":  "forbidden system call",
+	"SIGTERM": "told to terminate, and not by golaunch",
+	"SIGTRAP": "breakpoint or trap instruction",
+	"SIGUSR1": "user signal that it does not handle",
+	"SIGUSR2": "user signal that it does not handle",
+	"SIGXCPU": "over its limit of CPU time; see ulimit -t",
+	"SIGXFSZ": "over its limit of file size; see ulimit -f",
+}
+
+// Meaning returns a signal's name with what a death by it means.
+func Meaning(signal string) string {
+	if m, ok := meanings[signal]; ok {
+		return signal + " (" + m + ")"
+	}
+	return signal
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// failed returns the report of a job that never started.
+func failed(err error) *launcher.Report {
+	if err == nil {
+		return new(launcher.Report)
+	}
+	return &launcher.Report{Err: err, Failures: []error{err}}
+}
+
+// describe returns a report for people, with our name on each of its headings.
+func describe(report *launcher.Report) string {
+	var b strings.Builder
+	for line := range strings.Lines(report.String()) {
+		if !strings.HasPrefix(line, " ") {
+			b.WriteString("golaunch: ")
+		}
+		b.WriteString(line)
+	}
+	return b.String()
+}
+
+// createReport opens the file of --report before the job, so that a bad path
+// costs no work and an old report cannot be taken for this one.
+func createReport(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("--report: %w; choose a folder that exists and can be written", err)
+	}
+	return f, nil
+}
+
+func writeReport(f *os.File, report *launcher.Report) error {
+	enc := json.NewEncoder(f)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", "  ")
+	if err := errors.Join(enc.Encode(report), f.Close()); err != nil {
+		return fmt.Errorf("cannot write the report: %w", err)
+	}
+	return nil
+}

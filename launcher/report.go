@@ -1,0 +1,98 @@
+package launcher
+
+import (
+	"errors"
+	"time"
+)
+
+// A State is how far a job or a rank has come. Only Failed is a failure.
+type State string
+
+// The states. They only ever advance, and the last three are final.
+const (
+	Pending   State = "pending" // not started; for a rank in a Report, never started
+	Starting  State = "starting"
+	Running   State = "running"
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Stopped   State = "stopped" // ended by the launcher, not by a fault of its own
+)
+
+// A Report tells how a job ended. Its String method gives the text that the
+// golaunch command prints, and it marshals to the JSON of golaunch --report.
+type Report struct {
+	// Err is the cause, as Wait returns it.
+	Err error
+
+	// Failures holds every failure, the cause included, in the order in
+	// which the launcher heard of them.
+	Failures []error
+
+	// Ranks holds every rank, by job and then by rank.
+	Ranks []Result
+}
+
+// A Result is the fate of one rank.
+type Result struct {
+	Job, Rank int
+	Parent    int // the job that spawned Job, if that is not 0
+	Host      string
+	Pid       int
+	State     State
+
+	// ExitCode is the process's own, 128+N after signal N, or -1 if it never
+	// started or was lost with its host.
+	ExitCode int
+	Signal   string
+	Runtime  time.Duration
+
+	// Err is the rank's own failure, if it had one.
+	Err *RankError
+
+	printed Exception // by a rank that was then stopped
+}
+
+// Report waits as Wait does, and returns all that is known of how the job
+// ended. It returns nil if the job has not been started.
+func (j *Job) Report() *Report {
+	if errors.Is(j.Wait(), errNotStarted) {
+		return nil
+	}
+	r := j.run.Load()
+	report := &Report{Err: r.err, Failures: r.failures}
+	for _, w := range r.worlds {
+		if w.spawn != nil && !w.started {
+			continue // a spawn that was refused has no ranks
+		}
+		for i := range w.ranks {
+			report.Ranks = append(report.Ranks, w.ranks[i].result())
+		}
+	}
+	return report
+}
+
+func (k *rank) result() Result {
+	res := Result{
+		Job: k.Job, Rank: k.Rank, Parent: k.world.spec.Parent, Host: k.host.Name, Pid: k.pid,
+		ExitCode: -1, Err: k.err,
+	}
+	if k.exit != nil && k.pid != 0 {
+		res.ExitCode, res.Signal, res.Runtime = k.exit.Code, k.exit.Signal, k.exit.Runtime
+	}
+	switch {
+	case k.err != nil, k.ended && k.exit == nil:
+		res.State = Failed
+	case k.pid == 0:
+		res.State = Pending
+	case k.exit == nil:
+		res.State = Stopped // stuck in the kernel, or the caller would not wait
+	case k.exit.Evidence.Ordered || k.exit.Code != 0:
+		res.State = Stopped
+		if !k.exit.Evidence.Consequence {
+			res.printed = Exception(k.exit.Evidence.Exception)
+		}
+	default:
+		res.State = Succeeded
+	}
+	return res
+}

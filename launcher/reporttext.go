@@ -1,0 +1,212 @@
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/exception"
+	"github.com/golaunch/golaunch/internal/tail"
+)
+
+// Limits that keep a report within one screen, whatever the size of the job.
+const (
+	messageLines = 4
+	stackLines   = 8
+	stderrLines  = 5
+	otherLines   = 4
+	lineWidth    = 240
+)
+
+// String returns the report for people: the cause first, with its details
+// indented, and the consequences folded into a line. It is empty on success.
+func (r *Report) String() string {
+	if r.Err == nil {
+		return ""
+	}
+	t := &reportText{Report: r}
+	for line := range strings.Lines(r.Err.Error()) {
+		t.lines = append(t.lines, strings.TrimSuffix(line, "\n"))
+	}
+	if t.cause, _ = errors.AsType[*RankError](r.Err); t.cause != nil {
+		t.details()
+	}
+	t.others()
+	return strings.Join(t.lines, "\n") + "\n"
+}
+
+type reportText struct {
+	*Report
+	cause *RankError // nil if no rank is the cause
+	lines []string
+}
+
+func (t *reportText) add(format string, args ...any) {
+	t.lines = append(t.lines, "  "+fmt.Sprintf(format, args...))
+}
+
+func (t *reportText) quote(lines []string) {
+	for _, line := range lines {
+		t.add("  %s", shorten(line, lineWidth))
+	}
+}
+
+func shorten(text string, width int) string {
+	if short := fmt.Sprintf("%.*s", width, text); short != text {
+		return short + "..."
+	}
+	return text
+}
+
+func (t *reportText) details() {
+	e := t.cause
+	if _, more, ok := strings.Cut(e.Exception.Message, "\n"); ok {
+		t.quote(firstLines(more, messageLines))
+	}
+	if e.deed != "" {
+		t.add("%s (pid %d) %s after %s", tail.Clean(e.Program), e.Pid, e.deed, roundTime(e.Runtime))
+	}
+	if i := slices.IndexFunc(t.Ranks, func(res Result) bool { return res.Err == e }); i >= 0 && e.Job != 0 {
+		t.add("job %d was spawned by job %d", e.Job, t.Ranks[i].Parent)
+	}
+	switch stack := e.Exception.Stack; {
+	case strings.Contains(stack, "most recent call last"):
+		t.quote(tail.Lines(stack, stackLines))
+	case stack != "":
+		t.quote(firstLines(stack, stackLines))
+	case e.Exception == Exception{} && strings.TrimSpace(e.Stderr) != "":
+		t.add("its last lines on stderr:")
+		t.quote(tail.Lines(e.Stderr, stderrLines))
+	}
+}
+
+func firstLines(text string, n int) []string {
+	lines := tail.Lines(text, len(text))
+	return lines[:min(n, len(lines))]
+}
+
+func roundTime(d time.Duration) string {
+	if d >= time.Minute {
+		return d.Round(time.Second).String()
+	}
+	if d >= time.Second {
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	}
+	return max(d.Round(time.Millisecond), time.Millisecond).String()
+}
+
+// A group is some ranks that ended alike.
+type group struct {
+	what  string
+	ranks []Result
+}
+
+// likeness is equal for failures that differ only in numbers within their text.
+func likeness(e *RankError) string {
+	if e.Exception != (Exception{}) {
+		return e.Exception.likeness()
+	}
+	return e.reason
+}
+
+func (e Exception) likeness() string { return e.Type + " " + exception.Key(e.Message) }
+
+// others sums up every rank and failure but the cause.
+func (t *reportText) others() {
+	var same, victims, stopped, finished []Result
+	var groups []*group
+	byKey := make(map[string]*group)
+	join := func(key, what string, res Result) {
+		if byKey[key] == nil {
+			byKey[key] = &group{what: what}
+			groups = append(groups, byKey[key])
+		}
+		byKey[key].ranks = append(byKey[key].ranks, res)
+	}
+	causeKey, unexplained := "\x00", t.cause != nil && t.cause.Consequence
+	if t.cause != nil {
+		causeKey = likeness(t.cause)
+	}
+	for _, res := range t.Ranks {
+		switch e := res.Err; {
+		case e != nil && e == t.cause:
+		case e != nil && likeness(e) == causeKey, res.printed != Exception{} && res.printed.likeness() == causeKey:
+			same = append(same, res)
+		case e != nil && e.Consequence:
+			victims = append(victims, res)
+		case e != nil:
+			join(likeness(e), "also failed: "+e.headline(), res)
+		case res.printed != Exception{} && unexplained:
+			join(res.printed.likeness(), "had printed this when golaunch stopped it: "+res.printed.headline(), res)
+		case res.State == Stopped:
+			stopped = append(stopped, res)
+		case res.State == Succeeded:
+			finished = append(finished, res)
+		}
+	}
+
+	if len(same) > 0 {
+		t.add("%s failed the same way", resultNames(same))
+	}
+	var lines []string
+	for _, g := range groups {
+		lines = append(lines, resultNames(g.ranks)+" "+shorten(g.what, lineWidth))
+	}
+	for _, err := range t.Failures {
+		if _, isRank := errors.AsType[*RankError](err); !isRank && err.Error() != t.Err.Error() {
+			first, _, _ := strings.Cut(err.Error(), "\n")
+			lines = append(lines, "also: "+first)
+		}
+	}
+	limit := otherLines
+	if len(stopped) == 0 {
+		limit = 5 * otherLines // all ran to their end, so each failure is news
+	}
+	for _, line := range lines[:min(limit, len(lines))] {
+		t.add("%s", line)
+	}
+	if len(lines) > limit {
+		t.add("and %d more kinds of failure, which --report lists", len(lines)-limit)
+	}
+	if unexplained && len(finished) > 0 {
+		t.add("that is a lost connection, not a fault of its own: %s had exited with code 0, perhaps too soon", resultNames(finished))
+	} else if unexplained {
+		t.add("that is a lost connection, but no other rank failed first; look at what it was connected to")
+	}
+	t.consequences(victims, stopped)
+}
+
+func (t *reportText) consequences(victims, stopped []Result) {
+	var parts []string
+	if len(victims) > 0 {
+		whom := " to it"
+		if t.cause == nil || t.cause.Consequence {
+			whom = ""
+		}
+		parts = append(parts, fmt.Sprintf("%s then lost %s connection%s", resultNames(victims), plural(victims, "its", "their"), whom))
+	}
+	// Whoever ended the job knows who was stopped.
+	if _, byUser := errors.AsType[*StopError](t.Err); len(stopped) > 0 && !byUser {
+		parts = append(parts, fmt.Sprintf("%s %s stopped by golaunch", resultNames(stopped), plural(stopped, "was", "were")))
+	}
+	if len(parts) > 0 {
+		t.add("%s", strings.Join(parts, "; "))
+	}
+}
+
+func plural(ranks []Result, one, many string) string {
+	if len(ranks) == 1 {
+		return one
+	}
+	return many
+}
+
+func resultNames(results []Result) string {
+	byJob := make(map[int][]int)
+	for _, res := range results {
+		byJob[res.Job] = append(byJob[res.Job], res.Rank)
+	}
+	return jobRankNames(byJob)
+}

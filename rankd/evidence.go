@@ -1,0 +1,72 @@
+package rankd
+
+import (
+	"io"
+	"strings"
+
+	"github.com/golaunch/golaunch/internal/exception"
+	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/tail"
+)
+
+const (
+	// keptStderr is enough for a deep stack, or a panic with many goroutines.
+	keptStderr = 64 << 10
+
+	// sentStderr is what goes into the report.
+	sentStderr = 4 << 10
+)
+
+// evidence collects what a rank has said about why it is failing.
+func (d *daemon) evidence(r *rank, ordered bool) proto.Evidence {
+	e := proto.Evidence{Ordered: ordered}
+	if r.stderr == nil {
+		return e
+	}
+	text := r.stderr.lastWords()
+	found := exception.Find(text)
+	if reported, err := exception.ReadFile(errorFile(r)); err != nil {
+		d.log.Warn("ignored an error file", "rank", r.Rank, "error", err)
+	} else if reported != (exception.Exception{}) {
+		found = reported
+	}
+	e.Exception = proto.Exception(found)
+	e.Consequence = exception.IsConsequence(found, text)
+	if len(text) > sentStderr {
+		text = text[len(text)-sentStderr:]
+		if _, lines, ok := strings.Cut(text, "\n"); ok && lines != "" {
+			text = lines
+		}
+	}
+	e.Stderr = strings.ToValidUTF8(text, "")
+	return e
+}
+
+// ordered reports whether we have begun to end r. The caller holds daemon.mu,
+// or is the goroutine of run.
+func (d *daemon) ordered(r *rank) bool { return d.stopping != 0 || r.job.cancelled }
+
+// A backend serves a rank's PMI requests: from the exchange, but for those
+// that concern the process.
+type backend struct {
+	*exchange.Rank
+	d *daemon
+	r *rank
+}
+
+func (b backend) Abort(code int, message string) {
+	e := b.d.evidence(b.r, b.d.ordered(b.r))
+	message = tail.Clean(message[:min(len(message), sentStderr)])
+	e.Consequence = e.Consequence || e.Exception == proto.Exception{} && exception.IsConsequence(exception.Exception{}, message)
+	b.d.send(&proto.Fault{Proc: b.Proc, Kind: proto.FaultAbort, Code: code, Text: message, Evidence: e})
+}
+
+// Log also counts as stderr, since Open MPI 5 reports its fatal errors this way.
+func (b backend) Log(topic, text string) {
+	b.r.stderr.lastWords() // so that what the rank wrote before comes first
+	_, _ = io.WriteString(b.r.stderr.tail, text)
+	b.d.send(&proto.Notice{Proc: b.Proc, Topic: topic, Text: text})
+}
+
+func (b backend) RemoveLater(path string) { b.d.litter.add(path) }
