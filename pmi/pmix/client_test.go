@@ -237,9 +237,11 @@ func controlRequest(options ...info) message {
 
 func groupRequest(code uint8) message { return command(code).one().string("g").procs(bothJobs).infos() }
 
-// app appends a program that is started as "prog arg", from /cwd.
+// app appends a program that is started as "prog arg", from /cwd. Only the
+// first of its variables is fit for another host.
 func (m message) app(ranks int32, options ...info) message {
-	m = m.string("prog").u16(typeI32).u32(2).string("prog").string("arg").u32(1).string("A=b").
+	m = m.string("prog").u16(typeI32).u32(2).string("prog").string("arg").
+		u32(2).string("A=b").string("OMPI_MCA_btl_sm_backing_directory=/dev/shm/here").
 		string("/cwd").u16(typeI32).u32(uint32(ranks)).size(len(options))
 	for _, i := range options {
 		m = m.info(i)

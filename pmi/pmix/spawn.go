@@ -5,6 +5,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/golaunch/golaunch/pmi"
 )
@@ -59,7 +60,7 @@ func (d *decoder) app(shared settings) pmi.App {
 	if argv := repeat(d, d.size(), maxStrings, d.string); len(argv) > 0 {
 		app.Args = append(app.Args, argv[1:]...)
 	}
-	app.Env = repeat(d, uint64(d.u32()), maxStrings, d.string)
+	app.Env = slices.DeleteFunc(repeat(d, uint64(d.u32()), maxStrings, d.string), describesHost)
 	app.Dir = d.string()
 	if ranks := d.size(); ranks <= math.MaxInt32 {
 		app.Ranks = int(ranks)
@@ -73,4 +74,13 @@ func (d *decoder) app(shared settings) pmi.App {
 		app.Dir = path.Join(app.Dir, dir)
 	}
 	return app
+}
+
+// describesHost reports whether a variable may be wrong on another host. Open MPI
+// passes on all of its OMPI_MCA_ variables, including those that the launcher set
+// for the parent's host. A value that the user chose is inherited anyway.
+func describesHost(pair string) bool {
+	name, _, _ := strings.Cut(pair, "=")
+	setting, ok := strings.CutPrefix(name, "OMPI_MCA_")
+	return ok && (setting == "mpi_yield_when_idle" || strings.HasSuffix(setting, "_backing_directory"))
 }
