@@ -45,7 +45,7 @@ func (j *job) describes(ranks int) []description {
 			j.fatalf("not a description: %v", err)
 		}
 		// One of these is there under every choice of families.
-		rank, err := strconv.Atoi(cmp.Or(d.getenv("GOLAUNCH_RANK"), d.getenv("PMI_RANK"), d.getenv("RANK")))
+		rank, err := strconv.Atoi(cmp.Or(d.getenv("GOLAUNCH_RANK"), d.getenv("PMI_RANK"), d.getenv("PMIX_RANK"), d.getenv("RANK")))
 		if err != nil || rank < 0 || rank >= ranks || all[rank].Host != "" {
 			j.fatalf("a rank has no number of its own: %q", d.Env)
 		}

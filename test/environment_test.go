@@ -52,17 +52,17 @@ func TestRanksAreToldWhoTheyAre(t *testing.T) {
 		for rank, d := range ranks {
 			want := map[string]string{"GOLAUNCH_RESTART": "0"}
 			for names, value := range map[string]int{
-				"GOLAUNCH_RANK PMI_RANK RANK":                          rank,
-				"GOLAUNCH_SIZE PMI_SIZE WORLD_SIZE":                    4,
-				"GOLAUNCH_LOCAL_RANK MPI_LOCALRANKID LOCAL_RANK":       rank % perHost,
-				"GOLAUNCH_LOCAL_SIZE MPI_LOCALNRANKS LOCAL_WORLD_SIZE": perHost,
-				"GOLAUNCH_HOST_INDEX GROUP_RANK":                       rank / perHost,
+				"GOLAUNCH_RANK PMI_RANK PMIX_RANK OMPI_COMM_WORLD_RANK RANK":                      rank,
+				"GOLAUNCH_SIZE PMI_SIZE OMPI_COMM_WORLD_SIZE WORLD_SIZE":                          4,
+				"GOLAUNCH_LOCAL_RANK MPI_LOCALRANKID OMPI_COMM_WORLD_LOCAL_RANK LOCAL_RANK":       rank % perHost,
+				"GOLAUNCH_LOCAL_SIZE MPI_LOCALNRANKS OMPI_COMM_WORLD_LOCAL_SIZE LOCAL_WORLD_SIZE": perHost,
+				"GOLAUNCH_HOST_INDEX GROUP_RANK":                                                  rank / perHost,
 			} {
 				for name := range strings.FieldsSeq(names) {
 					want[name] = strconv.Itoa(value)
 				}
 			}
-			for _, name := range []string{"GOLAUNCH_JOB_ID", "MASTER_ADDR", "MASTER_PORT"} {
+			for _, name := range []string{"GOLAUNCH_JOB_ID", "PMIX_NAMESPACE", "MASTER_ADDR", "MASTER_PORT"} {
 				if want[name] = ranks[0].getenv(name); want[name] == "" {
 					t.Errorf("rank 0 has no %s", name)
 				}
@@ -82,13 +82,15 @@ func TestRanksAreToldWhoTheyAre(t *testing.T) {
 var families = map[string]string{
 	"own":   "GOLAUNCH_RANK GOLAUNCH_SIZE GOLAUNCH_LOCAL_RANK GOLAUNCH_LOCAL_SIZE GOLAUNCH_HOST_INDEX GOLAUNCH_JOB_ID GOLAUNCH_RESTART GOLAUNCH_ERROR_FILE",
 	"pmi":   "PMI_FD PMI_RANK PMI_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS",
+	"pmix":  "PMIX_NAMESPACE PMIX_RANK PMIX_SERVER_URI3 PMIX_HOSTNAME OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_RANK OMPI_COMM_WORLD_LOCAL_SIZE OMPI_MCA_schizo",
 	"torch": "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK MASTER_ADDR MASTER_PORT TORCHELASTIC_ERROR_FILE",
 }
 
 func TestFamiliesOfVariablesCanBeNarrowed(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct{ flags, variable, want string }{
-		{"", "", "own pmi torch"},
+		{"", "", "own pmi pmix torch"},
+		{"--rank-env pmix", "", "pmix"},
 		{"--rank-env own", "", "own"},
 		{"--rank-env pmi,torch", "", "pmi torch"},
 		{"", "own,pmi", "own pmi"},
@@ -148,11 +150,11 @@ func TestUsersRendezvousIsKept(t *testing.T) {
 
 func TestNestedJobHasItsOwnIdentity(t *testing.T) {
 	t.Parallel()
-	// With torch's family off, the inner ranks could only have the outer job's.
+	// Of a family that is off, the inner ranks could only have the outer job's.
 	inner := []string{built(t).checked, "-np", "3", "--rank-env", "own,pmi", "probe", "describe"}
 	for rank, d := range golaunch(t, with("-np 1", inner)...).describes(3) {
 		wantVariables(t, d, map[string]string{"GOLAUNCH_SIZE": "3", "PMI_RANK": strconv.Itoa(rank)})
-		for name := range strings.FieldsSeq(families["torch"]) {
+		for name := range strings.FieldsSeq(families["torch"] + " " + families["pmix"]) {
 			if value, ok := d.lookup(name); ok {
 				t.Errorf("rank %d has the outer job's %s=%s", rank, name, value)
 			}

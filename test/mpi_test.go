@@ -4,40 +4,133 @@ package test
 
 import (
 	"fmt"
+	"os"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
+// sums returns what testdata/allreduce.c prints, with so many ranks on each host.
+func sums(perHost ...int) []string {
+	var neighbours []int
+	var lines []string
+	for _, n := range perHost {
+		neighbours = append(neighbours, slices.Repeat([]int{n}, n)...)
+	}
+	size := len(neighbours)
+	for rank, n := range neighbours {
+		lines = append(lines, fmt.Sprintf("rank %d of %d: sum %d, %d on this host", rank, size, size*(size+1)/2, n))
+	}
+	return lines
+}
+
 func TestMPIAllreduceAndLocality(t *testing.T) {
-	eachLibrary(t, "allreduce", func(t *testing.T, p place, program string) {
-		flags, neighbours := "-np 4", []int{4, 4, 4, 4}
+	eachPlace(t, libraries, func(t *testing.T, lib library, p place) {
+		flags, want := "-np 4", sums(4)
 		if p.remote {
-			flags, neighbours = "-H node1:2,node2:1,node3:3,node4:1", []int{2, 2, 1, 3, 3, 3, 1}
+			flags, want = "-H node1:2,node2:1,node3:3,node4:1", sums(2, 1, 3, 1)
 		}
-		size := len(neighbours)
-		var want []string
-		for rank, n := range neighbours {
-			want = append(want, fmt.Sprintf("rank %d of %d: sum %d, %d on this host", rank, size, size*(size+1)/2, n))
-		}
-		golaunch(t, with(flags, []string{program})...).exits(0).prints(want...)
+		golaunch(t, with(flags, []string{lib.program(t, "allreduce")})...).exits(0).prints(want...)
+	})
+}
+
+func TestMPIProgramMayBeTheChildOfAShellOrOfPython(t *testing.T) {
+	each(t, libraries, func(t *testing.T, lib library) {
+		needFiles(t, mpich5.python)
+		program := lib.program(t, "allreduce")
+		python := mpich5.python + ` -c 'import subprocess, sys; subprocess.run(sys.argv[1:], close_fds=False, check=True)' `
+		golaunch(t, with("-np 2", except(0, program+"; exit $?", python+program))...).exits(0).prints(sums(2)...)
 	})
 }
 
 func TestMPIChildCanRunCatOnEveryRank(t *testing.T) {
-	eachLibrary(t, "fork", func(t *testing.T, p place, program string) {
+	eachPlace(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library, p place) {
 		want := append(slices.Repeat([]string{"cat exited 0"}, 4), "from stdin")
-		p.golaunch(t, 4, program).input("from stdin\n").exits(0).prints(want...)
+		p.golaunch(t, 4, lib.program(t, "fork")).input("from stdin\n").exits(0).prints(want...)
 	})
 }
 
 func TestMPIAbortSetsTheStatus(t *testing.T) {
-	eachLibrary(t, "quit", func(t *testing.T, p place, program string) {
-		p.golaunch(t, 2, program, "abort").exits(42).reports(p.blame(1, 2), "MPI_Abort")
+	eachPlace(t, libraries, func(t *testing.T, lib library, p place) {
+		p.golaunch(t, 2, lib.program(t, "quit"), "abort").exits(42).reports(p.blame(1, 2), "MPI_Abort")
 	})
 }
 
 func TestMPIRankThatSkipsFinalizeFailsTheJob(t *testing.T) {
-	eachLibrary(t, "quit", func(t *testing.T, p place, program string) {
-		p.golaunch(t, 2, program, "desert").exits(1).reports(p.blame(1, 2))
+	eachPlace(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library, p place) {
+		p.golaunch(t, 2, lib.program(t, "quit"), "desert").exits(1).reports(p.blame(1, 2))
 	})
+}
+
+func TestMPIOverPMI2(t *testing.T) {
+	eachPlace(t, []library{mvapich}, func(t *testing.T, lib library, p place) {
+		want := sums(4)
+		if p.remote {
+			want = sums(2, 2)
+		}
+		p.golaunch(t, 4, lib.program(t, "allreduce")).setenv("MPIR_CVAR_PMI_VERSION=2").exits(0).prints(want...)
+	})
+}
+
+func TestSlurmsPMI2ClientIsServed(t *testing.T) {
+	eachPlace(t, []library{{Library: tools.PMI2, name: "libpmi2"}}, func(t *testing.T, lib library, p place) {
+		var want []string
+		for rank := range 4 {
+			leader := 0
+			if p.remote {
+				leader = rank / 2 * 2
+			}
+			want = append(want, fmt.Sprintf("rank %d of 4: next said from;%d, leader is %d, name is port-of-0", rank, (rank+1)%4, leader))
+		}
+		p.golaunch(t, 4, lib.program(t, "pmi2")).succeeds().prints(want...)
+	})
+}
+
+func TestMPISessionsMakeCommunicators(t *testing.T) {
+	eachPlace(t, []library{openmpi5}, func(t *testing.T, lib library, p place) {
+		j := p.golaunch(t, 4, lib.program(t, "sessions"))
+		j.exits(0).prints("rank 0: all 10, half 4", "rank 1: all 10, half 6", "rank 2: all 10, half 4", "rank 3: all 10, half 6")
+	})
+}
+
+func TestPythonPoolSpawnsItsWorkers(t *testing.T) {
+	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
+		needHosts(t)
+		needFiles(t, lib.python)
+		source, err := os.ReadFile("testdata/pool.py")
+		check(t, err)
+		j := golaunch(t, "-np", "1", "-H", "node1:1,node2:2", lib.python, "pool.py").write("pool.py", string(source))
+		j.setenv(quietUCX).exits(0).prints("2 workers on node2: [0, 1, 4, 9, 16, 25]")
+	})
+}
+
+func TestOpenMPIsHelpTextIsShownOnce(t *testing.T) {
+	eachPlace(t, []library{openmpi5}, func(t *testing.T, lib library, p place) {
+		// Every rank warns of the subnet, and goes on without it.
+		j := p.golaunch(t, 4, lib.program(t, "allreduce")).setenv("OMPI_MCA_btl_tcp_if_exclude=lo,10.0.0.0").exits(0)
+		if n := strings.Count(j.stderr.String(), "An invalid value was given"); n != 1 {
+			j.fatalf("the warning came %d times, want once", n)
+		}
+	})
+}
+
+func TestOnlyAnOversubscribedHostsRanksYield(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	const yield = "OMPI_MCA_mpi_yield_when_idle"
+	crowd := runtime.NumCPU() + 1
+	args := strings.Fields(fmt.Sprintf("-H node1:1,node2:%d probe describe", crowd))
+	for rank, d := range golaunch(t, args...).describes(1 + crowd) {
+		for _, name := range []string{yield, "MPIR_CVAR_ENABLE_HEAVY_YIELD", "I_MPI_THREAD_YIELD"} {
+			if got := d.getenv(name); (got != "") != (d.Host == "node2") {
+				t.Errorf("rank %d on %s has %s=%q", rank, d.Host, name, got)
+			}
+		}
+	}
+	for _, d := range golaunch(t, args...).setenv(yield + "=0").describes(1 + crowd) {
+		wantVariables(t, d, map[string]string{yield: "0"})
+	}
 }

@@ -1,0 +1,103 @@
+//go:build linux
+
+package test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/proc"
+)
+
+var rounds = flag.Int("rounds", 2, "how many times in a row the job of 64 ranks runs")
+
+// leavesNothing checks that the scratch folders of the job's own hosts are
+// empty once golaunch has left them. It empties them for the next job.
+func (j *job) leavesNothing(hosts ...*cluster.Host) {
+	j.t.Helper()
+	for _, host := range hosts {
+		j.eventually("golaunch to leave "+host.Name, func() bool {
+			return !slices.ContainsFunc(host.Processes(), func(p proc.Process) bool {
+				return strings.Contains(strings.Join(p.Args(), " "), "--golaunch-")
+			})
+		})
+		for _, dir := range []string{"/dev/shm/", "/tmp/"} {
+			entries, err := os.ReadDir(host.Path(dir))
+			check(j.t, err)
+			for _, entry := range entries {
+				j.t.Errorf("%s is left on %s", dir+entry.Name(), host.Name)
+				check(j.t, os.RemoveAll(host.Path(dir+entry.Name())))
+			}
+		}
+	}
+}
+
+// ranksOn returns the job's ranks on one host. There must be some.
+func (j *job) ranksOn(host *cluster.Host) []proc.Process {
+	j.t.Helper()
+	there := host.Processes()
+	ranks := slices.DeleteFunc(j.ranks(), func(p proc.Process) bool { return !slices.Contains(there, p) })
+	if len(ranks) == 0 {
+		j.fatalf("found no rank on %s", host.Name)
+	}
+	return ranks
+}
+
+func TestMPIJobLeavesNoFiles(t *testing.T) {
+	each(t, libraries, func(t *testing.T, lib library) {
+		// Some files bear the host's number, so the one to look at is not the first.
+		first, host := newHost(t), newHost(t)
+		hosts := first.Name + ":1," + host.Name + ":2"
+		if lib.oneHost {
+			hosts = host.Name + ":2"
+		}
+		t.Run("success", func(t *testing.T) {
+			golaunch(t, "-H", hosts, lib.program(t, "allreduce")).exits(0).leavesNothing(first, host)
+		})
+		t.Run("abort", func(t *testing.T) {
+			golaunch(t, "-H", hosts, lib.program(t, "quit"), "abort").exits(42).leavesNothing(first, host)
+		})
+		t.Run("killed rank", func(t *testing.T) {
+			j := golaunch(t, "-H", hosts, lib.program(t, "quit"), "stay").start().await(1, "staying")
+			check(t, unix.Kill(int(j.ranksOn(host)[0]), unix.SIGKILL))
+			j.exits(137).leavesNothing(first, host)
+		})
+		t.Run("killed daemon", func(t *testing.T) {
+			j := golaunch(t, "-H", hosts, lib.program(t, "quit"), "stay").start().await(1, "staying")
+			check(t, unix.Kill(int(j.ranksOn(host)[0].Parent()), unix.SIGKILL))
+			j.exits(125).leavesNothing(first, host)
+		})
+	})
+}
+
+func TestSpawnedJobLeavesNoFilesWhenItsDaemonIsKilled(t *testing.T) {
+	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
+		first, host, program := newHost(t), newHost(t), lib.program(t, "spawn")
+		j := golaunch(t, "-np", "1", "-H", first.Name+","+host.Name+":2", "-x", "CHILDREN=2", program, program)
+		j.start().await(3, "ready")
+		check(t, unix.Kill(int(j.ranksOn(host)[0].Parent()), unix.SIGKILL))
+		j.exits(125).leavesNothing(first, host)
+	})
+}
+
+func TestLargeOpenMPIJobRunsAgainAndAgain(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
+		var hosts []*cluster.Host
+		var slots []string
+		for range 8 {
+			host := newHost(t)
+			hosts, slots = append(hosts, host), append(slots, fmt.Sprintf("%s:8", host.Name))
+		}
+		for range *rounds {
+			j := golaunch(t, "-H", strings.Join(slots, ","), lib.program(t, "allreduce"))
+			j.exits(0).prints(sums(slices.Repeat([]int{8}, 8)...)...).leavesNothing(hosts...)
+		}
+	})
+}
