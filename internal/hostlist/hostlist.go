@@ -21,7 +21,11 @@ import (
 const (
 	MaxHosts = 1_000_000
 	MaxSlots = 1_000_000 // of one host
+
+	maxName = 255 // bytes, as in DNS
 )
+
+var errNoHost = errors.New("it names no host")
 
 // A Host is an entry of a list.
 type Host struct {
@@ -74,7 +78,7 @@ func (l *List) Hosts() ([]Host, error) {
 	}
 	switch {
 	case len(l.hosts) == 0:
-		return nil, errors.New("it names no host")
+		return nil, errNoHost
 	case len(hosts) == 0:
 		return nil, errors.New("every host in it has 0 slots")
 	}
@@ -89,12 +93,12 @@ func CheckName(name string) error {
 	switch {
 	case name == "":
 		return errors.New("a host's name is missing")
-	case len(name) > 255:
-		return fmt.Errorf("host name %.40q... is longer than 255 bytes", name)
+	case len(name) > maxName:
+		return fmt.Errorf("host name %.40q... is longer than %d bytes", name, maxName)
 	case name[0] == '-':
 		return fmt.Errorf("host name %q starts with a dash, as only a flag does", name)
 	case odd >= 0:
-		return fmt.Errorf("host name %q contains %q; write one host a line, as in \"ash slots=4\"", name, []rune(name[odd:])[0])
+		return fmt.Errorf("host name %q contains %q", name, []rune(name[odd:])[0])
 	}
 	return nil
 }
