@@ -62,11 +62,11 @@ func run(pattern string, runs int) error {
 	if err != nil {
 		return err
 	}
-	launchers := append([]launcher{ours}, findPeers()...)
+	installed := findPeers()
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(table, "median of %d\t%s", runs, ours.name)
-	for _, peer := range launchers[1:] {
+	for _, peer := range installed {
 		fmt.Fprintf(table, "\t%s\tratio", peer.name)
 	}
 	fmt.Fprintln(table)
@@ -77,14 +77,25 @@ func run(pattern string, runs int) error {
 			log.Printf("skipping %s, which needs a cluster: %v", r.name, s.whyNoCluster)
 			continue
 		}
+		rivals := slices.DeleteFunc(slices.Clone(installed), func(peer launcher) bool { return !r.admits(peer) })
+		if r.library != nil && len(rivals) == 0 {
+			log.Printf("skipping %s, which needs %s; test/run installs it", r.name, r.library.File)
+			continue
+		}
 		log.Printf("running %s", r.name)
-		medians, err := r.measure(s, launchers, runs)
+		medians, err := r.measure(s, append([]launcher{ours}, rivals...), runs)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
 		}
 		fmt.Fprintf(table, "%s\t%s", r.name, milliseconds(medians[0]))
-		for _, peer := range medians[1:] {
-			fmt.Fprintf(table, "\t%s\t%.2f", milliseconds(peer), peer.Seconds()/medians[0].Seconds())
+		theirs := medians[1:]
+		for _, peer := range installed {
+			if !r.admits(peer) {
+				fmt.Fprint(table, "\t-\t-")
+				continue
+			}
+			fmt.Fprintf(table, "\t%s\t%.2f", milliseconds(theirs[0]), theirs[0].Seconds()/medians[0].Seconds())
+			theirs = theirs[1:]
 		}
 		fmt.Fprintln(table)
 	}

@@ -4,9 +4,13 @@ package main
 
 import (
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 // A row is one piece of work that every launcher does.
@@ -16,6 +20,10 @@ type row struct {
 	ranks   int // on each host
 	command []string
 	upload  bool // golaunch finds no daemon in any host's cache
+
+	// An MPI row runs allreduce.c instead of a command. Of the peers, only the
+	// one that came with the library takes part.
+	library *tools.Library
 }
 
 var rows = []row{
@@ -23,6 +31,14 @@ var rows = []row{
 	{name: "local-256", ranks: 256, command: []string{"true"}},
 	{name: "ssh-32", hosts: 32, ranks: 1, command: []string{"true"}},
 	{name: "ssh-32-upload", hosts: 32, ranks: 1, command: []string{"true"}, upload: true},
+	{name: "mpich-8", ranks: 8, library: &tools.MPICH5},
+	{name: "openmpi-8", ranks: 8, library: &tools.OpenMPI5},
+}
+
+// admits reports whether the peer takes part in the row.
+func (r row) admits(peer launcher) bool {
+	prefix := func(file string) string { return filepath.Dir(filepath.Dir(file)) }
+	return r.library == nil || prefix(peer.path) == prefix(r.library.File)
 }
 
 // measure returns the median time of each launcher. The first is golaunch.
@@ -30,6 +46,12 @@ func (r row) measure(s *site, launchers []launcher, runs int) ([]time.Duration, 
 	hosts, err := s.hostNames(r.hosts)
 	if err != nil {
 		return nil, err
+	}
+	if r.library != nil {
+		r.command = []string{filepath.Join(s.dir, r.name)}
+		if err := r.compile(); err != nil {
+			return nil, err
+		}
 	}
 	for _, l := range launchers {
 		if err := r.warmUp(s, l, hosts); err != nil {
@@ -77,5 +99,25 @@ func (r row) warmUp(s *site, l launcher, hosts []string) error {
 	if !slices.Equal(got, want) {
 		return fmt.Errorf("want %d ranks on each of %v, but hostname printed:\n%s", r.ranks, hosts, output)
 	}
+	if r.library == nil {
+		return nil
+	}
+	// Ranks that do not find their launcher run alone, and exit 0 all the same.
+	if _, output, err = s.run(l.command(nil, r.ranks, r.command)); err != nil {
+		return err
+	}
+	if strings.Count(output, fmt.Sprintf(" of %d: ", r.ranks)) != r.ranks {
+		return fmt.Errorf("want one job of %d ranks, but it printed:\n%s", r.ranks, output)
+	}
 	return nil
+}
+
+// compile builds an MPI row's command.
+func (r row) compile() error {
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return fmt.Errorf("finding the module: %w", err)
+	}
+	root := filepath.Dir(strings.TrimSpace(string(module)))
+	return r.library.Compile(r.command[0], filepath.Join(root, "test/testdata/allreduce.c"))
 }
