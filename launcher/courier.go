@@ -6,12 +6,15 @@ import (
 	"sync"
 )
 
-// maxBacklog is how many log records may wait. More are dropped.
+// maxBacklog is how many log records may wait. More are dropped. Events never
+// are, since there are only two for each rank.
 const maxBacklog = 1 << 16
 
 // A courier calls the caller's code in order, from a goroutine of its own, so
-// that a blocked logger cannot keep the run from stopping its ranks.
+// that a blocked logger or listener cannot keep the run from stopping its ranks.
 type courier struct {
+	limit int // of waiting calls; 0 for none
+
 	mu        sync.Mutex
 	calls     []func()
 	delivered int
@@ -22,7 +25,7 @@ type courier struct {
 func (c *courier) send(call func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.abandoned || len(c.calls) >= maxBacklog {
+	if c.abandoned || c.limit > 0 && len(c.calls) >= c.limit {
 		return
 	}
 	if c.calls = append(c.calls, call); c.idle == nil {

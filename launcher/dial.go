@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -25,9 +27,12 @@ const farewellWait = 2 * time.Second
 
 // A dialer starts daemons. Its methods may be called from any goroutine.
 type dialer struct {
-	ssh     *sshlogin.Client
-	shipper *bootstrap.Shipper
-	timeout time.Duration
+	transport  Transport // nil for ssh
+	retryUntil time.Time
+	log        *slog.Logger
+	ssh        *sshlogin.Client
+	shipper    *bootstrap.Shipper
+	timeout    time.Duration
 
 	dialing, linked context.Context
 	cancel          func() // abandons logins in progress
@@ -36,9 +41,12 @@ type dialer struct {
 
 func newDialer(r *run) *dialer {
 	d := &dialer{
-		ssh:     sshlogin.New(sshlogin.Options{Logger: r.log, Timeout: r.timeout}),
-		shipper: bootstrap.New(r.job.Daemons, r.log),
-		timeout: r.timeout,
+		ssh:        sshlogin.New(sshlogin.Options{Logger: r.log, Timeout: r.timeout}),
+		shipper:    bootstrap.New(r.job.Daemons, r.log),
+		timeout:    r.timeout,
+		log:        r.log,
+		transport:  r.job.Transport,
+		retryUntil: time.Now().Add(r.job.WaitForHosts),
 	}
 	d.linked, d.drop = context.WithCancel(context.Background())
 	d.dialing, d.cancel = context.WithCancel(d.linked)
@@ -53,7 +61,7 @@ func (d *dialer) close() {
 // attend is the life of one host's daemon, as the head sees it.
 func (r *run) attend(h *host) {
 	stderr := tail.New(32 << 10)
-	link, err := r.dialer.dial(h, stderr)
+	link, err := r.dialer.keepDialing(h, stderr)
 	if err != nil {
 		r.post(func() { r.disconnected(h, err) })
 		return
@@ -116,6 +124,26 @@ func explainLoss(err, closeErr error, stderr *tail.Buffer) error {
 	return err
 }
 
+// keepDialing retries a host that may still be coming up.
+func (d *dialer) keepDialing(h *host, stderr *tail.Buffer) (*wire.Link, error) {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		link, err := d.dial(h, stderr)
+		// A wrong key stays wrong. Other transports do not say what failed.
+		_, unreachable := errors.AsType[net.Error](err)
+		unreachable = unreachable || errors.Is(err, io.EOF) || d.transport != nil
+		if err == nil || h.local || !unreachable || time.Now().After(d.retryUntil) {
+			return link, err
+		}
+		d.log.Debug("will try the host again", "host", h.Name, "error", err)
+		select {
+		case <-d.dialing.Done():
+			return nil, err
+		case <-time.After(pause):
+			stderr.Reset()
+		}
+	}
+}
+
 // dial starts a host's daemon and connects to it.
 func (d *dialer) dial(h *host, stderr *tail.Buffer) (*wire.Link, error) {
 	conn, err := d.open(h, stderr)
@@ -132,7 +160,7 @@ func (d *dialer) dial(h *host, stderr *tail.Buffer) (*wire.Link, error) {
 		link, err = wire.Connect(conn)
 	}
 	if silent := stop(); silent && err != nil {
-		err = fmt.Errorf("the login worked, but then nothing happened for %v; look for a hung file system or shell start-up file", d.timeout)
+		err = fmt.Errorf("nothing happened for %v; look for a hung login, file system or shell start-up file", d.timeout)
 	}
 	if err != nil {
 		return nil, explainLoss(fmt.Errorf("cannot start the daemon: %w", err), conn.Close(), stderr)
@@ -147,6 +175,11 @@ func (d *dialer) open(h *host, stderr io.Writer) (io.ReadWriteCloser, error) {
 	script, err := d.shipper.Script(role.Keeper)
 	if err != nil {
 		return nil, err
+	}
+	if d.transport != nil {
+		ctx, cancel := context.WithTimeout(d.dialing, d.timeout)
+		defer cancel()
+		return d.transport.Start(ctx, h.Host, script, stderr)
 	}
 	target := sshlogin.Target{Host: h.Name, User: h.User, Port: h.Port}
 	return d.ssh.Start(d.dialing, target, bootstrap.LoginLine(script), stderr)

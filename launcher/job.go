@@ -43,9 +43,28 @@ type Job struct {
 	// Ranks is the number of processes. Zero means one for each slot.
 	Ranks int
 
+	// Programs, if set, replaces Args and Ranks with several programs.
+	Programs []Program
+
 	// Hosts are filled in order. If there are more ranks than slots, the
 	// excess is spread evenly. Nil means this host, with one slot.
 	Hosts []Host
+
+	// MapBy changes how ranks are placed, in the words of Open MPI's --map-by:
+	// "node" deals them over the hosts in turn, "ppr:2:node" puts two on each,
+	// and "ppr:1:gpu" one on each GPU. Other units are "socket", "numa", "core"
+	// and "hwthread". The suffix ":PE=4" binds each rank to four cores.
+	MapBy string
+
+	// BindTo names one of those units, to whose CPUs each rank is bound.
+	// Empty or "none" leaves ranks unbound.
+	BindTo string
+
+	// GPUsPerRank, if set, shows each rank only that many GPUs, of its own.
+	GPUsPerRank int
+
+	// Pins, if set, places each rank by hand, in place of Hosts and MapBy.
+	Pins []Pin
 
 	// Universe is the MPI_UNIVERSE_SIZE that tells a program how many ranks
 	// there is room for, spawned ones included. Zero means the number of slots.
@@ -79,9 +98,12 @@ type Job struct {
 	// only one goroutine calls Write. A write error ends the job.
 	Stdout, Stderr io.Writer
 
-	// Label starts each line of output with its rank, as in "[3] ",
-	// or "[1,3] " for rank 3 of the first spawned job.
-	Label bool
+	// Label, if set, returns the start of each line written to those two.
+	Label func(Source) string
+
+	// Output, if set, also gets each rank's bytes, unchanged. It must not keep
+	// data. Calls never overlap, and an error ends the job.
+	Output func(from Source, data []byte) error
 
 	// Terminal, if not nil, gives each rank a terminal of this size for its
 	// stdout in place of a pipe, so that it flushes every line.
@@ -108,6 +130,18 @@ type Job struct {
 	// MPI, while others still use it. A barrier that needs it still fails.
 	AllowEarlyExit bool
 
+	// Transport starts the daemons of other hosts than the caller's. Nil means
+	// SSH, with the user's own ssh config, keys and known hosts.
+	Transport Transport
+
+	// WaitForHosts is how long to keep trying hosts that cannot be reached yet.
+	WaitForHosts time.Duration
+
+	// Notify, if set, is called with each event, in order, from a goroutine of
+	// its own. A slow listener does not slow the job, but Wait waits for it,
+	// so it must not call Wait itself.
+	Notify func(Event)
+
 	// Daemons lists golaunch binaries to send to other hosts, in preference
 	// to the calling program. Each host gets the first that suits it.
 	Daemons []string
@@ -118,6 +152,13 @@ type Job struct {
 
 	ctx context.Context
 	run atomic.Pointer[run]
+}
+
+// A Source is where some output comes from.
+type Source struct {
+	Job, Rank int
+	Host      string
+	Stderr    bool
 }
 
 // Size is the size of a terminal, in characters.
@@ -142,9 +183,6 @@ func (j *Job) Run() error {
 // Start checks the job's settings and begins to launch it. It does not wait
 // for the hosts: whatever goes wrong on them is reported by Wait.
 func (j *Job) Start() error {
-	if !initialized.Load() {
-		return errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main")
-	}
 	r, err := newRun(j)
 	if err != nil {
 		return err
@@ -154,6 +192,35 @@ func (j *Job) Start() error {
 	}
 	go r.loop()
 	return nil
+}
+
+// An Assignment says where and how a rank would run.
+type Assignment struct {
+	Rank int
+	Host string
+	CPUs string // as in Event
+	GPUs []string
+	Args []string
+}
+
+// Plan returns what Start would do, and starts no rank. It logs in to the hosts
+// only if the job asks for CPUs or GPUs, which only they know.
+func (j *Job) Plan() ([]Assignment, error) {
+	r, err := newRun(j)
+	if err != nil {
+		return nil, err
+	}
+	if r.worlds[0].spec.NeedsTopology() {
+		r.dry = true
+		if r.loop(); r.err != nil {
+			return nil, r.err
+		}
+	}
+	var plan []Assignment
+	for _, k := range r.worlds[0].ranks {
+		plan = append(plan, Assignment{k.Rank, k.host.Name, k.seat.CPUs, k.seat.GPUs, k.app.Args})
+	}
+	return plan, nil
 }
 
 // Wait waits until the ranks have ended, their output has been delivered and
@@ -216,20 +283,4 @@ func (j *Job) order(f func(*run)) error {
 	}
 	r.post(func() { f(r) })
 	return nil
-}
-
-// A Status is a snapshot of a job's progress.
-type Status struct {
-	Hosts, HostsReady int
-}
-
-// Status returns the job's progress. It may be called at any time.
-func (j *Job) Status() Status {
-	r := j.run.Load()
-	if r == nil {
-		return Status{}
-	}
-	r.statusMu.Lock()
-	defer r.statusMu.Unlock()
-	return r.status
 }

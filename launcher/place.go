@@ -1,6 +1,10 @@
 package launcher
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+	"sort"
+)
 
 // maxRanks bounds a run, so that a mistyped count is a quick error.
 const maxRanks = 1 << 22
@@ -56,4 +60,49 @@ func inBlocks(counts []int) []int {
 		}
 	}
 	return hostOf
+}
+
+// inTurn is like inBlocks, when ranks are dealt over the hosts like cards.
+func inTurn(counts []int) []int {
+	var hostOf, open []int
+	for host := range counts {
+		open = append(open, host)
+	}
+	for round := 0; len(open) > 0; round++ {
+		open = slices.DeleteFunc(open, func(host int) bool { return counts[host] <= round })
+		hostOf = append(hostOf, open...)
+	}
+	return hostOf
+}
+
+// spread is like share for ranks that are dealt in turn: every host with a
+// free slot gets one before any gets another.
+func spread(hosts []Host, load []int, n int) ([]int, error) {
+	free, room := make([]int, len(hosts)), 0
+	for i, h := range hosts {
+		free[i] = min(n, max(0, h.Slots-load[i]))
+		room += free[i]
+	}
+	if n >= room {
+		return share(hosts, load, n)
+	}
+	rounds := sort.Search(n, func(rounds int) bool {
+		dealt := 0
+		for _, f := range free {
+			dealt += min(f, rounds+1)
+		}
+		return dealt > n
+	})
+	counts := make([]int, len(hosts))
+	for i, f := range free {
+		counts[i] = min(f, rounds)
+		n -= counts[i]
+	}
+	for i, f := range free {
+		if n > 0 && f > rounds {
+			counts[i]++
+			n--
+		}
+	}
+	return counts, nil
 }

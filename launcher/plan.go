@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +27,8 @@ const (
 // newRun checks a job's settings and places its ranks. It starts nothing.
 func newRun(j *Job) (*run, error) {
 	switch {
+	case !initialized.Load():
+		return nil, errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main")
 	case j.ctx == nil:
 		return nil, errors.New("the job has no context; make it with launcher.Command")
 	case j.ctx.Err() != nil:
@@ -36,10 +37,6 @@ func newRun(j *Job) (*run, error) {
 		return nil, fmt.Errorf("a universe size of %d is not from 1 to %d", j.Universe, maxRanks)
 	case j.HostTimeout != 0 && j.HostTimeout < minHostTimeout:
 		return nil, fmt.Errorf("a host timeout of %v is too short; the least is %v", j.HostTimeout, minHostTimeout)
-	}
-	hosts, local, err := uniqueHosts(j.Hosts)
-	if err != nil {
-		return nil, err
 	}
 	r := &run{
 		job:     j,
@@ -51,44 +48,76 @@ func newRun(j *Job) (*run, error) {
 		done:    make(chan struct{}),
 	}
 	if j.Logger != nil {
+		r.courier.limit = maxBacklog
 		r.log = slog.New(courierHandler{j.Logger.Handler(), &r.courier})
 	}
-	r.listed = len(hosts)
-	for i, h := range hosts {
-		r.hosts = append(r.hosts, &host{Host: h, index: i, local: i == local})
-	}
-
-	app, err := j.app(cmp.Or(j.Ranks, totalSlots(hosts)))
-	if err != nil {
+	r.status.State = Starting
+	var err error
+	if r.layout, err = r.newLayout(); err != nil {
 		return nil, err
 	}
-	counts, err := share(hosts, make([]int, len(hosts)), app.Ranks)
-	if err != nil {
-		return nil, err
+	r.listed = len(r.hosts)
+	if r.layout.PerUnit > 0 {
+		return r, r.addSurvey()
 	}
-	spec, err := j.spec([]proto.App{app}, inBlocks(counts))
-	if err != nil {
-		return nil, err
-	}
-	spec.Universe = cmp.Or(j.Universe, max(totalSlots(hosts), app.Ranks))
-	w, err := r.addWorld(spec, inBlocks(counts))
-	if err != nil {
-		return nil, err
-	}
-	r.status.Hosts = len(w.hosts)
-	return r, nil
+	return r, r.addFirstWorld(nil)
 }
 
-func (j *Job) app(ranks int) (proto.App, error) {
-	app := proto.App{Ranks: ranks, Args: j.Args, Env: j.ForceEnv}
-	if err := checkApp(app, j.Env); err != nil {
-		return app, err
+// addSurvey stands in for the first job until every host has counted its
+// sockets or GPUs, which decide how many ranks it gets.
+func (r *run) addSurvey() error {
+	hostOf := make([]int, len(r.hosts))
+	for i := range hostOf {
+		hostOf[i] = i
 	}
-	var err error
-	if app.Dir, err = filepath.Abs(j.Dir); err != nil {
-		return app, fmt.Errorf("cannot tell the working directory: %w; choose one with -wdir", err)
+	app := r.layout.apps[0]
+	app.Ranks = len(hostOf)
+	spec, err := r.spec([]proto.App{app}, hostOf)
+	if err != nil {
+		return err
 	}
-	return app, nil
+	spec.Survey = true
+	w, err := r.addWorld(spec, hostOf)
+	if err == nil {
+		w.ranks = nil
+		r.status.Hosts = len(w.hosts)
+	}
+	return err
+}
+
+// surveyed replaces the survey with the real job.
+func (r *run) surveyed(w *world) {
+	units := make(map[*host]int)
+	for _, reply := range w.replies {
+		h := r.hosts[reply.Host]
+		units[h], h.load = reply.Units, 0
+	}
+	r.worlds = nil
+	if err := r.addFirstWorld(units); err != nil {
+		r.worlds = []*world{w}
+		r.fail(err)
+		return
+	}
+	r.launch(r.worlds[0])
+}
+
+func (r *run) addFirstWorld(units map[*host]int) error {
+	apps, hostOf, err := r.layout.place(units)
+	if err != nil {
+		return err
+	}
+	if rank := r.job.StdinRank; rank < NoRank || rank >= len(hostOf) {
+		return fmt.Errorf("stdin cannot go to rank %d, because the ranks are 0 to %d", rank, len(hostOf)-1)
+	}
+	spec, err := r.spec(apps, hostOf)
+	if err != nil {
+		return err
+	}
+	w, err := r.addWorld(spec, hostOf)
+	if err == nil {
+		r.updateStatus(func(s *Status) { s.Hosts, s.HostsReady, s.Ranks = len(w.hosts), 0, len(hostOf) })
+	}
+	return err
 }
 
 func checkApp(app proto.App, env []string) error {
@@ -104,8 +133,18 @@ func checkApp(app proto.App, env []string) error {
 }
 
 // spec describes the first job of the run to the daemons.
-func (j *Job) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
-	spec := &proto.Prepare{Layout: proto.NewLayout(hostOf), Apps: apps, Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank}
+func (r *run) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
+	j := r.job
+	spec := &proto.Prepare{
+		Layout: proto.NewLayout(hostOf), Apps: apps, Universe: cmp.Or(j.Universe, max(r.layout.slots, len(hostOf))),
+		Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank, Binding: r.layout.Binding,
+	}
+	if slices.ContainsFunc(r.layout.cpus, func(list string) bool { return list != "" }) {
+		spec.CPUs = r.layout.cpus
+	}
+	if err := checkApp(apps[0], j.Env); err != nil {
+		return nil, err
+	}
 	if j.Env == nil {
 		spec.Env = os.Environ()
 	}
@@ -117,9 +156,6 @@ func (j *Job) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
 		if !slices.Contains(rankenv.Families, f) {
 			return nil, fmt.Errorf("%q is not a family of rank variables; choose from %s", f, strings.Join(rankenv.Families, ", "))
 		}
-	}
-	if j.StdinRank < NoRank || j.StdinRank >= len(hostOf) {
-		return nil, fmt.Errorf("stdin cannot go to rank %d, because the ranks are 0 to %d", j.StdinRank, len(hostOf)-1)
 	}
 	if j.Stdin == nil {
 		spec.Stdin = NoRank

@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -25,25 +26,30 @@ type run struct {
 	done   chan struct{}
 	err    error // valid once done is closed
 
+	sources sync.Map // each *world by number, for the mergers to find a rank's host
+
 	statusMu sync.Mutex
 	status   Status
 
-	listed  int // how many of hosts the job listed; a spawn may name more
-	hosts   []*host
-	worlds  []*world
-	hub     *exchange.Hub
-	clock   clock
-	courier courier
-	stdio   *stdio
-	dialer  *dialer
-	tasks   int // goroutines that have yet to report their end
-	alive   int // ranks that have been told to start and have not ended
+	listed   int // how many of hosts the job listed; a spawn may name more
+	layout   *layout
+	dry      bool // stop when the hosts are ready
+	hosts    []*host
+	worlds   []*world
+	hub      *exchange.Hub
+	clock    clock
+	listener courier // of events
+	courier  courier
+	stdio    *stdio
+	dialer   *dialer
+	tasks    int // goroutines that have yet to report their end
+	alive    int // ranks that have been told to start and have not ended
 
-	failures    []error // in order of arrival
-	interrupted bool
-	stopping    bool
-	finishing   bool
-	suspension  *suspension
+	failures     []error // in order of arrival
+	interruption error   // the caller's reason to end the run
+	stopping     bool
+	finishing    bool
+	suspension   *suspension
 }
 
 // A host is the head's view of one host and its daemon.
@@ -98,10 +104,21 @@ func (r *run) loop() {
 	r.dialer.close()
 	r.background(r.stdio.close)
 	r.drain()
+	r.background(r.listener.wait)
 	r.background(r.courier.wait)
 	r.drain()
 	r.clock.stop()
 	r.err = blame(r.failures)
+	r.updateStatus(func(s *Status) {
+		switch s.RanksRunning = 0; {
+		case r.err == nil:
+			s.State = Succeeded
+		case r.interruption != nil && errors.Is(r.err, r.interruption):
+			s.State = Stopped
+		default:
+			s.State = Failed
+		}
+	})
 }
 
 // drain handles events until no task is left.

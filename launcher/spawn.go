@@ -30,6 +30,7 @@ func (r *run) planSpawn(m *proto.Spawn) (*world, error) {
 	parent := r.rank(m.Parent)
 	spec := *parent.world.spec
 	spec.Parent, spec.Apps, spec.Data, spec.Stdin = m.Parent.Job, m.Apps, m.Data, NoRank
+	spec.Binding, spec.CPUs = proto.Binding{}, nil // those seats are the first job's
 
 	var hostOf []int
 	planned := make(map[*host]int)

@@ -4,7 +4,8 @@ import (
 	"errors"
 	"io"
 	"reflect"
-	"strconv"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -15,9 +16,10 @@ import (
 
 // stdio connects the daemons' streams to the job's reader and writers.
 type stdio struct {
-	r       *run
-	mergers [2]*output.Merger // for stdout and stderr; may be the same
-	readers atomic.Int64      // hosts that still want input
+	r        *run
+	mergers  [2]*output.Merger // for stdout and stderr; may be the same
+	readers  atomic.Int64      // hosts that still want input
+	outputMu sync.Mutex        // held during Job.Output
 
 	topics  map[string]bool // of the notices so far
 	notices []output.Piece  // waiting for their turn
@@ -42,18 +44,57 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 		w = io.Discard
 	}
 	var label func([]byte, output.Origin) []byte
-	if s.r.job.Label {
-		label = func(dst []byte, from output.Origin) []byte {
-			dst = append(dst, '[')
-			if from.Job != 0 {
-				dst = append(strconv.AppendInt(dst, int64(from.Job), 10), ',')
-			}
-			return append(strconv.AppendInt(dst, int64(from.Rank), 10), "] "...)
-		}
+	if f := s.r.job.Label; f != nil {
+		label = func(dst []byte, from output.Origin) []byte { return append(dst, f(s.source(from))...) }
 	}
-	return output.NewMerger(w, output.Text(label), func(err error) {
+	format := output.Text(label)
+	if s.r.job.Output != nil {
+		w, format = s.newTee(w, format)
+	}
+	return output.NewMerger(w, format, func(err error) {
 		s.r.post(func() { s.r.fail(&OutputError{name, err}) })
 	})
+}
+
+func (s *stdio) source(from output.Origin) Source {
+	source := Source{Job: from.Job, Rank: from.Rank, Stderr: from.FD != 1}
+	if v, ok := s.r.sources.Load(from.Job); ok && from.Rank < len(v.(*world).ranks) {
+		source.Host = v.(*world).ranks[from.Rank].host.Name
+	}
+	return source
+}
+
+// A tee calls Job.Output from a merger's Write, where a slow call counts as
+// back-pressure. It keeps the pieces of each batch until then.
+type tee struct {
+	s      *stdio
+	w      io.Writer
+	pieces []output.Piece
+}
+
+func (s *stdio) newTee(w io.Writer, format output.Format) (io.Writer, output.Format) {
+	t := &tee{s: s, w: w}
+	return t, func(batch []byte, p output.Piece) []byte {
+		if len(p.Data) > 0 && t.w != nil {
+			t.pieces = append(t.pieces, output.Piece{From: p.From, Data: slices.Clone(p.Data)})
+		}
+		return format(batch, p)
+	}
+}
+
+func (t *tee) Write(batch []byte) (n int, err error) {
+	t.s.outputMu.Lock()
+	for i := 0; i < len(t.pieces) && err == nil; i++ {
+		err = t.s.r.job.Output(t.s.source(t.pieces[i].From), t.pieces[i].Data)
+	}
+	t.s.outputMu.Unlock()
+	if t.pieces = nil; err == nil {
+		n, err = t.w.Write(batch)
+	}
+	if err != nil {
+		t.w = nil // no further Write will take the pieces
+	}
+	return n, err
 }
 
 // copyOutput forwards a daemon's stream for descriptor fd to its end.

@@ -51,8 +51,8 @@ func (r *run) interrupt(cause error, sig syscall.Signal) {
 	if w := r.worlds[0]; len(w.refused) > 0 {
 		r.giveUp(w) // the user has tired of waiting for the rest of the list
 	}
-	if !r.interrupted {
-		r.interrupted = true
+	if r.interruption == nil {
+		r.interruption = cause
 		r.failures = append(r.failures, cause)
 	}
 	r.stop(sig)
@@ -74,7 +74,7 @@ type outlet interface {
 
 // watchWriters abandons each outlet as soon as one call has blocked it for long.
 func (r *run) watchWriters() {
-	for _, o := range []outlet{r.stdio.mergers[0], r.stdio.mergers[1], &r.courier} {
+	for _, o := range []outlet{r.stdio.mergers[0], r.stdio.mergers[1], &r.courier, &r.listener} {
 		before, wasBusy := o.Progress()
 		r.clock.after(flushWait, func() {
 			if done, busy := o.Progress(); wasBusy && busy && done == before {

@@ -42,6 +42,7 @@ type rank struct {
 	host  *host
 	app   *proto.App
 
+	seat  proto.Seat
 	stage proto.Stage
 	pid   int
 	exit  *proto.Exited // nil while it runs, and if it was lost with its host
@@ -71,6 +72,7 @@ func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 		}
 	}
 	r.worlds = append(r.worlds, w)
+	r.sources.Store(spec.Job, w)
 	return w, nil
 }
 
@@ -96,10 +98,14 @@ func (r *run) prepared(w *world, h *host, m *proto.Prepared) {
 	r.log.Debug("host ready", "host", h.Name)
 	w.replies = append(w.replies, m)
 	h.name = m.Name
+	for _, seat := range m.Seats {
+		w.ranks[seat.Rank].seat = seat
+	}
 	if w.spawn == nil {
-		r.statusMu.Lock()
-		r.status.HostsReady++
-		r.statusMu.Unlock()
+		r.updateStatus(func(s *Status) { s.HostsReady++ })
+	}
+	if !w.spec.Survey {
+		r.notify(Event{Kind: HostReady, Result: Result{Job: w.spec.Job, Parent: w.spec.Parent, Host: h.Name}})
 	}
 	delete(w.unready, h)
 	r.decide(w)
@@ -121,8 +127,18 @@ func (r *run) decide(w *world) {
 	case len(w.unready) > 0 || r.stopping || r.finishing || w.cancelled:
 	case len(w.refused) > 0:
 		r.giveUp(w)
+	case w.spec.Survey:
+		r.surveyed(w)
+	case r.dry:
+		r.finish()
 	default:
 		w.started = true
+		if w.spawn == nil {
+			r.updateStatus(func(s *Status) { s.State = Running })
+		} else {
+			r.updateStatus(func(s *Status) { s.Ranks += len(w.ranks) })
+			r.notify(Event{Kind: JobSpawned, Result: Result{Job: w.spec.Job, Parent: w.spec.Parent}})
+		}
 		r.alive += len(w.ranks)
 		for i := range w.ranks {
 			k := &w.ranks[i]
@@ -140,6 +156,7 @@ func (r *run) progress(k *rank, m *proto.Progress) {
 	w := k.world
 	if m.Stage == proto.Started {
 		k.pid = m.Pid
+		r.notifyRank(RankStarted, k)
 		r.log.Debug("rank started", "rank", k.Rank, "host", k.host.Name, "pid", k.pid)
 		if k.stage != 0 {
 			return // its first PMI request overtook this message
@@ -167,6 +184,7 @@ func (r *run) exited(k *rank, m *proto.Exited) {
 func (r *run) ended(k *rank) {
 	k.ended = true
 	k.host.load--
+	r.notifyRank(RankExited, k)
 	if k.stage == proto.Initialized {
 		k.world.active--
 	}

@@ -40,6 +40,7 @@ type daemon struct {
 	suspended bool
 	shm       string // a private folder in memory, if the host has one
 	pmix      *pmix.Listener
+	allowed   []int // our CPUs, once a job has needed them
 	oom       *oomCounter
 	input     *input
 	output    *outputs

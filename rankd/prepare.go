@@ -38,6 +38,14 @@ func (d *daemon) prepare(p *proto.Prepare) {
 	if d.Remote {
 		j.env = rankenv.Relocate(p.Env, os.Environ())
 	}
+	reply := &proto.Prepared{Host: d.Host, Job: p.Job, Name: d.node.Name}
+	if p.Survey {
+		if err := d.seat(j, reply); err != nil {
+			reply.Problem = problem(proto.CodeLauncher, "%v", err)
+		}
+		d.send(reply)
+		return
+	}
 	d.jobs[p.Job] = j
 	d.mu.Lock()
 	scratchErr := d.makeScratch()
@@ -51,13 +59,16 @@ func (d *daemon) prepare(p *proto.Prepare) {
 	}
 	j.crowded = len(d.running)+len(j.ranks) > runtime.NumCPU()
 
-	reply := &proto.Prepared{Host: d.Host, Job: p.Job, Name: d.node.Name}
 	defer d.send(reply)
 	if scratchErr != nil {
 		reply.Problem = problem(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", scratchErr)
 		return
 	}
 	if reply.Problem = d.check(j); reply.Problem.Code != 0 {
+		return
+	}
+	if err := d.seat(j, reply); err != nil {
+		reply.Problem = problem(proto.CodeLauncher, "%v", err)
 		return
 	}
 	d.expectLitter(j)

@@ -24,6 +24,8 @@ type rank struct {
 	self    pmi.Rank
 	member  *exchange.Rank
 	job     *job
+	cpus    []int // nil if unbound
+	gpus    []string
 	started time.Time
 	stdin   *os.File // our end, if it gets input
 	stderr  *outlet
@@ -57,18 +59,28 @@ func (d *daemon) start(r *rank) error {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
 	r.started = time.Now()
-	pid, err := syscall.ForkExec(r.job.programs[r.self.App], app.Args, attr)
-	// Whoever has just written the program may be lending it to a forked child.
-	for try := 0; errors.Is(err, syscall.ETXTBSY) && try < 10; try++ {
-		time.Sleep(time.Millisecond << try)
-		pid, err = syscall.ForkExec(r.job.programs[r.self.App], app.Args, attr)
-	}
+	var pid int
+	err = d.bound(r, func() error {
+		pid, err = forkExec(r.job.programs[r.self.App], app.Args, attr)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	d.running[pid] = r
 	d.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
 	return nil
+}
+
+func forkExec(path string, args []string, attr *syscall.ProcAttr) (int, error) {
+	for pause := time.Millisecond; ; pause *= 2 {
+		// Whoever has just written the program may be lending it to a forked child.
+		pid, err := syscall.ForkExec(path, args, attr)
+		if !errors.Is(err, syscall.ETXTBSY) || pause > time.Second {
+			return pid, err
+		}
+		time.Sleep(pause)
+	}
 }
 
 // plumb connects a rank to the daemon, and returns the rank's descriptors in
@@ -152,7 +164,7 @@ func (d *daemon) environment(r *rank) []string {
 	if d.pmix != nil {
 		id.PMIxPort = d.pmix.Port()
 	}
-	return rankenv.Build(j.env, id, j.Apps[r.self.App].Env)
+	return rankenv.Build(j.env, id, slices.Concat(j.Apps[r.self.App].Env, gpuMask(r)))
 }
 
 func errorFile(r *rank) string {

@@ -65,7 +65,12 @@ var flags = []flag{
 		return nil
 	}},
 	{names: "l", help: "start each line of output with its rank", set: func(o *options, _ string) error {
-		o.job.Label = true
+		o.job.Label = func(s launcher.Source) string {
+			if s.Job != 0 {
+				return fmt.Sprintf("[%d,%d] ", s.Job, s.Rank)
+			}
+			return fmt.Sprintf("[%d] ", s.Rank)
+		}
 		return nil
 	}},
 	{names: "grace", value: "TIME", help: "time from SIGTERM to SIGKILL (default: 10s)", set: func(o *options, v string) (err error) {

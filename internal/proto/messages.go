@@ -70,9 +70,31 @@ type Prepare struct {
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
 
+	Binding Binding
+	CPUs    []string // by rank, from a rank file
+
+	// Survey asks only for Prepared.Units, which the head needs before it can
+	// place ranks. The real Prepare of the job follows.
+	Survey bool
+
 	Stdin         int  // a rank, StdinAll or StdinNone
 	Terminal      bool // stdout is a terminal of this size
 	Rows, Columns int
+}
+
+// A Binding says which CPUs and GPUs ranks get. See topology.Request.
+type Binding struct {
+	Unit           string
+	PerUnit, Width int
+	BindTo         string
+	Overload       bool
+	GPUs           int
+}
+
+// NeedsTopology reports whether a host must look at its CPUs or GPUs.
+func (p *Prepare) NeedsTopology() bool {
+	b := p.Binding
+	return b.PerUnit > 0 || b.Unit == "gpu" || b.GPUs > 0 || b.BindTo != "none" && (b.BindTo != "" || b.Width > 0 || len(p.CPUs) > 0)
 }
 
 // Values of [Prepare.Stdin] besides a rank.
@@ -95,12 +117,21 @@ type Prepared struct {
 	Host, Job int
 	Problem   Problem
 	Name      string // what the host calls itself
+	Units     int    // how many of Binding.Unit it has
+	Seats     []Seat // if the job needs the topology
 
 	// The rest lets the head choose where torch's ranks meet.
 	Addrs      []string // of the host's interfaces, in CIDR form
 	LoginAddr  string   // the host's address in its SSH connection
 	ClientAddr string   // the other address in that connection
 	FreePort   int      // only from the host of rank 0
+}
+
+// A Seat is the CPUs and GPUs of one rank.
+type Seat struct {
+	Rank int
+	CPUs string
+	GPUs []string
 }
 
 // A Problem says why something cannot be done. The zero value is no problem.
