@@ -1,14 +1,144 @@
 package exception
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
-// Find returns the exception that killed a process, given the end of its stderr.
-func Find(stderr string) Exception {
-	_, rest, ok := strings.Cut(stderr, "terminate called after throwing an instance of '")
-	if !ok {
-		return Exception{}
+// A recogniser knows the reports of one runtime.
+type recogniser struct {
+	// starts reports whether a report begins in lines[i]. It looks no further
+	// than a few lines either way, which keeps Find linear.
+	starts func(lines []string, i int) bool
+	// parse is given that line and all up to the next report.
+	parse func(lines []string) report
+}
+
+// The first recogniser to claim a line has it.
+var recognisers = []recogniser{
+	{startsTerminate, parseTerminate},
+	{startsTraceback, parseTraceback},
+	{startsPythonFatal, parsePythonFatal},
+	{startsGo, parseGo},
+	{startsRust, parseRust},
+	{startsJava, parseJava},
+	{startsFortran, parseFortran},
+	{startsSanitizer, parseSanitizer},
+	{startsMPICH, parseMPICH},
+	{startsOpenMPI, parseOpenMPI},
+	{startsOpenMPIAbort, parseOpenMPIAbort},
+	{startsSignal, parseSignal},
+	oneLine(parseAssertion),
+	oneLine(parseLoader),
+	oneLine(parseHeap),
+}
+
+// oneLine makes a recogniser of reports that are a single line.
+func oneLine(parse func(line string) report) recogniser {
+	return recogniser{
+		func(lines []string, i int) bool { return parse(lines[i]).Type != "" },
+		func(lines []string) report { return parse(lines[0]) },
 	}
-	name, rest, _ := strings.Cut(rest, "'\n")
-	message, _, _ := strings.Cut(strings.TrimPrefix(rest, "  what():  "), "\n")
-	return Exception{Type: name, Message: message}.bounded()
+}
+
+// A report is one runtime's account of an error.
+type report struct {
+	Exception
+	role role
+	// own is the number of lines that surely belong to it. A message in free
+	// form is not sure: nothing marks its end.
+	own int
+}
+
+// A role is the part that a report plays in a death.
+type role int
+
+const (
+	fatal      role = iota // ends the process
+	background             // of another thread: the cause only for want of a fatal one
+	followUp               // says that the process is dying: the cause only for want of those
+	aside                  // likewise, but its stack is not that of the death
+	ignored                // never the cause
+)
+
+// maxStray is how many lines of other output may follow a report before it
+// counts as handled. Exit handlers and destructors log a few of their own.
+const maxStray = 40
+
+// Find returns the exception that killed a process, given the end of its
+// stderr, free of control codes. The text may start in the middle of a line.
+func Find(stderr string) Exception {
+	var cause report
+	stray := 0
+	for _, s := range sections(splitLines(stderr)) {
+		r := s.parse(s.lines)
+		switch {
+		case r.Type == "" || r.role == ignored:
+		case cause.Type == "" || r.displaces(cause):
+			cause, stray = r, 0
+		case r.role == followUp && cause.Stack == "":
+			cause.Stack = r.Stack
+		}
+		if stray += countStray(s.lines[min(max(r.own, 1), len(s.lines)):]); stray > maxStray {
+			cause = report{}
+		}
+	}
+	return cause.bounded()
+}
+
+// displaces reports whether r is a better cause than an earlier report. Of two
+// that are fatal, the first evidently was not. Of two others, the first is
+// nearer to the root.
+func (r report) displaces(earlier report) bool {
+	return r.role == fatal || r.role < earlier.role
+}
+
+// A section runs from the start of one report to the start of the next.
+type section struct {
+	lines []string
+	parse func(lines []string) report
+}
+
+func sections(lines []string) []section {
+	var all []section
+	start, parse := 0, parseCutTraceback
+	for i := range lines {
+		n := slices.IndexFunc(recognisers, func(r recogniser) bool { return r.starts(lines, i) })
+		if n < 0 {
+			continue
+		}
+		if i > start {
+			all = append(all, section{lines[start:i], parse})
+		}
+		start, parse = i, recognisers[n].parse
+	}
+	return append(all, section{lines[start:], parse})
+}
+
+// splitLines returns at least one line, and none with the prefix that torch
+// gives to each line of a traceback.
+func splitLines(text string) []string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if rest, ok := strings.CutPrefix(line, "[rank"); ok {
+			_, rest = span(rest, isDigit)
+			if rest, ok = strings.CutPrefix(rest, "]:"); ok {
+				line = strings.TrimPrefix(rest, " ")
+			}
+		}
+		lines[i] = strings.TrimRight(line, " \t")
+	}
+	return lines
+}
+
+// countStray counts the lines that look like ordinary output. Deeply indented
+// ones do not: they are how long messages and stacks go on.
+func countStray(lines []string) int {
+	n := 0
+	for _, line := range lines {
+		if line != "" && !hasAnyPrefix(line, "\t", "    ", "frame #") {
+			n++
+		}
+	}
+	return n
 }

@@ -31,3 +31,72 @@ func containsAny(text string, parts ...string) bool {
 	}
 	return false
 }
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	for _, prefix := range prefixes {
+		if strings.HasPrefix(text, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// after returns what follows the first of the markers that is in line.
+func after(line string, markers ...string) (rest string, ok bool) {
+	for _, marker := range markers {
+		if _, rest, ok := strings.Cut(line, marker); ok {
+			return rest, true
+		}
+	}
+	return "", false
+}
+
+// at returns lines[i], or nothing if there is no such line.
+func at(lines []string, i int) string {
+	if i < 0 || i >= len(lines) {
+		return ""
+	}
+	return lines[i]
+}
+
+// skip returns the index of the first line from i on that is not of a kind.
+func skip(lines []string, i int, is func(line string) bool) int {
+	for i < len(lines) && is(lines[i]) {
+		i++
+	}
+	return min(i, len(lines))
+}
+
+func join(lines []string) string { return strings.Trim(strings.Join(lines, "\n"), "\n") }
+
+func isIndented(line string) bool { return hasAnyPrefix(line, " ", "\t") }
+
+// freeForm returns a message that begins with first and goes on in more, and
+// the number of those that it takes. Nothing marks the end of such a message,
+// so it runs until a line that is plainly something else.
+func freeForm(first string, more []string) (message string, n int) {
+	n = skip(more, 0, func(line string) bool { return !isLog(line) })
+	return strings.TrimSpace(first + "\n" + strings.Join(more[:n], "\n")), n
+}
+
+// isLog reports whether a line starts as those of loggers and libraries do.
+func isLog(line string) bool {
+	if rest, ok := strings.CutPrefix(line, "["); ok {
+		// A tag holds a time or a pid, unlike the rows of an array.
+		tag, _, _ := strings.Cut(rest, "]")
+		if containsAny(tag, ":", "INFO", "WARN", "ERROR", "DEBUG") || strings.Contains(line, " UCX ") {
+			return true
+		}
+	}
+	// A date or a time, or the severity and date of glog: "W1225 ".
+	number, rest := span(strings.TrimLeft(line, "IWEF"), isDigit)
+	switch {
+	case len(number) == 4 && hasAnyPrefix(rest, "-", "/"),
+		len(number) == 2 && strings.HasPrefix(rest, ":"),
+		len(number) == 4 && !isDigit(rune(line[0])):
+		return true
+	}
+	return hasAnyPrefix(line, "INFO", "WARN", "ERROR", "DEBUG", openMPIRule, sanitizerRule,
+		"Aborted", "Segmentation fault") ||
+		containsAny(line, "Warning: ", " NCCL INFO ", " NCCL WARN ", "%|")
+}

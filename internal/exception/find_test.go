@@ -1,0 +1,331 @@
+package exception
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/golaunch/golaunch/internal/tail"
+)
+
+// An outcome is what to expect of a stderr. Its message and stack are patterns
+// in which "…" stands for any text.
+type outcome struct {
+	typ, message, stack string
+	consequence         bool
+}
+
+const (
+	engine      = "engine plan is for another device"
+	shape       = "bad shape:\n  want 3x4\n\ngot 4x3"
+	keyStack    = traceback + "\n…KeyError: 'lr'"
+	pythonStack = traceback + "\n…"
+	goStack     = "goroutine 1 […fail.go:…"
+)
+
+// captured names the files of testdata/stderr, which testdata/capture.sh took from real runs.
+var captured = map[string]outcome{
+	"libstdc++-throw":     {"std::runtime_error", engine, "", false},
+	"libstdc++-lines":     {"std::invalid_argument", shape, "", false},
+	"libstdc++-int":       {"int", "", "", false},
+	"libstdc++-terminate": {"std::terminate", "called without an active exception", "", false},
+	"libstdc++-pipe":      {"std::system_error", "send: Broken pipe", "", true},
+	"libc++-throw":        {"std::runtime_error", engine, "", false},
+	"libc++-lines":        {"std::invalid_argument", shape, "", false},
+	"libc++-int":          {"int", "", "", false},
+	"libc++-terminate":    {"std::terminate", "", "", false},
+
+	"c-assert":       {"assertion failed", "argc > 2 (fail.c:17: main)", "", false},
+	"c-free":         {"memory corruption", "free(): double free detected in tcache 2", "", false},
+	"c-pipe":         {consequence: true},
+	"loader-library": {"error while loading shared libraries", "libsolver.so: cannot open shared object file: No such file or directory", "", false},
+	"loader-symbol":  {"symbol lookup error", "./fail: undefined symbol: solve", "", false},
+	"asan-overflow":  {"AddressSanitizer", "heap-buffer-overflow on address …", "WRITE of size 1…SUMMARY: … in main", false},
+	"asan-leak":      {"LeakSanitizer", "detected memory leaks", "Direct leak…allocation(s).", false},
+	"tsan-race":      {"ThreadSanitizer", "data race (pid=…)", "…Previous write… in add", false},
+	"ubsan-signed":   {"UndefinedBehaviorSanitizer", "signed integer overflow: … (fail.c:21:51)", "", false},
+
+	"fortran-bounds": {"Fortran runtime error", "Index '6' of dimension 1 of array 'a' above upper bound of 2", "At line 8 …fail.f90:13", false},
+	"fortran-open":   {"Fortran runtime error", "Cannot open file 'mesh.dat': No such file or directory", "At line 9 …fail.f90:13", false},
+	"fortran-memory": {"Fortran runtime error", "Error allocating … bytes: Cannot allocate memory", "Error termination.…fail.f90:13", false},
+	"fortran-stop":   {"ERROR STOP", "mesh is not closed", "Error termination.…fail.f90:13", false},
+	"fortran-segv":   {"signal", "Segmentation fault - invalid memory reference", "…fail.f90:13", false},
+
+	"python-key":       {"KeyError", "'lr'", keyStack, false},
+	"python-progress":  {"KeyError", "'lr'", keyStack, false},
+	"python-ignored":   {"KeyError", "'lr'", keyStack, false},
+	"python-thread":    {"KeyError", "'lr'", keyStack, false},
+	"python-recovered": {"KeyError", "'lr'", keyStack, false},
+	"python-bare":      {"KeyboardInterrupt", "", pythonStack, false},
+	"python-chain":     {"RuntimeError", "cannot start", keyStack + "…ValueError: bad config…cannot start", false},
+	"python-notes":     {"ValueError", shape + "\nwhile loading layer 2", pythonStack, false},
+	"python-syntax":    {"SyntaxError", "invalid syntax", pythonStack + "config.py…", false},
+	"python-typo":      {"SyntaxError", "invalid syntax", "  File …x = = 1…", false},
+	"python-segv":      {"Fatal Python error", "Segmentation fault", "Current thread…in <module>", false},
+	"python-pipe":      {"BrokenPipeError", "[Errno 32] Broken pipe", pythonStack, true},
+	"python-wrapped":   {"RuntimeError", "step failed", pythonStack, true},
+	"python-group": {
+		"ExceptionGroup", "loaders failed (2 sub-exceptions)\nRuntimeError: cannot start\nOSError: no disk",
+		groupTraceback + "…KeyError…no disk…---", false,
+	},
+	"torch-key":   {"KeyError", "'lr'", traceback + "\n  File …\nKeyError: 'lr'", false},
+	"torch-gloo":  {"RuntimeError", "…Connection closed by peer…", pythonStack, true},
+	"torch-store": {"torch.distributed.DistNetworkError", "Failed to recv, got 0 bytes.…", pythonStack, true},
+
+	"go-index":    {"panic", "runtime error: index out of range [3] with length 2", goStack, false},
+	"go-nil":      {"panic", "runtime error: invalid memory address or nil pointer dereference", goStack, false},
+	"go-lines":    {"panic", "no mesh\nno solver", goStack, false},
+	"go-again":    {"panic", "first\npanic: second", goStack + "main.main()…", false},
+	"go-deadlock": {"fatal error", "all goroutines are asleep - deadlock!", goStack, false},
+	"go-reset":    {consequence: true},
+
+	"rust-panic":     {"panic", "no shard 3", "at fail.rs:8:20", false},
+	"rust-backtrace": {"panic", "no shard 3", "at fail.rs:8:20…fail::main…call_once", false},
+	"rust-assert":    {"panic", "assertion `left == right` failed\n  left: 2\n right: 3", "at fail.rs:9:21", false},
+	"rust-thread":    {"panic", "no shard", "at fail.rs:10:43", false},
+	"rust-pipe":      {"panic", `…"Broken pipe" }`, "at fail.rs:11:42", true},
+	"rust-eof":       {},
+
+	"java-cause":  {"java.lang.IllegalStateException", "bad config\nsee the log", "\tat Fail.main…Caused by…1 more", false},
+	"java-thread": {"java.lang.UnsupportedOperationException", "", "\tat Fail.main(Fail.java:10)", false},
+	"java-reset":  {"java.lang.RuntimeException", "step failed", "\tat …(Fail.java:18)", true},
+
+	"mpich-abort":    {"MPI_Abort", "called with error code 3", "", false},
+	"mpich-early":    {"MPI error", "Attempting to use an MPI routine …", "", false},
+	"mpich-rank":     {"MPI error", "internal_Send: Invalid rank: Invalid rank has value 7 …", "internal_Send(…less than 1", false},
+	"mpich-python":   {"KeyError", "'lr'", keyStack, false},
+	"mpich4-barrier": {"MPI error", "internal_Init: Other MPI error: PMI_Barrier returned -1", "internal_Init(…returned -1", true},
+	"impi-barrier":   {"MPI error", "internal_Init: Other MPI error…", "internal_Init(…bc_table_create…:", true},
+	"impi-abort":     {"MPI_Abort", "called with error code 3", "", false},
+	"impi-early":     {"MPI error", "Attempting to use an MPI routine …", "", false},
+	"impi-rank":      {"MPI error", "internal_Send: Invalid rank: Invalid rank has value 7 …", "internal_Send(…less than 1", false},
+	"impi-python":    {"KeyError", "'lr'", keyStack, false},
+	"ucx-segv":       {"signal", "Segmentation fault: address not mapped to object at address (nil)", "…./fail(…=====", false},
+	"ucx-throw":      {"std::runtime_error", engine, "…Caught signal 6…./fail(…=====", false},
+
+	"openmpi-abort":    {"MPI_Abort", "called with error code 3", "", false},
+	"openmpi-early":    {"MPI error", "The MPI_Barrier() function was called before MPI_INIT was invoked.", "", false},
+	"openmpi-rank":     {"MPI error", "MPI_Send: MPI_ERR_RANK: invalid rank", "", false},
+	"openmpi-python":   {"KeyError", "'lr'", keyStack, false},
+	"openmpi-segv":     {"signal", "Segmentation fault", "…./fail(…End of error message ***", false},
+	"openmpi-throw":    {"std::runtime_error", engine, "…Process received signal…End of error message ***", false},
+	"openmpi-tcp-peer": {"MPI error", "Socket closed", "", true},
+	"openmpi-ucx-peer": {"MPI error", "MPI_Send: MPI_ERR_OTHER: known error not in list", "", true},
+	"openmpi4-abort":   {"MPI_Abort", "called with error code 3", "", false},
+	"openmpi4-python":  {"KeyError", "'lr'", keyStack, false},
+}
+
+func stderrOf(t testing.TB, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join("testdata", "stderr", name+".txt"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func matches(pattern, text string) bool {
+	head, pattern, wild := strings.Cut(pattern, "…")
+	text, ok := strings.CutPrefix(text, head)
+	if !ok || !wild {
+		return ok && text == ""
+	}
+	for i := range len(text) + 1 {
+		if matches(pattern, text[i:]) {
+			return true
+		}
+	}
+	return false
+}
+
+func check(t *testing.T, stderr string, want outcome) {
+	t.Helper()
+	e := Find(stderr)
+	if e.Type != want.typ || !matches(want.message, e.Message) || !matches(want.stack, e.Stack) {
+		t.Errorf(" got %q\nwant %q", e, Exception{want.typ, want.message, want.stack})
+	}
+	if got := IsConsequence(e, stderr); got != want.consequence {
+		t.Errorf("IsConsequence is %v for %q", got, e)
+	}
+}
+
+// checkFit checks that an exception can be sent and printed as it is.
+func checkFit(t *testing.T, e Exception) {
+	t.Helper()
+	for part, limit := range map[*string]int{&e.Type: maxType, &e.Message: maxMessage, &e.Stack: maxStack} {
+		if len(*part) > limit || tail.Clean(*part) != *part {
+			t.Errorf("a part of %d bytes is over %d or not clean: %.200q", len(*part), limit, *part)
+		}
+	}
+}
+
+func TestRealFailuresGiveTheirException(t *testing.T) {
+	for name, want := range captured {
+		t.Run(name, func(t *testing.T) { check(t, stderrOf(t, name), want) })
+	}
+	if files, _ := filepath.Glob("testdata/stderr/*"); len(files) != len(captured) {
+		t.Errorf("there are %d files and %d outcomes", len(files), len(captured))
+	}
+}
+
+// These were not captured: they are written after the wording of other versions,
+// and of failures that are awkward to provoke.
+func TestOtherFormsGiveTheirException(t *testing.T) {
+	for stderr, want := range map[string]outcome{
+		"libc++abi: terminating due to uncaught exception of type E: bad\n": {"E", "bad", "", false},
+		"terminate called after throwing an instance of 'c10::Error'\n  what():  bad\nException raised from f at a.cpp:1:\nframe #0: f\n": {
+			"c10::Error", "bad", "Exception raised from…frame #0: f", false,
+		},
+		"thread 'main' panicked at 'no\nshard', src/main.rs:2:5\nnote: run with …\n": {"panic", "no\nshard", "at src/main.rs:2:5", false},
+		"thread 'main' has overflowed its stack\n":                                   {"fatal runtime error", "stack overflow", "", false},
+		"Assertion failed: n > 0 (a.c: main: 5)\n":                                   {"assertion failed", "n > 0 (a.c: main: 5)", "", false},
+		"Assertion failed in file a.c at line 5: n > 0\n":                            {"assertion failed", "n > 0 (a.c at line 5)", "", false},
+		"./a: libc.so.6: version `GLIBC_2.38' not found (required by ./a)\n":         {"version lookup error", "libc.so.6: version …", "", false},
+		frames + "ImportError: libc.so.6: version `X' not found (required by a)\n":   {"ImportError", "libc.so.6: …", pythonStack, false},
+		"ERROR STOP\n": {"ERROR STOP", "", "", false},
+		"50%panic: bad\n\ngoroutine 1 [running]:\nmain.f()\n\ta.go:1\nexit status 2\n":       {"panic", "bad", "goroutine 1…a.go:1", false},
+		"SIGABRT: abort\nPC=0x1 m=0\n\ngoroutine 0 [idle]:\nmain.f()\n\ta.go:1\n":            {"SIGABRT", "abort", "goroutine 0…a.go:1", false},
+		"OSError: no disk\n\n" + pythonCause + "\n\n" + frames + "Stop: now\n":               {"Stop", "now", "OSError: no disk…Stop: now", false},
+		frames + "KeyError: Caught in worker.\nOriginal " + frames + "KeyError: 'x'\n":       {"KeyError", "Caught in worker.…KeyError: 'x'", pythonStack, false},
+		frames + "KeyError: 'lr'\n[rank0]:[W1225 13:26:19.1 Group.cpp:1] Warning: no exit\n": {"KeyError", "'lr'", keyStack, false},
+		"Exception in thread Thread-1:\n" + frames + "KeyError: 'lr'\n":                      {"KeyError", "'lr'", "Exception in thread…", false},
+		"Exception ignored in: <f>\n" + frames + "KeyError: 'lr'\n":                          {},
+	} {
+		check(t, stderr, want)
+	}
+}
+
+func TestOrdinaryOutputHoldsNoException(t *testing.T) {
+	for _, stderr := range []string{
+		"", "\n", "error: no such file\n", "KeyError: 'lr'\n", "don't panic: all is well\n",
+		"a.c:1:10: fatal error: mpi.h: No such file or directory\n",
+		"Stack (most recent call last):\n  File \"a.py\", line 1, in f\n    log()\ndone\n",
+		traceback + "\n  File \"a.py\", line 1, in f\n",
+	} {
+		check(t, stderr, outcome{})
+	}
+}
+
+func TestTheLaterOfTwoFatalReportsWins(t *testing.T) {
+	check(t, stderrOf(t, "python-key")+stderrOf(t, "c-assert"), captured["c-assert"])
+	check(t, stderrOf(t, "go-index")+stderrOf(t, "python-key"), captured["python-key"])
+}
+
+func TestAFollowUpNeverHidesTheException(t *testing.T) {
+	for _, first := range []string{"python-key", "libstdc++-throw", "go-index", "rust-panic", "fortran-stop", "c-assert"} {
+		for _, then := range []string{"openmpi-segv", "ucx-segv", "python-segv", "mpich-abort", "openmpi-abort", "libstdc++-terminate"} {
+			want := captured[first]
+			if want.stack == "" {
+				want.stack = Find(stderrOf(t, then)).Stack
+			}
+			t.Run(first+","+then, func(t *testing.T) { check(t, stderrOf(t, first)+stderrOf(t, then), want) })
+		}
+	}
+}
+
+func TestALeakFoundAtExitAddsNothingToAnException(t *testing.T) {
+	check(t, stderrOf(t, "libstdc++-throw")+stderrOf(t, "asan-leak"), captured["libstdc++-throw"])
+}
+
+func TestAnExceptionFollowedByMuchOutputIsNotTheCause(t *testing.T) {
+	progress := strings.Repeat("step done\n", 2*maxStray)
+	for name := range captured {
+		t.Run(name, func(t *testing.T) {
+			check(t, stderrOf(t, name)+progress, outcome{})
+			check(t, stderrOf(t, name)+progress+stderrOf(t, "openmpi-segv"), captured["openmpi-segv"])
+		})
+	}
+}
+
+func TestLongReportsAreFoundAndBounded(t *testing.T) {
+	const frame = "  File \"a.py\", line 1, in f\n    f()\n"
+	for stderr, want := range map[string]outcome{
+		traceback + "\n" + strings.Repeat(frame, 1500) + "KeyError: 'lr'\n":                          {"KeyError", "'lr'", keyStack, false},
+		"ne 1, in f\n    f()\n" + strings.Repeat(frame, 1500) + "KeyError: 'lr'\n":                   {"KeyError", "'lr'", "…KeyError: 'lr'", false},
+		traceback + "\n" + frame + "E: keys:\n" + strings.Repeat("\tsize mismatch\n", 1000):          {"E", "keys:…mismatch", pythonStack, false},
+		"panic: bad\n\n" + strings.Repeat("goroutine 1 [select]:\nmain.f()\n\ta.go:1\n\n", 1000):     {"panic", "bad", "goroutine 1…a.go:1", false},
+		"terminate called after throwing an instance of 'E'\n  what():  " + strings.Repeat("π", 9e3): {"E", "π…π", "", false},
+	} {
+		check(t, stderr, want)
+		checkFit(t, Find(stderr))
+	}
+}
+
+func TestEarlierOutputAndWhereItIsCutChangeNothing(t *testing.T) {
+	noise := []string{
+		"\n", "loading π\n", "  indented\n", "[rank3]: step 7\n", "2026-01-02 retry: Connection reset by peer\n",
+		" 40%|####      | 4/10\n", "a.py:3: UserWarning: slow\n  warn()\n",
+		stderrOf(t, "python-chain"), stderrOf(t, "python-group"), stderrOf(t, "java-reset"), stderrOf(t, "rust-pipe"),
+	}
+	for name, want := range captured {
+		if want.typ == "" {
+			continue
+		}
+		t.Run(name, func(t *testing.T) {
+			stderr := stderrOf(t, name)
+			alone := Find(stderr)
+			// Only a fatal report displaces a recent one.
+			kinds := len(noise)
+			if Find(stderrOf(t, "python-key")+stderr) != alone {
+				kinds -= 4
+			}
+			rng := rand.New(rand.NewPCG(1, 2))
+			for range 100 {
+				var before string
+				for range rng.IntN(12) {
+					before += noise[rng.IntN(kinds)]
+				}
+				before = tail.Clean(before[rng.IntN(len(before)+1):]) + "running\n"
+				if got := Find(before + stderr); got != alone {
+					t.Fatalf("after %q\n got %q\nwant %q", before, got, alone)
+				}
+			}
+		})
+	}
+}
+
+func TestAReportCutAnywhereGivesSomethingFitToPrint(t *testing.T) {
+	for name := range captured {
+		stderr := stderrOf(t, name)
+		for i := 0; i < len(stderr); i += 1 + len(stderr)/100 {
+			checkFit(t, Find(tail.Clean(stderr[i:])))
+			checkFit(t, Find(tail.Clean(stderr[:i])))
+		}
+	}
+}
+
+func FuzzFind(f *testing.F) {
+	for name := range captured {
+		f.Add(stderrOf(f, name))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		text = tail.Clean(text)
+		e := Find(text)
+		checkFit(t, e)
+		if e.Type == "" && e != (Exception{}) {
+			t.Errorf("%q has no type", e)
+		}
+		IsConsequence(e, text)
+		if key := Key(text); Key(key) != key {
+			t.Errorf("the key %q has another key, %q", key, Key(key))
+		}
+	})
+}
+
+// The speed should not fall as the size grows.
+func BenchmarkFind(b *testing.B) {
+	for _, size := range []int{64 << 10, 1 << 20} {
+		for name, line := range map[string]string{"log": "step 7 done\n", "headings": traceback + "\n", "blank": "\n"} {
+			stderr := strings.Repeat(line, size/len(line))
+			b.Run(fmt.Sprint(name, "/", size), func(b *testing.B) {
+				b.SetBytes(int64(len(stderr)))
+				for b.Loop() {
+					Find(stderr)
+				}
+			})
+		}
+	}
+}

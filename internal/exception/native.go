@@ -1,0 +1,132 @@
+package exception
+
+import (
+	"slices"
+	"strings"
+)
+
+// The reports of C and C++, their loader and their sanitizers.
+
+const (
+	libstdcxx = "terminate called "
+	libcxx    = "libc++abi: terminating"
+)
+
+func startsTerminate(lines []string, i int) bool {
+	rest, ok := after(lines[i], libstdcxx)
+	return ok && hasAnyPrefix(rest, "after throwing", "without an active", "recursively") ||
+		containsAny(lines[i], libcxx, "uncaught exception of type ")
+}
+
+func parseTerminate(lines []string) report {
+	var r report
+	var first string
+	if rest, ok := after(lines[0], "after throwing an instance of '"); ok {
+		r.Type, _, _ = strings.Cut(rest, "'")
+		// The two lines are separate writes, so another thread's may fall between.
+		i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "  what():") })
+		if i < 0 {
+			return r
+		}
+		first, lines = strings.TrimPrefix(lines[i], "  what():"), lines[i:]
+	} else if rest, ok := after(lines[0], "uncaught exception of type "); ok {
+		if r.Type, first, ok = strings.Cut(rest, ": "); !ok {
+			return r
+		}
+	} else {
+		// Usually a thread that was still joinable when something else ended main.
+		r.Type, r.role = "std::terminate", followUp
+		if rest, ok := after(lines[0], libstdcxx); ok {
+			r.Message = "called " + rest
+		}
+		return r
+	}
+	// Torch puts a stack in what().
+	frames := skip(lines, 1, func(line string) bool { return !isTorchFrame(line) })
+	r.Message, _ = freeForm(first, lines[1:frames])
+	r.Stack = join(lines[frames:skip(lines, frames, isTorchFrame)])
+	return r
+}
+
+func isTorchFrame(line string) bool { return hasAnyPrefix(line, "Exception raised from ", "frame #") }
+
+// parseAssertion words the reports of glibc and MPICH as musl words its own,
+// with the condition first.
+func parseAssertion(line string) report {
+	var message string
+	if place, rest, ok := strings.Cut(line, ": Assertion `"); ok && strings.HasSuffix(rest, " failed.") {
+		_, place, _ = strings.Cut(place, ": ") // the program's name
+		message = strings.TrimSuffix(rest, "' failed.") + " (" + place + ")"
+	} else if rest, ok := strings.CutPrefix(line, "Assertion failed in file "); ok {
+		place, condition, _ := strings.Cut(rest, ": ")
+		message = condition + " (" + place + ")"
+	} else if message, ok = strings.CutPrefix(line, "Assertion failed: "); !ok {
+		return report{}
+	}
+	return report{Exception: Exception{Type: "assertion failed", Message: message}}
+}
+
+func parseLoader(line string) report {
+	for _, name := range []string{"error while loading shared libraries", "symbol lookup error", "relocation error"} {
+		if message, ok := after(line, ": "+name+": "); ok {
+			return report{Exception: Exception{Type: name, Message: message}}
+		}
+	}
+	// The program was built on a newer system than this host.
+	// Python's exceptions quote the same words.
+	if strings.Contains(line, ": version `") && strings.Contains(line, "' not found (required by ") && !isErrorLine(line) {
+		_, message, _ := strings.Cut(line, ": ")
+		return report{Exception: Exception{Type: "version lookup error", Message: message}}
+	}
+	return report{}
+}
+
+// parseHeap knows what glibc says before it aborts. That is a follow-up since
+// a program that is already failing often trips over its heap as it exits.
+func parseHeap(line string) report {
+	if !hasAnyPrefix(line, "free(): ", "malloc(): ", "realloc(): ", "munmap_chunk(): ", "double free or corruption",
+		"corrupted size vs. ", "corrupted double-linked list", "*** stack smashing detected", "*** buffer overflow detected") {
+		return report{}
+	}
+	return report{Exception: Exception{Type: "memory corruption", Message: line}, role: followUp}
+}
+
+const sanitizerRule = "=================="
+
+func startsSanitizer(lines []string, i int) bool { return sanitizerHeading(lines[i]).Type != "" }
+
+func sanitizerHeading(line string) report {
+	if rest, ok := after(line, "==ERROR: ", "WARNING: "); ok {
+		name, message, _ := strings.Cut(rest, ": ")
+		if strings.HasSuffix(name, "Sanitizer") && !strings.Contains(name, " ") {
+			r := report{Exception: Exception{Type: name, Message: message}}
+			switch {
+			case name == "LeakSanitizer":
+				r.role = aside
+			case strings.HasPrefix(message, "ABRT "):
+				r.role = followUp
+			case name == "ThreadSanitizer":
+				r.role = background
+			}
+			return r
+		}
+	}
+	// UBSan gives no name, only "file:line:column", and by default runs on.
+	if place, message, ok := strings.Cut(line, ": runtime error: "); ok && strings.Count(place, ":") == 2 &&
+		!strings.Contains(place, " ") && isDigit(rune(place[len(place)-1])) {
+		return report{Exception: Exception{Type: "UndefinedBehaviorSanitizer", Message: message + " (" + place + ")"}, role: background}
+	}
+	return report{}
+}
+
+func parseSanitizer(lines []string) report {
+	r := sanitizerHeading(lines[0])
+	end := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "SUMMARY: ") }) + 1
+	if end == 0 {
+		end = skip(lines, 1, isIndented)
+	}
+	r.Stack = join(lines[1:end])
+	// A map of memory and its legend follow.
+	r.own = skip(lines, end, func(line string) bool { return isIndented(line) || hasAnyPrefix(line, "Shadow ", "=") })
+	return r
+}

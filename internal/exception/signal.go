@@ -1,0 +1,52 @@
+package exception
+
+import "strings"
+
+// Libraries catch fatal signals to print a stack. Their reports all get this
+// type, and the name of the signal as the message.
+const signal = "signal"
+
+func startsSignal(lines []string, i int) bool {
+	_, ok := caughtSignal(lines, i)
+	return ok
+}
+
+func caughtSignal(lines []string, i int) (name string, ok bool) {
+	line := lines[i]
+	if strings.HasSuffix(line, "*** Process received signal ***") { // Open MPI
+		name, _ = after(at(lines, i+1), "Signal: ")
+		name, _, _ = strings.Cut(name, " (")
+		return name, true
+	}
+	if rest, ok := after(line, "] Caught signal "); ok { // UCX
+		_, name, _ = strings.Cut(rest, "(")
+		return strings.TrimSuffix(name, ")"), true
+	}
+	if rest, ok := strings.CutPrefix(line, "Program received signal "); ok { // gfortran
+		_, name, _ = strings.Cut(rest, ": ")
+		return strings.TrimSuffix(name, "."), true
+	}
+	// UCX also prints its stack alone, after an error of its own.
+	return "", strings.HasPrefix(line, "==== backtrace (tid:") && !strings.Contains(at(lines, i-1), "] Caught signal ")
+}
+
+func parseSignal(lines []string) report {
+	name, _ := caughtSignal(lines, 0)
+	end := skip(lines, 1, func(line string) bool {
+		return isOpenMPIStack(line) || isUCXStack(line) || isFortranStack(line)
+	})
+	r := report{Exception{signal, name, join(lines[:end])}, followUp, end}
+	if name == "" {
+		r.Message = "Aborted"
+	}
+	return r
+}
+
+func isOpenMPIStack(line string) bool {
+	return containsAny(line, "] [", "] Signal", "] Failing at", "] Associated errno", "*** End of error message")
+}
+
+func isUCXStack(line string) bool {
+	number, rest := span(strings.TrimLeft(line, " "), isDigit)
+	return number != "" && hasAnyPrefix(rest, "  ", " 0x") || strings.HasPrefix(line, "====")
+}
