@@ -102,7 +102,10 @@ type section struct {
 func sections(lines []string) []section {
 	var all []section
 	start, parse := 0, parseCutTraceback
-	for i := range lines {
+	for i, line := range lines {
+		if line == "" {
+			continue
+		}
 		n := slices.IndexFunc(recognisers, func(r recogniser) bool { return r.starts(lines, i) })
 		if n < 0 {
 			continue
