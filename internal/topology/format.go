@@ -1,0 +1,68 @@
+package topology
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Format writes a set of CPUs as the kernel does: "0-3,8".
+func Format(cpus []int) string {
+	cpus = union(cpus)
+	var items []string
+	for len(cpus) > 0 {
+		n := 1
+		for n < len(cpus) && cpus[n] == cpus[0]+n {
+			n++
+		}
+		item := strconv.Itoa(cpus[0])
+		if n > 1 {
+			item += "-" + strconv.Itoa(cpus[n-1])
+		}
+		items, cpus = append(items, item), cpus[n:]
+	}
+	return strings.Join(items, ",")
+}
+
+// union returns the members of sets in a new slice, ascending.
+func union(sets ...[]int) []int {
+	all := slices.Concat(sets...)
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// noun returns the word for a unit in a sentence.
+func noun(unit string) string {
+	switch unit {
+	case hwthread:
+		return "hardware thread"
+	case numa:
+		return "NUMA node"
+	case device:
+		return "GPU"
+	}
+	return unit
+}
+
+// amount returns "1 core" or "2 cores".
+func amount(n int, unit string) string {
+	if n == 1 {
+		return "1 " + noun(unit)
+	}
+	return fmt.Sprintf("%d %ss", n, noun(unit))
+}
+
+// String describes what the host offers a job.
+func (h *Host) String() string {
+	var counts []string
+	for _, unit := range []string{socket, numa, core, hwthread} {
+		counts = append(counts, amount(len(h.parts[unit]), unit))
+	}
+	return fmt.Sprintf("%s and %s (allowed CPUs: %s)", strings.Join(counts, ", "), amount(len(h.gpus), device), Format(h.cpus))
+}
+
+// refuse returns the error for a request that the host cannot meet.
+func (h *Host) refuse(asked, advice string) error {
+	return fmt.Errorf("cannot %s: the host has %v; %s", asked, h, advice)
+}
