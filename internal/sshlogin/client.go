@@ -10,6 +10,9 @@
 // Whatever logins can share, a [Client] does once: asking "ssh -G" about hosts
 // that the config treats alike, reading keys and known_hosts files, and
 // connecting to the agent and to jump hosts. Nothing ever prompts.
+//
+// [StartWith] logs in with credentials held in memory, and a [Program]
+// leaves the login to another program.
 package sshlogin
 
 import (
@@ -52,6 +55,7 @@ type Client struct {
 	timeout time.Duration
 	tasks   *tasks
 	account func() account
+	given   *credentials // if set, used in place of the user's files
 
 	sshSlots chan struct{} // bounds the "ssh -G" processes
 	survey   memo[struct{}, *survey]
@@ -98,9 +102,13 @@ func (c *Client) Start(ctx context.Context, t Target, command string, stderr io.
 	if err != nil {
 		return nil, err
 	}
+	return c.start(ctx, route, command, stderr)
+}
+
+func (c *Client) start(ctx context.Context, r route, command string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	ctx, stop := c.limit(ctx)
 	defer stop()
-	conn, err := c.login(ctx, route)
+	conn, err := c.login(ctx, r)
 	if err != nil {
 		return nil, err
 	}

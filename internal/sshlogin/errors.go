@@ -30,6 +30,15 @@ func timeoutError(d time.Duration) error {
 	return explain(context.DeadlineExceeded, "timed out after %v", d)
 }
 
+// cause is like [context.Cause], but its words for a deadline fit our sentences.
+func cause(ctx context.Context) error {
+	err := context.Cause(ctx)
+	if err == context.DeadlineExceeded { //nolint:errorlint // one that is wrapped has its words
+		return explain(err, "timed out")
+	}
+	return err
+}
+
 func isTimeout(err error) bool {
 	var netErr net.Error
 	return errors.As(err, &netErr) && netErr.Timeout()
@@ -49,6 +58,8 @@ func explainDial(ctx context.Context, s *settings, err error) error {
 	switch {
 	case ctx.Err() != nil && !errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return context.Cause(ctx)
+	case errors.As(err, &dns) && dns.IsNotFound && s.unconfigured:
+		return explain(err, "the name %s does not resolve; check its spelling", s.hostName)
 	case errors.As(err, &dns) && dns.IsNotFound:
 		return explain(err, "the name %s does not resolve; check its spelling, or give it a HostName in ~/.ssh/config", s.hostName)
 	case errors.As(err, &dns):

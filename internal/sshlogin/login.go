@@ -39,9 +39,18 @@ type droppedError struct{ cause error }
 func (e droppedError) Error() string { return "the connection was dropped before the login began" }
 func (e droppedError) Unwrap() error { return e.cause }
 
-// login connects to the last host of r.
-func (c *Client) login(ctx context.Context, r route) (*connection, error) {
-	s := &r[len(r)-1]
+// credentials are how the two ends of a login prove who they are.
+type credentials struct {
+	config  ssh.ClientConfig
+	refusal func(tooMany bool) string // words for a host that accepted none of them
+}
+
+// credentialsFor gathers the user's keys and known hosts, unless the Client
+// was given credentials.
+func (c *Client) credentialsFor(ctx context.Context, s *settings) (*credentials, error) {
+	if c.given != nil {
+		return c.given, nil
+	}
 	check, err := c.newHostCheck(ctx, s)
 	if err != nil {
 		return nil, err
@@ -50,12 +59,31 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
+	return &credentials{
+		config: ssh.ClientConfig{
+			User: s.user,
+			// Only the first method of a kind is tried, so all keys go in one.
+			Auth:              []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)},
+			HostKeyAlgorithms: check.algorithms(),
+			HostKeyCallback:   func(_ string, _ net.Addr, key ssh.PublicKey) error { return check.verify(key) },
+		},
+		refusal: func(tooMany bool) string { return ring.refusal(s.user, tooMany) },
+	}, nil
+}
+
+// login connects to the last host of r.
+func (c *Client) login(ctx context.Context, r route) (*connection, error) {
+	s := &r[len(r)-1]
+	creds, err := c.credentialsFor(ctx, s)
+	if err != nil {
+		return nil, err
+	}
 	for try := 0; ; try++ {
 		c.log.Debug("connecting", "host", s.alias, "address", s.address(), "user", s.user, "try", try+1)
 		var conn *connection
 		transport, err := c.dial(ctx, r)
 		if err == nil {
-			conn, err = c.handshake(ctx, transport, s, check, ring)
+			conn, err = c.handshake(ctx, transport, s, creds)
 		}
 		if err == nil {
 			c.log.Debug("logged in", "host", s.alias)
@@ -75,7 +103,7 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 			case <-time.After(pause/2 + rand.N(pause)):
 				continue
 			case <-ctx.Done():
-				err = fmt.Errorf("%w, and then %w", err, context.Cause(ctx))
+				err = fmt.Errorf("%w, and then %w", err, cause(ctx))
 			}
 		}
 		return nil, fmt.Errorf("%w; check that %s is an SSH server, and its MaxStartups", err, s.address())
@@ -83,20 +111,15 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 }
 
 // handshake authenticates both ends. It closes transport if it fails.
-func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings, check *hostCheck, ring *keyring) (*connection, error) {
+func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings, creds *credentials) (*connection, error) {
 	var sawKey atomic.Bool
-	config := &ssh.ClientConfig{
-		User: s.user,
-		// Only the first method of a kind is tried, so all keys go in one.
-		Auth:              []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)},
-		HostKeyAlgorithms: check.algorithms(),
-		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			sawKey.Store(true)
-			if err := check.verify(key); err != nil {
-				return hostKeyError{err}
-			}
-			return nil
-		},
+	config := creds.config
+	config.HostKeyCallback = func(name string, addr net.Addr, key ssh.PublicKey) error {
+		sawKey.Store(true)
+		if err := creds.config.HostKeyCallback(name, addr, key); err != nil {
+			return hostKeyError{err}
+		}
+		return nil
 	}
 
 	// The handshake takes no context. Closing the transport ends it, except
@@ -104,7 +127,7 @@ func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings,
 	var client *ssh.Client
 	done := make(chan error, 1)
 	err := c.tasks.start(func() {
-		conn, channels, requests, err := ssh.NewClientConn(transport, s.address(), config)
+		conn, channels, requests, err := ssh.NewClientConn(transport, s.address(), &config)
 		if err == nil {
 			client = ssh.NewClient(conn, channels, requests)
 		}
@@ -114,7 +137,7 @@ func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings,
 		select {
 		case err = <-done:
 		case <-ctx.Done():
-			err = context.Cause(ctx)
+			err = cause(ctx)
 		}
 	}
 	if err == nil {
@@ -129,13 +152,13 @@ func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings,
 	case errors.As(err, &refused):
 		return nil, refused.error
 	case tooMany || strings.Contains(err.Error(), "unable to authenticate"):
-		return nil, &explained{ring.refusal(s.user, tooMany), err}
+		return nil, &explained{creds.refusal(tooMany), err}
 	case isTimeout(err) && sawKey.Load():
 		return nil, explain(err, "the login %v; check the SSH agent and the load on the host", err)
 	case isTimeout(err):
 		return nil, explain(err, "connected to %s, but the SSH greeting %v; check that it is an SSH server and is not overloaded", s.address(), err)
 	case ctx.Err() != nil:
-		return nil, context.Cause(ctx)
+		return nil, cause(ctx)
 	case isHangUp(err) && !sawKey.Load():
 		return nil, droppedError{err}
 	case isHangUp(err):

@@ -39,7 +39,7 @@ func startSession(ctx context.Context, conn *connection, command string, stderr 
 	stop := context.AfterFunc(ctx, conn.drop)
 	s, err := execute(conn, command, stderr)
 	if !stop() {
-		err = context.Cause(ctx)
+		err = cause(ctx)
 	}
 	if err != nil {
 		if s != nil {

@@ -20,6 +20,8 @@ type settings struct {
 	port     string
 	network  string // for net.Dial
 
+	unconfigured bool // the ssh config plays no part
+
 	proxyJump, proxyCommand string
 
 	identityFiles, certificateFiles []string

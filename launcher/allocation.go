@@ -1,0 +1,41 @@
+package launcher
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/golaunch/golaunch/internal/scheduler"
+	"github.com/golaunch/golaunch/internal/sshlogin"
+)
+
+// Allocation returns the hosts and slots that Slurm, PBS, LSF or Grid Engine
+// has given this process, or nil outside an allocation.
+//
+// Under Slurm, t starts each daemon through srun, with all the CPUs and GPUs
+// that the job has on its node. Otherwise t is nil, which means SSH.
+func Allocation() (hosts []Host, t Transport, err error) {
+	list, err := scheduler.Hosts(os.Getenv)
+	if list == nil {
+		return nil, nil, err
+	}
+	if job := scheduler.SlurmJob(os.Getenv); job != "" {
+		t = srun{job}
+	}
+	return publicHosts(list), t, nil
+}
+
+// srun is a Transport that makes each script a step of a Slurm job.
+type srun struct{ job string }
+
+func (s srun) Start(ctx context.Context, host Host, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	if host.User != "" || host.Port != 0 {
+		return nil, errors.New("srun cannot use another user or port; leave them out, or log in with --remote-shell ssh")
+	}
+	return sshlogin.Program{
+		Args:   func(script string) []string { return scheduler.SrunArgs(s.job, host.Name, script) },
+		Env:    scheduler.SrunEnv(os.Environ()),
+		Advice: "check that Slurm job " + s.job + " still runs and has this node, or log in with --remote-shell ssh",
+	}.Start(ctx, script, stderr)
+}
