@@ -1,7 +1,169 @@
 package main
 
-// singleton serves an MPICH program that was started with no launcher.
-// It reports whether args asked for that.
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/plainlog"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// An MPICH program that was started with no launcher, a singleton, needs one
+// as soon as it spawns or asks for the universe size. It listens on a port and
+// runs this as its child:
+//
+//	mpiexec -pmi_args PORT default_interface default_key PID
+//
+// We then run a job whose only rank stands in for the singleton, by relaying
+// between that port and its own PMI socket. The rest is an ordinary spawn.
+
+// standInArg makes this program that rank.
+const standInArg = "--golaunch-stand-in"
+
+// singletonGrace is the time from TERM to KILL, as for any rank.
+const singletonGrace = 10 * time.Second
+
+// singleton plays either part, if args ask for one.
 func singleton(args []string) (code int, ok bool) {
-	return 0, false
+	con := newConsole()
+	switch {
+	case len(args) == 2 && args[0] == standInArg:
+		err := standIn(args[1])
+		if errors.Is(err, errUnfinalized) {
+			return unfinalizedCode, true
+		} else if err != nil {
+			con.report(describe(failed(err)))
+		}
+		return launcher.ExitCode(err), true
+	case len(args) == 0 || args[0] != "-pmi_args":
+		return 0, false
+	}
+
+	port, pid, err := parseSingleton(args[1:])
+	if err != nil {
+		con.report(describe(failed(err)))
+		return launcher.ExitCode(err), true
+	}
+	report := serveSingleton(port, pid, con)
+	if report.Err != nil {
+		con.report(describe(report))
+		endParent(pid)
+	}
+	return launcher.ExitCode(report.Err), true
+}
+
+func parseSingleton(args []string) (port string, pid int, err error) {
+	if len(args) == 4 {
+		_, portErr := strconv.ParseUint(args[0], 10, 16)
+		if pid, err = strconv.Atoi(args[3]); err == nil && portErr == nil && pid > 0 {
+			return args[0], pid, nil
+		}
+	}
+	return "", 0, fmt.Errorf("-pmi_args needs a port, an interface, a key and a process id, not %q; it is for MPICH's own use, so start the program with golaunch -n 1 instead", args)
+}
+
+// serveSingleton runs the job, until the singleton and all that it spawned have ended.
+func serveSingleton(port string, pid int, con *console) *launcher.Report {
+	self, err := role.Self()
+	if err != nil {
+		return failed(fmt.Errorf("cannot find this program, to serve a spawn: %w; start the program with golaunch -n 1", err))
+	}
+	job := launcher.Command(context.Background(), self, standInArg, port)
+	job.Stdout, job.Stderr = con.stdout(), con
+	job.Logger = slog.New(plainlog.New(con.diagnostics(), slog.LevelWarn))
+	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" {
+		if job.Universe, err = strconv.Atoi(size); err != nil {
+			return failed(fmt.Errorf("MPIEXEC_UNIVERSE_SIZE is %q; set it to a number of ranks, or unset it", size))
+		}
+	}
+
+	signals := catchSignals()
+	if err := job.Start(); err != nil {
+		return failed(err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go relaySignals(ctx, signals, job, con)
+	report := job.Report()
+
+	// Nobody has heard of the stand-in, so its failures are told as the singleton's.
+	e, ok := errors.AsType[*launcher.RankError](report.Err)
+	switch {
+	case !ok || e.Job != 0:
+	case e.Kind != launcher.KindExit || e.ExitCode != unfinalizedCode:
+		e.Program, e.Pid = "the program that spawns", pid
+	case slices.ContainsFunc(report.Ranks, func(r launcher.Result) bool { return r.State == launcher.Stopped }):
+		return failed(fmt.Errorf("the ranks that process %d spawned were stopped, because it ended without MPI_Finalize; see its own output for why", pid))
+	default:
+		return failed(nil) // it harmed nobody, and has its own exit status
+	}
+	return report
+}
+
+// endParent ends the singleton, which would wait for ever on a job that has
+// failed. While it is our parent, its id cannot be another's.
+func endParent(pid int) {
+	gone := func() bool { return os.Getppid() != pid }
+	if gone() {
+		return
+	}
+	_ = syscall.Kill(pid, syscall.SIGTERM)
+	for deadline := time.Now().Add(singletonGrace); !gone(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+			return
+		}
+	}
+}
+
+var errUnfinalized = errors.New("the singleton left without MPI_Finalize")
+
+// unfinalizedCode is the exit code by which the stand-in reports that.
+const unfinalizedCode = 1
+
+// standIn relays the singleton's PMI connection for as long as it lasts.
+func standIn(port string) error {
+	conn, err := net.Dial("tcp", net.JoinHostPort("127.0.0.1", port))
+	if err != nil {
+		return fmt.Errorf("cannot reach the program that asked for a launcher: %w; start it with golaunch -n 1", err)
+	}
+	defer conn.Close()
+	requests := bufio.NewReader(conn)
+
+	fmt.Fprintln(conn, "cmd=singinit authtype=none") // a failure shows in the answer
+	if answer, _ := requests.ReadString('\n'); !strings.HasPrefix(answer, "cmd=singinit ") {
+		return fmt.Errorf("the program that asked for a launcher answered %.80q, and not as MPICH does; start it with golaunch -n 1", answer)
+	}
+	fmt.Fprintln(conn, "cmd=singinit_info versionok=yes stdio=no kvsname="+os.Getenv("GOLAUNCH_JOB_ID"))
+
+	server := os.NewFile(rankenv.PMIFD, "PMI_FD")
+	go func() { _, _ = io.Copy(conn, server) }()
+	finalized := false
+	for {
+		line, err := requests.ReadString('\n')
+		if err != nil {
+			break
+		}
+		finalized = strings.TrimSpace(line) == "cmd=finalize"
+		if _, err := server.WriteString(line); err != nil {
+			break
+		}
+	}
+	if !finalized {
+		return errUnfinalized
+	}
+	return nil
 }
