@@ -2,10 +2,8 @@ package launcher
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/netip"
 	"os"
@@ -34,9 +32,9 @@ type Host struct {
 	MaxSlots int
 }
 
-// ParseHosts parses a list such as "node1:2,kim@node2", where a number is a
-// host's slots. The slots of a repeated host add up, and a host with none is
-// left out.
+// ParseHosts parses a list such as "node1:2,kim@node2,gpu[01-16]:8", where
+// the number after a colon is a host's slots. The slots of a repeated host add
+// up, and a host with none is left out.
 func ParseHosts(list string) ([]Host, error) {
 	hosts, err := hostlist.Parse(list)
 	if err != nil {
@@ -48,24 +46,34 @@ func ParseHosts(list string) ([]Host, error) {
 // ReadHostFile reads a host file in the form of Open MPI or of MPICH, with
 // lines such as "node1 slots=4" or "node1:4".
 func ReadHostFile(path string) ([]Host, error) {
-	hosts, err := readFile(path, hostlist.Read)
+	var hosts []hostlist.Host
+	err := hostlist.ReadFile("host file", path, func(r io.Reader) (err error) {
+		hosts, err = hostlist.Read(r)
+		return err
+	})
 	if err != nil {
-		return nil, fmt.Errorf("host file %s: %w", path, err)
+		return nil, err
 	}
 	return publicHosts(hosts), nil
 }
 
-// readFile parses a file. Its errors leave the path to the caller.
-func readFile[T any](path string, parse func(io.Reader) (T, error)) (result T, err error) {
-	f, err := os.Open(path)
-	if err == nil {
-		defer f.Close()
-		result, err = parse(f)
+// ReadRankFile reads an Open MPI rankfile, with lines such as
+// "rank 0=node1 slot=0:0-3", and returns a pin for each rank in order.
+// If hosts is not empty, the file may name no others, and +n0 is the first.
+func ReadRankFile(path string, hosts []Host) ([]Pin, error) {
+	listed := make([]hostlist.Host, len(hosts))
+	for i, h := range hosts {
+		listed[i] = hostlist.Host(h)
 	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return result, err
+	var pins []Pin
+	err := hostlist.ReadFile("rankfile", path, func(r io.Reader) error {
+		lines, err := hostlist.ReadRanks(r, listed)
+		for _, p := range lines {
+			pins = append(pins, Pin{Host: Host(p.Host), CPUs: p.CPUs})
+		}
+		return err
+	})
+	return pins, err
 }
 
 func publicHosts(list []hostlist.Host) []Host {
