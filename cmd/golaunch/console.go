@@ -66,7 +66,8 @@ func (c *console) stdout() io.Writer {
 	return os.Stdout
 }
 
-// report prints our last words.
+// report prints lines of our own, but gives up on a stalled stderr once the
+// user has interrupted us.
 func (c *console) report(text string) {
 	printed := make(chan struct{})
 	go func() {

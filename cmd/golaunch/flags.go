@@ -1,241 +1,220 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"math"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/golaunch/golaunch/launcher"
 )
 
-// options is what the command line asks for.
-type options struct {
-	job           *launcher.Job
-	report        string
-	pty           string
-	level         slog.Level
-	help, version bool
-	warnings      []string
-
-	getenv func(string) (string, bool)
-}
-
-// A flag is one row of the table that drives parsing and help.
+// A flag is one row of the table that drives parsing, help, the manual and
+// completion. Lists within a row are separated by spaces.
 type flag struct {
-	names   string   // separated by spaces; each takes one dash or two
-	value   string   // what the help calls its value; empty if it has none
+	names string // each takes one dash or two; none if the row is only for env
+	also  string // rarer spellings, left out of the synopsis
+	env   string // variables that stand in if the flag is not given
+
+	// value is what the help calls the flag's value, if it has one.
+	// Two words make a pair, which reaches set as FIRST=SECOND.
+	value   string
+	hints   string   // values to complete
 	choices []string // if set, the value is optional and defaults to the first
-	help    string
-	set     func(o *options, value string) error
+
+	basic bool // shown by plain --help
+	help  string
+
+	set     func(o *options, value string) error // nil if the flag has no effect
+	refusal string                               // why it cannot be honoured, and what to do
 }
 
-var flags = []flag{
-	{names: "np n", value: "N", help: "number of ranks (default: one per slot)", set: func(o *options, v string) (err error) {
-		o.job.Ranks, err = count(v)
-		return err
+// A group is a section of the help.
+type group struct {
+	title string
+	flags []flag
+}
+
+var groups = []group{
+	{"Ranks and programs", []flag{
+		{names: "n np", also: "c", value: "N", basic: true, help: "number of ranks (default: one per slot)",
+			set: (*options).setRanks},
+		{names: "app", also: "configfile", value: "FILE", help: "read the programs from a file, one a line with its flags",
+			set: text(func(o *options) *string { return &o.appFile })},
+		{names: "wdir", also: "wd", value: "DIR", help: "working directory of this program (default: ours)",
+			set: text(func(o *options) *string { return &o.segment.Dir })},
+		{names: "gwdir", value: "DIR", help: "working directory of every program",
+			set: text(func(o *options) *string { return &o.job.Dir })},
+		{names: "usize", env: "MPIEXEC_UNIVERSE_SIZE", value: "N", help: "MPI_UNIVERSE_SIZE (default: the number of slots)",
+			set: (*options).setUniverse},
 	}},
-	{names: "H", value: "LIST", help: "hosts and their slots, as in node1:2,node2:2", set: func(o *options, v string) error {
-		hosts, err := launcher.ParseHosts(v)
-		o.job.Hosts = append(o.job.Hosts, hosts...)
-		return err
+	{"Hosts", []flag{
+		{names: "H host", value: "LIST", basic: true, help: "hosts and their slots, as in node1:2,gpu[01-04]:8",
+			set: list(func(o *options) *[]string { return &o.segment.hostLists })},
+		{names: "hosts", also: "hostlist", value: "LIST", help: "like -H, for every program",
+			set: list(func(o *options) *[]string { return &o.common.hostLists })},
+		{names: "hostfile", also: "machinefile f", value: "FILE", basic: true, help: `a file with lines such as "node1 slots=4"`,
+			set: list(func(o *options) *[]string { return &o.segment.hostFiles })},
+		{names: "default-hostfile", value: "FILE", help: "the host file to use if no other is named",
+			env: "OMPI_MCA_orte_default_hostfile PRTE_MCA_prte_default_hostfile HYDRA_HOST_FILE I_MPI_HYDRA_HOST_FILE",
+			set: text(func(o *options) *string { return &o.defaultHostFile })},
+		{env: "OMPI_MCA_orte_set_default_slots PRTE_MCA_prte_set_default_slots", help: "slots of a host file's bare names (default: 1)",
+			set: number(func(o *options) *int { return &o.bareSlots })},
+		{names: "wait-for-hosts", env: "GOLAUNCH_WAIT_FOR_HOSTS", value: "TIME", help: "keep trying hosts that are not up yet, for this long",
+			set: period(func(o *options) *time.Duration { return &o.job.WaitForHosts })},
+		{names: "host-timeout", value: "TIME", help: "silence after which a host is lost (default: 30s)",
+			set: (*options).setHostTimeout},
+		{names: "remote-shell", also: "launcher-exec bootstrap-exec", value: "COMMAND", help: "reach hosts with this command, which is called as ssh is",
+			env: "GOLAUNCH_REMOTE_SHELL OMPI_MCA_plm_rsh_agent OMPI_MCA_orte_rsh_agent PRTE_MCA_plm_ssh_agent HYDRA_LAUNCHER_EXEC I_MPI_HYDRA_BOOTSTRAP_EXEC",
+			set: (*options).setShell},
+		{names: "remote-shell-args", also: "bootstrap-exec-args launcher-exec-args", value: "OPTIONS", help: "options for that command, or else for the ssh program",
+			env: "OMPI_MCA_plm_rsh_args PRTE_MCA_plm_ssh_args HYDRA_LAUNCHER_EXTRA_ARGS HYDRA_LAUNCH_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+			set: (*options).setShellArgs},
+		{names: "launcher", also: "bootstrap", value: "HOW", hints: "ssh rsh slurm fork", help: "ssh, rsh, slurm, or fork for this host alone",
+			set: (*options).setLauncher},
+		{names: "daemon", value: "FILE", help: "a golaunch binary for hosts of another architecture",
+			set: list(func(o *options) *[]string { return &o.job.Daemons })},
 	}},
-	{names: "hostfile", value: "FILE", help: "a file with lines such as \"node1 slots=4\"", set: func(o *options, v string) error {
-		hosts, err := launcher.ReadHostFile(v)
-		o.job.Hosts = append(o.job.Hosts, hosts...)
-		return err
+	{"Placement", []flag{
+		{names: "N ppn", also: "npernode perhost", env: "I_MPI_PERHOST", value: "N|gpu", hints: "gpu", basic: true, help: "ranks on each host, or one for each of its GPUs",
+			set: (*options).setPerHost},
+		{names: "pernode", help: "one rank on each host", set: means((*options).setPerHost, "1")},
+		{names: "npersocket", value: "N", help: "ranks on each socket, bound to it", set: (*options).setPerSocket},
+		{names: "map-by", env: "OMPI_MCA_rmaps_base_mapping_policy", value: "HOW", hints: "slot node core hwthread socket package numa gpu ppr:",
+			help: "slot (the default), node, core, hwthread, socket, numa, gpu, or ppr:N:UNIT; add :PE=N for N cores a rank",
+			set:  (*options).setMapBy},
+		{names: "bynode", also: "rr", help: "the same as --map-by node", set: means((*options).setMapBy, "node")},
+		{names: "byslot", help: "the same as --map-by slot", set: means((*options).setMapBy, "slot")},
+		{names: "cpus-per-rank", also: "cpus-per-proc", value: "N", help: "the same as :PE=N",
+			set: number(func(o *options) *int { return &o.mapping.cores })},
+		{names: "rank-by", value: "HOW", help: "accepted if --map-by numbers the ranks that way already",
+			set: text(func(o *options) *string { return &o.mapping.rankBy })},
+		{names: "bind-to", env: "OMPI_MCA_hwloc_base_binding_policy", value: "UNIT", hints: "none hwthread core socket package numa gpu", basic: true,
+			help: "none (the default), hwthread, core, socket, numa or gpu", set: (*options).setBindTo},
+		{names: "bind-to-core", help: "the same as --bind-to core", set: means((*options).setBindTo, "core")},
+		{names: "bind-to-socket", help: "the same as --bind-to socket", set: means((*options).setBindTo, "socket")},
+		{env: "I_MPI_PIN I_MPI_PIN_DOMAIN I_MPI_PIN_PROCESSOR_LIST", help: "a domain of core, socket or numa binds; other pinning gets a warning",
+			set: (*options).setIntelPin},
+		{names: "gpus-per-rank", also: "gpus-per-proc g", value: "N", help: "show each rank only N of its host's GPUs",
+			set: number(func(o *options) *int { return &o.job.GPUsPerRank })},
+		{names: "rankfile", also: "rf", value: "FILE", help: `place each rank with a line such as "rank 0=node1 slot=0-3"`,
+			set: text(func(o *options) *string { return &o.rankFile })},
+		{names: "oversubscribe", help: "allow more ranks than slots, as is the default",
+			set: func(o *options, _ string) error { o.mapping.strict = false; return nil }},
+		{names: "nooversubscribe", help: "refuse more ranks than slots", set: on(func(o *options) *bool { return &o.mapping.strict })},
+		{names: "dry-run", also: "do-not-launch", basic: true, help: "print where each rank would run, and run nothing",
+			set: on(func(o *options) *bool { return &o.dryRun })},
+		{names: "display-map", also: "print-rank-map display-allocation", help: "print that table on stderr, and then run",
+			set: on(func(o *options) *bool { return &o.displayMap })},
+		{names: "report-bindings", help: "print each rank's CPUs and GPUs on stderr as it starts",
+			set: on(func(o *options) *bool { return &o.reportBindings })},
+		{names: "display", value: "LIST", hints: "map bindings", help: "map or bindings: those two, as Open MPI 5 spells them",
+			set: (*options).setDisplay},
 	}},
-	{names: "usize", value: "N", help: "MPI_UNIVERSE_SIZE (default: the number of slots)", set: func(o *options, v string) (err error) {
-		o.job.Universe, err = count(v)
-		return err
+	{"Environment", []flag{
+		{names: "x", value: "NAME[=VALUE]", basic: true, help: "set a variable for this program, or pass on ours",
+			set: func(o *options, v string) error { return o.export(&o.segment.ForceEnv, v) }},
+		{names: "env", value: "NAME VALUE", help: "set a variable for this program",
+			set: func(o *options, v string) error { return o.export(&o.segment.ForceEnv, v) }},
+		{names: "genv", value: "NAME VALUE", help: "set a variable for every program", set: (*options).setGlobal},
+		{env: "OMPI_MCA_mca_base_env_list", help: "like -x for every program, with semicolons between variables",
+			set: (*options).exportList},
+		{names: "genvlist", value: "LIST", help: "pass on only PATH and these variables of ours", set: (*options).keepOnly},
+		{names: "genvnone", help: "pass on only PATH", set: (*options).keepOnly},
+		{names: "mca", also: "gmca omca", value: "KEY VALUE", help: "an Open MPI setting, which ranks get as OMPI_MCA_KEY", set: mca("OMPI_MCA_")},
+		{names: "pmixmca", also: "gpmixmca", value: "KEY VALUE", help: "likewise, as PMIX_MCA_KEY", set: mca("PMIX_MCA_")},
+		{names: "prtemca", value: "KEY VALUE", help: "likewise, as PRTE_MCA_KEY", set: mca("PRTE_MCA_")},
+		{names: "iface", env: "HYDRA_IFACE I_MPI_HYDRA_IFACE", value: "NAME", help: "network interface for the TCP traffic of MPI, NCCL and Gloo",
+			set: text(func(o *options) *string { return &o.iface })},
+		{names: "prefix", value: "DIR", help: "put DIR/bin first on PATH, and DIR/lib on LD_LIBRARY_PATH", set: (*options).setPrefix},
+		{names: "rank-env", env: "GOLAUNCH_RANK_ENV", value: "LIST", hints: "all none own pmi pmix torch",
+			help: "which of own,pmi,pmix,torch variables ranks get (default: all)", set: (*options).setRankEnv},
 	}},
-	{names: "x", value: "NAME[=VALUE]", help: "set a variable in every rank, or pass on ours", set: (*options).export},
-	{names: "wdir", value: "DIR", help: "working directory of the ranks (default: this one)", set: func(o *options, v string) error {
-		o.job.Dir = v
-		return nil
+	{"Input and output", []flag{
+		{names: "l", also: "prepend-rank", basic: true, help: "start each line of output with its rank",
+			set: func(o *options, _ string) error { o.output.label = rankLabel; return nil }},
+		{names: "tag-output", help: "start each line as in [1,0]<stdout>:", set: means((*options).setOutput, "tag")},
+		{names: "prepend-pattern", value: "PATTERN", help: "start each line with this; %r is the rank, %h the host, %g the job, %t the time",
+			set: (*options).setLabel},
+		{names: "timestamp-output", help: "start each line with the time", set: means((*options).setOutput, "timestamp")},
+		{names: "merge-stderr-to-stdout", help: "send the ranks' stderr to stdout", set: means((*options).setOutput, "merge")},
+		{names: "output-filename", also: "output-directory", value: "DIR", help: "also write DIR/1/rank.N/stdout and stderr; DIR:nocopy prints nothing",
+			set: (*options).setOutputDir},
+		{names: "outfile-pattern", also: "outfile", value: "PATTERN", help: "write stdout to files with such names, and do not print it",
+			set: func(o *options, v string) error { return o.output.redirect(0, v) }},
+		{names: "errfile-pattern", also: "errfile", value: "PATTERN", help: "likewise for stderr",
+			set: func(o *options, v string) error { return o.output.redirect(1, v) }},
+		{names: "output", value: "LIST", hints: "tag timestamp merge dir=", help: "tag, timestamp, merge or dir=DIR, as Open MPI 5 spells them",
+			set: (*options).setOutput},
+		{names: "stdin", also: "s", value: "RANK|all|none", hints: "all none", help: "who gets stdin (default: rank 0)", set: (*options).setStdin},
+		{names: "pty", choices: []string{"always", "never", "auto"}, help: "give ranks a terminal for stdout (default: if ours is one)",
+			set: text(func(o *options) *string { return &o.pty })},
 	}},
-	{names: "stdin", value: "RANK|all|none", help: "who gets stdin (default: rank 0)", set: (*options).setStdin},
-	{names: "pty", choices: []string{"always", "never", "auto"}, help: "give ranks a terminal for stdout (default: if ours is one)", set: func(o *options, v string) error {
-		o.pty = v
-		return nil
+	{"Ending and failure", []flag{
+		{names: "timeout", env: "MPIEXEC_TIMEOUT I_MPI_JOB_TIMEOUT", value: "TIME", basic: true, help: "end the job after this long, as in 90 or 2h30m",
+			set: (*options).setTimeout},
+		{names: "grace", env: "OMPI_MCA_odls_base_sigkill_timeout", value: "TIME", help: "time from SIGTERM to SIGKILL (default: 10s)",
+			set: (*options).setGrace},
+		{names: "keep-going", also: "disable-auto-cleanup", help: "let the other ranks run on when one fails",
+			set: on(func(o *options) *bool { return &o.job.KeepGoing })},
+		{env: "OMPI_MCA_orte_abort_on_non_zero_status", help: "0 means --keep-going",
+			set: func(o *options, v string) error { o.job.KeepGoing = o.job.KeepGoing || isOff(v); return nil }},
+		{names: "allow-early-exit", help: "let a rank exit 0 without MPI_Finalize while others go on",
+			set: on(func(o *options) *bool { return &o.job.AllowEarlyExit })},
+		{names: "report", value: "FILE", help: "write how the job ended, as JSON",
+			set: text(func(o *options) *string { return &o.report })},
 	}},
-	{names: "l", help: "start each line of output with its rank", set: func(o *options, _ string) error {
-		o.job.Label = func(s launcher.Source) string {
-			if s.Job != 0 {
-				return fmt.Sprintf("[%d,%d] ", s.Job, s.Rank)
+	{"About golaunch", []flag{
+		{names: "v verbose", basic: true, help: "log each step on stderr",
+			set: func(o *options, _ string) error { o.level = slog.LevelDebug; return nil }},
+		{names: "h help", choices: []string{"", "all"}, basic: true, help: "print the common flags, or all", set: asks("help")},
+		{names: "version", also: "V info", help: "print the version", set: asks("version")},
+		{names: "man", help: "print the manual page, for man -l -", set: asks("man")},
+		{names: "completion", value: "SHELL", hints: "bash zsh fish", help: "print the completion script for bash, zsh or fish", set: asks("completion")},
+	}},
+	{"Accepted, with no effect", []flag{
+		{names: "allow-run-as-root", help: "root needs no permission"},
+		{names: "genvall envall", help: "ranks get our environment anyway"},
+		{names: "use-hwthread-cpus", help: "slots are not counted from CPUs; see --bind-to hwthread"},
+		{names: "q quiet", help: "golaunch is silent unless something fails"},
+		{names: "noprefix", also: "disable-x disable-hostname-propagation", help: "these turn off what golaunch does not do"},
+		{names: "enable-hostname-propagation", also: "leave-session-attached", help: "a matter of other launchers' daemons"},
+		{names: "cleanup", also: "print-all-exitcodes", help: "hosts are always cleaned, and failures always reported"},
+	}},
+	{"Refused", []flag{
+		{names: "nolocal", refusal: "only the host list decides where ranks run; leave this host out of it, or give it slots=0"},
+		{names: "cpu-set", also: "cpu-list slot-list binding membind", refusal: "ranks take their CPUs from those that their host allows; use --bind-to or --rankfile"},
+		{names: "envlist", also: "envnone envexcl genvexcl", refusal: "all programs inherit one environment; use --genvlist or --genvnone, and --env"},
+		{names: "path", refusal: "programs are looked up on the ranks' PATH; set it with -x, or give the program's full name"},
+		{names: "preload-binary", also: "preload-files", refusal: "golaunch copies no files to hosts; copy them first, or use a shared folder"},
+		{names: "tune", also: "am", refusal: "golaunch reads no files of Open MPI settings; use --mca and -x"},
+		{names: "xterm", also: "enable-x", refusal: "golaunch forwards no X11 display; try --output-filename for each rank's output"},
+		{names: "debug", also: "debugger tv gdb", refusal: "golaunch has no debugger interface; run the debugger as the program, with --stdin"},
+		{names: "xml", also: "xml-file", refusal: "golaunch writes no XML; use --tag-output and --report"},
+		{names: "ompi-server", also: "nameserver hnp dvm report-uri", refusal: "separate runs cannot meet; start the programs in one, with : between them"},
+		{names: "enable-recovery", also: "with-ft continuous", refusal: "golaunch has no fault-tolerant MPI mode; see --keep-going"},
+		{names: "rmk", refusal: "the scheduler is recognised by its variables; name hosts with -H to override it"},
+		{names: "nproc-per-node", also: "nproc_per_node nnodes node-rank node_rank standalone rdzv-endpoint rdzv_endpoint",
+			refusal: "it is a flag of torchrun; run golaunch once, as in golaunch -H node1,node2 --ppn gpu python fit.py"},
+		{names: "master-addr", also: "master_addr master-port master_port", refusal: "it is a flag of torchrun; golaunch chooses both, unless -x sets MASTER_ADDR or MASTER_PORT"},
+	}},
+}
+
+// allFlags yields the rows of every group.
+func allFlags(yield func(*flag) bool) {
+	for _, g := range groups {
+		for i := range g.flags {
+			if !yield(&g.flags[i]) {
+				return
 			}
-			return fmt.Sprintf("[%d] ", s.Rank)
 		}
-		return nil
-	}},
-	{names: "grace", value: "TIME", help: "time from SIGTERM to SIGKILL (default: 10s)", set: func(o *options, v string) (err error) {
-		if o.job.Grace, err = duration(v); o.job.Grace == 0 {
-			o.job.Grace = -1 // to the library, zero is the default
-		}
-		return err
-	}},
-	{names: "host-timeout", value: "TIME", help: "silence after which a host is lost (default: 30s)", set: func(o *options, v string) (err error) {
-		if o.job.HostTimeout, err = duration(v); err == nil && o.job.HostTimeout == 0 {
-			return errors.New("the time must be more than 0")
-		}
-		return err
-	}},
-	{names: "timeout", value: "TIME", help: "end the job after this long, with status 124", set: func(o *options, v string) (err error) {
-		o.job.Timeout, err = duration(v)
-		return err
-	}},
-	{names: "keep-going", help: "let the other ranks run on when one fails", set: func(o *options, _ string) error {
-		o.job.KeepGoing = true
-		return nil
-	}},
-	{names: "report", value: "FILE", help: "write how the job ended, as JSON", set: func(o *options, v string) error {
-		o.report = v
-		return nil
-	}},
-	{names: "rank-env", value: "LIST", help: "which of own,pmi,pmix,torch variables ranks get (default: all)", set: (*options).setRankEnv},
-	{names: "allow-early-exit", help: "let a rank exit 0 without MPI_Finalize while others go on", set: func(o *options, _ string) error {
-		o.job.AllowEarlyExit = true
-		return nil
-	}},
-	{names: "daemon", value: "FILE", help: "a golaunch binary for hosts of another architecture", set: func(o *options, v string) error {
-		o.job.Daemons = append(o.job.Daemons, v)
-		return nil
-	}},
-	{names: "v verbose", help: "log each step on stderr", set: func(o *options, _ string) error {
-		o.level = slog.LevelDebug
-		return nil
-	}},
-	{names: "version", help: "print the version", set: func(o *options, _ string) error {
-		o.version = true
-		return nil
-	}},
-	{names: "help h", help: "print this text", set: func(o *options, _ string) error {
-		o.help = true
-		return nil
-	}},
+	}
 }
 
-// parseArgs reads a command line. Flags end at the program's name.
-func parseArgs(args []string, getenv func(string) (string, bool)) (*options, error) {
-	o := &options{job: launcher.Command(context.Background(), ""), pty: "auto", level: slog.LevelWarn, getenv: getenv}
-	if v, _ := getenv("GOLAUNCH_RANK_ENV"); v != "" {
-		_ = o.setRankEnv(v) // the launcher checks the names
-	}
-	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
-		if args[0] == "--" {
-			args = args[1:]
-			break
-		}
-		var err error
-		if args, err = o.parseFlag(args); err != nil {
-			return nil, err
-		}
-		if o.help || o.version {
-			return o, nil
-		}
-	}
-	if len(args) == 0 {
-		return nil, errors.New("no program was named; try golaunch -np 4 ./program, or golaunch --help")
-	}
-	o.job.Args = args
-	return o, nil
-}
+// spellings returns all the names of a flag, without dashes.
+func (f *flag) spellings() []string { return strings.Fields(f.names + " " + f.also) }
 
-// parseFlag applies the flag that starts args, and returns what follows it.
-func (o *options) parseFlag(args []string) (rest []string, err error) {
-	word, value, hasValue := strings.Cut(args[0], "=")
-	rest = args[1:]
-	name := strings.TrimPrefix(word[1:], "-")
-	i := slices.IndexFunc(flags, func(f flag) bool { return slices.Contains(strings.Fields(f.names), name) })
-	if i < 0 {
-		return nil, fmt.Errorf("unknown flag %s; see golaunch --help", word)
+// dashed returns a name as the documents write it.
+func dashed(name string) string {
+	if len(name) <= 2 {
+		return "-" + name
 	}
-	switch f := flags[i]; {
-	case f.choices != nil && hasValue:
-		if !slices.Contains(f.choices, value) {
-			return nil, fmt.Errorf("%s: %q is not one of %s", word, value, strings.Join(f.choices, ", "))
-		}
-	case f.choices != nil && len(rest) > 0 && slices.Contains(f.choices, rest[0]):
-		value, rest = rest[0], rest[1:]
-	case f.choices != nil:
-		value = f.choices[0]
-	case f.value == "" && hasValue:
-		return nil, fmt.Errorf("%s takes no value", word)
-	case f.value != "" && !hasValue:
-		if len(rest) == 0 {
-			return nil, fmt.Errorf("%s needs a value: %s %s", word, word, f.value)
-		}
-		value, rest = rest[0], rest[1:]
-	}
-	if err := flags[i].set(o, value); err != nil {
-		return nil, fmt.Errorf("%s: %w", word, err)
-	}
-	return rest, nil
-}
-
-func (o *options) export(pair string) error {
-	name, _, hasValue := strings.Cut(pair, "=")
-	if name == "" {
-		return errors.New("the variable's name is missing")
-	}
-	if !hasValue {
-		value, ok := o.getenv(name)
-		if !ok {
-			o.warnings = append(o.warnings, "-x "+name+" has no effect, because that variable is not set")
-			return nil
-		}
-		pair = name + "=" + value
-	}
-	o.job.ForceEnv = append(o.job.ForceEnv, pair)
-	return nil
-}
-
-func (o *options) setStdin(v string) error {
-	switch n, err := strconv.Atoi(v); {
-	case v == "all":
-		o.job.StdinRank = launcher.AllRanks
-	case v == "none":
-		o.job.StdinRank = launcher.NoRank
-	case err == nil && n >= 0:
-		o.job.StdinRank = n
-	default:
-		return fmt.Errorf("%q is not a rank, all or none", v)
-	}
-	return nil
-}
-
-func (o *options) setRankEnv(v string) error {
-	switch v {
-	case "all":
-		o.job.RankEnv = nil
-	case "none":
-		o.job.RankEnv = []string{}
-	default:
-		o.job.RankEnv = strings.Split(strings.ReplaceAll(strings.ToLower(v), " ", ""), ",")
-	}
-	return nil
-}
-
-func count(v string) (int, error) {
-	n, err := strconv.Atoi(v)
-	if err != nil || n < 1 {
-		return 0, fmt.Errorf("%q is not a whole number above 0", v)
-	}
-	return n, nil
-}
-
-// duration accepts seconds, as mpirun does, or a Go duration.
-func duration(v string) (time.Duration, error) {
-	if s, err := strconv.ParseFloat(v, 64); err == nil && s >= 0 && s < math.MaxInt32 {
-		return time.Duration(s * float64(time.Second)), nil
-	}
-	if d, err := time.ParseDuration(v); err == nil && d >= 0 {
-		return d, nil
-	}
-	return 0, fmt.Errorf("%q is not a time; write seconds, or a duration such as 500ms or 2h30m", v)
+	return "--" + name
 }

@@ -1,50 +1,124 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
-const helpIntro = `Usage: golaunch [flags] program [arguments]
+const (
+	usage = "golaunch [flags] program [arguments] [: [flags] program [arguments]]..."
+	about = `Runs a program as many ranks, here and over SSH. Nothing needs to be installed
+on the hosts. Flags take one dash or two, and end at the program's name.`
+	exitStatus = `0 if every rank succeeded, else that of the first to fail
+(128+N for signal N); 124 after --timeout; 125 if golaunch itself failed;
+126 or 127 if the program is not executable or not found.`
+)
 
-Runs a program as many ranks, here and over SSH. Nothing needs to be installed
-on the hosts. Flags take one dash or two, and end at the program's name.
+var examples = [][2]string{
+	{"golaunch -np 4 ./a.out", "four ranks on this host"},
+	{"golaunch -H node1:2,node2:2 ./a.out", "two ranks on each of two hosts"},
+	{"golaunch --hostfile hosts -l hostname", "one rank per slot, labelled"},
+	{"golaunch -H gpu[1-4] --ppn gpu python fit.py", "one rank per GPU"},
+	{"golaunch -n 1 ./boss : -n 8 ./worker", "two programs in one job"},
+}
 
-Examples:
-  golaunch -np 4 ./a.out                        four ranks on this host
-  golaunch -np 4 -H node1:2,node2:2 ./a.out     two ranks on each of two hosts
-  golaunch --hostfile hosts -l hostname         one rank per slot, labelled
-  golaunch -np 2 -x SEED=7 python fit.py        with a variable set
-
-Flags:
-`
-
-const helpEnd = `
-Exit status: 0 if every rank succeeded, else that of the first to fail (128+N
-for signal N); 124 after --timeout; 125 if golaunch itself failed; 126 or 127 if
-the program is not executable or not found.
-`
-
-func helpText() string {
-	var b strings.Builder
-	b.WriteString(helpIntro)
-	for _, f := range flags {
-		fmt.Fprintf(&b, "  %-26s %s\n", f.synopsis(), f.help)
+// answer returns what a flag such as --help prints, in a command called name.
+func answer(question, topic, name string) (string, error) {
+	switch question {
+	case "version":
+		return versionText(name), nil
+	case "man":
+		return manPage(), nil
+	case "completion":
+		return completion(topic)
 	}
-	b.WriteString(helpEnd)
+	return helpText(topic == "all"), nil
+}
+
+func helpText(all bool) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "Usage: %s\n\n%s\n\nExamples:\n", usage, about)
+	for _, e := range examples {
+		fmt.Fprintf(&b, "  %-45s %s\n", e[0], e[1])
+	}
+	if !all {
+		b.WriteString("\nCommon flags:\n")
+		for f := range allFlags {
+			if f.basic {
+				writeRow(&b, f.synopsis(), f.help)
+			}
+		}
+		b.WriteString("\nThe flags of mpirun and mpiexec work too: golaunch --help all lists them.\n")
+		return b.String()
+	}
+	for _, g := range groups {
+		fmt.Fprintf(&b, "\n%s:\n", g.title)
+		for _, f := range g.flags {
+			writeRow(&b, f.synopsis(), f.details()...)
+		}
+	}
+	fmt.Fprintf(&b, "\nExit status: %s\n", exitStatus)
 	return b.String()
 }
 
-// synopsis returns a text such as "-np, -n N".
-func (f flag) synopsis() string {
-	names := strings.Fields(f.names)
-	for i, name := range names {
-		if names[i] = "--" + name; len(name) <= 2 || name == "wdir" {
-			names[i] = "-" + name
+// writeRow wraps paragraphs in a column beside their heading, or under a long one.
+func writeRow(b *strings.Builder, heading string, paragraphs ...string) {
+	const indent, width = 23, 80
+	line := "  " + heading
+	if len(line) >= indent {
+		b.WriteString(line + "\n")
+		line = ""
+	}
+	for _, p := range paragraphs {
+		for word := range strings.FieldsSeq(p) {
+			if len(line) > indent && len(line)+1+len(word) > width {
+				b.WriteString(line + "\n")
+				line = ""
+			}
+			line = fmt.Sprintf("%-*s %s", indent, line, word)
 		}
+		b.WriteString(line + "\n")
+		line = ""
 	}
-	if f.choices != nil {
-		return strings.Join(names, ", ") + "[=" + strings.Join(f.choices, "|") + "]"
+}
+
+// synopsis returns a text such as "-n, -np N".
+func (f *flag) synopsis() string {
+	switch {
+	case f.names == "":
+		return "$" + strings.Fields(f.env)[0]
+	case f.choices != nil:
+		return flagList(f.names) + " [" + strings.Join(f.completions(), "|") + "]"
 	}
-	return strings.TrimSpace(strings.Join(names, ", ") + " " + f.value)
+	return strings.TrimSpace(flagList(f.names) + " " + f.value)
+}
+
+// details returns all that there is to say of a flag, in paragraphs.
+func (f *flag) details() []string {
+	others, variables := flagList(f.also), strings.Fields(f.env)
+	if f.names == "" {
+		variables = variables[1:]
+	}
+	for _, name := range variables {
+		others += ", $" + name
+	}
+	if others == "" {
+		return []string{cmp.Or(f.help, f.refusal)}
+	}
+	return []string{cmp.Or(f.help, f.refusal), "also " + strings.TrimPrefix(others, ", ")}
+}
+
+// completions returns the values that a flag is known to take.
+func (f *flag) completions() []string {
+	return slices.DeleteFunc(slices.Concat(f.choices, strings.Fields(f.hints)), func(s string) bool { return s == "" })
+}
+
+func flagList(names string) string {
+	list := strings.Fields(names)
+	for i, name := range list {
+		list[i] = dashed(name)
+	}
+	return strings.Join(list, ", ")
 }

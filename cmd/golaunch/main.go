@@ -2,18 +2,17 @@
 //
 // Usage:
 //
-//	golaunch [flags] program [arguments]
+//	golaunch [flags] program [arguments] [: [flags] program [arguments]]...
 //
 // Run golaunch --help for the flags.
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/plainlog"
@@ -26,19 +25,23 @@ func main() {
 }
 
 func run(args []string) int {
+	if code, ok := singleton(args); ok {
+		return code
+	}
 	con := newConsole()
-	opts, err := parseArgs(args, os.LookupEnv)
-	report := failed(err)
-	switch {
-	case err != nil:
-	case opts.help:
-		_, err = os.Stdout.WriteString(helpText())
-		report = failed(err)
-	case opts.version:
-		_, err = fmt.Fprintln(os.Stdout, "golaunch", version())
-		report = failed(err)
-	default:
-		report = launchAndRecord(opts, con)
+	var report *launcher.Report
+	if opts, err := parseArgs(args, os.Environ()); err == nil && opts.question != "" {
+		report = failed(printAnswer(opts))
+	} else {
+		report = record(opts.report, func() *launcher.Report {
+			if err == nil {
+				err = opts.prepare()
+			}
+			if err != nil {
+				return failed(err)
+			}
+			return launch(opts, con)
+		})
 	}
 	code := launcher.ExitCode(report.Err)
 	// Like any program in a pipeline, we leave quietly when the reader has.
@@ -52,32 +55,33 @@ func run(args []string) int {
 	return code
 }
 
-// launchAndRecord runs the job, and writes the file of --report.
-func launchAndRecord(opts *options, con *console) *launcher.Report {
-	if opts.report == "" {
-		return launch(opts, con)
+func printAnswer(opts *options) error {
+	text, err := answer(opts.question, opts.topic, filepath.Base(os.Args[0]))
+	if err == nil {
+		_, err = os.Stdout.WriteString(text)
 	}
-	file, err := createReport(opts.report)
-	if err != nil {
-		return failed(err)
-	}
-	report := launch(opts, con)
-	if err := writeReport(file, report); err != nil {
-		report.Err, report.Failures = cmp.Or(report.Err, err), append(report.Failures, err)
-	}
-	return report
+	return err
 }
 
 func launch(opts *options, con *console) *launcher.Report {
 	job := opts.job
-	job.Stdin = newStdin()
-	job.Stdout, job.Stderr = con.stdout(), con
-	job.Terminal = opts.terminal()
 	job.Logger = slog.New(plainlog.New(con.diagnostics(), opts.level))
-
 	for _, w := range opts.warnings {
 		job.Logger.Warn(w)
 	}
+	if opts.dryRun {
+		return failed(printPlan(os.Stdout, job))
+	}
+	if opts.displayMap {
+		if err := printPlan(con.diagnostics(), job); err != nil {
+			return failed(err)
+		}
+	}
+	files, err := newRankFiles(&opts.output)
+	if err != nil {
+		return failed(err)
+	}
+	opts.connect(con, files)
 
 	signals := catchSignals()
 	if err := job.Start(); err != nil {
@@ -87,5 +91,39 @@ func launch(opts *options, con *console) *launcher.Report {
 	defer cancel()
 	go relaySignals(ctx, signals, job, con)
 	go con.showProgress(ctx, job)
-	return job.Report()
+	report := job.Report()
+	if files != nil {
+		addFailure(report, files.close())
+	}
+	return report
+}
+
+// connect gives the job its input, and places for its output.
+func (o *options) connect(con *console, files *rankFiles) {
+	job := o.job
+	job.Stdin, job.Label = newStdin(), o.output.labeller()
+	if !o.output.silent[0] {
+		job.Stdout = con.stdout()
+	}
+	if o.output.merge {
+		job.Stderr = job.Stdout
+	} else if !o.output.silent[1] {
+		job.Stderr = con
+	}
+	if !o.output.silent[0] || o.pty == "always" {
+		job.Terminal = o.terminal()
+	}
+	if files != nil {
+		job.Output = files.write
+	}
+	if files != nil || o.reportBindings {
+		job.Notify = func(e launcher.Event) {
+			if e.Kind == launcher.RankStarted && files != nil {
+				files.started(e)
+			}
+			if e.Kind == launcher.RankStarted && o.reportBindings {
+				con.report(binding(e))
+			}
+		}
+	}
 }

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/golaunch/golaunch/launcher"
@@ -28,6 +30,27 @@ func describe(report *launcher.Report) string {
 		b.WriteString(line)
 	}
 	return b.String()
+}
+
+// addFailure adds to a report what went wrong after the job, if anything did.
+func addFailure(report *launcher.Report, err error) {
+	if err != nil && !slices.ContainsFunc(report.Failures, func(known error) bool { return errors.Is(known, err) }) {
+		report.Err, report.Failures = cmp.Or(report.Err, err), append(report.Failures, err)
+	}
+}
+
+// record calls run, and writes its report to the file of --report, if any.
+func record(path string, run func() *launcher.Report) *launcher.Report {
+	if path == "" {
+		return run()
+	}
+	file, err := createReport(path)
+	if err != nil {
+		return failed(err)
+	}
+	report := run()
+	addFailure(report, writeReport(file, report))
+	return report
 }
 
 // createReport opens the file of --report before the job, so that a bad path

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// access is how the user wants hosts to be reached.
+type access struct {
+	launcher    string
+	shell, args []string
+}
+
+// podWait is how long hosts get to come up when ssh's options ask for several
+// attempts, as Kubeflow's do. Its pods appear in DNS late, which ssh never retries.
+const podWait = time.Minute
+
+// setShell takes Open MPI's list of alternatives too, as in "ssh : rsh".
+func (o *options) setShell(v string) error {
+	if o.fromEnv && o.access.launcher == "slurm" {
+		return nil
+	}
+	command, err := splitWords(v)
+	if err != nil {
+		return err
+	}
+	for i := slices.Index(command, ":"); i > 0; i = slices.Index(command, ":") {
+		if _, err := exec.LookPath(command[0]); err == nil {
+			command = command[:i]
+		} else {
+			command = command[i+1:]
+		}
+	}
+	if len(command) == 0 {
+		return errors.New("it names no command; give one such as ssh")
+	}
+	o.access.shell = command
+	return nil
+}
+
+func (o *options) setShellArgs(v string) (err error) {
+	// Slurm puts this option of srun into Hydra's variables, in every job.
+	if v != "--external-launcher" {
+		o.access.args, err = splitWords(v)
+	}
+	return err
+}
+
+func (o *options) setLauncher(v string) error {
+	if o.access.launcher = strings.ToLower(v); !slices.Contains([]string{"ssh", "rsh", "slurm", "fork"}, o.access.launcher) {
+		return fmt.Errorf("%q is not supported; choose ssh, rsh, slurm or fork, or name a command with --remote-shell", v)
+	}
+	return nil
+}
+
+// chooseTransport prefers a named remote shell to the scheduler's way, if it
+// has one, and that to SSH. Options for ssh need the ssh program.
+func (o *options) chooseTransport(scheduler launcher.Transport) error {
+	a := o.access
+	switch {
+	case a.launcher == "slurm" && (scheduler == nil || a.shell != nil):
+		return errors.New("--launcher slurm needs the hosts of a Slurm allocation, and no remote shell; run under sbatch or salloc, or drop it")
+	case a.shell != nil:
+		o.job.Transport = launcher.RemoteShell(slices.Concat(a.shell, a.args)...)
+	case scheduler != nil && (a.launcher == "" || a.launcher == "slurm"):
+		o.job.Transport = scheduler
+	case len(a.args) > 0 || a.launcher == "rsh":
+		o.job.Transport = launcher.RemoteShell(append([]string{cmp.Or(a.launcher, "ssh")}, a.args...)...)
+	}
+	_, wait := o.firstSet([]string{"GOLAUNCH_WAIT_FOR_HOSTS"})
+	if !o.given["wait-for-hosts"] && wait == "" && slices.ContainsFunc(a.args, asksForRetries) {
+		o.job.WaitForHosts = podWait
+	}
+	return nil
+}
+
+func asksForRetries(option string) bool {
+	_, n, ok := strings.Cut(strings.ToLower(option), "connectionattempts=")
+	return ok && n != "1"
+}

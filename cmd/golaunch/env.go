@@ -1,0 +1,136 @@
+package main
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// lookupEnv returns the value of a variable in env. The last entry wins.
+func lookupEnv(env []string, name string) (value string, ok bool) {
+	for _, pair := range slices.Backward(env) {
+		if len(pair) > len(name) && pair[len(name)] == '=' && pair[:len(name)] == name {
+			return pair[len(name)+1:], true
+		}
+	}
+	return "", false
+}
+
+// export adds NAME=VALUE to env, or our own value of NAME, or of every name
+// that starts as NAME* does. Values may be secrets, so no message shows one.
+func (o *options) export(env *[]string, pair string) error {
+	name, _, hasValue := strings.Cut(pair, "=")
+	prefix, isPattern := strings.CutSuffix(name, "*")
+	switch {
+	case name == "" || name[0] == '-':
+		return errors.New("the variable's name is missing; write NAME=VALUE")
+	case strings.ContainsAny(name, " \t\n"):
+		return errors.New("the variable's name contains a space; write NAME=VALUE")
+	case hasValue:
+		*env = append(*env, pair)
+	case isPattern:
+		for _, pair := range o.environ {
+			if strings.HasPrefix(pair, prefix) {
+				*env = append(*env, pair)
+			}
+		}
+	default:
+		if value, ok := lookupEnv(o.environ, name); ok {
+			*env = append(*env, name+"="+value)
+		} else {
+			o.warnings = append(o.warnings, "-x "+name+" has no effect, because that variable is not set")
+		}
+	}
+	return nil
+}
+
+func (o *options) exportList(v string) error {
+	for pair := range strings.FieldsFuncSeq(v, func(c rune) bool { return c == ';' }) {
+		if err := o.export(&o.job.ForceEnv, strings.TrimSpace(pair)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *options) setGlobal(pair string) error {
+	// Intel's launcher takes its own settings from -genv too.
+	if name, value, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "I_MPI_") {
+		o.settings[name] = value
+	}
+	return o.export(&o.job.ForceEnv, pair)
+}
+
+// mca makes a flag that passes a setting to the ranks' library. The few that
+// are meant for a launcher act here too, as their variables do.
+func mca(prefix string) setter {
+	return func(o *options, pair string) error {
+		key, value, _ := strings.Cut(pair, "=")
+		if key == "" {
+			return errors.New("the setting's name is missing; write KEY VALUE")
+		}
+		o.settings[prefix+key] = value
+		return o.export(&o.job.ForceEnv, prefix+pair)
+	}
+}
+
+// keepOnly limits what ranks inherit. PATH stays, since programs are found on it.
+func (o *options) keepOnly(names string) error {
+	if o.job.Env == nil {
+		o.job.Env = []string{}
+	}
+	for name := range strings.SplitSeq("PATH,"+names, ",") {
+		if value, ok := lookupEnv(o.environ, name); ok {
+			o.job.Env = append(o.job.Env, name+"="+value)
+		}
+	}
+	return nil
+}
+
+func (o *options) setPrefix(dir string) error {
+	for _, v := range [][2]string{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
+		name, path := v[0], filepath.Join(dir, v[1])
+		if old, _ := lookupEnv(o.environ, name); old != "" {
+			path += ":" + old
+		}
+		o.job.ForceEnv = append(o.job.ForceEnv, name+"="+path)
+	}
+	return nil
+}
+
+func (o *options) setRankEnv(v string) error {
+	switch v = strings.ReplaceAll(strings.ToLower(v), " ", ""); v {
+	case "all":
+		o.job.RankEnv = nil
+	case "none":
+		o.job.RankEnv = []string{}
+	default:
+		o.job.RankEnv = strings.Split(v, ",") // the launcher checks the names
+	}
+	return nil
+}
+
+// interfaceEnv tells each library of --iface, unless the user has told it
+// otherwise. UCX_NET_DEVICES is left alone: it would turn InfiniBand off.
+func (o *options) interfaceEnv() (env []string) {
+	if o.iface == "" {
+		return nil
+	}
+	user := slices.Concat(o.environ, o.job.ForceEnv)
+	for _, s := range o.segments {
+		user = append(user, s.ForceEnv...)
+	}
+	for _, name := range []string{
+		"OMPI_MCA_btl_tcp_if_include", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "FI_TCP_IFACE", "FI_SOCKETS_IFACE",
+		"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME",
+	} {
+		_, set := lookupEnv(user, name)
+		// Open MPI refuses to have both a list to include and one to exclude.
+		_, excluded := lookupEnv(user, strings.Replace(name, "_include", "_exclude", 1))
+		if !set && !excluded {
+			env = append(env, name+"="+o.iface)
+		}
+	}
+	return env
+}

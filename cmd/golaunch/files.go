@@ -1,0 +1,170 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+const (
+	// maxOpenFiles leaves descriptors for the hosts' connections, however many
+	// ranks there are. A file that had to be closed is opened again.
+	maxOpenFiles = 64
+
+	// maxHeld is the longest line that is kept whole, as in printed output.
+	maxHeld = 1 << 20
+)
+
+// rankFiles writes the ranks' output to the files that the flags name.
+type rankFiles struct {
+	out   *output
+	label func(launcher.Source) string
+
+	mu      sync.Mutex
+	open    map[string]*os.File
+	created map[string]bool
+	held    map[launcher.Source][]byte // unfinished lines
+	err     error
+}
+
+// newRankFiles makes the folders at once, so that a bad path costs no work.
+// It returns nil if no files are asked for.
+func newRankFiles(out *output) (*rankFiles, error) {
+	if out.files[0].path == nil && out.files[1].path == nil {
+		return nil, nil
+	}
+	for _, d := range out.files {
+		if err := os.MkdirAll(cmp.Or(d.dir, "."), 0o777); err != nil {
+			return nil, fileError(err)
+		}
+	}
+	return &rankFiles{
+		out:     out,
+		label:   out.labeller(),
+		open:    make(map[string]*os.File),
+		created: make(map[string]bool),
+		held:    make(map[launcher.Source][]byte),
+	}, nil
+}
+
+func fileError(err error) error {
+	return fmt.Errorf("%w; choose a place for the ranks' output that can be written and has room", err)
+}
+
+// destination returns where a stream goes, and the source by which to name its file.
+func (f *rankFiles) destination(s launcher.Source) (destination, launcher.Source) {
+	if s.Stderr = s.Stderr && !f.out.merge; s.Stderr {
+		return f.out.files[1], s
+	}
+	return f.out.files[0], s
+}
+
+// started creates a rank's files, so that those of an earlier run cannot pass
+// for the output of a rank that is silent.
+func (f *rankFiles) started(e launcher.Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, stderr := range []bool{false, true} {
+		f.append(launcher.Source{Job: e.Job, Rank: e.Rank, Host: e.Host, Stderr: stderr}, nil)
+	}
+}
+
+// write is the job's Output.
+func (f *rankFiles) write(s launcher.Source, data []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	d, _ := f.destination(s)
+	if d.path != nil && (d.shared || f.label != nil) {
+		held := append(f.held[s], data...)
+		end := 0
+		if i := bytes.LastIndexByte(data, '\n'); i >= 0 {
+			end = len(held) - len(data) + i + 1
+		} else if len(held) > maxHeld {
+			end = len(held)
+		}
+		data = f.lines(s, held[:end])
+		if f.held[s] = held[end:]; end == len(held) {
+			delete(f.held, s)
+		}
+	}
+	if len(data) > 0 {
+		f.append(s, data)
+	}
+	return f.err
+}
+
+// lines labels text, and ends its last line.
+func (f *rankFiles) lines(s launcher.Source, text []byte) (result []byte) {
+	for line := range bytes.Lines(text) {
+		if f.label != nil {
+			result = append(result, f.label(s)...)
+		}
+		result = append(append(result, bytes.TrimSuffix(line, []byte("\n"))...), '\n')
+	}
+	return result
+}
+
+func (f *rankFiles) append(s launcher.Source, data []byte) {
+	d, s := f.destination(s)
+	if d.path == nil || f.err != nil {
+		return
+	}
+	file, err := f.file(d.path(s))
+	if err == nil && len(data) > 0 {
+		_, err = file.Write(data)
+	}
+	if err != nil {
+		f.err = fileError(err)
+	}
+}
+
+func (f *rankFiles) file(path string) (*os.File, error) {
+	if file := f.open[path]; file != nil {
+		return file, nil
+	}
+	for other, file := range f.open { // any will do, and ranks that take turns defeat LRU
+		if len(f.open) < maxOpenFiles {
+			break
+		}
+		delete(f.open, other)
+		if err := file.Close(); err != nil {
+			return nil, err
+		}
+	}
+	mode := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if !f.created[path] {
+		mode |= os.O_TRUNC
+		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+			return nil, err
+		}
+	}
+	file, err := os.OpenFile(path, mode, 0o666)
+	if err == nil {
+		f.open[path], f.created[path] = file, true
+	}
+	return file, err
+}
+
+// close writes what is still held, and returns the first error of all.
+func (f *rankFiles) close() error {
+	// A write to a dead file system must not keep a stopped job from ending.
+	if !f.mu.TryLock() {
+		return fileError(errors.New("a write to a rank's file has not returned"))
+	}
+	defer f.mu.Unlock()
+	for s, rest := range f.held {
+		f.append(s, f.lines(s, rest))
+	}
+	for _, file := range f.open {
+		if err := file.Close(); err != nil && f.err == nil {
+			f.err = fileError(err)
+		}
+	}
+	return f.err
+}

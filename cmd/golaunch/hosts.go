@@ -1,0 +1,158 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/words"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// resolveHosts decides the hosts of the job and of each program, and how they
+// are reached. A list narrows a host file, which replaces an allocation.
+func (o *options) resolveHosts() error {
+	named := o.common.namesHosts() || o.rankFile != "" || slices.ContainsFunc(o.segments, segment.namesHosts)
+	if o.access.launcher == "fork" {
+		if named {
+			return errors.New("--launcher fork runs every rank on this host; drop it, or the hosts")
+		}
+		return nil
+	}
+	// A broken allocation or default file is no obstacle to a job that names its hosts.
+	granted, scheduler, err := launcher.Allocation()
+	all := pool{hosts: convert[hostlist.Host](granted)}
+	if o.defaultHostFile != "" {
+		all.hosts, err = o.readHostFiles("default host file", o.defaultHostFile)
+	}
+	if err != nil && !named {
+		return err
+	}
+	used, err := o.assignHosts(all)
+	if err != nil {
+		return err
+	}
+	if o.rankFile != "" {
+		if o.job.Pins, err = launcher.ReadRankFile(o.rankFile, used); err != nil {
+			return err
+		}
+		used = nil
+		for _, pin := range o.job.Pins {
+			used = append(used, pin.Host)
+		}
+	}
+	if !within(used, granted) {
+		scheduler = nil
+	}
+	return o.chooseTransport(scheduler)
+}
+
+// assignHosts sets the hosts of the job and its programs, and returns them all.
+func (o *options) assignHosts(all pool) (used []launcher.Host, err error) {
+	// The first program's host file is the job's. So is its list, unless other
+	// programs have somewhere else to run.
+	first, others := &o.segments[0], o.segments[1:]
+	elsewhere := len(all.hosts) > 0 || len(first.hostFiles) > 0 || o.common.namesHosts() || slices.ContainsFunc(others, segment.namesHosts)
+	if len(o.common.hostLists) == 0 && (len(others) == 0 || !elsewhere) {
+		o.common.hostLists, first.hostLists = first.hostLists, nil
+	}
+	if len(o.common.hostFiles) == 0 {
+		o.common.hostFiles, first.hostFiles = first.hostFiles, nil
+	}
+	if all, err = o.choose(o.common, all); err != nil {
+		return nil, err
+	}
+	o.job.Hosts = convert[launcher.Host](all.hosts)
+
+	used = slices.Clone(o.job.Hosts)
+	homeless := false
+	for i, s := range o.segments {
+		if !s.namesHosts() {
+			homeless = true
+			continue
+		}
+		own, err := o.choose(s, all)
+		if err != nil {
+			return nil, err
+		}
+		o.segments[i].Hosts = convert[launcher.Host](own.hosts)
+		used = append(used, o.segments[i].Hosts...)
+	}
+	if homeless && o.job.Hosts == nil {
+		o.job.Hosts = used // such a program joins the others, and not the head
+	}
+	return used, nil
+}
+
+func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 0 }
+
+// A pool is the hosts from which a list chooses.
+type pool struct {
+	hosts []hostlist.Host
+	file  string // if set, a list may name no others
+}
+
+// choose returns the hosts that a segment's flags select.
+func (o *options) choose(s segment, from pool) (_ pool, err error) {
+	if len(s.hostFiles) > 0 {
+		from.file = strings.Join(s.hostFiles, " or ")
+		if from.hosts, err = o.readHostFiles("host file", s.hostFiles...); err != nil {
+			return from, err
+		}
+	}
+	if len(s.hostLists) == 0 {
+		return from, nil
+	}
+	var l hostlist.List
+	text := strings.Join(s.hostLists, ",")
+	if err = l.AddList(text); err == nil {
+		if missing := l.Narrow(from.hosts); len(missing) > 0 && from.file != "" {
+			return from, fmt.Errorf("host file %s has no slots on %s; a host list chooses from the file, so add to it or drop it", from.file, words.Hosts(missing))
+		}
+		from.hosts, err = l.Hosts()
+	}
+	if _, statErr := os.Stat(text); err != nil && statErr == nil {
+		return from, fmt.Errorf("host list %.80q is the name of a file; use --hostfile", text)
+	} else if err != nil {
+		return from, fmt.Errorf("host list %.80q: %w", text, err)
+	}
+	return from, nil
+}
+
+func (o *options) readHostFiles(kind string, paths ...string) (hosts []hostlist.Host, err error) {
+	l := hostlist.List{BareSlots: o.bareSlots}
+	for i, path := range paths {
+		err := hostlist.ReadFile(kind, path, func(r io.Reader) (err error) {
+			if err = l.AddFile(r); err == nil && i == len(paths)-1 {
+				hosts, err = l.Hosts()
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return hosts, nil
+}
+
+func convert[To, From launcher.Host | hostlist.Host](hosts []From) (result []To) {
+	for _, h := range hosts {
+		result = append(result, To(h))
+	}
+	return result
+}
+
+// within reports whether a scheduler that granted some hosts can reach all of these.
+func within(hosts, granted []launcher.Host) bool {
+	names := map[string]bool{"localhost": true}
+	for _, h := range granted {
+		names[strings.ToLower(h.Name)] = true
+	}
+	return !slices.ContainsFunc(hosts, func(h launcher.Host) bool {
+		return !names[strings.ToLower(h.Name)] || h.User != "" || h.Port != 0
+	})
+}

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// options is what the command line asks for.
+type options struct {
+	job *launcher.Job
+
+	segments []segment
+	segment  segment // the one being read
+	common   segment // what holds for all
+	dangling bool    // flags have come since the last program
+	appFile  string
+
+	defaultHostFile string
+	bareSlots       int
+	rankFile        string
+	mapping         mapping
+	access          access
+
+	iface  string
+	output output
+	pty    string
+	report string
+	level  slog.Level
+
+	dryRun, displayMap, reportBindings bool
+
+	question, topic string // such as "help" and "all", in place of a job
+	warnings        []string
+
+	environ  []string
+	settings map[string]string // variables that flags such as --mca set for us too
+	given    map[string]bool   // by the row's names
+	fromEnv  bool              // flags have been read, and variables are being applied
+}
+
+// A segment is a program with its own flags: the words between two colons.
+type segment struct {
+	launcher.Program
+	hostLists, hostFiles []string
+}
+
+// A setter applies a flag's value. These functions make the common ones.
+type setter = func(o *options, value string) error
+
+func on(field func(*options) *bool) setter {
+	return func(o *options, _ string) error {
+		*field(o) = true
+		return nil
+	}
+}
+
+func text(field func(*options) *string) setter {
+	return func(o *options, v string) error {
+		*field(o) = v
+		return nil
+	}
+}
+
+func list(field func(*options) *[]string) setter {
+	return func(o *options, v string) error {
+		*field(o) = append(*field(o), v)
+		return nil
+	}
+}
+
+func number(field func(*options) *int) setter {
+	return func(o *options, v string) (err error) {
+		*field(o), err = count(v)
+		return err
+	}
+}
+
+func period(field func(*options) *time.Duration) setter {
+	return func(o *options, v string) (err error) {
+		*field(o), err = duration(v)
+		return err
+	}
+}
+
+// means makes a flag short for another with a value.
+func means(set setter, value string) setter {
+	return func(o *options, _ string) error { return set(o, value) }
+}
+
+// asks makes a flag that prints something in place of running a job.
+func asks(question string) setter {
+	return func(o *options, topic string) error {
+		o.question, o.topic = question, topic
+		return nil
+	}
+}
+
+func (o *options) setRanks(v string) (err error) {
+	if o.segment.Ranks = 0; v != "0" { // Open MPI's way to ask for the default
+		o.segment.Ranks, err = count(v)
+	}
+	return err
+}
+
+func (o *options) setUniverse(v string) (err error) {
+	if o.job.Universe = 0; !strings.EqualFold(v, "system") { // Hydra's word for our default
+		o.job.Universe, err = count(v)
+	}
+	return err
+}
+
+func (o *options) setHostTimeout(v string) (err error) {
+	if o.job.HostTimeout, err = duration(v); err == nil && o.job.HostTimeout == 0 {
+		return errors.New("the time must be more than 0")
+	}
+	return err
+}
+
+func (o *options) setTimeout(v string) (err error) {
+	if o.job.Timeout = 0; v != "-1" { // Hydra's value for no limit
+		o.job.Timeout, err = duration(v)
+	}
+	return err
+}
+
+func (o *options) setGrace(v string) (err error) {
+	if o.job.Grace, err = duration(v); o.job.Grace == 0 {
+		o.job.Grace = -1 // to the library, zero is the default
+	}
+	return err
+}
+
+func (o *options) setStdin(v string) error {
+	switch n, err := strconv.Atoi(v); {
+	case v == "all":
+		o.job.StdinRank = launcher.AllRanks
+	case v == "none":
+		o.job.StdinRank = launcher.NoRank
+	case err == nil && n >= 0:
+		o.job.StdinRank = n
+	default:
+		return fmt.Errorf("%q is not a rank, all or none", v)
+	}
+	return nil
+}
+
+func count(v string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(v)) // BSD's wc pads its counts
+	if err != nil || n < 1 {
+		return 0, fmt.Errorf("%q is not a whole number above 0", v)
+	}
+	return n, nil
+}
+
+// duration accepts seconds, as mpirun does, or a Go duration.
+func duration(v string) (time.Duration, error) {
+	if s, err := strconv.ParseFloat(v, 64); err == nil && s >= 0 && s < math.MaxInt32 {
+		return time.Duration(s * float64(time.Second)), nil
+	}
+	if d, err := time.ParseDuration(v); err == nil && d >= 0 {
+		return d, nil
+	}
+	return 0, fmt.Errorf("%q is not a time; write seconds, or a duration such as 500ms or 2h30m", v)
+}
+
+// isOff reports whether v is one of the ways in which MPI settings say no.
+func isOff(v string) bool {
+	return slices.Contains([]string{"0", "false", "no", "off", "disable", "disabled"}, strings.ToLower(v))
+}

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// output is what the flags ask of the ranks' output.
+type output struct {
+	label            func(launcher.Source) string
+	timestamp, merge bool
+
+	// For stdout and stderr:
+	files  [2]destination
+	silent [2]bool // it is not printed
+}
+
+// A destination names the file for each rank's stream. Its zero value is none.
+type destination struct {
+	path   func(launcher.Source) string
+	dir    string // the folder that all the paths are under
+	shared bool   // several ranks have the same path
+}
+
+func rankLabel(s launcher.Source) string {
+	if s.Job > 0 {
+		return fmt.Sprintf("[%d,%d] ", s.Job, s.Rank)
+	}
+	return "[" + strconv.Itoa(s.Rank) + "] "
+}
+
+// tagLabel counts jobs from 1, as Open MPI does.
+func tagLabel(s launcher.Source) string {
+	return "[" + strconv.Itoa(s.Job+1) + "," + strconv.Itoa(s.Rank) + "]<" + streamName(s) + ">:"
+}
+
+func streamName(s launcher.Source) string {
+	if s.Stderr {
+		return "stderr"
+	}
+	return "stdout"
+}
+
+func now() string { return time.Now().Format("2006-01-02T15:04:05.000") }
+
+// labeller returns what starts each line, or nil.
+func (out *output) labeller() func(launcher.Source) string {
+	if out.label == nil && !out.timestamp {
+		return nil
+	}
+	return func(s launcher.Source) (label string) {
+		if out.timestamp {
+			label = now() + " "
+		}
+		if s.Stderr = s.Stderr && !out.merge; out.label != nil {
+			label += out.label(s)
+		}
+		return label
+	}
+}
+
+// parsePattern reads a text with Hydra's fields, of which it allows those given.
+func parsePattern(pattern, fields string) (func(launcher.Source) string, error) {
+	for i := 0; i < len(pattern); i++ {
+		if pattern[i] != '%' {
+			continue
+		}
+		if i++; i == len(pattern) || !strings.Contains(fields+"%", pattern[i:i+1]) {
+			return nil, fmt.Errorf("%q has a field that is not supported; use %%%s, or %%%% for a percent sign",
+				pattern, strings.Join(strings.Split(fields, ""), ", %"))
+		}
+	}
+	return func(s launcher.Source) string {
+		var b strings.Builder
+		for rest := pattern; ; rest = rest[1:] {
+			text, after, found := strings.Cut(rest, "%")
+			if b.WriteString(text); !found {
+				return b.String()
+			}
+			switch rest = after; rest[0] {
+			case 'r':
+				b.WriteString(strconv.Itoa(s.Rank))
+			case 'h':
+				b.WriteString(s.Host)
+			case 'g':
+				b.WriteString(strconv.Itoa(s.Job))
+			case 't':
+				b.WriteString(now())
+			default:
+				b.WriteByte('%')
+			}
+		}
+	}, nil
+}
+
+func (o *options) setLabel(pattern string) (err error) {
+	o.output.label, err = parsePattern(pattern, "rhgt")
+	return err
+}
+
+// redirect sends stdout (0) or stderr (1) to files alone.
+func (out *output) redirect(stream int, pattern string) error {
+	path, err := parsePattern(pattern, "rhg")
+	if err != nil {
+		return err
+	}
+	fixed, _, _ := strings.Cut(pattern, "%")
+	shared := path(launcher.Source{Rank: 0}) == path(launcher.Source{Rank: 1})
+	out.files[stream], out.silent[stream] = destination{path, filepath.Dir(fixed), shared}, true
+	return nil
+}
+
+func (o *options) setOutputDir(v string) error {
+	dir, silent := strings.CutSuffix(v, ":nocopy")
+	d := destination{dir: filepath.Clean(dir), path: func(s launcher.Source) string {
+		return filepath.Join(dir, strconv.Itoa(s.Job+1), "rank."+strconv.Itoa(s.Rank), streamName(s))
+	}}
+	o.output.files, o.output.silent = [2]destination{d, d}, [2]bool{silent, silent}
+	return nil
+}
+
+func (o *options) setOutput(v string) error {
+	for item := range strings.SplitSeq(v, ",") {
+		switch key, dir, _ := strings.Cut(item, "="); strings.ToLower(key) {
+		case "tag":
+			o.output.label = tagLabel
+		case "timestamp":
+			o.output.timestamp = true
+		case "merge", "merge-stderr-to-stdout":
+			o.output.merge = true
+		case "dir", "directory":
+			if dir == "" {
+				return fmt.Errorf("%q names no folder; write dir=DIR", item)
+			}
+			_ = o.setOutputDir(dir) // it takes any name
+		default:
+			return fmt.Errorf("%q is not supported; choose from tag, timestamp, merge and dir=DIR", item)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+var flagsByName = sync.OnceValue(func() map[string]*flag {
+	index := make(map[string]*flag, 256)
+	for f := range allFlags {
+		for _, name := range f.spellings() {
+			index[name] = f
+		}
+	}
+	return index
+})
+
+// lookup returns the flag that word spells, or nil.
+func lookup(word string) *flag {
+	name, ok := strings.CutPrefix(word, "-")
+	if !ok {
+		return nil
+	}
+	return flagsByName()[strings.TrimPrefix(name, "-")]
+}
+
+// parseArgs reads a command line, and the variables that stand in for flags.
+// It opens no files. With an error, it still returns what it could understand.
+func parseArgs(args, environ []string) (*options, error) {
+	o := &options{
+		job:      launcher.Command(context.Background(), ""),
+		pty:      "auto",
+		level:    slog.LevelWarn,
+		environ:  environ,
+		settings: make(map[string]string),
+		given:    make(map[string]bool),
+	}
+	return o, o.parseSegments(args)
+}
+
+// parseSegments reads programs, each after its flags. It goes on past a bad
+// flag, so that a later --report can record the error.
+func (o *options) parseSegments(args []string) (first error) {
+	for len(args) > 0 && o.question == "" {
+		var err error
+		switch word := args[0]; {
+		case word == "--":
+			args, err = o.parseProgram(args[1:])
+		case strings.HasPrefix(word, "-"):
+			args, err = o.parseFlag(args)
+		default:
+			args, err = o.parseProgram(args)
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+var errNoProgram = errors.New("no program was named; try golaunch -np 4 ./program, or golaunch --help")
+
+// parseProgram ends the segment, and returns what follows its colon.
+func (o *options) parseProgram(args []string) (rest []string, err error) {
+	if i := slices.Index(args, ":"); i == 0 {
+		return args[1:], errors.New("a program is missing before a colon; write -n 1 ./first : -n 2 ./second")
+	} else if i > 0 {
+		args, rest = args[:i], args[i+1:]
+	}
+	if len(args) > 0 {
+		o.segment.Args = args
+		o.segments, o.segment = append(o.segments, o.segment), segment{}
+	}
+	o.dangling = len(args) == 0
+	return rest, nil
+}
+
+// parseFlag applies the flag that starts args, and returns what follows it.
+// Its errors never show a value, which may be a secret: a setter decides that.
+func (o *options) parseFlag(args []string) (rest []string, err error) {
+	o.dangling = true
+	word, value, attached := strings.Cut(args[0], "=")
+	f := lookup(word)
+	switch {
+	case f == nil:
+		return args[1:], unknownFlag(word)
+	case f.refusal != "":
+		return args[1:], fmt.Errorf("%s is not supported: %s", word, f.refusal)
+	}
+	if value, rest, err = f.takeValue(word, value, attached, args[1:]); err != nil || f.set == nil {
+		return rest, err
+	}
+	o.given[f.names] = true
+	if err := f.set(o, value); err != nil {
+		return rest, fmt.Errorf("%s: %w", word, err)
+	}
+	return rest, nil
+}
+
+// takeValue finds a flag's value, which may have been attached with an equals sign.
+func (f *flag) takeValue(word, value string, attached bool, args []string) (_ string, rest []string, err error) {
+	missing := func() (string, []string, error) {
+		return "", args, fmt.Errorf("%s needs a value: %s %s", word, word, f.value)
+	}
+	switch {
+	case f.choices != nil && attached && !slices.Contains(f.choices, value):
+		return "", args, fmt.Errorf("%s: %q is not one of %s", word, value, strings.Join(f.completions(), ", "))
+	case f.choices != nil && attached:
+		return value, args, nil
+	case f.choices != nil && len(args) > 0 && slices.Contains(f.choices, args[0]):
+		return args[0], args[1:], nil
+	case f.choices != nil:
+		return f.choices[0], args, nil
+	case f.value == "" && attached:
+		return "", args, fmt.Errorf("%s takes no value", word)
+	case f.value == "":
+		return "", args, nil
+	case !attached:
+		// A flag in place of the value is what an empty shell variable leaves.
+		if len(args) == 0 || f.value != "OPTIONS" && lookup(args[0]) != nil {
+			return missing()
+		}
+		value, args = args[0], args[1:]
+	}
+	if value == "" && f.value != "OPTIONS" {
+		return missing()
+	}
+	if strings.Contains(f.value, " ") && !strings.Contains(value, "=") {
+		if len(args) == 0 {
+			return missing()
+		}
+		value, args = value+"="+args[0], args[1:]
+	}
+	return value, args, nil
+}
+
+// applyVariables sets what no flag did from the variables that stand for it.
+func (o *options) applyVariables() error {
+	o.fromEnv = true
+	for f := range allFlags {
+		if f.env == "" || o.given[f.names] {
+			continue
+		}
+		if name, value := o.firstSet(strings.Fields(f.env)); value != "" {
+			if err := f.set(o, value); err != nil {
+				return fmt.Errorf("%s: %w; change or unset that setting", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// firstSet returns the first of the variables that has a value. One that the
+// command line sets comes before any that was inherited.
+func (o *options) firstSet(names []string) (name, value string) {
+	for _, name := range names {
+		if value, ok := o.settings[name]; ok {
+			return name, value
+		}
+	}
+	for _, name := range names {
+		if value, _ := lookupEnv(o.environ, name); value != "" {
+			return name, value
+		}
+	}
+	return "", ""
+}
+
+// prepare completes the job, from variables, files and the scheduler.
+func (o *options) prepare() error {
+	if o.appFile != "" {
+		if err := o.readAppFile(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case len(o.segments) == 0:
+		return errNoProgram
+	case o.dangling:
+		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
+	}
+	for _, step := range []func() error{o.applyVariables, o.resolveMapping, o.resolveHosts} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	o.job.Args = nil
+	o.job.ForceEnv = append(o.interfaceEnv(), o.job.ForceEnv...)
+	for _, s := range o.segments {
+		o.job.Programs = append(o.job.Programs, s.Program)
+	}
+	return nil
+}
