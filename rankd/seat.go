@@ -1,18 +1,83 @@
 package rankd
 
 import (
-	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
 
+	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/topology"
 )
 
-func (d *daemon) seat(j *job, _ *proto.Prepared) error {
-	if j.NeedsTopology() {
-		return errors.ErrUnsupported
+// seat works out the CPUs and GPUs of a job's ranks, from this host's own
+// topology and the CPUs that this daemon may use. For a survey it only counts.
+func (d *daemon) seat(j *job, reply *proto.Prepared) error {
+	b := j.Binding
+	if !j.NeedsTopology() {
+		return nil
 	}
-	return nil
+	root := os.DirFS("/")
+	var gpus []gpu.Device
+	var err error
+	if b.GPUs > 0 || b.Unit == "gpu" || b.BindTo == "gpu" {
+		visible, masked := rankenv.Lookup(slices.Concat(j.env, j.Apps[0].Env), "CUDA_VISIBLE_DEVICES")
+		if gpus, err = gpu.List(root, visible, masked); err != nil {
+			return err
+		}
+	}
+	if d.allowed, err = topology.Allowed(); err != nil {
+		return err
+	}
+	host, err := topology.Read(root, d.allowed, gpus)
+	if err != nil {
+		return err
+	}
+	if j.Survey {
+		reply.Units, err = host.Count(b.Unit)
+		return err
+	}
+
+	request := topology.Request{Unit: b.Unit, PerUnit: b.PerUnit, Width: b.Width, BindTo: b.BindTo, GPUs: b.GPUs, Overload: b.Overload}
+	if len(j.CPUs) > 0 {
+		for _, r := range j.ranks {
+			request.Slots = append(request.Slots, j.CPUs[r.Rank])
+		}
+	}
+	seats, err := host.Assign(request, len(j.ranks))
+	for i, s := range seats {
+		r := j.ranks[i]
+		r.cpus = s.CPUs
+		for _, device := range s.GPUs {
+			r.gpus = append(r.gpus, device.ID)
+		}
+		reply.Seats = append(reply.Seats, proto.Seat{Rank: r.Rank, CPUs: topology.Format(r.cpus), GPUs: r.gpus})
+	}
+	return err
 }
 
-func (d *daemon) bound(_ *rank, start func() error) error { return start() }
+// bound calls start with this thread bound to r's CPUs, which a child inherits.
+func (d *daemon) bound(r *rank, start func() error) error {
+	if r.cpus == nil {
+		return start()
+	}
+	if err := topology.Bind(r.cpus); err != nil {
+		return fmt.Errorf("binding it to CPUs %s: %w; try --bind-to none", topology.Format(r.cpus), err)
+	}
+	defer func() {
+		if err := topology.Bind(d.allowed); err != nil {
+			d.log.Warn("cannot unbind the daemon", "error", err)
+		}
+	}()
+	return start()
+}
 
-func gpuMask(*rank) []string { return nil }
+// gpuMask returns the variable that confines r to its GPUs, if it was asked for.
+func gpuMask(r *rank) []string {
+	if r.job.Binding.GPUs == 0 {
+		return nil
+	}
+	return []string{"CUDA_VISIBLE_DEVICES=" + strings.Join(r.gpus, ",")}
+}
