@@ -33,7 +33,8 @@ const (
 // head heard of them: the clocks of hosts cannot be trusted.
 //
 // The first failure is the cause, unless it is a consequence and a later one,
-// of a rank or a host, is not. What the teardown provokes never is.
+// of a rank or a host, is not. What the teardown provokes never is, so the
+// search ends where the caller ended the run.
 func blame(failures []error) error {
 	if len(failures) == 0 {
 		return nil
@@ -42,11 +43,14 @@ func blame(failures []error) error {
 		return failures[0]
 	}
 	for _, err := range failures {
-		if e, ok := errors.AsType[*RankError](err); ok && !e.Consequence {
+		if e, ok := errors.AsType[*RankError](err); ok {
+			if !e.Consequence {
+				return err
+			}
+		} else if _, ok := errors.AsType[*HostError](err); ok {
 			return err
-		}
-		if _, ok := errors.AsType[*HostError](err); ok {
-			return err
+		} else {
+			break
 		}
 	}
 	return failures[0]
@@ -131,7 +135,7 @@ func (r *run) judgeExit(k *rank) {
 	switch {
 	case k.err != nil:
 		k.err.Runtime = m.Runtime
-	case m.Evidence.Ordered && !diedAnyway(m):
+	case m.Evidence.Ordered && (!diedAnyway(m) || r.causeIsOpen()):
 	case m.Code != 0:
 		kind, reason, deed := describeExit(m)
 		m.Evidence.Consequence = m.Evidence.Consequence && !m.OOM || m.Signal == "SIGPIPE"
@@ -149,6 +153,13 @@ func (r *run) judgeExit(k *rank) {
 // its own under way: it has an exception, and no signal of ours killed it.
 func diedAnyway(m *proto.Exited) bool {
 	return m.Code != 0 && !m.Obeyed && m.Evidence.Exception != proto.Exception{}
+}
+
+// causeIsOpen reports whether a further failure would take the blame. That of
+// a rank that we are stopping must not: a handler of our signal may have raised it.
+func (r *run) causeIsOpen() bool {
+	e, ok := errors.AsType[*RankError](blame(r.failures))
+	return ok && e.Consequence
 }
 
 func describeExit(m *proto.Exited) (kind Kind, reason, deed string) {

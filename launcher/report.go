@@ -30,6 +30,8 @@ type Report struct {
 
 	// Ranks holds every rank, by job and then by rank.
 	Ranks []Result
+
+	keptGoing bool // so each failure is news, and none is left out of the text
 }
 
 // A Result is the fate of one rank.
@@ -59,7 +61,7 @@ func (j *Job) Report() *Report {
 		return nil
 	}
 	r := j.run.Load()
-	report := &Report{Err: r.err, Failures: r.failures}
+	report := &Report{Err: r.err, Failures: r.failures, keptGoing: r.job.KeepGoing}
 	for _, w := range r.worlds {
 		if w.spawn != nil && !w.started {
 			continue // a spawn that was refused has no ranks

@@ -3,6 +3,7 @@ package launcher
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ const (
 	stackLines   = 8
 	stderrLines  = 5
 	otherLines   = 4
+	namedJobs    = 4
 	lineWidth    = 240
 )
 
@@ -66,7 +68,7 @@ func (t *reportText) details() {
 		t.quote(firstLines(more, messageLines))
 	}
 	if e.deed != "" {
-		t.add("%s (pid %d) %s after %s", tail.Clean(e.Program), e.Pid, e.deed, roundTime(e.Runtime))
+		t.add("%s (pid %d) %s after %s", strings.Join(strings.Fields(tail.Clean(e.Program)), " "), e.Pid, e.deed, roundTime(e.Runtime))
 	}
 	if i := slices.IndexFunc(t.Ranks, func(res Result) bool { return res.Err == e }); i >= 0 && e.Job != 0 {
 		t.add("job %d was spawned by job %d", e.Job, t.Ranks[i].Parent)
@@ -105,7 +107,7 @@ type group struct {
 
 // likeness is equal for failures that differ only in numbers within their text.
 func likeness(e *RankError) string {
-	if e.Exception != (Exception{}) {
+	if e.Exception.headline() != "" && e.Kind != KindOOM {
 		return e.Exception.likeness()
 	}
 	return e.reason
@@ -161,8 +163,8 @@ func (t *reportText) others() {
 		}
 	}
 	limit := otherLines
-	if len(stopped) == 0 {
-		limit = 5 * otherLines // all ran to their end, so each failure is news
+	if t.keptGoing {
+		limit = len(lines)
 	}
 	for _, line := range lines[:min(limit, len(lines))] {
 		t.add("%s", line)
@@ -207,6 +209,14 @@ func resultNames(results []Result) string {
 	byJob := make(map[int][]int)
 	for _, res := range results {
 		byJob[res.Job] = append(byJob[res.Job], res.Rank)
+	}
+	jobs, more := slices.Sorted(maps.Keys(byJob)), 0
+	for _, job := range jobs[min(namedJobs, len(jobs)):] {
+		more += len(byJob[job])
+		delete(byJob, job)
+	}
+	if more > 0 {
+		return fmt.Sprintf("%s and %d more", jobRankNames(byJob), more)
 	}
 	return jobRankNames(byJob)
 }
