@@ -3,6 +3,7 @@ package rankd
 import (
 	"io"
 	"strings"
+	"syscall"
 
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/exchange"
@@ -19,20 +20,26 @@ const (
 )
 
 // evidence collects what a rank has said about why it is failing.
-func (d *daemon) evidence(r *rank, ordered bool) proto.Evidence {
-	e := proto.Evidence{Ordered: ordered}
+// The code is its exit code, or 0 if it still runs.
+func (d *daemon) evidence(r *rank, code int) proto.Evidence {
+	e := proto.Evidence{Ordered: d.ordered(r)}
 	if r.stderr == nil {
 		return e
 	}
 	text := r.stderr.lastWords()
-	found := exception.Find(text)
+	clues := text
+	if struckDown(code) && !e.Ordered {
+		clues = ""
+	}
+	found := exception.Find(clues)
 	if reported, err := exception.ReadFile(errorFile(r)); err != nil {
 		d.log.Warn("ignored an error file", "rank", r.Rank, "error", err)
 	} else if reported != (exception.Exception{}) {
 		found = reported
+		found.Type = strings.Join(strings.Fields(found.Type), " ") // it goes in a headline
 	}
 	e.Exception = proto.Exception(found)
-	e.Consequence = exception.IsConsequence(found, text)
+	e.Consequence = exception.IsConsequence(found, clues)
 	if len(text) > sentStderr {
 		text = text[len(text)-sentStderr:]
 		if _, lines, ok := strings.Cut(text, "\n"); ok && lines != "" {
@@ -41,6 +48,17 @@ func (d *daemon) evidence(r *rank, ordered bool) proto.Evidence {
 	}
 	e.Stderr = strings.ToValidUTF8(text, "")
 	return e
+}
+
+// struckDown reports whether an exit code stands for a signal that no runtime
+// raises to end a failing program. An exception on such a rank's stderr is one
+// that it had handled, and says nothing of its death.
+func struckDown(code int) bool {
+	switch syscall.Signal(code - 128) {
+	case syscall.SIGKILL, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGXCPU:
+		return true
+	}
+	return false
 }
 
 // ordered reports whether we have begun to end r. The caller holds daemon.mu,
@@ -56,7 +74,7 @@ type backend struct {
 }
 
 func (b backend) Abort(code int, message string) {
-	e := b.d.evidence(b.r, b.d.ordered(b.r))
+	e := b.d.evidence(b.r, 0)
 	message = tail.Clean(message[:min(len(message), sentStderr)])
 	e.Consequence = e.Consequence || e.Exception == proto.Exception{} && exception.IsConsequence(exception.Exception{}, message)
 	b.d.send(&proto.Fault{Proc: b.Proc, Kind: proto.FaultAbort, Code: code, Text: message, Evidence: e})

@@ -20,7 +20,7 @@ func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
 	if m.Evidence.Ordered = d.ordered(r); m.Code != 0 {
-		m.Evidence = d.evidence(r, m.Evidence.Ordered)
+		m.Evidence = d.evidence(r, m.Code)
 		// A shell passes on the death of its child as an exit code.
 		killed := m.Code == 128+int(syscall.SIGKILL)
 		m.Obeyed = m.Evidence.Ordered && (killed || m.Code == 128+int(d.stopping) || d.stopping == syscall.SIGINT || d.stopping == syscall.SIGQUIT)
