@@ -4,7 +4,6 @@ package test
 
 import (
 	"flag"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -87,17 +86,17 @@ func TestSpawnedJobLeavesNoFilesWhenItsDaemonIsKilled(t *testing.T) {
 	})
 }
 
+// It is not parallel, since its ranks would starve the tests that have time limits.
 func TestLargeOpenMPIJobRunsAgainAndAgain(t *testing.T) {
-	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
-		var hosts []*cluster.Host
-		var slots []string
-		for range 8 {
-			host := newHost(t)
-			hosts, slots = append(hosts, host), append(slots, fmt.Sprintf("%s:8", host.Name))
-		}
-		for range *rounds {
-			j := golaunch(t, "-H", strings.Join(slots, ","), lib.program(t, "allreduce"))
-			j.exits(0).prints(sums(slices.Repeat([]int{8}, 8)...)...).leavesNothing(hosts...)
-		}
-	})
+	needFiles(t, openmpi5.Header, openmpi5.File)
+	var hosts []*cluster.Host
+	var slots []string
+	for range 8 {
+		host := newHost(t)
+		hosts, slots = append(hosts, host), append(slots, host.Name+":8")
+	}
+	for range *rounds {
+		j := golaunch(t, "-H", strings.Join(slots, ","), openmpi5.program(t, "allreduce"))
+		j.exits(0).prints(sums(slices.Repeat([]int{8}, 8)...)...).leavesNothing(hosts...)
+	}
 }
