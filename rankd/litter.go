@@ -2,6 +2,7 @@ package rankd
 
 import (
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -78,4 +79,18 @@ func (d *daemon) expectLitter(j *job) {
 	for _, kind := range []string{"shm", "vci"} {
 		d.litter.add(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), j.hostIndex))
 	}
+}
+
+// Put notes the shared memory of MPICH 4, MVAPICH and Intel MPI, whose random
+// name the first rank of a host tells the others. They remove it only once all
+// have mapped it, which a job that fails early never gets to.
+func (b backend) Put(key, value string) error {
+	if strings.HasPrefix(key, "-bcast-") && len(value) < 128 {
+		name, _ := hex.DecodeString(value)
+		path := filepath.Clean(strings.TrimSuffix(string(name), "\x00"))
+		if strings.HasPrefix(path, "/dev/shm/mpich_shar_tmp") || strings.HasPrefix(path, "/dev/shm/Intel_MPI_") {
+			b.d.litter.add(path)
+		}
+	}
+	return b.Rank.Put(key, value)
 }
