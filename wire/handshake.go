@@ -14,23 +14,30 @@ const (
 	// version covers the frames and the messages inside them.
 	version = "1"
 
+	// resumeOption ends the greeting of a parent that wants a resumable link.
+	resumeOption = " resume"
+
 	// maxNoise is how much a program may print before it becomes a daemon.
 	maxNoise = 64 << 10
 )
 
-func writeGreeting(t *transport) {
-	_, _ = io.WriteString(t, marker+version+"\n") // see transport.Write
+func writeGreeting(t *transport, resumable bool) {
+	line := marker + version
+	if resumable {
+		line += resumeOption
+	}
+	_, _ = io.WriteString(t, line+"\n") // see transport.Write
 }
 
 // readGreeting skips to the peer's greeting, which may start in mid-line.
-func readGreeting(r *bufio.Reader) error {
+func readGreeting(r *bufio.Reader) (resumable bool, err error) {
 	var seen []byte
 	for len(seen) < maxNoise {
 		c, err := r.ReadByte()
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("the connection was closed before the handshake%s", quoteEnd(seen))
+			return false, fmt.Errorf("the connection was closed before the handshake%s", quoteEnd(seen))
 		} else if err != nil {
-			return fmt.Errorf("the connection broke before the handshake: %w", err)
+			return false, fmt.Errorf("the connection broke before the handshake: %w", err)
 		}
 		if c != '\n' {
 			seen = append(seen, c)
@@ -38,14 +45,15 @@ func readGreeting(r *bufio.Reader) error {
 		}
 		line := seen[bytes.LastIndexByte(seen, '\n')+1:]
 		if _, theirs, ok := bytes.Cut(line, []byte(marker)); ok {
+			theirs, resumable = bytes.CutSuffix(theirs, []byte(resumeOption))
 			if string(theirs) != version {
-				return fmt.Errorf("the other end speaks protocol version %.20q and this one %q; use the same release of golaunch for both", theirs, version)
+				return false, fmt.Errorf("the other end speaks protocol version %.20q and this one %q; use the same release of golaunch for both", theirs, version)
 			}
-			return nil
+			return resumable, nil
 		}
 		seen = append(seen, c)
 	}
-	return fmt.Errorf("no handshake in the first %d KiB%s", maxNoise>>10, quoteEnd(seen))
+	return false, fmt.Errorf("no handshake in the first %d KiB%s", maxNoise>>10, quoteEnd(seen))
 }
 
 func quoteEnd(seen []byte) string {

@@ -12,7 +12,7 @@
 package wire
 
 import (
-	"bufio"
+	"errors"
 	"io"
 	"math"
 	"sync"
@@ -35,13 +35,21 @@ type Link struct {
 // Connect makes the parent's end of a link. The link takes over conn, whose
 // Close must unblock its Read and Write. Closing conn abandons the handshake.
 // After an error the caller closes conn, which may be the second time.
-func Connect(conn io.ReadWriteCloser) (*Link, error) {
-	t := &transport{conn: conn, r: bufio.NewReader(conn)}
+func Connect(conn io.ReadWriteCloser) (*Link, error) { return connect(conn, false) }
+
+// ConnectResumable is like Connect, for a link that can move to a new
+// connection without losing or repeating a byte. See [Link.SetReconnect].
+func ConnectResumable(conn io.ReadWriteCloser) (*Link, error) { return connect(conn, true) }
+
+func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
+	t := newTransport(conn)
 	// The daemon speaks first: until it runs, a login shell may be reading.
-	if err := readGreeting(t.r); err != nil {
+	if _, err := readGreeting(t.buffered); err != nil {
 		return nil, err
 	}
-	writeGreeting(t)
+	if writeGreeting(t, resumable); resumable {
+		t.makeResumable()
+	}
 	session, err := yamux.Client(t, muxConfig())
 	if err != nil {
 		return nil, err
@@ -51,10 +59,14 @@ func Connect(conn io.ReadWriteCloser) (*Link, error) {
 
 // Accept makes the daemon's end of a link. It treats conn as [Connect] does.
 func Accept(conn io.ReadWriteCloser) (*Link, error) {
-	t := &transport{conn: conn, r: bufio.NewReader(conn)}
-	writeGreeting(t)
-	if err := readGreeting(t.r); err != nil {
+	t := newTransport(conn)
+	writeGreeting(t, false)
+	resumable, err := readGreeting(t.buffered)
+	if err != nil {
 		return nil, err
+	}
+	if resumable {
+		t.makeResumable()
 	}
 	session, err := yamux.Server(t, muxConfig())
 	if err != nil {
@@ -95,7 +107,17 @@ func newLink(t *transport, session *yamux.Session, next func() (*yamux.Stream, e
 // The error is [io.EOF] if the peer called [Link.End]. Any other error says
 // how the link was lost.
 func (l *Link) Receive() (kind byte, payload []byte, err error) {
-	return l.control.readFrame()
+	if kind, payload, err = l.control.readFrame(); errors.Is(err, io.EOF) {
+		l.conn.rope.expectEnd()
+	}
+	return kind, payload, err
+}
+
+// Last returns the message that Receive has just returned, still encoded, to
+// be sent on another link.
+func (l *Link) Last() Message {
+	s := l.control
+	return Message{append(appendHeader(make([]byte, 0, headerSize+len(s.in)), len(s.in), s.header[4], s.header[5]), s.in...)}
 }
 
 // Done returns a channel that is closed when the connection has ended.

@@ -18,7 +18,8 @@ type Stream struct {
 	raw   io.ReadWriter
 	limit int
 
-	out, in, unpacked []byte // reused buffers
+	header            [headerSize]byte // of the last frame read
+	out, in, unpacked []byte           // reused buffers
 }
 
 // Write sends p, of at most 2 MiB, as one chunk.
@@ -53,7 +54,7 @@ func (s *Stream) Next() ([]byte, error) {
 
 func (s *Stream) readFrame() (kind byte, payload []byte, err error) {
 	for {
-		var header [headerSize]byte
+		header := &s.header
 		if _, err := io.ReadFull(s.raw, header[:]); err != nil {
 			return 0, nil, s.conn.explain(err)
 		}

@@ -17,24 +17,45 @@ var (
 // A transport is the connection as yamux sees it. It remembers why the
 // connection ended, which yamux hides behind a plain EOF.
 type transport struct {
-	conn  io.ReadWriteCloser
-	r     *bufio.Reader
-	heard atomic.Bool // set by every read; the watch clears it
-	cause atomic.Pointer[error]
+	conn     io.ReadWriteCloser
+	r        io.Reader
+	buffered *bufio.Reader // has read the greeting, and maybe more
+	rope     *rope         // nil unless resumable
+	heard    atomic.Bool   // set by every read; the watch clears it
+	cause    atomic.Pointer[error]
 
 	closeOnce sync.Once
 	closeErr  error
 }
 
+func newTransport(conn io.ReadWriteCloser) *transport {
+	buffered := bufio.NewReader(conn)
+	return &transport{conn: conn, r: buffered, buffered: buffered}
+}
+
+func (t *transport) makeResumable() {
+	t.rope = newRope(t.conn, t.buffered)
+	t.conn, t.r = t.rope, t.rope
+}
+
 func (t *transport) Read(p []byte) (int, error) {
 	n, err := t.r.Read(p)
 	t.heard.Store(true)
-	if errors.Is(err, io.EOF) {
-		t.fail(errPeerClosed)
-	} else if err != nil {
-		t.fail(fmt.Errorf("the connection broke: %w", err))
+	if err != nil {
+		t.fail(describeEnd(err))
 	}
 	return n, err
+}
+
+// describeEnd puts an error from reading a connection into words.
+func describeEnd(err error) error {
+	if e, ok := errors.AsType[ropeError](err); ok {
+		return e.error
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errPeerClosed
+	}
+	return fmt.Errorf("the connection broke: %w", err)
 }
 
 // Write hides errors. On seeing one, yamux would stop reading, and lose the

@@ -22,8 +22,8 @@ type watch struct {
 	stopped bool
 }
 
-// Watch starts heartbeats, and ends the link when the peer has been silent for
-// timeout. Both ends must use the same timeout. A later call replaces it.
+// Watch starts heartbeats, and gives up on the connection when the peer has been
+// silent for timeout. Both ends must use the same timeout. A later call replaces it.
 func (l *Link) Watch(timeout time.Duration) {
 	w := &l.watch
 	w.mu.Lock()
@@ -55,8 +55,13 @@ func (l *Link) beat() {
 		w.missed = 0
 	}
 	if w.missed == beatsPerTimeout {
-		go l.Fail(fmt.Errorf("the connection was silent for %v", w.timeout)) // closing may take a moment
-		return
+		silence := fmt.Errorf("the connection was silent for %v", w.timeout)
+		if l.conn.rope == nil {
+			go l.Fail(silence) // closing may take a moment
+			return
+		}
+		l.conn.rope.cut(silence)
+		w.missed = 0
 	}
 	l.heartbeat()
 	w.timer.Reset(w.timeout / beatsPerTimeout)
