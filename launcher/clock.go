@@ -14,17 +14,28 @@ type clock struct {
 }
 
 type alarm struct {
-	at time.Time
-	f  func()
+	at    time.Time
+	f     func()
+	lasts bool // beyond the present attempt
 }
 
-// after has the run's loop call f after d.
-func (c *clock) after(d time.Duration, f func()) {
+// after has the run's loop call f after d, unless a restart comes first.
+func (c *clock) after(d time.Duration, f func()) { c.add(d, f, false) }
+
+// lasting is like after, whatever restarts there are.
+func (c *clock) lasting(d time.Duration, f func()) { c.add(d, f, true) }
+
+func (c *clock) forgetAttempt() {
+	c.alarms = slices.DeleteFunc(c.alarms, func(a alarm) bool { return !a.lasts })
+	c.set()
+}
+
+func (c *clock) add(d time.Duration, f func(), lasts bool) {
 	now := c.pausedAt
 	if now.IsZero() {
 		now = time.Now()
 	}
-	a := alarm{now.Add(d), f}
+	a := alarm{now.Add(d), f, lasts}
 	i, _ := slices.BinarySearchFunc(c.alarms, a, func(a, b alarm) int { return a.at.Compare(b.at) })
 	c.alarms = slices.Insert(c.alarms, i, a)
 	c.set()

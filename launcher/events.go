@@ -55,6 +55,8 @@ type Status struct {
 	// State is Stopped if the caller or the timeout ended the job.
 	State State
 
+	Restarts int
+
 	Hosts, HostsReady int
 
 	// Both counts include spawned ranks.

@@ -121,6 +121,26 @@ type Job struct {
 	// SIGTERM does. Time for which the job is suspended does not count.
 	Timeout time.Duration
 
+	// StallTimeout, if positive, ends the job when no rank has written anything
+	// for that long. Unlike Timeout, it allows a restart.
+	StallTimeout time.Duration
+
+	// MaxRestarts is how often all ranks may be started again after a rank has
+	// failed or a host was lost. Ranks that start again get no Stdin.
+	MaxRestarts int
+
+	// SpareHosts take the places of lost hosts in a restart, in order.
+	SpareHosts []Host
+
+	// Reconnect, if positive, is how long ranks run on without a connection to
+	// their host, while a new one is sought. No input or output is lost.
+	Reconnect time.Duration
+
+	// FanOut is the most hosts that the caller, or any daemon, logs in to. With
+	// more than that, daemons log in to the rest, as a tree. Zero means 128.
+	// With a Transport, the caller starts every daemon itself.
+	FanOut int
+
 	// KeepGoing lets the other ranks run on when a rank fails or a host is
 	// lost. A barrier that needs a failed rank then fails. MPI_Abort still
 	// ends the job that calls it.

@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -21,7 +22,7 @@ type localConn struct {
 func (c localConn) Close() error { return c.close() }
 
 // startLocal starts a daemon as a child, with no login.
-func startLocal(stderr io.Writer) (io.ReadWriteCloser, error) {
+func startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	self, err := role.Self()
 	if err != nil {
 		return nil, fmt.Errorf("cannot find this program, to start it as a daemon: %w", err)
@@ -32,7 +33,7 @@ func startLocal(stderr io.Writer) (io.ReadWriteCloser, error) {
 	}
 	defer theirs.Close()
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{os.Args[0], role.Keeper},
+		Path: self, Args: []string{os.Args[0], arg},
 		Stdin: theirs, Stdout: theirs, Stderr: stderr,
 		// In a session of its own, it hears of Ctrl-C only from the head.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},

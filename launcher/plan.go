@@ -35,12 +35,17 @@ func newRun(j *Job) (*run, error) {
 		return nil, contextError(j.ctx)
 	case j.Universe < 0 || j.Universe > maxRanks:
 		return nil, fmt.Errorf("a universe size of %d is not from 1 to %d", j.Universe, maxRanks)
+	case j.FanOut < 0 || j.FanOut == 1:
+		return nil, fmt.Errorf("a fan-out of %d is too small; the least is 2", j.FanOut)
+	case len(j.SpareHosts) > 0 && j.MaxRestarts < 1:
+		return nil, errors.New("spare hosts are used only in a restart; allow some with --max-restarts")
 	case j.HostTimeout != 0 && j.HostTimeout < minHostTimeout:
 		return nil, fmt.Errorf("a host timeout of %v is too short; the least is %v", j.HostTimeout, minHostTimeout)
 	}
 	r := &run{
 		job:     j,
 		id:      strings.ToLower(rand.Text()[:16]),
+		secret:  rand.Text(),
 		log:     slog.New(slog.DiscardHandler),
 		grace:   cmp.Or(j.Grace, defaultGrace),
 		timeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
@@ -56,19 +61,37 @@ func newRun(j *Job) (*run, error) {
 	if r.layout, err = r.newLayout(); err != nil {
 		return nil, err
 	}
-	r.listed = len(r.hosts)
-	if r.layout.PerUnit > 0 {
-		return r, r.addSurvey()
+	for _, h := range r.hosts {
+		h.listed = true
 	}
-	return r, r.addFirstWorld(nil)
+	if len(j.SpareHosts) > 0 {
+		if r.restart.spares, _, err = uniqueHosts(j.SpareHosts); err != nil {
+			return nil, err
+		}
+	}
+	for _, spare := range r.restart.spares {
+		if slices.ContainsFunc(r.hosts, func(h *host) bool { return strings.EqualFold(h.Name, spare.Name) }) {
+			return nil, fmt.Errorf("%s cannot be a spare, since it is one of the job's hosts", spare.Name)
+		}
+	}
+	return r, r.addFirstJob()
+}
+
+func (r *run) addFirstJob() error {
+	if r.layout.PerUnit > 0 {
+		return r.addSurvey()
+	}
+	return r.addFirstWorld(nil)
 }
 
 // addSurvey stands in for the first job until every host has counted its
 // sockets or GPUs, which decide how many ranks it gets.
 func (r *run) addSurvey() error {
-	hostOf := make([]int, len(r.hosts))
-	for i := range hostOf {
-		hostOf[i] = i
+	var hostOf []int
+	for _, h := range r.hosts {
+		if h.listed {
+			hostOf = append(hostOf, h.index)
+		}
 	}
 	app := r.layout.apps[0]
 	app.Ranks = len(hostOf)
@@ -80,7 +103,7 @@ func (r *run) addSurvey() error {
 	w, err := r.addWorld(spec, hostOf)
 	if err == nil {
 		w.ranks = nil
-		r.status.Hosts = len(w.hosts)
+		r.updateStatus(func(s *Status) { s.Hosts, s.HostsReady = len(w.hosts), 0 })
 	}
 	return err
 }
@@ -137,7 +160,7 @@ func (r *run) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
 	j := r.job
 	spec := &proto.Prepare{
 		Layout: proto.NewLayout(hostOf), Apps: apps, Universe: cmp.Or(j.Universe, max(r.layout.slots, len(hostOf))),
-		Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank, Binding: r.layout.Binding,
+		Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank, Binding: r.layout.Binding, Restart: len(r.restart.causes),
 	}
 	if slices.ContainsFunc(r.layout.cpus, func(list string) bool { return list != "" }) {
 		spec.CPUs = r.layout.cpus
@@ -157,7 +180,7 @@ func (r *run) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
 			return nil, fmt.Errorf("%q is not a family of rank variables; choose from %s", f, strings.Join(rankenv.Families, ", "))
 		}
 	}
-	if j.Stdin == nil {
+	if j.Stdin == nil || spec.Restart > 0 { // what the first attempt read is gone
 		spec.Stdin = NoRank
 	}
 	if t := j.Terminal; t != nil {

@@ -6,18 +6,17 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/wire"
 )
 
 // A run is a started Job. Its state belongs to the goroutine of loop; all
 // others post events to that one, which never blocks on a host or a writer.
 type run struct {
 	job            *Job
+	secret         string // that a new connection to a daemon must know
 	id             string
 	log            *slog.Logger
 	grace, timeout time.Duration
@@ -31,7 +30,6 @@ type run struct {
 	statusMu sync.Mutex
 	status   Status
 
-	listed   int // how many of hosts the job listed; a spawn may name more
 	layout   *layout
 	dry      bool // stop when the hosts are ready
 	hosts    []*host
@@ -49,22 +47,10 @@ type run struct {
 	interruption error   // the caller's reason to end the run
 	stopping     bool
 	finishing    bool
+	restart      restart
+	refusals     int  // logins that relays could not make
+	flat         bool // they are asked no more
 	suspension   *suspension
-}
-
-// A host is the head's view of one host and its daemon.
-type host struct {
-	Host
-	index int
-	local bool
-
-	dialed bool
-	link   *wire.Link // nil until connected, and once the daemon is gone
-	gone   bool
-	ranks  []*rank
-	load   int    // ranks that run or are about to
-	name   string // what it calls itself
-	loss   error  // why it is gone
 }
 
 // post has the loop call event, unless the run is over.
@@ -86,19 +72,11 @@ func (r *run) background(task func()) {
 
 func (r *run) loop() {
 	defer close(r.done)
-	r.hub = exchange.NewHub(exchange.Head{
-		Send:   r.sendTo,
-		Missed: r.missed,
-		HostOf: func(p proto.Proc) int { return r.rank(p).host.index },
-		After:  r.clock.after,
-	})
+	r.hub = r.newHub()
 	r.stdio = newStdio(r)
 	r.dialer = newDialer(r)
-	if limit := r.job.Timeout; limit > 0 {
-		r.clock.after(limit, func() {
-			r.interrupt(fmt.Errorf("%w after %v; raise --timeout if it needs longer", ErrTimeout, limit), syscall.SIGTERM)
-		})
-	}
+	r.watchTimeout()
+	r.watchStall()
 	r.launch(r.worlds[0])
 	r.drain()
 	r.dialer.close()
@@ -136,74 +114,43 @@ func (r *run) drain() {
 	}
 }
 
-// dial starts a host's daemon, unless that has been done.
-func (r *run) dial(h *host) {
-	if !h.dialed {
-		h.dialed = true
-		r.background(func() { r.attend(h) })
-	}
+func (r *run) newHub() *exchange.Hub {
+	return exchange.NewHub(exchange.Head{
+		Send:   r.sendTo,
+		Missed: r.missed,
+		HostOf: func(p proto.Proc) int { return r.rank(p).host.index },
+		After:  r.clock.after,
+	})
 }
 
-func (r *run) connected(h *host, link *wire.Link) {
-	h.link = link
-	r.log.Debug("daemon connected", "host", h.Name)
-	r.send(&proto.Setup{
-		Host:    h.index,
-		Name:    h.Name,
-		Remote:  !h.local,
-		Run:     r.id,
-		Timeout: r.timeout,
-		Debug:   r.log.Enabled(r.job.ctx, slog.LevelDebug),
-	}, h)
-	if r.finishing {
-		r.send(&proto.Finish{}, h)
-		return
-	}
-	if r.suspension != nil {
-		r.send(&proto.Suspend{}, h)
-	}
-	for _, w := range r.worlds {
-		link.Send(w.prepare)
-	}
-}
-
-// disconnected records the end of a host's daemon: an orderly one if err is nil.
-func (r *run) disconnected(h *host, err error) {
-	if h.gone {
-		return
-	}
-	h.link, h.gone, h.loss = nil, true, err
-	r.hub.Lose(h.index)
-	r.suspension.confirm(h)
-	if err != nil {
-		r.lost(h, err)
-	}
-}
-
-// send encodes m once and queues it for those of the hosts that are connected.
-func (r *run) send(m proto.Message, hosts ...*host) {
-	encoded, err := proto.Encode(m)
-	if err != nil {
-		r.fail(fmt.Errorf("cannot send a %T to the daemons: %w", m, err))
-		return
-	}
-	for _, h := range hosts {
-		if h.link != nil {
-			h.link.Send(encoded)
+// receive handles a message that came through via, a child of the head.
+func (r *run) receive(via *host, m proto.Message) {
+	switch m := m.(type) {
+	case *proto.Connected:
+		r.connected(r.hosts[m.Host])
+	case *proto.Gone:
+		r.childGone(r.hosts[m.Host], m)
+	case *proto.Cleared:
+		r.cleared(r.hosts[m.Host])
+	case *proto.Suspended:
+		r.suspension.confirm(r.hosts[m.Host])
+	case *proto.Notice:
+		r.stdio.notice(m)
+	case *proto.Log:
+		args := []any{"host", r.hosts[m.Host].Name}
+		for _, a := range m.Attrs {
+			args = append(args, a)
+		}
+		r.log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
+	default:
+		if !r.receiveLogin(via, m) && !r.restart.clearing() {
+			r.receiveForJob(m)
 		}
 	}
 }
 
-func (r *run) sendTo(m proto.Message, indexes ...int) {
-	hosts := make([]*host, len(indexes))
-	for i, index := range indexes {
-		hosts[i] = r.hosts[index]
-	}
-	r.send(m, hosts...)
-}
-
-// receive handles a message from a daemon.
-func (r *run) receive(m proto.Message) {
+// receiveForJob handles a message that concerns the present attempt.
+func (r *run) receiveForJob(m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Prepared:
 		r.prepared(r.worlds[m.Job], r.hosts[m.Host], m)
@@ -215,20 +162,10 @@ func (r *run) receive(m proto.Message) {
 		r.exited(r.rank(m.Proc), m)
 	case *proto.Spawn:
 		r.spawn(m)
-	case *proto.Notice:
-		r.stdio.notice(m)
 	case *proto.Trouble:
 		r.troubled(r.hosts[m.Host], m.Text)
-	case *proto.Suspended:
-		r.suspension.confirm(r.hosts[m.Host])
 	case *proto.StdinClosed:
 		r.stdio.inputClosed()
-	case *proto.Log:
-		args := []any{"host", r.hosts[m.Host].Name}
-		for _, a := range m.Attrs {
-			args = append(args, a)
-		}
-		r.log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
 	default:
 		if !r.hub.Deliver(m) {
 			r.fail(fmt.Errorf("a daemon sent an unexpected %T", m))

@@ -74,7 +74,7 @@ func (r *run) planSpawn(m *proto.Spawn) (*world, error) {
 // those of the run that are not lost. A host that is new joins the run.
 func (r *run) spawnHosts(list string) ([]*host, error) {
 	if list == "" {
-		return slices.DeleteFunc(slices.Clone(r.hosts[:r.listed]), func(h *host) bool { return h.gone }), nil
+		return slices.DeleteFunc(slices.Clone(r.hosts), func(h *host) bool { return h.gone || !h.listed }), nil
 	}
 	named, err := ParseHosts(list)
 	if err != nil {
@@ -86,7 +86,7 @@ func (r *run) spawnHosts(list string) ([]*host, error) {
 		// A program knows hosts by what MPI_Get_processor_name calls them.
 		local := want.User == "" && self.is(want.Name)
 		i := slices.IndexFunc(r.hosts, func(h *host) bool {
-			return strings.EqualFold(h.Name, want.Name) || strings.EqualFold(h.name, want.Name) || local && h.local
+			return !h.replaced && (strings.EqualFold(h.Name, want.Name) || strings.EqualFold(h.name, want.Name) || local && h.local)
 		})
 		if i < 0 {
 			i = len(r.hosts)

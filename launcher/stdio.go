@@ -97,25 +97,13 @@ func (t *tee) Write(batch []byte) (n int, err error) {
 	return n, err
 }
 
-// copyOutput forwards a daemon's stream for descriptor fd to its end.
-func (s *stdio) copyOutput(stream *wire.Stream, fd int) error {
-	feed := s.mergers[fd-1].NewFeed()
-	var pieces []output.Piece
-	for abandoned := false; ; {
-		batch, err := stream.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if abandoned {
-			continue // the daemon cannot finish until its stream is read
-		}
-		if pieces, err = output.ParseRecords(pieces[:0], batch, fd); err != nil {
-			return err
-		}
-		abandoned = feed.Put(pieces) != nil
+// progress is like that of a merger, for both together.
+func (s *stdio) progress() (written int64, busy bool) {
+	for _, m := range s.mergers {
+		n, b := m.Progress()
+		written, busy = written+n, busy || b
 	}
+	return written, busy
 }
 
 // maxNotices bounds the memory for notices. More than that are dropped.
@@ -173,10 +161,11 @@ func (s *stdio) startInput(w *world) {
 	}
 	var streams []*wire.Stream
 	for _, h := range hosts {
-		h.link.Stdin.Compress = !h.local
-		streams = append(streams, h.link.Stdin)
+		if stream := h.top().link.Stdin; !slices.Contains(streams, stream) {
+			streams = append(streams, stream)
+		}
 	}
-	s.readers.Store(int64(len(streams)))
+	s.readers.Store(int64(len(hosts)))
 	go s.copyInput(streams) // not a task of the run, since a Read may never return
 }
 

@@ -33,7 +33,7 @@ func (r *run) stop(sig syscall.Signal) {
 	r.stopping = true
 	r.resume()
 	if r.alive == 0 {
-		r.finish()
+		r.attemptOver()
 		return
 	}
 	r.log.Debug("stopping the ranks", "signal", words.Signal(sig))
@@ -55,7 +55,9 @@ func (r *run) interrupt(cause error, sig syscall.Signal) {
 		r.interruption = cause
 		r.failures = append(r.failures, cause)
 	}
-	r.stop(sig)
+	if r.stop(sig); r.restart.clearing() {
+		r.finish()
+	}
 	patience := r.grace
 	if sig == syscall.SIGKILL {
 		patience = 0
@@ -93,7 +95,11 @@ func (r *run) finish() {
 	r.finishing = true
 	r.dialer.cancel()
 	r.stdio.stopInput()
-	r.send(&proto.Finish{}, r.hosts...)
+	for _, h := range r.hosts {
+		if h.parent == nil { // a relay tells its own
+			r.send(&proto.Finish{}, h)
+		}
+	}
 }
 
 // A suspension waits for the daemons to confirm that they will be patient.
@@ -110,7 +116,7 @@ func (r *run) suspend(told chan struct{}) {
 	r.suspension = &suspension{make(map[*host]bool), told}
 	r.clock.pause()
 	for _, h := range r.hosts {
-		if h.link != nil {
+		if h.connected {
 			r.suspension.unconfirmed[h] = true
 		}
 	}

@@ -78,11 +78,8 @@ func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 
 // launch begins the first phase, in which every host checks itself.
 func (r *run) launch(w *world) {
-	for _, h := range r.hosts {
-		if h.link != nil {
-			h.link.Send(w.prepare)
-		}
-	}
+	r.deliver(w.prepare, r.hosts...)
+	r.plant(w.hosts)
 	for _, h := range w.hosts {
 		if r.dial(h); h.gone {
 			r.refuse(w, h, h.loss)
@@ -147,7 +144,7 @@ func (r *run) decide(w *world) {
 		addr, port := meetingPoint(w.hosts[0], w.replies)
 		w.replies = nil
 		r.log.Debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
-		r.send(&proto.Start{Job: w.spec.Job, MasterAddr: addr, MasterPort: port}, w.hosts...)
+		r.send(&proto.Start{Job: w.spec.Job, MasterAddr: addr, MasterPort: port}, r.hosts...) // a relay may have no ranks
 		r.stdio.startInput(w)
 	}
 }
@@ -190,7 +187,7 @@ func (r *run) ended(k *rank) {
 	}
 	r.hub.Exit(k.Proc)
 	if r.alive--; r.alive == 0 {
-		r.finish()
+		r.attemptOver()
 	}
 }
 

@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/relay"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/pmi/pmix"
 	"github.com/golaunch/golaunch/wire"
@@ -27,6 +29,7 @@ const setupTimeout = 5 * time.Minute
 // A daemon runs one host's ranks.
 type daemon struct {
 	*proto.Setup
+	relay   *relay.Relay
 	link    *wire.Link
 	log     *slog.Logger
 	cleaned chan struct{} // closed when finish has left nothing behind
@@ -74,10 +77,13 @@ func serve() error {
 	messages, lost := make(chan proto.Message, 16), make(chan error, 1)
 	go func() { // ends with the link
 		for {
-			m, err := proto.Receive(d.link)
+			m, err := d.relay.Receive()
 			if err != nil {
 				lost <- err
 				return
+			}
+			if s, ok := m.(*proto.Suspend); ok { // here, since run can be waiting for output
+				d.link.SetPatient(!s.Resume)
 			}
 			messages <- m
 		}
@@ -85,6 +91,7 @@ func serve() error {
 	go d.poller.run(d.ready)
 
 	if err := d.run(messages, lost, ended, terminated); err != nil {
+		d.relay.Drop()
 		return errors.Join(fmt.Errorf("killed the ranks because %w", err), d.cleanUp())
 	}
 	go d.finish()
@@ -96,6 +103,7 @@ func serve() error {
 				d.obey(m)
 			}
 		case <-lost:
+			d.relay.Drop()
 			<-d.cleaned
 			return nil
 		}
@@ -187,23 +195,23 @@ func connect() (*daemon, error) {
 		poller:  poller,
 	}
 	d.log = slog.New(&logHandler{d: d})
-	d.node = exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: d.Name, Send: d.send})
-	if name, err := os.Hostname(); err == nil {
-		d.node.Name = name // not the head's word for it, which may be an alias
-	}
+	d.relay = relay.New(relay.Options{Host: d.Host, Parent: link, Mergers: d.output.mergers, Log: d.log})
+	d.node = d.newNode()
 	d.input = newInput(link.Stdin, func() { d.send(&proto.StdinClosed{Host: d.Host}) })
-	return d, nil
+	if setup.Reconnect > 0 {
+		link.SetReconnect(setup.Reconnect)
+		err = d.awaitAttach()
+	}
+	return d, err
+}
+
+func (d *daemon) newNode() *exchange.Node {
+	name, _ := os.Hostname() // not the head's word for it, which may be an alias
+	return exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: cmp.Or(name, d.Name), Send: d.send})
 }
 
 // send may be called from any goroutine.
-func (d *daemon) send(m proto.Message) {
-	encoded, err := proto.Encode(m)
-	if err != nil {
-		d.send(&proto.Trouble{Host: d.Host, Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
-		return
-	}
-	d.link.Send(encoded)
-}
+func (d *daemon) send(m proto.Message) { d.relay.Send(m) }
 
 // run obeys the parent until told to finish, or returns why the link was lost.
 func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, terminated <-chan os.Signal) error {
@@ -246,6 +254,11 @@ func (d *daemon) obey(m proto.Message) {
 		j := d.jobs[m.Job]
 		j.start = m
 		d.unstarted = append(d.unstarted, j.ranks...)
+		if len(j.ranks) == 0 {
+			d.startInput(j)
+		}
+	case *proto.Clear:
+		d.clear()
 	case *proto.Signal:
 		if sig := unix.SignalNum(m.Name); m.Stop {
 			d.stop(sig)
@@ -258,7 +271,6 @@ func (d *daemon) obey(m proto.Message) {
 		d.cancel(d.jobs[m.Job])
 	case *proto.Suspend:
 		d.suspended = !m.Resume
-		d.link.SetPatient(d.suspended)
 		if m.Resume {
 			d.signal(syscall.SIGCONT)
 		} else {
@@ -312,6 +324,28 @@ func signalRank(pid int, sig syscall.Signal) {
 	_ = syscall.Kill(-pid, sig) // fails if nobody is left in it
 }
 
+// clear makes the daemon as good as new, for the next attempt at the run.
+func (d *daemon) clear() {
+	d.input.close()
+	d.output.linger(d.link.Done())
+	err := sweep()
+	d.output.cutOff()
+	clear(d.running)
+	clear(d.widowed)
+	clear(d.jobs)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.sockets {
+		s.close()
+	}
+	clear(d.ranks)
+	if err = errors.Join(err, d.litter.remove()); err != nil {
+		d.log.Warn("could not clean up", "error", err)
+	}
+	d.litter.paths, d.unstarted, d.stopping, d.node = nil, nil, 0, d.newNode()
+	d.send(&proto.Cleared{Host: d.Host})
+}
+
 // finish ends the run in order, and says the last message.
 func (d *daemon) finish() {
 	d.input.close()
@@ -320,6 +354,7 @@ func (d *daemon) finish() {
 		d.log.Warn("could not clean up", "error", err)
 	}
 	close(d.cleaned)
+	d.relay.Wait()
 	d.output.close()
 	d.link.End()
 }

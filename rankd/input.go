@@ -24,9 +24,9 @@ func newInput(stream *wire.Stream, unwanted func()) *input {
 // add must precede start.
 func (in *input) add(pipe *os.File) { in.pipes = append(in.pipes, pipe) }
 
-// start copies until the stream ends, at the pace of the slowest rank.
-func (in *input) start() {
-	if len(in.pipes) == 0 {
+// start copies until the stream ends, at the pace of the slowest rank or child.
+func (in *input) start(children []*wire.Stream) {
+	if len(in.pipes) == 0 && len(children) == 0 {
 		return
 	}
 	open := slices.Clone(in.pipes)
@@ -35,6 +35,9 @@ func (in *input) start() {
 			chunk, err := in.stream.Next()
 			if errors.Is(err, io.EOF) {
 				in.close()
+				for _, child := range children {
+					_ = child.End() // the link's reader reports its loss
+				}
 			}
 			if err != nil {
 				return // after a lost link, EOF would make cut input look complete
@@ -44,7 +47,10 @@ func (in *input) start() {
 				_, err := pipe.Write(chunk)
 				return err != nil
 			})
-			if len(open) == 0 {
+			for _, child := range children {
+				_, _ = child.Write(chunk)
+			}
+			if len(open) == 0 && len(in.pipes) > 0 {
 				in.unwanted() // and keep draining, since other hosts may want more
 			}
 		}

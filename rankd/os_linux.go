@@ -3,6 +3,7 @@ package rankd
 import (
 	"bytes"
 	"fmt"
+	"net"
 	"os"
 	"runtime"
 	"strconv"
@@ -96,4 +97,15 @@ func terminal(rows, columns int) (r, w int, err error) {
 	}
 	w, err = unix.Open("/dev/pts/"+strconv.Itoa(n), flags, 0)
 	return r, w, err
+}
+
+// sameUser asks the kernel whether the other end of conn is our own user.
+func sameUser(conn *net.UnixConn) (same bool) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			same = err == nil && int(peer.Uid) == os.Geteuid()
+		})
+	}
+	return same
 }

@@ -23,13 +23,15 @@ type outlet struct {
 	from output.Origin
 	tail *tail.Buffer // nil for stdout
 
+	done chan struct{} // closed when all has been forwarded
+
 	mu      sync.Mutex
 	early   []byte // read ahead of the merger, which gets it first
 	drained bool   // the pipe is not to be read again
 }
 
 func newOutlet(fd int, from output.Origin) *outlet {
-	o := &outlet{file: pollable(fd), fd: fd, from: from}
+	o := &outlet{file: pollable(fd), fd: fd, from: from, done: make(chan struct{})}
 	if from.FD == 2 {
 		o.tail = tail.New(keptStderr)
 	}

@@ -37,17 +37,22 @@ func newOutputs(link *wire.Link) *outputs {
 func (o *outputs) add(fd int, from output.Origin) *outlet {
 	out := newOutlet(fd, from)
 	o.outlets = append(o.outlets, out)
-	o.pumps.Go(func() { out.pump(o.mergers[from.FD-1].NewFeed()) })
+	o.pumps.Go(func() {
+		out.pump(o.mergers[from.FD-1].NewFeed())
+		close(out.done)
+	})
 	return out
 }
 
 // linger waits for the output to end by itself, within the limits above.
 func (o *outputs) linger(lost <-chan struct{}) {
 	ended := make(chan struct{})
-	go func() {
-		o.pumps.Wait()
+	go func(outlets []*outlet) {
+		for _, out := range outlets {
+			<-out.done
+		}
 		close(ended)
-	}()
+	}(o.outlets)
 	const step = 20 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
@@ -74,12 +79,18 @@ func (o *outputs) progress() (written int64, blocked bool) {
 	return written, blocked
 }
 
-// close forwards what the pipes still hold and ends the streams. It does not
-// wait for EOF, because a process outside the job may have been given a pipe.
-func (o *outputs) close() {
+// cutOff ends each pipe with what it holds now. It does not wait for EOF,
+// because a process outside the job may have been given a pipe.
+func (o *outputs) cutOff() {
 	for _, out := range o.outlets {
 		out.readAhead(true)
 	}
+	o.outlets = nil
+}
+
+// close forwards what is left and ends the streams.
+func (o *outputs) close() {
+	o.cutOff()
 	o.pumps.Wait()
 	for i, m := range o.mergers {
 		if m.Close() == nil {

@@ -32,14 +32,15 @@ type job struct {
 
 // prepare checks all that can be checked before any rank starts, on any host.
 func (d *daemon) prepare(p *proto.Prepare) {
-	_, index := p.Layout.Dense()
-	hostIndex, involved := index[d.Host]
+	_, hosts, hostIndex := p.Layout.Dense(d.Host)
 	j := &job{Prepare: p, hostIndex: hostIndex, env: p.Env, programs: make(map[int]string)}
 	if d.Remote {
 		j.env = rankenv.Relocate(p.Env, os.Environ())
 	}
 	reply := &proto.Prepared{Host: d.Host, Job: p.Job, Name: d.node.Name}
-	if p.Survey {
+	if p.Survey && hostIndex < 0 {
+		return
+	} else if p.Survey {
 		if err := d.seat(j, reply); err != nil {
 			reply.Problem = problem(proto.CodeLauncher, "%v", err)
 		}
@@ -54,7 +55,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 		j.ranks, d.ranks[member] = append(j.ranks, r), r
 	}
 	d.mu.Unlock()
-	if !involved {
+	if hostIndex < 0 {
 		return
 	}
 	j.crowded = len(d.running)+len(j.ranks) > runtime.NumCPU()
@@ -79,7 +80,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 		}
 	}
 	if slices.Contains(p.Families, "torch") {
-		if err := d.describeNetwork(reply, len(index) > 1, j.hostIndex == 0); err != nil {
+		if err := d.describeNetwork(reply, hosts > 1, j.hostIndex == 0); err != nil {
 			reply.Problem = problem(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of --rank-env to do without", err)
 		}
 	}

@@ -42,9 +42,20 @@ func (d *daemon) startNext() {
 		d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
 		d.exited(r, &proto.Exited{Proc: r.Proc})
 	}
-	if r.Job == 0 && r.self.Local == len(r.job.ranks)-1 {
-		d.input.start()
+	if r.self.Local == len(r.job.ranks)-1 {
+		d.startInput(r.job)
 	}
+}
+
+// startInput begins to pass stdin on, to our ranks and to the hosts behind us.
+func (d *daemon) startInput(j *job) {
+	if j.Stdin == proto.StdinNone {
+		return
+	}
+	reader := j.Layout.HostOf(j.Stdin)
+	d.input.start(d.relay.Inputs(func(host int) bool {
+		return host == reader || j.Stdin == proto.StdinAll && j.Layout.Has(host)
+	}))
 }
 
 func (d *daemon) start(r *rank) error {
@@ -155,6 +166,7 @@ func (d *daemon) environment(r *rank) []string {
 		SpawnErrors: spawnErrors(j),
 		MasterAddr:  j.start.MasterAddr,
 		MasterPort:  j.start.MasterPort,
+		Restart:     j.Restart,
 		Spawned:     r.Job != 0,
 		HostRank:    r.self.HostRank,
 		HostName:    r.self.Job.HostName,

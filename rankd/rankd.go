@@ -32,6 +32,8 @@ func Main() {
 		err = keep()
 	case role.Daemon:
 		err = serve()
+	case role.Attach:
+		err = attach()
 	default:
 		return
 	}

@@ -138,6 +138,19 @@ func (o *options) setGrace(v string) (err error) {
 	return err
 }
 
+func (o *options) setMaxRestarts(v string) (err error) {
+	if o.job.MaxRestarts = 0; v != "0" {
+		o.job.MaxRestarts, err = count(v)
+	}
+	return err
+}
+
+func (o *options) setSpares(v string) error {
+	hosts, err := launcher.ParseHosts(v)
+	o.job.SpareHosts = append(o.job.SpareHosts, hosts...)
+	return err
+}
+
 func (o *options) setStdin(v string) error {
 	switch n, err := strconv.Atoi(v); {
 	case v == "all":

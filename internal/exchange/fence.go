@@ -67,7 +67,7 @@ func (n *Node) advance(f *fence) {
 	for _, share := range proto.Shares(f.key, fresh) {
 		n.Send(share)
 	}
-	n.Send(&proto.Fence{Host: n.Index, Key: f.key, Members: f.members, Entered: len(f.entered)})
+	n.Send(&proto.Fence{Hosts: []int{n.Index}, Key: f.key, Members: f.members, Entered: len(f.entered)})
 }
 
 func (n *Node) release(m *proto.Release) {

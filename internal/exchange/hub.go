@@ -79,7 +79,7 @@ func (h *Hub) Deliver(m proto.Message) bool {
 		b := h.barrier(m.Key)
 		b.members = m.Members
 		b.entered += m.Entered
-		b.hosts = append(b.hosts, m.Host)
+		b.hosts = append(b.hosts, m.Hosts...)
 		h.advance(m.Key, b)
 	case *proto.Fetch:
 		h.fetch(m)

@@ -65,16 +65,21 @@ func NewNode(h Host) *Node {
 	}
 }
 
-// JobName returns the name by which MPI libraries know a job. Open MPI needs
+// jobName returns the name by which MPI libraries know a job. Open MPI needs
 // the jobs of a run to differ only in a number after the @, counted from 1.
-func JobName(run string, id int) string { return fmt.Sprintf("gl-%s@%d", run, id+1) }
+func jobName(run string, restart, id int) string {
+	if restart > 0 {
+		run += fmt.Sprintf("-%d", restart)
+	}
+	return fmt.Sprintf("gl-%s@%d", run, id+1)
+}
 
 // AddJob makes a job known, and returns its ranks on this host.
 func (n *Node) AddJob(p *proto.Prepare) []*Rank {
-	dense, hosts := p.Layout.Dense()
+	dense, hosts, _ := p.Layout.Dense(n.Index)
 	j := &job{
 		Job: pmi.Job{
-			Name: JobName(n.Run, p.Job), Size: p.Layout.Size(), Hosts: len(hosts), Apps: len(p.Apps),
+			Name: jobName(n.Run, p.Restart, p.Job), Size: p.Layout.Size(), Hosts: hosts, Apps: len(p.Apps),
 			Universe: p.Universe, Mapping: mapping(dense), HostName: n.Name, HostIndex: n.Index, TempDir: n.TempDir,
 		},
 		id:       p.Job,
@@ -83,7 +88,7 @@ func (n *Node) AddJob(p *proto.Prepare) []*Rank {
 		awaited:  make(map[string][]func(string, bool)),
 	}
 	if p.Job != 0 {
-		j.Parent = JobName(n.Run, p.Parent)
+		j.Parent = jobName(n.Run, p.Restart, p.Parent)
 	}
 	for _, e := range p.Data {
 		j.data[e.Key] = e.Value
@@ -103,7 +108,7 @@ func (n *Node) AddJob(p *proto.Prepare) []*Rank {
 }
 
 // Find returns a rank of this host, or nil.
-func (n *Node) Find(jobName string, rank int) *Rank { return n.named[jobName].find(rank) }
+func (n *Node) Find(job string, rank int) *Rank { return n.named[job].find(rank) }
 
 func (j *job) find(rank int) *Rank {
 	if j == nil {

@@ -67,10 +67,11 @@ func Receive(l *wire.Link) (Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unmarshal(kind, payload)
+	return Decode(kind, payload)
 }
 
-func unmarshal(kind byte, payload []byte) (Message, error) {
+// Decode returns the message of a kind and payload.
+func Decode(kind byte, payload []byte) (Message, error) {
 	model, ok := kinds[kind]
 	if !ok {
 		return nil, fmt.Errorf("the link carried a message of unknown kind %d", kind)

@@ -62,7 +62,7 @@ func TestEveryKindOfMessageSurvivesARoundTrip(t *testing.T) {
 		t.Error("two kinds share a type")
 	}
 	for _, m := range samples(100) {
-		if got, err := unmarshal(marshal(m)); err != nil || !reflect.DeepEqual(got, m) {
+		if got, err := Decode(marshal(m)); err != nil || !reflect.DeepEqual(got, m) {
 			t.Fatalf("%#v came back as %#v, %v", m, got, err)
 		}
 	}
@@ -74,7 +74,7 @@ func TestACutOrPaddedMessageIsRefusedByName(t *testing.T) {
 		name := reflect.TypeOf(m).Elem().Name()
 		padded := append(payload, 0)
 		for n := range len(padded) + 1 {
-			if _, err := unmarshal(kind, padded[:n]); n != len(payload) && (err == nil || !strings.Contains(err.Error(), name)) {
+			if _, err := Decode(kind, padded[:n]); n != len(payload) && (err == nil || !strings.Contains(err.Error(), name)) {
 				t.Fatalf("%d bytes of a %s of %d gave the error %v", n, name, len(payload), err)
 			}
 		}
@@ -96,7 +96,7 @@ func TestFieldsAreEncodedInOrderWithoutNames(t *testing.T) {
 func TestADecodedMessageOutlivesTheLinksBuffer(t *testing.T) {
 	for _, m := range samples(10) {
 		kind, payload := marshal(m)
-		got, _ := unmarshal(kind, payload)
+		got, _ := Decode(kind, payload)
 		if clear(payload); !reflect.DeepEqual(got, m) {
 			t.Fatalf("a %T points into its payload", m)
 		}
@@ -104,7 +104,7 @@ func TestADecodedMessageOutlivesTheLinksBuffer(t *testing.T) {
 }
 
 func TestAnUnknownKindIsAnError(t *testing.T) {
-	if _, err := unmarshal(0, nil); err == nil {
+	if _, err := Decode(0, nil); err == nil {
 		t.Error("kind 0 was accepted")
 	}
 }
@@ -148,11 +148,11 @@ func FuzzWhateverDecodesSurvivesARoundTrip(f *testing.F) {
 		f.Add(kind, payload)
 	}
 	f.Fuzz(func(t *testing.T, kind byte, payload []byte) {
-		m, err := unmarshal(kind, payload)
+		m, err := Decode(kind, payload)
 		if err != nil {
 			return
 		}
-		if again, err := unmarshal(marshal(m)); err != nil || !reflect.DeepEqual(again, m) {
+		if again, err := Decode(marshal(m)); err != nil || !reflect.DeepEqual(again, m) {
 			t.Fatalf("%#v came back as %#v, %v", m, again, err)
 		}
 	})

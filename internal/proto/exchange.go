@@ -4,9 +4,9 @@ import "time"
 
 // These messages pass between the two halves of package exchange.
 
-// Fence says that every member of a barrier on a host has entered it or exited.
+// Fence says that every member of a barrier on some hosts has entered it or exited.
 type Fence struct {
-	Host    int
+	Hosts   []int
 	Key     string // the same on every host
 	Members Set
 	Entered int
@@ -36,7 +36,7 @@ func (e Entry) Size() int { return len(e.Key) + len(e.Value) + 64 }
 
 // Shares splits entries into messages that are well within the size limit.
 func Shares(key string, entries []Entry) []*Share {
-	const target = 1 << 20
+	const target = 256 << 10
 	var shares []*Share
 	for len(entries) > 0 {
 		n := 0

@@ -3,7 +3,6 @@ package proto
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 )
@@ -24,13 +23,18 @@ func NewLayout(hostOf []int) Layout {
 			n++
 		}
 		hostOf = hostOf[n:]
-		if last := len(l) - 1; last >= 0 && l[last].Each == n && l[last].First+l[last].Hosts == host {
-			l[last].Hosts++
-		} else {
-			l = append(l, Span{host, 1, n})
-		}
+		l = l.add(host, n)
 	}
 	return l
+}
+
+// add puts the next n ranks on host.
+func (l Layout) add(host, n int) Layout {
+	if last := len(l) - 1; last >= 0 && l[last].Each == n && l[last].First+l[last].Hosts == host {
+		l[last].Hosts++
+		return l
+	}
+	return append(l, Span{host, 1, n})
 }
 
 // Size returns the number of ranks.
@@ -59,30 +63,53 @@ func (l Layout) RanksOn(host int) []int {
 
 // Dense numbers the hosts that have ranks from 0, without gaps and in the
 // order of their first ranks, as MPI libraries and torch expect. It returns
-// the layout in those terms, and the new number of each host.
-func (l Layout) Dense() (Layout, map[int]int) {
-	index := make(map[int]int)
-	hostOf := make([]int, 0, l.Size())
-	for host := range l.hosts() {
-		if _, ok := index[host]; !ok {
-			index[host] = len(index)
+// the layout in those terms, the number of such hosts, and the new number of
+// host, or -1 if that has no ranks.
+func (l Layout) Dense(host int) (dense Layout, hosts, index int) {
+	// Most layouts are dense already, and every daemon asks.
+	for _, s := range l {
+		if s.First > hosts {
+			return l.renumber(host)
 		}
-		hostOf = append(hostOf, index[host])
+		hosts = max(hosts, s.First+s.Hosts)
 	}
-	return NewLayout(hostOf), index
+	if host >= hosts {
+		host = -1
+	}
+	return l, hosts, host
 }
 
-// hosts yields the host of each rank.
-func (l Layout) hosts() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for _, s := range l {
-			for i := range s.Hosts * s.Each {
-				if !yield(s.First + i/s.Each) {
-					return
-				}
+func (l Layout) renumber(host int) (dense Layout, hosts, index int) {
+	numbers := make(map[int]int)
+	for _, s := range l {
+		for h := s.First; h < s.First+s.Hosts; h++ {
+			if _, ok := numbers[h]; !ok {
+				numbers[h] = len(numbers)
 			}
+			dense = dense.add(numbers[h], s.Each)
 		}
 	}
+	index, ok := numbers[host]
+	if !ok {
+		index = -1
+	}
+	return dense, len(numbers), index
+}
+
+// Has reports whether host has any ranks.
+func (l Layout) Has(host int) bool {
+	return slices.ContainsFunc(l, func(s Span) bool { return host >= s.First && host < s.First+s.Hosts })
+}
+
+// HostOf returns the host of a rank, or -1 if there is no such rank.
+func (l Layout) HostOf(rank int) int {
+	for _, s := range l {
+		if rank >= 0 && rank < s.Hosts*s.Each {
+			return s.First + rank/s.Each
+		}
+		rank -= s.Hosts * s.Each
+	}
+	return -1
 }
 
 // A Set is a set of ranks: sorted ranges that neither overlap nor touch.

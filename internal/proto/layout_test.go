@@ -1,7 +1,6 @@
 package proto
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -19,7 +18,6 @@ func TestALayoutRemembersAnyPlacement(t *testing.T) {
 		if l.Size() != len(hostOf) {
 			t.Fatalf("%v has size %d", hostOf, l.Size())
 		}
-		dense, index := l.Dense()
 		for host := range hosts {
 			var want []int
 			for rank, h := range hostOf {
@@ -30,8 +28,14 @@ func TestALayoutRemembersAnyPlacement(t *testing.T) {
 			if got := l.RanksOn(host); !slices.Equal(got, want) {
 				t.Fatalf("%v puts %v on host %d", hostOf, got, host)
 			}
-			if i, used := index[host]; used != (want != nil) || used && !slices.Equal(dense.RanksOn(i), want) {
-				t.Fatalf("%v is %v when dense, with the index %v", hostOf, dense, index)
+			dense, _, i := l.Dense(host)
+			if used := i >= 0; used != (want != nil) || used != l.Has(host) || used && !slices.Equal(dense.RanksOn(i), want) {
+				t.Fatalf("%v is %v when dense, with the index %v", hostOf, dense, i)
+			}
+		}
+		for rank, host := range append(hostOf, -1) {
+			if got := l.HostOf(rank); got != host {
+				t.Fatalf("%v puts rank %d on host %d", hostOf, rank, got)
 			}
 		}
 	}
@@ -48,9 +52,10 @@ func TestARegularPlacementTakesFewSpans(t *testing.T) {
 }
 
 func TestDenseNumbersHostsByTheirFirstRank(t *testing.T) {
-	_, index := NewLayout([]int{7, 7, 2, 7, 4}).Dense()
-	if want := map[int]int{7: 0, 2: 1, 4: 2}; !maps.Equal(index, want) {
-		t.Errorf("got %v, want %v", index, want)
+	for host, want := range map[int]int{7: 0, 2: 1, 4: 2, 0: -1} {
+		if _, hosts, index := NewLayout([]int{7, 7, 2, 7, 4}).Dense(host); hosts != 3 || index != want {
+			t.Errorf("host %d is number %d of %d, want %d of 3", host, index, hosts, want)
+		}
 	}
 }
 

@@ -13,15 +13,19 @@ import "time"
 type Message any
 
 var kinds = map[byte]Message{
-	1: (*Setup)(nil),
-	2: (*Prepare)(nil),
-	3: (*Start)(nil),
-	4: (*Signal)(nil),
-	5: (*Suspend)(nil),
-	6: (*Finish)(nil),
-	7: (*Release)(nil),
-	8: (*Cancel)(nil),
-	9: (*ChildFailed)(nil),
+	1:  (*Setup)(nil),
+	2:  (*Prepare)(nil),
+	3:  (*Start)(nil),
+	4:  (*Signal)(nil),
+	5:  (*Suspend)(nil),
+	6:  (*Finish)(nil),
+	7:  (*Release)(nil),
+	8:  (*Cancel)(nil),
+	9:  (*ChildFailed)(nil),
+	10: (*Forward)(nil),
+	11: (*Dial)(nil),
+	12: (*Login)(nil),
+	13: (*Clear)(nil),
 
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
@@ -37,6 +41,12 @@ var kinds = map[byte]Message{
 	43: (*Unpublish)(nil),
 	44: (*Spawn)(nil),
 	45: (*Notice)(nil),
+	46: (*Connected)(nil),
+	47: (*Gone)(nil),
+	48: (*AskLogin)(nil),
+	49: (*CheckKey)(nil),
+	50: (*Sign)(nil),
+	51: (*Cleared)(nil),
 
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),
@@ -54,6 +64,10 @@ type Setup struct {
 	Run     string // unique to the run
 	Timeout time.Duration
 	Debug   bool // send Log messages of every level
+
+	// Reconnect is how long to outlive the connection. A new one must know Secret.
+	Reconnect time.Duration
+	Secret    string
 }
 
 // Prepare describes a job to every host. Those that have ranks in it check
@@ -64,8 +78,9 @@ type Prepare struct {
 	Apps     []App
 	Universe int // how many ranks the run has room for
 
-	Parent int     // the job that spawned it, if Job is not 0
-	Data   []Entry // in its store from the start
+	Restart int     // how many attempts came before
+	Parent  int     // the job that spawned it, if Job is not 0
+	Data    []Entry // in its store from the start
 
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
@@ -168,6 +183,13 @@ type Suspend struct{ Resume bool }
 
 // Suspended confirms a Suspend that stops.
 type Suspended struct{ Host int }
+
+// Clear tells a daemon to remove all that is left of its jobs, whose ranks have
+// ended, because the run starts again with job 0.
+type Clear struct{}
+
+// Cleared confirms a Clear. No message about the old jobs follows it.
+type Cleared struct{ Host int }
 
 // Finish tells a daemon to clean up, deliver the remaining output and end.
 type Finish struct{}

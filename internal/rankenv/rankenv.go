@@ -100,6 +100,7 @@ type Identity struct {
 	MasterAddr           string
 	MasterPort           int
 
+	Restart  int
 	Spawned  bool
 	HostRank int // index among the host's ranks of all jobs
 	HostName string
@@ -120,7 +121,8 @@ func Build(base []string, id *Identity, forced []string) []string {
 		b.number("GOLAUNCH_LOCAL_RANK", id.LocalRank)
 		b.number("GOLAUNCH_LOCAL_SIZE", id.LocalSize)
 		b.number("GOLAUNCH_HOST_INDEX", id.HostIndex)
-		b.add("GOLAUNCH_JOB_ID="+id.JobID, "GOLAUNCH_RESTART=0", "GOLAUNCH_ERROR_FILE="+id.ErrorFile)
+		b.number("GOLAUNCH_RESTART", id.Restart)
+		b.add("GOLAUNCH_JOB_ID="+id.JobID, "GOLAUNCH_ERROR_FILE="+id.ErrorFile)
 		b.add("GOLAUNCH_SPAWN_ERRORS=" + id.SpawnErrors)
 	}
 	if slices.Contains(id.Families, "pmi") {

@@ -1,9 +1,11 @@
 // Package role names the arguments that turn a program that contains the
-// launcher into one of the two processes that it runs on each host.
+// launcher into one of the processes that it runs on each host.
 package role
 
 // A login starts the keeper, and the keeper starts the daemon.
+// A later login finds that daemon again through a process in the role Attach.
 const (
 	Keeper = "--golaunch-keeper"
 	Daemon = "--golaunch-daemon"
+	Attach = "--golaunch-attach"
 )

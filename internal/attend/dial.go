@@ -1,0 +1,158 @@
+// Package attend is a parent's side of one daemon: starting it, listening to
+// it, finding it again when the connection drops, and saying why it was lost.
+//
+// The parent is the head or, in a large job, another daemon.
+package attend
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/exception"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// A Daemon is a daemon that is to be started.
+type Daemon struct {
+	Setup *proto.Setup
+	Log   *slog.Logger
+
+	// Open runs a command on the daemon's host, and returns its standard input
+	// and output. The command is the Shipper's script, or with no Shipper the
+	// argument to start this program with.
+	Open    func(ctx context.Context, command string, stderr io.Writer) (io.ReadWriteCloser, error)
+	Shipper *bootstrap.Shipper
+
+	stderr *tail.Buffer
+}
+
+// Dial starts the daemon and sets it up. The context governs only that.
+func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
+	setup, err := proto.Encode(d.Setup)
+	if err != nil {
+		return nil, err
+	}
+	d.stderr = tail.New(32 << 10)
+	var link *wire.Link
+	err = d.start(ctx, role.Keeper, d.stderr, func(conn io.ReadWriteCloser) (err error) {
+		if d.Setup.Reconnect > 0 {
+			link, err = wire.ConnectResumable(conn)
+		} else {
+			link, err = wire.Connect(conn)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	link.Watch(d.Setup.Timeout)
+	link.SetReconnect(d.Setup.Reconnect)
+	link.Stdin.Compress = d.Setup.Remote
+	link.Send(setup)
+	return link, nil
+}
+
+// start runs this program on the host in a role, and lets greet take over the connection.
+func (d *Daemon) start(ctx context.Context, role string, stderr *tail.Buffer, greet func(io.ReadWriteCloser) error) (err error) {
+	command := role
+	if d.Shipper != nil {
+		if command, err = d.Shipper.Script(role); err != nil {
+			return err
+		}
+	}
+	conn, err := d.Open(ctx, command, stderr)
+	if err != nil {
+		return err
+	}
+	watched := &watchedConn{ReadWriteCloser: conn}
+	stop := watched.watch(ctx, d.Setup.Timeout)
+	if d.Shipper != nil {
+		err = d.Shipper.Boot(watched)
+	}
+	if err == nil {
+		err = greet(conn)
+	}
+	if silent := stop(); silent && err != nil {
+		err = fmt.Errorf("nothing happened for %v; look for a hung login, file system or shell start-up file", d.Setup.Timeout)
+	}
+	if err != nil {
+		return explain(fmt.Errorf("cannot start the daemon: %w", err), conn.Close(), stderr)
+	}
+	return nil
+}
+
+// explain adds what a login left behind to the error that ended it.
+func explain(err, closeErr error, stderr *tail.Buffer) error {
+	const maxLines = 12
+	lines := stderr.Lines(maxLines)
+	if e := exception.Find(stderr.String()); e.Type != "" { // its end would hide its start
+		lines = tail.Lines(e.Type+": "+e.Message+"\n"+e.Stack, len(e.Message)+len(e.Stack)+1)
+		lines = lines[:min(len(lines), maxLines)]
+	}
+	if len(lines) > 0 {
+		text := strings.ReplaceAll(strings.Join(lines, "\n    "), "golaunch: ", "")
+		return fmt.Errorf("%w; its last words were:\n    %s", err, text)
+	}
+	if closeErr != nil && !strings.Contains(err.Error(), closeErr.Error()) {
+		return fmt.Errorf("%w (%w)", err, closeErr)
+	}
+	return err
+}
+
+// A watchedConn tells a slow upload from one that has stalled.
+type watchedConn struct {
+	io.ReadWriteCloser
+	moved atomic.Bool
+}
+
+func (c *watchedConn) Write(p []byte) (n int, err error) {
+	for part := range slices.Chunk(p, 64<<10) {
+		m, err := c.ReadWriteCloser.Write(part)
+		if n += m; err != nil {
+			return n, err
+		}
+		c.moved.Store(true)
+	}
+	return n, nil
+}
+
+// watch closes the connection when ctx ends, or when no write has made progress
+// for timeout. It counts ticks, so time that this process was stopped is free.
+// The function that it returns ends the watch.
+func (c *watchedConn) watch(ctx context.Context, timeout time.Duration) (stop func() (silent bool)) {
+	const ticks = 8
+	stopped, result := make(chan struct{}), make(chan bool, 1)
+	go func() {
+		ticker := time.NewTicker(timeout / ticks)
+		defer ticker.Stop()
+		idle := 0
+		for idle < ticks && ctx.Err() == nil {
+			select {
+			case <-stopped:
+				result <- false
+				return
+			case <-ctx.Done():
+			case <-ticker.C:
+				if idle++; c.moved.Swap(false) {
+					idle = 0
+				}
+			}
+		}
+		_ = c.Close() // start asks for the result
+		result <- idle == ticks
+	}()
+	return func() bool {
+		close(stopped)
+		return <-result
+	}
+}

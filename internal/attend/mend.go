@@ -1,0 +1,107 @@
+package attend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// To find a daemon again, its parent logs in and starts this program in the
+// role Attach. The parent answers AttachHello with a line that holds the
+// daemon's address and the run's secret, and hears one of the other two.
+const (
+	AttachHello = "golaunch-attach\n"
+	AttachFound = "found\n"
+	AttachGone  = "gone\n"
+)
+
+// Address names the socket on which a daemon waits for new connections. It is
+// abstract, so it leaves no file and is the same whatever a login's /tmp is.
+func Address(run string, host int) string { return fmt.Sprintf("@golaunch-%s-%d", run, host) }
+
+var errGone = errors.New("its daemon is no longer running: it was killed, or the host was restarted")
+
+// mend reconnects the link each time that it breaks, until ctx ends.
+// The link keeps the time limit itself.
+func (d *Daemon) mend(ctx context.Context, link *wire.Link) {
+	for {
+		var cause error
+		select {
+		case <-ctx.Done():
+			return
+		case cause = <-link.Broken():
+		}
+		d.Log.Info("reconnecting", "host", d.Setup.Name, "error", cause)
+		for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+			err := d.reattach(ctx, link)
+			if errors.Is(err, errGone) {
+				link.Fail(fmt.Errorf("%w, and %w", cause, errGone))
+				return
+			} else if err == nil {
+				d.Log.Info("reconnected", "host", d.Setup.Name)
+				break
+			}
+			d.Log.Debug("cannot reconnect yet", "host", d.Setup.Name, "error", err)
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+		}
+	}
+}
+
+// attemptLimit keeps one try from sitting out TCP's long pauses between SYNs
+// while the network is back.
+const attemptLimit = 10 * time.Second
+
+func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
+	ctx, cancel := context.WithTimeout(ctx, max(attemptLimit, d.Setup.Timeout/2))
+	defer cancel()
+	var found io.ReadWriteCloser
+	err := d.start(ctx, role.Attach, tail.New(1<<10), func(conn io.ReadWriteCloser) error {
+		for line := ""; !strings.HasSuffix(line, AttachHello); {
+			var err error
+			if line, err = ReadLine(conn); err != nil {
+				return err
+			}
+		}
+		// The secret travels here, since a command line is for all users to see.
+		if _, err := fmt.Fprintln(conn, Address(d.Setup.Run, d.Setup.Host), d.Setup.Secret); err != nil {
+			return err
+		}
+		switch answer, err := ReadLine(conn); {
+		case answer == AttachGone:
+			return errGone
+		case answer != AttachFound:
+			return errors.Join(fmt.Errorf("the host answered %q", answer), err)
+		}
+		found = conn
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return link.Reattach(found)
+}
+
+// ReadLine reads a short line, with its newline, and nothing beyond it.
+func ReadLine(r io.Reader) (string, error) {
+	var line []byte
+	for b := make([]byte, 1); b[0] != '\n'; line = append(line, b[0]) {
+		if len(line) == 4<<10 {
+			return "", errors.New("a line is too long")
+		}
+		if _, err := io.ReadFull(r, b); err != nil {
+			return "", err
+		}
+	}
+	return string(line), nil
+}

@@ -1,0 +1,50 @@
+package proto
+
+// These messages build and use the tree of daemons. Package relay explains it.
+
+// Forward says that the next message on the link is for these hosts, of which
+// the receiver may be one. A message without it is for the receiver alone.
+type Forward struct{ Hosts []int }
+
+// Dial asks a daemon to start another and be its parent.
+type Dial struct{ Setup Setup }
+
+// Connected says that a Dial has succeeded.
+type Connected struct{ Host int }
+
+// Gone says that a Dial has failed, or that its daemon has ended.
+type Gone struct {
+	Host int
+	Err  string // empty after an orderly end
+}
+
+// AskLogin asks the head how to log in to a host. The answer is a Login.
+type AskLogin struct {
+	Call
+	Target int
+}
+
+// Login holds all that a login needs but the secrets and the trust.
+type Login struct {
+	Call
+	Address, User string
+	Algorithms    []string // for the host key, best first
+	Keys          []string // public, in SSH's wire form
+	Err           string
+}
+
+// CheckKey asks the head whether a host key is the target's.
+// The answer is a Login with nothing but Err.
+type CheckKey struct {
+	Call
+	Target int
+	Key    string
+}
+
+// Sign asks the head to sign a request to log in to the target.
+// The answer is a Login with the signature as its one key.
+type Sign struct {
+	Call
+	Target int
+	Data   string
+}

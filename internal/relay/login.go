@@ -1,0 +1,78 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/sshlogin"
+)
+
+// loginLimit is short, because the head logs in itself where a relay cannot,
+// as when a firewall drops what hosts send each other.
+const loginLimit = 10 * time.Second
+
+// login returns a function that logs in to a child. The relay makes the
+// connection, but the head judges the host key and makes the signature.
+func (r *Relay) login(child *proto.Setup) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
+	return func(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
+		ctx, cancel := context.WithTimeout(ctx, min(loginLimit, child.Timeout))
+		defer cancel()
+		login, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.AskLogin{Call: c, Target: child.Host} })
+		if err != nil {
+			return nil, err
+		}
+		d := sshlogin.Deputy{
+			Address: login.Address, User: login.User, Algorithms: login.Algorithms, Keys: login.Keys,
+			CheckKey: func(key string) error {
+				_, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.CheckKey{Call: c, Target: child.Host, Key: key} })
+				return err
+			},
+			Sign: func(data string) (string, error) {
+				answer, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.Sign{Call: c, Target: child.Host, Data: data} })
+				if err != nil {
+					return "", err
+				}
+				return answer.Keys[0], nil
+			},
+		}
+		return d.Start(ctx, bootstrap.LoginLine(script), stderr)
+	}
+}
+
+// ask sends the head a request about a login, and waits for the answer.
+func (r *Relay) ask(ctx context.Context, request func(proto.Call) proto.Message) (*proto.Login, error) {
+	answer := make(chan *proto.Login, 1)
+	r.mu.Lock()
+	r.lastCall++
+	call := proto.Call{Host: r.Host, ID: r.lastCall}
+	r.calls[call.ID] = answer
+	r.mu.Unlock()
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.calls, call.ID)
+	}()
+	r.sendUp(request(call))
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case m := <-answer:
+		if m.Err != "" {
+			return nil, errors.New(m.Err)
+		}
+		return m, nil
+	}
+}
+
+func (r *Relay) answer(m *proto.Login) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.calls[m.ID]; c != nil {
+		delete(r.calls, m.ID)
+		c <- m
+	}
+}

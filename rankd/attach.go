@@ -1,0 +1,93 @@
+package rankd
+
+import (
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/attend"
+)
+
+// attach hands a new login's standard input and output to a running daemon.
+// It then only waits, because sshd ends the session when its command exits.
+func attach() error {
+	if _, err := io.WriteString(os.Stdout, attend.AttachHello); err != nil {
+		return err
+	}
+	line, err := attend.ReadLine(os.Stdin)
+	if err != nil {
+		return err
+	}
+	address, secret, _ := strings.Cut(strings.TrimSpace(line), " ")
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
+	if errors.Is(err, syscall.ECONNREFUSED) || err == nil && !sameUser(conn) {
+		_, err = io.WriteString(os.Stdout, attend.AttachGone)
+		return err
+	} else if err != nil {
+		return err
+	}
+	if _, _, err := conn.WriteMsgUnix([]byte(secret), syscall.UnixRights(0, 1), nil); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, conn)
+	return err
+}
+
+// awaitAttach gives the link each new connection that proves to be its parent's.
+func (d *daemon) awaitAttach() error {
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: attend.Address(d.Run, d.Host)})
+	if err != nil {
+		return fmt.Errorf("cannot listen for reconnections: %w", err)
+	}
+	go func() { // for the life of the process, which is the link's
+		for {
+			conn, err := l.AcceptUnix()
+			if err != nil {
+				time.Sleep(100 * time.Millisecond) // out of descriptors, for now
+			} else if err := d.admit(conn); err != nil {
+				_ = conn.Close()
+				d.log.Debug("refused a reconnection", "error", err)
+			}
+		}
+	}()
+	return nil
+}
+
+func (d *daemon) admit(conn *net.UnixConn) error {
+	if !sameUser(conn) {
+		return errors.New("it came from another user")
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
+	secret, control := make([]byte, 256), make([]byte, syscall.CmsgSpace(2*4))
+	n, controlLen, _, _, err := conn.ReadMsgUnix(secret, control)
+	if err != nil {
+		return err
+	}
+	var fds []int
+	if messages, _ := syscall.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
+		fds, _ = syscall.ParseUnixRights(&messages[0])
+	}
+	if len(fds) != 2 || subtle.ConstantTimeCompare(secret[:n], []byte(d.Secret)) != 1 {
+		closeAll(fds...)
+		return errors.New("it did not know the job's secret")
+	}
+	login := attached{stdio{pollable(fds[0]), pollable(fds[1])}, conn}
+	if _, err := io.WriteString(login, attend.AttachFound); err != nil {
+		return errors.Join(err, login.Close())
+	}
+	return d.link.Reattach(login)
+}
+
+// An attached is a later login's connection. Closing it releases that login.
+type attached struct {
+	stdio
+	holder io.Closer
+}
+
+func (a attached) Close() error { return errors.Join(a.stdio.Close(), a.holder.Close()) }
