@@ -1,12 +1,16 @@
 package sshlogin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"sync/atomic"
+	"syscall"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 )
@@ -33,13 +37,34 @@ func (c *Client) dial(ctx context.Context, r route) (net.Conn, error) {
 type tcpConn struct {
 	net.Conn
 	settled atomic.Bool
+
+	writing sync.Mutex
+	reset   error // as a Write saw it
+}
+
+func (c *tcpConn) Write(p []byte) (int, error) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	n, err := c.Conn.Write(p)
+	if errors.Is(err, syscall.ECONNRESET) {
+		c.reset = err
+	}
+	return n, err
 }
 
 func (c *tcpConn) Read(p []byte) (int, error) {
 	if !c.settled.Load() {
 		quickAck(c.Conn) // the kernel keeps turning it off again
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	if errors.Is(err, io.EOF) {
+		// The kernel tells only one caller of a reset, and gives the other an EOF.
+		_ = c.SetWriteDeadline(time.Now()) // a blocked Write would keep the lock
+		c.writing.Lock()
+		defer c.writing.Unlock()
+		err = cmp.Or(c.reset, err)
+	}
+	return n, err
 }
 
 // jumpHost returns the shared connection to the end of r.
