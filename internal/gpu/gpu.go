@@ -53,6 +53,11 @@ func List(root fs.FS, visible string, masked bool) ([]Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	return choose(root, cards, visible, masked, knowsMIG), nil
+}
+
+// choose returns the devices of cards that are visible, with their nearest CPUs.
+func choose(root fs.FS, cards []card, visible string, masked, knowsMIG bool) []Device {
 	var devices []Device
 	if masked {
 		devices = mask(cards, visible, knowsMIG)
@@ -67,5 +72,5 @@ func List(root fs.FS, visible string, masked bool) ([]Device, error) {
 			devices[i].CPUs, _ = cpulist.ReadFile(root, "sys/bus/pci/devices/"+d.Bus+"/local_cpulist")
 		}
 	}
-	return devices, nil
+	return devices
 }
