@@ -54,6 +54,14 @@ func (o *options) setShellArgs(v string) (err error) {
 }
 
 func (o *options) setLauncher(v string) error {
+	if o.fromEnv {
+		// Schedulers set these variables themselves, to what is our default.
+		// Only a wish for SSH is news, and Open MPI calls that rsh.
+		if v == "ssh" || v == "rsh" || v == "^slurm" {
+			o.access.launcher = "ssh"
+		}
+		return nil
+	}
 	if o.access.launcher = strings.ToLower(v); !slices.Contains([]string{"ssh", "rsh", "slurm", "fork"}, o.access.launcher) {
 		return fmt.Errorf("%q is not supported; choose ssh, rsh, slurm or fork, or name a command with --remote-shell", v)
 	}

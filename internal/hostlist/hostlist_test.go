@@ -42,6 +42,8 @@ func TestFilesOfOpenMPIAndHydraAreRead(t *testing.T) {
 		"ash cpu=2 // big\n/* elm\n*/ oak count=3": {host("ash", 2), host("oak", 3)},
 		"\xef\xbb\xbfash\n":                        {host("ash", 1)},
 		"\xff\xfea\x00s\x00h\x00\r\x00\n\x00":      {host("ash", 1)},
+		"ash # old\relm\r":                         {host("ash", 1), host("elm", 1)},
+		"g[1-2] slots=2":                           {host("g1", 2), host("g2", 2)},
 		"ash Max-Slots=4":                          {{Name: "ash", Slots: 4, MaxSlots: 4}},
 		"ash slots=1 max_slots=4\nash slots=2":     {{Name: "ash", Slots: 3, MaxSlots: 6}},
 		"ash user=kim port=2222\nash":              {{Name: "ash", User: "kim", Port: 2222, Slots: 1}, host("ash", 1)},
@@ -66,6 +68,13 @@ func TestMistakesAreExplained(t *testing.T) {
 		"ash elm":                   `"elm" is not a setting`,
 		"ash colour=red":            `"colour" is not supported`,
 		":4":                        "name is missing",
+		"@ash":                      "user's name is empty",
+		"ash user=":                 "user's name is empty",
+		"-l@ash":                    "starts with a dash",
+		"kim@ash,kim@elm":           "no login has",
+		"ash\n/* elm\noak":          "line 2: a /* comment",
+		"ash,elm":                   "one host a line",
+		"ash\ng[1-2000000]":         "line 2: ",
 		"kim@":                      "name is missing",
 		"-v":                        "starts with a dash",
 		"ash;elm":                   "contains ';'",
@@ -76,6 +85,14 @@ func TestMistakesAreExplained(t *testing.T) {
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q gave the error %v; want one that says %q", text, err, want)
+		}
+	}
+}
+
+func TestAdviceAboutAListShowsAList(t *testing.T) {
+	for _, list := range []string{"ash;elm", "ash slots=4", "ash 4", "ash,4", ",", ":4"} {
+		if _, err := Parse(list); err == nil || !strings.Contains(err.Error(), "node1:2,node2:2") {
+			t.Errorf("%q gave the error %v", list, err)
 		}
 	}
 }

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+func filesFor(t *testing.T, flags string) *rankFiles {
+	t.Helper()
+	f, err := newRankFiles(&mustPrepare(t, flags+" a").output)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return f
+}
+
+func holds(t *testing.T, path, want string) {
+	t.Helper()
+	if got, err := os.ReadFile(path); err != nil || string(got) != want {
+		t.Errorf("%s holds %q, %v; want %q", path, got, err, want)
+	}
+}
+
+func TestManyRanksShareFewDescriptors(t *testing.T) {
+	const ranks = 3 * maxOpenFiles
+	inFolder(t, map[string]string{"out.0": "from an earlier run"})
+	f := filesFor(t, "-outfile-pattern out.%r")
+	for _, text := range []string{"a", "b"} {
+		for rank := range ranks {
+			if err := f.write(launcher.Source{Rank: rank}, []byte(text)); err != nil || len(f.open) > maxOpenFiles {
+				t.Fatalf("%d files are open, and the error is %v", len(f.open), err)
+			}
+		}
+	}
+	if err := f.close(); err != nil {
+		t.Fatal(err)
+	}
+	for rank := range ranks {
+		holds(t, fmt.Sprint("out.", rank), "ab")
+	}
+}
+
+func TestLinesStayWholeInASharedFile(t *testing.T) {
+	inFolder(t, nil)
+	f := filesFor(t, "-l -outfile-pattern logs/%h")
+	for i, text := range []string{"ze", "o", "ro\nla", "ne\n", "st"} {
+		if err := f.write(launcher.Source{Rank: i % 2, Host: "ash"}, []byte(text)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := f.close(); err != nil {
+		t.Fatal(err)
+	}
+	holds(t, "logs/ash", "[0] zero\n[1] one\n[0] last\n")
+}
+
+func TestAFileThatCannotBeMadeIsAnError(t *testing.T) {
+	inFolder(t, map[string]string{"0": "in the way"})
+	f := filesFor(t, "-outfile-pattern %r/out")
+	f.started(launcher.Event{})
+	if err := f.close(); err == nil || !strings.Contains(err.Error(), "not a directory") {
+		t.Errorf("the error is %v", err)
+	}
+}
