@@ -131,6 +131,8 @@ func (t *reportText) others() {
 	if t.cause != nil {
 		causeKey = likeness(t.cause)
 	}
+	// A rank may hang after its exception, as in an exit handler that calls MPI_Finalize.
+	hung := errors.Is(t.Err, ErrTimeout)
 	for _, res := range t.Ranks {
 		switch e := res.Err; {
 		case e != nil && e == t.cause:
@@ -140,7 +142,7 @@ func (t *reportText) others() {
 			victims = append(victims, res)
 		case e != nil:
 			join(likeness(e), "also failed: "+e.headline(), res)
-		case res.printed != Exception{} && unexplained:
+		case res.printed != Exception{} && (unexplained || hung):
 			join(res.printed.likeness(), "had printed this when golaunch stopped it: "+res.printed.headline(), res)
 		case res.State == Stopped:
 			stopped = append(stopped, res)

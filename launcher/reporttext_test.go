@@ -79,6 +79,11 @@ rank 0 on elm failed: BrokenPipeError
   ./train (pid 40) exited with code 1 after 3.2s
   that is a lost connection, not a fault of its own: rank 1 had exited with code 0, perhaps too soon
 `},
+		{"an exception may explain a hang", &Report{Err: ErrTimeout, Ranks: []Result{{State: Stopped}, {Rank: 1, State: Stopped, printed: device(1)}}}, `
+the job ran out of time
+  rank 1 had printed this when golaunch stopped it: IOError: no device 1
+  rank 0 was stopped by golaunch
+`},
 		{"the user knows who was stopped", &Report{Err: stop, Failures: []error{stop}, Ranks: []Result{{State: Stopped}}}, `
 the job was ended by SIGINT
 `},
