@@ -298,7 +298,7 @@ func TestExceptionIsFoundBehindAStalledReader(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		// Once the flood stands still, every buffer up to the reader is full.
 		j := recorded(p.golaunch(t, 4, script(`case $RANK in
-			0) trap 'touch stopped; exit' TERM; yes >&2 &
+			0) trap 'touch stopped; exit' TERM; base64 /dev/urandom >&2 &
 			   until a=$(grep wchar /proc/$!/io); sleep 0.2; [ "$a" = "$(grep wchar /proc/$!/io)" ]; do :; done
 			   touch full; wait;;
 			1) probe await full; `+throws("behind the flood")+`;;

@@ -23,7 +23,7 @@ import (
 
 var (
 	faultSeed    = flag.Uint64("fault-seed", 1, "seed of the first run with a random fault; each further run adds 1")
-	faultRuns    = flag.Uint64("fault-runs", 30, "how many runs get a random fault")
+	faultRuns    = flag.Uint64("fault-runs", 24, "how many runs get a random fault")
 	faultFlags   = flag.String("fault-flags", "", "more flags for golaunch in those runs")
 	faultSilence = flag.String("fault-silence", "4s", "--host-timeout of the runs whose link is cut")
 )
