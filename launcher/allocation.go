@@ -3,6 +3,7 @@ package launcher
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -20,22 +21,27 @@ func Allocation() (hosts []Host, t Transport, err error) {
 	if list == nil {
 		return nil, nil, err
 	}
-	if job := scheduler.SlurmJob(os.Getenv); job != "" {
+	if job := scheduler.NewSlurmJob(os.Environ()); job != nil {
 		t = srun{job}
 	}
 	return publicHosts(list), t, nil
 }
 
 // srun is a Transport that makes each script a step of a Slurm job.
-type srun struct{ job string }
+type srun struct{ job *scheduler.SlurmJob }
 
 func (s srun) Start(ctx context.Context, host Host, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	if host.User != "" || host.Port != 0 {
 		return nil, errors.New("srun cannot use another user or port; leave them out, or log in with --remote-shell ssh")
 	}
+	advice := "check that Slurm job " + s.job.ID + " still runs and has this node, or log in with --remote-shell ssh"
+	argv, err := s.job.Srun(ctx, host.Name)
+	if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, advice)
+	}
 	return sshlogin.Program{
-		Args:   func(script string) []string { return scheduler.SrunArgs(s.job, host.Name, script) },
-		Env:    scheduler.SrunEnv(os.Environ()),
-		Advice: "check that Slurm job " + s.job + " still runs and has this node, or log in with --remote-shell ssh",
+		Args:   func(script string) []string { return append(argv, "/bin/sh", "-c", script) },
+		Env:    s.job.Env,
+		Advice: advice,
 	}.Start(ctx, script, stderr)
 }

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,14 +17,6 @@ func nodeListVariable(getenv func(string) string) string {
 		}
 	}
 	return ""
-}
-
-// SlurmJob returns the id of the Slurm job that [Hosts] describes, if any.
-func SlurmJob(getenv func(string) string) string {
-	if nodeListVariable(getenv) == "" {
-		return ""
-	}
-	return cmp.Or(getenv("SLURM_JOB_ID"), getenv("SLURM_JOBID"))
 }
 
 func slurmHosts(variable string, getenv func(string) string) ([]hostlist.Host, error) {
@@ -77,37 +68,4 @@ func counts(text string) ([]int, error) {
 		all = append(all, slices.Repeat([]int{n}, nodes)...)
 	}
 	return all, nil
-}
-
-// SrunArgs returns the command line that runs script on one node of a job.
-// It needs Slurm 20.11 or later.
-func SrunArgs(job, node, script string) []string {
-	return []string{
-		"srun", "--jobid=" + job, "--nodelist=" + node, "--nodes=1", "--ntasks=1", "--job-name=golaunch",
-		"--whole", "--cpu-bind=none", // the daemon shares the node out among its ranks
-		"--overlap",    // or it would wait for the job's other steps, among them a shell's
-		"--mpi=none",   // the daemon is the ranks' PMI server
-		"--unbuffered", // or Slurm holds output back until a newline
-		"--chdir=/",    // the daemon checks the working directory, and has better words
-		"--export=ALL", "--quiet",
-		"/bin/sh", "-c", script,
-	}
-}
-
-// SrunEnv returns the part of env that srun should have.
-//
-// Srun takes dozens of options from variables that the job has set for its own
-// tasks, and a daemon is none of those. So of Slurm's variables only the ones
-// that lead to the controller stay. Srun also hands its environment to the
-// daemon, which must not take this host's settings for its own.
-func SrunEnv(env []string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
-		switch name, _, _ := strings.Cut(pair, "="); name {
-		case "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME", "SLURM_WORKING_CLUSTER", "SLURM_JWT", "SLURM_NETWORK":
-			return false
-		case "HOSTNAME", "DISPLAY", "XDG_RUNTIME_DIR", "CUDA_VISIBLE_DEVICES":
-			return true
-		}
-		return slices.ContainsFunc([]string{"SLURM_", "SRUN_", "SSH_"}, func(p string) bool { return strings.HasPrefix(pair, p) })
-	})
 }
