@@ -52,11 +52,12 @@ func singleton(args []string) (code int, ok bool) {
 		return 0, false
 	}
 
-	port, pid, err := parseSingleton(args[1:])
+	port, err := singletonPort(args[1:])
 	if err != nil {
 		con.report(describe(failed(err)))
 		return launcher.ExitCode(err), true
 	}
+	pid := listeningParent(port)
 	report := serveSingleton(port, pid, con)
 	if report.Err != nil {
 		con.report(describe(report))
@@ -65,23 +66,44 @@ func singleton(args []string) (code int, ok bool) {
 	return launcher.ExitCode(report.Err), true
 }
 
-func parseSingleton(args []string) (port string, pid int, err error) {
+func singletonPort(args []string) (int, error) {
 	if len(args) == 4 {
-		_, portErr := strconv.ParseUint(args[0], 10, 16)
-		if pid, err = strconv.Atoi(args[3]); err == nil && portErr == nil && pid > 0 {
-			return args[0], pid, nil
+		if port, err := strconv.ParseUint(args[0], 10, 16); err == nil && port != 0 {
+			return int(port), nil
 		}
 	}
-	return "", 0, fmt.Errorf("-pmi_args needs a port, an interface, a key and a process id, not %q; it is for MPICH's own use, so start the program with golaunch -n 1 instead", args)
+	return 0, fmt.Errorf("-pmi_args needs a port, an interface, a key and a process id, not %q; it is for MPICH's own use, so start the program with golaunch -n 1 instead", args)
+}
+
+// listeningParent returns the singleton's process id, or 0 if our parent is
+// someone else. PID is no help, as MPICH 5 passes our own. But the singleton
+// leaks its listening socket to us, and only it can have the same one.
+func listeningParent(port int) int {
+	parent := os.Getppid()
+	entries, _ := os.ReadDir("/proc/self/fd") // without them, nobody is signalled
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		addr, _ := syscall.Getsockname(fd)
+		if addr, ok := addr.(*syscall.SockaddrInet4); !ok || addr.Port != port {
+			continue
+		}
+		ours, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
+		theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", parent, fd))
+		_ = syscall.Close(fd) // or the port would stay open after the singleton's death
+		if err == nil && ours == theirs {
+			return parent
+		}
+	}
+	return 0
 }
 
 // serveSingleton runs the job, until the singleton and all that it spawned have ended.
-func serveSingleton(port string, pid int, con *console) *launcher.Report {
+func serveSingleton(port, pid int, con *console) *launcher.Report {
 	self, err := role.Self()
 	if err != nil {
 		return failed(fmt.Errorf("cannot find this program, to serve a spawn: %w; start the program with golaunch -n 1", err))
 	}
-	job := launcher.Command(context.Background(), self, standInArg, port)
+	job := launcher.Command(context.Background(), self, standInArg, strconv.Itoa(port))
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Logger = slog.New(plainlog.New(con.diagnostics(), slog.LevelWarn))
 	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" {
@@ -106,7 +128,7 @@ func serveSingleton(port string, pid int, con *console) *launcher.Report {
 	case e.Kind != launcher.KindExit || e.ExitCode != unfinalizedCode:
 		e.Program, e.Pid = "the program that spawns", pid
 	case slices.ContainsFunc(report.Ranks, func(r launcher.Result) bool { return r.State == launcher.Stopped }):
-		return failed(fmt.Errorf("the ranks that process %d spawned were stopped, because it ended without MPI_Finalize; see its own output for why", pid))
+		return failed(errors.New("the spawned ranks were stopped, because their parent ended without MPI_Finalize; see its own output for why"))
 	default:
 		return failed(nil) // it harmed nobody, and has its own exit status
 	}
@@ -116,7 +138,7 @@ func serveSingleton(port string, pid int, con *console) *launcher.Report {
 // endParent ends the singleton, which would wait for ever on a job that has
 // failed. While it is our parent, its id cannot be another's.
 func endParent(pid int) {
-	gone := func() bool { return os.Getppid() != pid }
+	gone := func() bool { return pid == 0 || os.Getppid() != pid }
 	if gone() {
 		return
 	}
