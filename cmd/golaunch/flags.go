@@ -87,6 +87,8 @@ var groups = []group{
 		{names: "byslot", help: "the same as --map-by slot", set: means((*options).setMapBy, "slot")},
 		{names: "cpus-per-rank", also: "cpus-per-proc", value: "N", help: "the same as :PE=N",
 			set: number(func(o *options) *int { return &o.mapping.cores })},
+		{names: "use-hwthread-cpus", help: "make :PE=N count hardware threads, not cores",
+			set: on(func(o *options) *bool { return &o.mapping.threads })},
 		{names: "rank-by", value: "HOW", help: "accepted if --map-by numbers the ranks that way already",
 			set: text(func(o *options) *string { return &o.mapping.rankBy })},
 		{names: "bind-to", env: "OMPI_MCA_hwloc_base_binding_policy", value: "UNIT", hints: "none hwthread core socket package numa gpu", basic: true,
@@ -185,7 +187,6 @@ var groups = []group{
 	{"Accepted, with no effect", []flag{
 		{names: "allow-run-as-root", help: "root needs no permission"},
 		{names: "genvall envall", help: "ranks get our environment anyway"},
-		{names: "use-hwthread-cpus", help: "slots are not counted from CPUs; see --bind-to hwthread"},
 		{names: "q quiet", help: "golaunch is silent unless something fails"},
 		{names: "noprefix", also: "disable-x disable-hostname-propagation", help: "these turn off what golaunch does not do"},
 		{names: "enable-hostname-propagation", also: "leave-session-attached", help: "a matter of other launchers' daemons"},

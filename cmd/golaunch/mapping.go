@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ type mapping struct {
 	by      string // as given to --map-by
 	perUnit string // such as "ppr:4:node", from --ppn and its kin
 	cores   int
+	threads bool // they count as cores
 	rankBy  string
 	strict  bool // no more ranks than slots
 }
@@ -108,6 +110,11 @@ func (o *options) resolveMapping() error {
 			return fmt.Errorf("--cpus-per-rank and --map-by %s both count a rank's cores; give only one", m.by)
 		}
 		m.by = cmp.Or(m.by, "slot") + ":PE=" + strconv.Itoa(m.cores)
+	}
+	if m.threads && strings.Contains(strings.ToLower(m.by), "pe=") {
+		if o.job.BindTo = cmp.Or(o.job.BindTo, "hwthread"); strings.HasPrefix(strings.ToLower(o.job.BindTo), "core") {
+			return errors.New("--use-hwthread-cpus counts hardware threads, but --bind-to core binds to whole cores; use --bind-to hwthread")
+		}
 	}
 	if m.strict {
 		m.by = cmp.Or(m.by, "slot") + ":NOOVERSUBSCRIBE"

@@ -136,6 +136,8 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 		{"-N 2 --map-by ppr:2:node a", mapBy, "ppr:2:node"},
 		{"--map-by :OVERSUBSCRIBE a", mapBy, "slot:oversubscribe"},
 		{"--cpus-per-proc 2 --nooversubscribe a", mapBy, "slot:PE=2:NOOVERSUBSCRIBE"},
+		{"--use-hwthread-cpus a", bindTo, ""},
+		{"--use-hwthread-cpus --map-by slot:PE=2 a", bindTo, "hwthread"},
 		{"-npersocket 2 a", bindTo, "socket"},
 		{"-bind-to none -npersocket 2 a", bindTo, "none"},
 		{"I_MPI_PIN_DOMAIN=numa a", bindTo, "numa"},
