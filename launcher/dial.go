@@ -90,7 +90,8 @@ func (d *dialer) keepDialing(daemon *attend.Daemon) (*wire.Link, error) {
 		link, err := daemon.Dial(d.dialing)
 		// A wrong key stays wrong. Other transports do not say what failed.
 		_, unreachable := errors.AsType[net.Error](err)
-		unreachable = unreachable || errors.Is(err, io.EOF) || d.transport != nil
+		_, isSSH := d.transport.(sshTransport)
+		unreachable = unreachable || errors.Is(err, io.EOF) || d.transport != nil && !isSSH
 		if err == nil || !daemon.Setup.Remote || !unreachable || time.Now().After(d.retryUntil) {
 			return link, err
 		}
@@ -105,11 +106,9 @@ func (d *dialer) keepDialing(daemon *attend.Daemon) (*wire.Link, error) {
 
 func (d *dialer) login(ctx context.Context, h Host, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	if d.transport == nil {
-		return d.ssh.Start(ctx, target(h), bootstrap.LoginLine(script), stderr)
+		return d.ssh.Start(ctx, h.target(), bootstrap.LoginLine(script), stderr)
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.timeout)
 	defer cancel()
 	return d.transport.Start(ctx, h, script, stderr)
 }
-
-func target(h Host) sshlogin.Target { return sshlogin.Target{Host: h.Name, User: h.User, Port: h.Port} }

@@ -248,22 +248,36 @@ func (r *run) giveUp(w *world) {
 
 func (r *run) troubled(h *host, text string) { r.fail(&HostError{h.Name, errors.New(text)}) }
 
-// lost deals with a host whose daemon could not be started, or is gone too soon.
-func (r *run) lost(h *host, err error) {
-	for _, w := range r.worlds {
-		if !w.started && slices.Contains(w.hosts, h) && !slices.ContainsFunc(w.refused, func(e *HostError) bool { return e.Host == h.Name }) {
-			r.refuse(w, h, err)
+// lost deals with a host whose daemon could not be started, or is gone too
+// soon, and with the hosts that were reached through it.
+func (r *run) lost(h *host, behind []*host) {
+	var running []*rank
+	var names []string
+	used := false
+	for _, g := range append([]*host{h}, behind...) {
+		for _, w := range r.worlds {
+			if !w.started && w.spec.Layout.Has(g.index) && !w.unfit[g] {
+				r.refuse(w, g, g.loss)
+			}
+		}
+		names, used = append(names, g.Name), used || len(g.ranks) > 0
+		for _, k := range g.ranks {
+			if !k.ended {
+				running = append(running, k)
+			}
 		}
 	}
-	if len(h.ranks) == 0 {
+	if !used {
 		return
 	}
-	running := slices.DeleteFunc(slices.Clone(h.ranks), func(k *rank) bool { return k.ended })
+	what := "lost before all its output was delivered"
 	if len(running) > 0 {
-		err = &HostError{h.Name, fmt.Errorf("lost with %s: %w", rankNames(running), err)}
-	} else {
-		err = &HostError{h.Name, fmt.Errorf("lost before all its output was delivered: %w", err)}
+		what = "lost with " + rankNames(running)
 	}
+	if len(behind) > 0 {
+		what += " and " + words.Hosts(names[1:]) + " behind it"
+	}
+	err := &HostError{h.Name, fmt.Errorf("%s: %w", what, h.loss)}
 	r.failPart(err, false)
 	for _, k := range running {
 		if k.world.spawn != nil {

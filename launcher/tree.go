@@ -9,7 +9,6 @@ import (
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/relay"
 	"github.com/golaunch/golaunch/internal/sshlogin"
-	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -137,18 +136,11 @@ func (r *run) disconnected(h *host, err error) {
 	if err == nil {
 		return
 	}
-	if h.loss = err; len(behind) > 0 {
-		var names []string
-		for _, b := range behind {
-			names = append(names, b.Name)
-		}
-		h.loss = fmt.Errorf("%s, reached through it, went too: %w", words.Hosts(names), err)
-	}
-	r.lost(h, h.loss)
+	h.loss = err
 	for _, b := range behind {
 		b.loss = behindError{h.Name}
-		r.lost(b, b.loss)
 	}
+	r.lost(h, behind)
 	r.cleared(append(behind, h)...)
 }
 

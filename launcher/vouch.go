@@ -11,7 +11,7 @@ func (r *run) receiveLogin(via *host, m proto.Message) bool {
 	switch m := m.(type) {
 	case *proto.AskLogin:
 		r.vouch(via, m.Call, m.Target, true, func(h Host, _ *sshlogin.Permit, reply *proto.Login) (*sshlogin.Permit, error) {
-			p, err := r.dialer.ssh.Permit(r.dialer.linked, target(h))
+			p, err := r.dialer.ssh.Permit(r.dialer.linked, h.target())
 			if err == nil {
 				reply.Address, reply.User, reply.Algorithms, reply.Keys = p.Address, p.User, p.Algorithms, p.Keys
 			}

@@ -20,6 +20,7 @@ type world struct {
 
 	unready map[*host]bool // yet to answer Prepare
 	replies []*proto.Prepared
+	unfit   map[*host]bool // those that have an entry in refused
 	refused hostErrors
 	started bool
 
@@ -53,7 +54,7 @@ type rank struct {
 // addWorld adds a job to the run, without starting it.
 func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 	spec.Job = len(r.worlds)
-	w := &world{spec: spec, ranks: make([]rank, len(hostOf)), unready: make(map[*host]bool)}
+	w := &world{spec: spec, ranks: make([]rank, len(hostOf)), unready: make(map[*host]bool), unfit: make(map[*host]bool)}
 	var err error
 	if w.prepare, err = proto.Encode(spec); err != nil {
 		return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
@@ -110,6 +111,7 @@ func (r *run) prepared(w *world, h *host, m *proto.Prepared) {
 
 // refuse records that a host cannot take part in a job that has yet to start.
 func (r *run) refuse(w *world, h *host, err error) {
+	w.unfit[h] = true
 	w.refused = append(w.refused, &HostError{h.Name, err})
 	delete(w.unready, h)
 	if len(w.refused) == 1 {

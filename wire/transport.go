@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -54,6 +55,9 @@ func describeEnd(err error) error {
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return errPeerClosed
+	}
+	if strings.HasPrefix(err.Error(), "the ") {
+		return fmt.Errorf("%v", err) // a sentence already, but it must not pass for EOF
 	}
 	return fmt.Errorf("the connection broke: %w", err)
 }

@@ -55,7 +55,7 @@ func (l *Link) beat() {
 		w.missed = 0
 	}
 	if w.missed == beatsPerTimeout {
-		silence := fmt.Errorf("the connection was silent for %v", w.timeout)
+		silence := fmt.Errorf("the connection was silent for %v, which is the --host-timeout", w.timeout)
 		if l.conn.rope == nil {
 			go l.Fail(silence) // closing may take a moment
 			return

@@ -99,12 +99,12 @@ func explain(err, closeErr error, stderr *tail.Buffer) error {
 		lines = tail.Lines(e.Type+": "+e.Message+"\n"+e.Stack, len(e.Message)+len(e.Stack)+1)
 		lines = lines[:min(len(lines), maxLines)]
 	}
+	if closeErr != nil && !strings.Contains(err.Error(), closeErr.Error()) {
+		err = fmt.Errorf("%w (%w)", err, closeErr)
+	}
 	if len(lines) > 0 {
 		text := strings.ReplaceAll(strings.Join(lines, "\n    "), "golaunch: ", "")
-		return fmt.Errorf("%w; its last words were:\n    %s", err, text)
-	}
-	if closeErr != nil && !strings.Contains(err.Error(), closeErr.Error()) {
-		return fmt.Errorf("%w (%w)", err, closeErr)
+		err = fmt.Errorf("%w; its last words were:\n    %s", err, text)
 	}
 	return err
 }
