@@ -142,13 +142,18 @@ func (l *layout) place(units map[*host]int) (apps []proto.App, hostOf []int, err
 	placed := make([][]int, len(apps))
 	taken := make(map[*host]int)
 	l.slots = 0
-	for _, p := range l.pools {
+	// Programs with hosts of their own go first, and leave the others what is free.
+	for _, p := range slices.Concat(l.pools[1:], l.pools[:1]) {
 		slots, load := make([]Host, len(p.hosts)), make([]int, len(p.hosts))
 		for i, h := range p.hosts {
 			slots[i], load[i] = l.capacity(p.slots[i], units[h]), taken[h]
 		}
 		l.slots += totalSlots(slots)
-		n, err := fill(apps, p.programs, totalSlots(slots))
+		free := 0
+		for i, h := range slots {
+			free += max(0, h.Slots-load[i])
+		}
+		n, err := fill(apps, p.programs, free)
 		if err != nil {
 			return nil, nil, err
 		}

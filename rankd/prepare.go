@@ -97,7 +97,7 @@ func (d *daemon) check(j *job) proto.Problem {
 		}
 		app := j.Apps[r.self.App]
 		if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
-			return problem(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir", app.Dir, err)
+			return problem(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir or a spawn's wdir key", app.Dir, err)
 		}
 		search, ok := rankenv.Lookup(slices.Concat(j.env, app.Env), "PATH")
 		if !ok {

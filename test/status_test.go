@@ -109,7 +109,7 @@ func TestBadUsageStartsNothing(t *testing.T) {
 
 func TestHelpAndVersion(t *testing.T) {
 	t.Parallel()
-	help := golaunch(t, "--help").succeeds()
+	help := golaunch(t, "--help", "all").succeeds()
 	for flag := range strings.FieldsSeq("-np -H --hostfile -x -wdir --stdin --pty -l --grace --host-timeout --rank-env --allow-early-exit --daemon -v --version") {
 		if !strings.Contains(help.stdout.String(), flag) {
 			t.Errorf("the help leaves out %s", flag)

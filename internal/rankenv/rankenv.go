@@ -45,7 +45,9 @@ func isIdentity(name string) bool {
 // describesHost reports whether the head's value would be wrong on another host.
 func describesHost(name string) bool {
 	switch name {
-	case "HOME", "USER", "LOGNAME", "HOSTNAME", "DISPLAY", "XDG_RUNTIME_DIR", "CUDA_VISIBLE_DEVICES":
+	case "HOME", "USER", "LOGNAME", "HOSTNAME", "DISPLAY", "XDG_RUNTIME_DIR", "CUDA_VISIBLE_DEVICES",
+		"ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+		"SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_TOPOLOGY_ADDR":
 		return true
 	}
 	return strings.HasPrefix(name, "SSH_")
