@@ -69,6 +69,10 @@ type RankError struct {
 	// Stderr is the end of what the rank wrote there.
 	Stderr string
 
+	// GPUErrors puts into words the errors that the driver had raised on the
+	// rank's host by then. Only daemons built with the nvml tag see them.
+	GPUErrors []string
+
 	// Consequence says that the rank only lost its connection to something
 	// else. It is the cause of a job's failure only if nothing else failed.
 	Consequence bool

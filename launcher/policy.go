@@ -87,7 +87,7 @@ func (r *run) failRank(k *rank, kind Kind, code int, evidence proto.Evidence, re
 		Job: k.Job, Rank: k.Rank, Host: k.host.Name, Kind: kind, ExitCode: code,
 		Program: k.app.Args[0], Pid: k.pid,
 		Exception: Exception(evidence.Exception), Stderr: evidence.Stderr, Consequence: evidence.Consequence,
-		reason: reason, deed: deed,
+		GPUErrors: evidence.GPUErrors, reason: reason, deed: deed,
 	}
 	if k.exit != nil {
 		k.err.Signal, k.err.Runtime = k.exit.Signal, k.exit.Runtime

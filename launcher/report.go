@@ -28,6 +28,10 @@ type Report struct {
 	// which the launcher heard of them.
 	Failures []error
 
+	// Attempts holds the cause of each restart, oldest first.
+	// The other fields describe only the last attempt.
+	Attempts []error
+
 	// Ranks holds every rank, by job and then by rank.
 	Ranks []Result
 
@@ -61,7 +65,7 @@ func (j *Job) Report() *Report {
 		return nil
 	}
 	r := j.run.Load()
-	report := &Report{Err: r.err, Failures: r.failures, keptGoing: r.job.KeepGoing}
+	report := &Report{Err: r.err, Failures: r.failures, keptGoing: r.job.KeepGoing, Attempts: r.restart.causes}
 	for _, w := range r.worlds {
 		if w.spawn != nil && !w.started {
 			continue // a spawn that was refused has no ranks

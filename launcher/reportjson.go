@@ -17,6 +17,7 @@ type reportJSON struct {
 	ExitCode int           `json:"exit_code"`
 	Cause    *failureJSON  `json:"cause"`
 	Failures []failureJSON `json:"failures"`
+	Attempts []failureJSON `json:"attempts,omitempty"`
 	Ranks    []rankJSON    `json:"ranks"`
 }
 
@@ -31,6 +32,7 @@ type failureJSON struct {
 	Exception   *exceptionJSON `json:"exception"`
 	StderrTail  string         `json:"stderr_tail"`
 	Consequence bool           `json:"consequence"`
+	GPUErrors   []string       `json:"gpu_errors,omitempty"`
 }
 
 type exceptionJSON struct {
@@ -74,6 +76,9 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 			out.Failures = append(out.Failures, describeFailure(err))
 		}
 	}
+	for _, err := range r.Attempts {
+		out.Attempts = append(out.Attempts, describeFailure(err))
+	}
 	for _, res := range r.Ranks {
 		k := rankJSON{
 			Job: res.Job, Rank: res.Rank, Host: res.Host, Pid: unless(res.Pid, 0), State: res.State,
@@ -101,7 +106,7 @@ func describeFailure(err error) failureJSON {
 	if e, ok := errors.AsType[*RankError](err); ok {
 		f.Kind, f.Job, f.Rank, f.Host, f.Signal = string(e.Kind), &e.Job, &e.Rank, &e.Host, unless(e.Signal, "")
 		f.Exception = unless(exceptionJSON(e.Exception), exceptionJSON{})
-		f.StderrTail, f.Consequence = e.Stderr, e.Consequence
+		f.StderrTail, f.Consequence, f.GPUErrors = e.Stderr, e.Consequence, e.GPUErrors
 	} else if e, ok := errors.AsType[*HostError](err); ok {
 		f.Kind, f.Host = "host", &e.Host
 	} else if e, ok := errors.AsType[*StopError](err); ok {

@@ -17,6 +17,7 @@ const (
 	messageLines = 4
 	stackLines   = 8
 	stderrLines  = 5
+	gpuLines     = 2
 	otherLines   = 4
 	namedJobs    = 4
 	lineWidth    = 240
@@ -72,6 +73,9 @@ func (t *reportText) details() {
 	}
 	if i := slices.IndexFunc(t.Ranks, func(res Result) bool { return res.Err == e }); i >= 0 && e.Job != 0 {
 		t.add("job %d was spawned by job %d", e.Job, t.Ranks[i].Parent)
+	}
+	for _, line := range e.GPUErrors[:min(len(e.GPUErrors), gpuLines)] {
+		t.add("%s", line)
 	}
 	switch stack := e.Exception.Stack; {
 	case strings.Contains(stack, "most recent call last"):

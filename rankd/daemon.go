@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/relay"
 	"github.com/golaunch/golaunch/internal/words"
@@ -44,6 +45,7 @@ type daemon struct {
 	shm       string // a private folder in memory, if the host has one
 	pmix      *pmix.Listener
 	allowed   []int // our CPUs, once a job has needed them
+	gpus      *gpu.Watcher
 	oom       *oomCounter
 	input     *input
 	output    *outputs
@@ -183,6 +185,7 @@ func connect() (*daemon, error) {
 		Setup:   setup,
 		link:    link,
 		cleaned: make(chan struct{}),
+		gpus:    gpu.Watch(),
 		oom:     newOOMCounter(os.DirFS("/")),
 		jobs:    make(map[int]*job),
 		widowed: make(map[int]*exit),

@@ -26,6 +26,7 @@ func (d *daemon) evidence(r *rank, code int) proto.Evidence {
 	if r.stderr == nil {
 		return e
 	}
+	e.GPUErrors = describeXids(d.gpus.Errors(), r)
 	text := r.stderr.lastWords()
 	clues := text
 	if struckDown(code) && !e.Ordered {

@@ -100,3 +100,19 @@ func TestLargeOpenMPIJobRunsAgainAndAgain(t *testing.T) {
 		j.exits(0).prints(sums(slices.Repeat([]int{8}, 8)...)...).leavesNothing(hosts...)
 	}
 }
+
+// These two remove their shared memory as soon as all of a host's ranks have it.
+func TestJobThatEndsInsideMPIInitLeavesNoFiles(t *testing.T) {
+	each(t, []library{mvapich, intel}, func(t *testing.T, lib library) {
+		host := newHost(t)
+		j := golaunch(t, with("-H "+host.Name+":2", except(1, "probe await fail; exit 5", "exec "+lib.program(t, "allreduce")))...)
+		j.start().until("rank 0 to map shared memory", func() bool {
+			return slices.ContainsFunc(j.ranks(), func(p proc.Process) bool {
+				maps, _ := os.ReadFile(p.Path("maps")) // a rank that is gone has none
+				stat, _ := os.ReadFile(p.Path("stat")) // it next sleeps when it has named the file
+				return strings.Contains(string(maps), "/dev/shm/") && strings.Contains(string(stat), ") S ")
+			})
+		})
+		j.write("fail", "").exits(5).leavesNothing(host)
+	})
+}

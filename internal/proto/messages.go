@@ -249,6 +249,7 @@ type Evidence struct {
 	Consequence bool // the rank only complains that a peer has gone
 	Exception   Exception
 	Stderr      string // its end
+	GPUErrors   []string
 }
 
 // An Exception is what a rank's runtime, or the rank itself, reported.
