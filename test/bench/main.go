@@ -45,7 +45,8 @@ func run(pattern string, runs int) error {
 		return err
 	}
 	chosen := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !wanted.MatchString(r.name) })
-	if len(chosen) == 0 {
+	extra := slices.DeleteFunc(slices.Clone(figures), func(f figure) bool { return !wanted.MatchString(f.name) })
+	if len(chosen)+len(extra) == 0 {
 		return fmt.Errorf("no row matches %q", pattern)
 	}
 	if !cluster.Inside() {
@@ -62,8 +63,29 @@ func run(pattern string, runs int) error {
 	if err != nil {
 		return err
 	}
-	installed := findPeers()
+	if err := compare(s, ours, chosen, runs); err != nil {
+		return err
+	}
+	for _, f := range extra {
+		if s.cluster == nil {
+			log.Printf("skipping %s, which needs a cluster: %v", f.name, s.whyNoCluster)
+			continue
+		}
+		result, err := f.measure(s, ours, runs)
+		if err != nil {
+			return fmt.Errorf("%s: %w", f.name, err)
+		}
+		fmt.Printf("%s: %s\n", f.name, result)
+	}
+	return nil
+}
 
+// compare prints the table of the chosen rows.
+func compare(s *site, ours launcher, chosen []row, runs int) error {
+	if len(chosen) == 0 {
+		return nil
+	}
+	installed := findPeers()
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(table, "median of %d\t%s", runs, ours.name)
 	for _, peer := range installed {
@@ -83,18 +105,18 @@ func run(pattern string, runs int) error {
 			continue
 		}
 		log.Printf("running %s", r.name)
-		medians, err := r.measure(s, append([]launcher{ours}, rivals...), runs)
+		times, err := r.measure(s, append([]launcher{ours}, rivals...), runs)
 		if err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
 		}
-		fmt.Fprintf(table, "%s\t%s", r.name, milliseconds(medians[0]))
-		theirs := medians[1:]
+		fmt.Fprintf(table, "%s\t%s", r.name, milliseconds(times[0]))
+		theirs := times[1:]
 		for _, peer := range installed {
 			if !r.admits(peer) {
 				fmt.Fprint(table, "\t-\t-")
 				continue
 			}
-			fmt.Fprintf(table, "\t%s\t%.2f", milliseconds(theirs[0]), theirs[0].Seconds()/medians[0].Seconds())
+			fmt.Fprintf(table, "\t%s\t%.2f", milliseconds(theirs[0]), theirs[0].Seconds()/times[0].Seconds())
 			theirs = theirs[1:]
 		}
 		fmt.Fprintln(table)

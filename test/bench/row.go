@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,11 +14,14 @@ import (
 
 // A row is one piece of work that every launcher does.
 type row struct {
-	name    string
-	hosts   int // reached over SSH; with 0, the ranks run on the head
-	ranks   int // on each host
-	command []string
-	upload  bool // golaunch finds no daemon in any host's cache
+	name     string
+	hosts    int // reached over SSH; with 0, the ranks run on the head
+	ranks    int // on each host
+	command  []string
+	upload   bool // golaunch finds no daemon in any host's cache
+	exchange bool // ranks speak PMI-1 instead of running a command
+	logs     bool // ranks write a large file instead
+	shaped   bool // each host's link carries 1 Gbit/s
 
 	// An MPI row runs allreduce.c instead of a command. Of the peers, only the
 	// one that came with the library takes part.
@@ -31,12 +33,21 @@ var rows = []row{
 	{name: "local-256", ranks: 256, command: []string{"true"}},
 	{name: "ssh-32", hosts: 32, ranks: 1, command: []string{"true"}},
 	{name: "ssh-32-upload", hosts: 32, ranks: 1, command: []string{"true"}, upload: true},
+	{name: "pmi-local-256", ranks: 256, exchange: true},
+	{name: "pmi-ssh-16x16", hosts: 16, ranks: 16, exchange: true},
+	{name: "output-local-4", ranks: 4, logs: true},
+	{name: "output-ssh-2x2", hosts: 2, ranks: 2, logs: true},
+	{name: "output-1gbit-2x2", hosts: 2, ranks: 2, logs: true, shaped: true},
 	{name: "mpich-8", ranks: 8, library: &tools.MPICH5},
 	{name: "openmpi-8", ranks: 8, library: &tools.OpenMPI5},
 }
 
 // admits reports whether the peer takes part in the row.
 func (r row) admits(peer launcher) bool {
+	// Open MPI serves only PMIx, and at times hangs when 256 ranks exit at once.
+	if r.exchange || r.ranks > 128 {
+		return strings.HasPrefix(peer.name, "Hydra")
+	}
 	prefix := func(file string) string { return filepath.Dir(filepath.Dir(file)) }
 	return r.library == nil || prefix(peer.path) == prefix(r.library.File)
 }
@@ -47,11 +58,24 @@ func (r row) measure(s *site, launchers []launcher, runs int) ([]time.Duration, 
 	if err != nil {
 		return nil, err
 	}
-	if r.library != nil {
+	var size int64 // of each rank's output, where that is the work
+	switch {
+	case r.library != nil:
 		r.command = []string{filepath.Join(s.dir, r.name)}
-		if err := r.compile(); err != nil {
-			return nil, err
-		}
+		err = r.compile()
+	case r.exchange:
+		r.command, err = s.rank("exchange")
+	case r.logs:
+		r.command = []string{"cat", ""}
+		r.command[1], size, err = s.logFile()
+	}
+	if err == nil && r.shaped {
+		var undo func()
+		undo, err = s.shape(r.hosts)
+		defer undo()
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, l := range launchers {
 		if err := r.warmUp(s, l, hosts); err != nil {
@@ -68,19 +92,21 @@ func (r row) measure(s *site, launchers []launcher, runs int) ([]time.Duration, 
 					return nil, err
 				}
 			}
-			took, _, err := s.run(launchers[i].command(hosts, r.ranks, r.command))
+			took, out, err := s.run(launchers[i].command(hosts, r.ranks, r.command))
+			if want := size * int64(r.ranks*max(1, r.hosts)); err == nil && out.size < want {
+				err = fmt.Errorf("only %d of %d bytes arrived", out.size, want)
+			}
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", launchers[i].name, err)
 			}
 			times[i] = append(times[i], took)
 		}
 	}
-	medians := make([]time.Duration, len(launchers))
+	result := make([]time.Duration, len(launchers))
 	for i, t := range times {
-		slices.Sort(t)
-		medians[i] = (t[(len(t)-1)/2] + t[len(t)/2]) / 2
+		result[i] = median(t)
 	}
-	return medians, nil
+	return result, nil
 }
 
 // warmUp fills the caches. It also checks that l's flags put the ranks where
@@ -93,7 +119,7 @@ func (r row) warmUp(s *site, l launcher, hosts []string) error {
 	if len(hosts) == 0 {
 		hosts = []string{s.head}
 	}
-	got, want := strings.Fields(output), slices.Repeat(hosts, r.ranks)
+	got, want := strings.Fields(output.String()), slices.Repeat(hosts, r.ranks)
 	slices.Sort(got)
 	slices.Sort(want)
 	if !slices.Equal(got, want) {
@@ -106,7 +132,7 @@ func (r row) warmUp(s *site, l launcher, hosts []string) error {
 	if _, output, err = s.run(l.command(nil, r.ranks, r.command)); err != nil {
 		return err
 	}
-	if strings.Count(output, fmt.Sprintf(" of %d: ", r.ranks)) != r.ranks {
+	if strings.Count(output.String(), fmt.Sprintf(" of %d: ", r.ranks)) != r.ranks {
 		return fmt.Errorf("want one job of %d ranks, but it printed:\n%s", r.ranks, output)
 	}
 	return nil
@@ -114,10 +140,9 @@ func (r row) warmUp(s *site, l launcher, hosts []string) error {
 
 // compile builds an MPI row's command.
 func (r row) compile() error {
-	module, err := exec.Command("go", "env", "GOMOD").Output()
+	file, err := source("allreduce.c")
 	if err != nil {
-		return fmt.Errorf("finding the module: %w", err)
+		return err
 	}
-	root := filepath.Dir(strings.TrimSpace(string(module)))
-	return r.library.Compile(r.command[0], filepath.Join(root, "test/testdata/allreduce.c"))
+	return r.library.Compile(r.command[0], file)
 }

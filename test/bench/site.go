@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/golaunch/golaunch/test/internal/cluster"
@@ -16,13 +15,14 @@ import (
 )
 
 // hang is how long a run may take before it counts as failed.
-const hang = 2 * time.Minute
+const hang = time.Minute
 
 // A site is where the launchers run: a cluster if there can be one, and
 // otherwise the machine itself.
 type site struct {
-	head string // the host name
-	dir  string // for files that only the head needs
+	head   string // the host name
+	dir    string // for files that only the head needs
+	shared string // for files that ranks need
 
 	cluster      *cluster.Cluster
 	whyNoCluster error
@@ -38,7 +38,7 @@ func newSite() (s *site, err error) {
 	}
 	switch {
 	case s.whyNoCluster == nil:
-		s.dir = cluster.HeadOnly
+		s.dir, s.shared = cluster.HeadOnly, cluster.Shared
 		s.user, err = s.cluster.AddUser(cluster.Account{Files: map[string]string{".cache/.keep": ""}})
 		// The peers' daemons connect back to the head.
 		return s, errors.Join(err, s.cluster.AdmitInbound(true))
@@ -46,6 +46,7 @@ func newSite() (s *site, err error) {
 		return nil, s.whyNoCluster
 	default:
 		s.dir, err = os.MkdirTemp("", "golaunch-bench")
+		s.shared = s.dir
 		return s, err
 	}
 }
@@ -97,26 +98,26 @@ func (s *site) emptyCaches(n int) error {
 }
 
 // run times a command line that must succeed, and returns its stdout.
-func (s *site) run(line []string) (time.Duration, string, error) {
+func (s *site) run(line []string) (time.Duration, *sink, error) {
 	cmd := exec.Command(line[0], line[1:]...)
 	if s.cluster != nil {
 		cmd = s.user.Command(line[0], line[1:]...)
 	}
+	stdout, stderr := new(sink), new(sink)
 	// Stdin stays open and silent, as a terminal's does.
 	if _, err := cmd.StdinPipe(); err != nil {
-		return 0, "", err
+		return 0, stdout, err
 	}
-	var stdout, stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.WaitDelay = 10 * time.Second
 
 	start := time.Now()
 	if err := cmd.Start(); err != nil {
-		return 0, "", err
+		return 0, stdout, err
 	}
 	defer time.AfterFunc(hang, func() { cmd.Process.Kill() }).Stop()
 	if err := cmd.Wait(); err != nil {
-		return 0, "", fmt.Errorf("%v: %w\n%s%s", cmd, err, &stdout, &stderr)
+		return 0, stdout, fmt.Errorf("%v: %w\n%s%s", cmd, err, stdout, stderr)
 	}
-	return time.Since(start), stdout.String(), nil
+	return time.Since(start), stdout, nil
 }
