@@ -14,7 +14,34 @@ import (
 
 // library is shared, because loading it writes to go-nvml's package variables
 // under a lock that belongs to the instance.
-var library = sync.OnceValue(func() nvml.Interface { return nvml.New() })
+var library = sync.OnceValue(func() nvml.Interface { return &guarded{Interface: nvml.New()} })
+
+// guarded makes the library safe for concurrent use. go-nvml's LookupSymbol
+// reads, with no lock, the count of users that Init and Shutdown change.
+type guarded struct {
+	nvml.Interface
+	mu sync.Mutex
+}
+
+func (g *guarded) Init() nvml.Return {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.Interface.Init()
+}
+
+func (g *guarded) Shutdown() nvml.Return {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.Interface.Shutdown()
+}
+
+func (g *guarded) Extensions() nvml.ExtendedInterface { return g }
+
+func (g *guarded) LookupSymbol(name string) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.Interface.Extensions().LookupSymbol(name)
+}
 
 func discover(root fs.FS) (cards []card, knowsMIG bool, err error) {
 	return discoverWith(library(), root)
@@ -71,7 +98,7 @@ func describe(lib nvml.Interface, handle nvml.Device) (card, error) {
 	}
 	c := card{Device: Device{ID: id}}
 	c.Name, _ = handle.GetName()
-	if pci, ret := handle.GetPciInfo(); ret == nvml.SUCCESS && pci.BusId[0] != 0 {
+	if pci, ret := handle.GetPciInfo(); ret == nvml.SUCCESS && pci.BusId[0]|pci.BusIdLegacy[0] != 0 {
 		// NVML's own text is padded and cased unlike sysfs's. A GPU is function 0.
 		c.Bus = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 	}

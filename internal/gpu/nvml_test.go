@@ -5,6 +5,8 @@ package gpu
 import (
 	"errors"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"sync"
@@ -15,6 +17,8 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/dgxa100"
 	"github.com/NVIDIA/go-nvml/pkg/nvml/mock/server"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // A dgx is go-nvml's mock of a host with eight GPUs, with what that leaves out.
@@ -243,4 +247,24 @@ func TestHungDriverHoldsNobodyUp(t *testing.T) {
 	w.Close()
 	close(release)
 	<-w.done
+}
+
+// The mocks bypass cgo, and so the loading of symbols and the identity of handles.
+func TestSharedLibraryCanBeLoadedAgainAndAgain(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "standin.so")
+	if out, err := exec.Command(testenv.Program(t, "gcc"), "-shared", "-fPIC", "-o", path, "testdata/nvml.c").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	lib := &guarded{Interface: nvml.New(nvml.WithLibraryPath(path))}
+	for range 3 {
+		w := watch(lib, time.Hour)
+		want := []Device{{"GPU-1", "Test X1", "0000:1b:00.0", []int{0, 1, 2, 3}}}
+		if got := fromNVML(t, lib, "1"); !reflect.DeepEqual(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+		if got := summary(w.Errors()); got != "GPU-1:79" {
+			t.Errorf("errors are %q", got)
+		}
+		w.Close()
+	}
 }
