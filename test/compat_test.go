@@ -229,6 +229,6 @@ func TestSecretsAppearInNothingThatGolaunchWrites(t *testing.T) {
 
 func TestUsageErrorIsWrittenToTheReport(t *testing.T) {
 	t.Parallel()
-	typed(t, `mpirun --tag-ouput --report r true; echo $?; grep -o -m1 '"exit_code": 125' r`).
+	typed(t, `mpirun --tag_output --report r true; echo $?; grep -o -m1 '"exit_code": 125' r`).
 		exits(0).reports("did you mean --tag-output?").prints("125", `"exit_code": 125`)
 }
