@@ -116,11 +116,11 @@ func newMemoryGroup(t *testing.T) string {
 		return tools.Run(exec.Command("bash", "-c", besideCgroups+`sh -c "$0" "$1"`, script, dir))
 	}
 	if err := run(`mkdir "$0"`); err != nil {
-		t.Skipf("cannot make a cgroup, as in most containers: %v", err)
+		testenv.Missing(t, "the right to make a cgroup: "+err.Error())
 	}
 	t.Cleanup(func() { check(t, run(`rmdir "$0"`)) })
 	if err := run(`cd "$0" || exit; ` + limits); err != nil {
-		t.Skipf("cannot limit a cgroup's memory: %v", err)
+		testenv.Missing(t, "the memory controller of cgroups: "+err.Error())
 	}
 	return dir
 }

@@ -48,10 +48,7 @@ func TestDocumentsNameOnlyFlagsThatExist(t *testing.T) {
 }
 
 func TestManualFormatsWithoutWarnings(t *testing.T) {
-	if _, err := exec.LookPath("groff"); err != nil {
-		t.Skip("groff is not installed")
-	}
-	cmd := exec.Command("groff", "-man", "-Tutf8", "-ww", "-z")
+	cmd := exec.Command(testenv.Program(t, "groff"), "-man", "-Tutf8", "-ww", "-z")
 	cmd.Stdin = strings.NewReader(manPage())
 	if out, err := cmd.CombinedOutput(); err != nil || len(out) > 0 {
 		t.Errorf("groff: %v\n%s", err, out)

@@ -45,7 +45,7 @@ type host struct {
 // newHost ships cat, which is small and shows that the input is intact.
 func newHost(t *testing.T) *host {
 	if runtime.GOOS != "linux" {
-		t.Skip("the stand-in for the daemon must be an ELF program")
+		testenv.Missing(t, "Linux: the stand-in for the daemon must be an ELF program")
 	}
 	return newHostFor(t, testenv.Program(t, "cat"))
 }
@@ -322,7 +322,7 @@ func TestOtherPeoplesFoldersAreNotUsed(t *testing.T) {
 	})
 	t.Run("owner", func(t *testing.T) {
 		if os.Getuid() != 0 {
-			t.Skip("only root can give a folder away")
+			testenv.Missing(t, "root, who alone can give a folder away")
 		}
 		h := newHost(t)
 		must(t, os.Remove(h.home))
