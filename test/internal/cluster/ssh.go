@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -86,6 +87,18 @@ func (h *Host) StopSSH() error {
 		}
 	}
 	return h.awaitSSH(false)
+}
+
+// StartSSH undoes [Host.StopSSH]. Logins get the variables in env.
+func (h *Host) StartSSH(env ...string) error {
+	// Without -D it goes into the background, and becomes the first process's child.
+	args := slices.DeleteFunc(sshd(h.Name, env).Args, func(arg string) bool { return arg == "-D" })
+	cmd := h.Command(args[0], args[1:]...)
+	cmd.Env = []string{}
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("starting the sshd of %s: %w; its log:\n%s", h.Name, err, h.SSHLog())
+	}
+	return h.awaitSSH(true)
 }
 
 // awaitSSH waits for port 22 to be open or closed. It reads the kernel's

@@ -1,0 +1,47 @@
+//go:build linux
+
+package test
+
+import "testing"
+
+var sayWhere = script(`echo $GOLAUNCH_RANK $(uname -n)`)
+
+func TestSchedulersVariablesNameTheHosts(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		variables []string
+		file      string
+	}{
+		"PBS":                  {[]string{"PBS_NODEFILE=nodes"}, "node2\nnode1\nnode2\n"},
+		"LSF":                  {[]string{"LSB_MCPU_HOSTS=node2 2 node1 1 ", "LSB_HOSTS=node3"}, ""},
+		"LSF's list":           {[]string{"LSB_HOSTS=node2 node2 node1"}, ""},
+		"LSF's file":           {[]string{"LSB_DJOB_HOSTFILE=nodes"}, "node2\nnode2\nnode1\n"},
+		"Grid Engine":          {[]string{"PE_HOSTFILE=nodes"}, "node2 1 a.q@node2 UNDEFINED\nnode1 1 a.q@node1 UNDEFINED\nnode2 1 b.q@node2 0,1\n"},
+		"Slurm with no job id": {[]string{"SLURM_JOB_NODELIST=node[2,1]", "SLURM_TASKS_PER_NODE=2,1"}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			needHosts(t)
+			golaunch(t, sayWhere...).setenv(c.variables...).write("nodes", c.file).
+				succeeds().prints("0 node2", "1 node2", "2 node1")
+		})
+	}
+}
+
+func TestBrokenAllocationIsNamed(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "true").setenv("PE_HOSTFILE=nodes").write("nodes", "node1 1\nnode2 many\n").
+		exits(125).reports(`PE_HOSTFILE="nodes"`, "line 2", `"many"`)
+}
+
+func TestSlurmsOwnNodeNeedsNoSrun(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "/bin/echo", "here").
+		setenv("SLURM_JOB_ID=7", "SLURM_JOB_NODELIST=localhost", "SLURM_TASKS_PER_NODE=2", "PATH=/nowhere").
+		succeeds().prints("here", "here")
+}
+
+func TestMissingSrunIsExplained(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "/bin/true").setenv("SLURM_JOB_ID=7", "SLURM_JOB_NODELIST=node1", "PATH=/nowhere").
+		exits(125).reports("golaunch: host node1: cannot run srun", "--remote-shell ssh")
+}

@@ -1,0 +1,68 @@
+//go:build linux
+
+package test
+
+import (
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// eachSingleton runs test with a function that prepares a program to start
+// with no launcher, and with golaunch as the mpiexec on its PATH.
+func eachSingleton(t *testing.T, test func(t *testing.T, alone func(program string, args ...string) *job)) {
+	each(t, []library{mpich5}, func(t *testing.T, lib library) {
+		test(t, func(program string, args ...string) *job {
+			j := golaunch(t, args...)
+			check(t, os.Symlink(j.Path, j.path("mpiexec")))
+			j.Path = lib.program(t, program)
+			j.Args[0] = j.Path
+			return j.setenv("PATH="+j.Dir+":/usr/bin:/bin", quietUCX)
+		})
+	})
+}
+
+func TestSingletonSpawnsThroughMpiexec(t *testing.T) {
+	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
+		alone("singleton").setenv("MPIEXEC_UNIVERSE_SIZE=5").succeeds().prints("child 0", "child 1", "sum 3, universe 5")
+	})
+}
+
+func TestSingletonEndsWithAChildThatFails(t *testing.T) {
+	eachSingleton(t, func(t *testing.T, alone func(string, ...string) *job) {
+		j := alone("spawn", mpich5.program(t, "spawn")).start().await(2, "ready")
+		j.write("fail", "").wait() // the program handles SIGTERM, and chooses its status
+		j.reports("golaunch: rank 0 of job 1 on ", "code 7", "the child's stderr").prints("ready", "ready", "got SIGTERM")
+	})
+}
+
+func TestSingletonHearsOfAMissingProgram(t *testing.T) {
+	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
+		alone("spawn", "./absent").exits(0).reports("golaunch: ", "./absent").prints("spawn failed")
+	})
+}
+
+func TestKilledSingletonLeavesNothing(t *testing.T) {
+	eachSingleton(t, func(t *testing.T, alone func(string, ...string) *job) {
+		j := alone("spawn", mpich5.program(t, "spawn")).start().await(2, "ready")
+		j.signal(unix.SIGKILL).exits(137).reports("golaunch: the spawned ranks were stopped", "without MPI_Finalize")
+	})
+}
+
+func TestSingletonsAbortEndsItsChildren(t *testing.T) {
+	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
+		alone("singleton", "abort").exits(42).reports("golaunch: the spawned ranks were stopped")
+	})
+}
+
+func TestSingletonDoesNotWaitForALauncherThatFailed(t *testing.T) {
+	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
+		alone("singleton").setenv("MPIEXEC_UNIVERSE_SIZE=many").exits(143).reports("golaunch: MPIEXEC_UNIVERSE_SIZE")
+	})
+}
+
+func TestSingletonArgumentsAreChecked(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "-pmi_args", "ash", "default_interface").exits(125).reports("golaunch: -pmi_args needs")
+}
