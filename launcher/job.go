@@ -125,6 +125,10 @@ type Job struct {
 	// for that long. Unlike Timeout, it allows a restart.
 	StallTimeout time.Duration
 
+	// Stacks adds the ranks' stacks to the [HangError] of those two timeouts,
+	// which can delay the end by 20 seconds. See [Job.Inspect].
+	Stacks bool
+
 	// MaxRestarts is how often all ranks may be started again after a rank has
 	// failed or a host was lost. Ranks that start again get no Stdin.
 	MaxRestarts int

@@ -33,6 +33,7 @@ type failureJSON struct {
 	StderrTail  string         `json:"stderr_tail"`
 	Consequence bool           `json:"consequence"`
 	GPUErrors   []string       `json:"gpu_errors,omitempty"`
+	Hang        *Snapshot      `json:"hang"`
 }
 
 type exceptionJSON struct {
@@ -115,6 +116,9 @@ func describeFailure(err error) failureJSON {
 		f.Kind = "output"
 	} else if errors.Is(err, ErrTimeout) {
 		f.Kind = "timeout"
+		if e, ok := errors.AsType[*HangError](err); ok {
+			f.Hang = e.Snapshot
+		}
 	}
 	return f
 }

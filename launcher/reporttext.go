@@ -36,6 +36,7 @@ func (r *Report) String() string {
 	if t.cause, _ = errors.AsType[*RankError](r.Err); t.cause != nil {
 		t.details()
 	}
+	t.hang()
 	t.others()
 	return strings.Join(t.lines, "\n") + "\n"
 }

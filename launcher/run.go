@@ -48,6 +48,7 @@ type run struct {
 	stopping     bool
 	finishing    bool
 	restart      restart
+	looks        looks
 	refusals     int  // logins that relays could not make
 	flat         bool // they are asked no more
 	suspension   *suspension
@@ -134,6 +135,10 @@ func (r *run) receive(via *host, m proto.Message) {
 		r.cleared(r.hosts[m.Host])
 	case *proto.Suspended:
 		r.suspension.confirm(r.hosts[m.Host])
+	case *proto.Inspected:
+		r.inspected(m)
+	case *proto.Traced:
+		r.traced(m)
 	case *proto.Notice:
 		r.stdio.notice(m)
 	case *proto.Log:

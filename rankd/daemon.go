@@ -49,6 +49,7 @@ type daemon struct {
 	oom       *oomCounter
 	input     *input
 	output    *outputs
+	inspector inspector
 
 	// mu guards what that goroutine shares with the poller's.
 	mu      sync.Mutex
@@ -268,6 +269,8 @@ func (d *daemon) obey(m proto.Message) {
 		} else {
 			d.signal(sig)
 		}
+	case *proto.Inspect:
+		d.inspect(m)
 	case *proto.ChildFailed:
 		d.childFailed(m)
 	case *proto.Cancel:
@@ -299,6 +302,7 @@ func (d *daemon) signal(sig syscall.Signal) {
 }
 
 func (d *daemon) stop(sig syscall.Signal) {
+	d.inspector.stopTracing()
 	reap(d.reaped) // whoever is dead already did not die of this
 	d.mu.Lock()
 	d.stopping = sig
@@ -329,6 +333,7 @@ func signalRank(pid int, sig syscall.Signal) {
 
 // clear makes the daemon as good as new, for the next attempt at the run.
 func (d *daemon) clear() {
+	d.inspector.stopTracing()
 	d.input.close()
 	d.output.linger(d.link.Done())
 	err := sweep()
@@ -364,6 +369,7 @@ func (d *daemon) finish() {
 
 // cleanUp removes every process and file of the run.
 func (d *daemon) cleanUp() error {
+	d.inspector.stopTracing()
 	err := sweep()
 	d.poller.close()
 	if d.pmix != nil {

@@ -175,6 +175,8 @@ var groups = []group{
 			set: (*options).setSpares},
 		{names: "stall-timeout", value: "TIME", help: "end the job when no rank has written anything for this long",
 			set: period(func(o *options) *time.Duration { return &o.job.StallTimeout })},
+		{names: "stacks", help: "add the ranks' stacks, from py-spy or gdb, to a timeout's report or to --status",
+			set: on(func(o *options) *bool { return &o.job.Stacks })},
 	}},
 	{"About golaunch", []flag{
 		{names: "v verbose", basic: true, help: "log each step on stderr",

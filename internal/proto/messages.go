@@ -27,6 +27,10 @@ var kinds = map[byte]Message{
 	12: (*Login)(nil),
 	13: (*Clear)(nil),
 
+	20: (*Inspect)(nil),
+	21: (*Check)(nil),
+	22: (*AskTime)(nil),
+
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
 	34: (*Fault)(nil),
@@ -47,6 +51,11 @@ var kinds = map[byte]Message{
 	49: (*CheckKey)(nil),
 	50: (*Sign)(nil),
 	51: (*Cleared)(nil),
+
+	55: (*Inspected)(nil),
+	56: (*Traced)(nil),
+	57: (*Checked)(nil),
+	58: (*Time)(nil),
 
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),

@@ -1,0 +1,221 @@
+package rankd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/tail"
+)
+
+const (
+	maxTracers    = 4 // gdb can take a gigabyte for a large program
+	maxTraced     = 256
+	maxFrames     = 48
+	maxFrameWidth = 200
+	maxToolOutput = 1 << 20
+)
+
+// A target is a rank whose stack is wanted.
+type target struct {
+	proto.Sighting
+	rank *rank
+}
+
+// trace returns the stacks of targets, with identical ones folded.
+func (in *inspector) trace(ctx context.Context, targets []target) []proto.Stack {
+	ctx, cancel := context.WithTimeout(ctx, proto.StackTime)
+	defer cancel()
+	in.tracing.Lock() // whoever holds it has an earlier deadline
+	defer in.tracing.Unlock()
+
+	// Time may run out, so ranks that are unlike their neighbours go first.
+	kind := func(t target) string { return fmt.Sprint(t.Activity, t.Command, t.Waiting) }
+	alike := make(map[string]int)
+	for _, t := range targets {
+		alike[kind(t)]++
+	}
+	slices.SortFunc(targets, func(a, b target) int { return cmp.Or(alike[kind(a)]-alike[kind(b)], a.Rank-b.Rank) })
+
+	found := make([]proto.Stack, len(targets))
+	var tracers sync.WaitGroup
+	turns := make(chan struct{}, maxTracers)
+	for i, t := range targets {
+		if i >= maxTraced {
+			found[i].Err = fmt.Sprintf("only %d ranks of a host are looked at", maxTraced)
+			continue
+		}
+		turns <- struct{}{}
+		tracers.Go(func() {
+			defer func() { <-turns }()
+			in.held.Store(t.Pid, true)
+			defer in.held.Delete(t.Pid)
+			if frames, err := t.stack(ctx); err != nil {
+				found[i].Err = err.Error()
+			} else {
+				found[i].Frames = strings.Join(frames[:min(len(frames), maxFrames)], "\n")
+			}
+		})
+	}
+	tracers.Wait()
+
+	var stacks []proto.Stack
+	for i, s := range found {
+		at := slices.IndexFunc(stacks, func(old proto.Stack) bool { return old.Frames == s.Frames && old.Err == s.Err })
+		if at < 0 {
+			at, stacks = len(stacks), append(stacks, s)
+		}
+		stacks[at].Ranks = append(stacks[at].Ranks, targets[i].Proc)
+	}
+	return stacks
+}
+
+// stack returns the frames of the main thread, innermost first.
+func (t target) stack(ctx context.Context) ([]string, error) {
+	pid := strconv.Itoa(t.Pid)
+	err := errors.New("neither gdb nor, for Python, py-spy is on the host's PATH; install one there")
+	exe, _ := os.Readlink("/proc/" + pid + "/exe") // if that is refused, gdb will say why
+	if spy := t.find("py-spy"); spy != "" && strings.HasPrefix(filepath.Base(exe), "python") {
+		var out string
+		if out, err = runTool(ctx, spy, "dump", "--nonblocking", "--pid", pid); err != nil {
+			return nil, err
+		} else if frames := pySpyFrames(out); len(frames) > 0 {
+			return frames, nil
+		}
+		err = toolError("py-spy", out, pid)
+	}
+	gdb := t.find("gdb")
+	if gdb == "" {
+		return nil, err
+	}
+	if t.Activity == proto.Blocked {
+		return nil, errors.New("a debugger cannot attach to a process that is blocked in the kernel; see dmesg on the host")
+	}
+	// Arguments and addresses differ from rank to rank, and may be secrets.
+	out, err := runTool(ctx, gdb, "-nx", "-batch", "-iex", "set auto-load off", "-p", pid,
+		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo "+gdbMark+`\n`,
+		"-ex", "backtrace "+strconv.Itoa(2*maxFrames))
+	if errors.Is(err, errTooSlow) && out != "" && t.Activity != proto.Stopped {
+		syscall.Kill(t.Pid, syscall.SIGCONT) // gdb was killed, perhaps with its SIGSTOP still on the way
+	}
+	if err != nil {
+		return nil, err
+	} else if frames := gdbFrames(out); len(frames) > 0 {
+		return frames, nil
+	}
+	return nil, toolError("gdb", out, pid)
+}
+
+// find looks for a tool on the rank's PATH, which has its virtual environment,
+// and then on the login's. It returns "" if there is none.
+func (t target) find(tool string) string {
+	j := t.rank.job
+	search, _ := rankenv.Lookup(slices.Concat(j.env, j.Apps[t.rank.self.App].Env), "PATH")
+	path, _ := findProgram(tool, "/", search+":"+os.Getenv("PATH"))
+	return path
+}
+
+var errTooSlow = fmt.Errorf("the host's %v for stacks ran out; attach a debugger by hand", proto.StackTime)
+
+// runTool returns the start of what a program writes. It cannot return the exit
+// status, since the daemon reaps all children in one place.
+func runTool(ctx context.Context, args ...string) (string, error) {
+	if ctx.Err() != nil {
+		return "", errTooSlow
+	}
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return "", err
+	}
+	defer null.Close()
+	r, w, err := os.Pipe()
+	if err != nil {
+		return "", err
+	}
+	defer r.Close()
+	// Otherwise gdb would translate its messages, and ask servers for symbols.
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "LC_ALL=") || strings.HasPrefix(v, "DEBUGINFOD_URLS=")
+	})
+	tool, err := os.StartProcess(args[0], args, &os.ProcAttr{Env: append(env, "LC_ALL=C"), Files: []*os.File{null, w, w}})
+	if w.Close(); err != nil {
+		return "", fmt.Errorf("%w; check that it runs on the host", err)
+	}
+	defer func() { _ = tool.Release() }()
+	defer context.AfterFunc(ctx, func() { r.Close() })()
+	out, err := io.ReadAll(io.LimitReader(r, maxToolOutput))
+	if err == nil {
+		_, err = io.Copy(io.Discard, r) // it must get to detach
+	}
+	if err != nil {
+		tool.Kill() // by pidfd where there is one, so it does no harm after reaping
+		return string(out), errTooSlow
+	}
+	return tail.Clean(string(out)), nil
+}
+
+// toolError says why a tool gave no stack, in words that are alike for all ranks.
+func toolError(tool, out, pid string) error {
+	if strings.Contains(out, "Operation not permitted") || strings.Contains(out, "Permission Denied") {
+		return fmt.Errorf("%s may not attach; allow it with sysctl kernel.yama.ptrace_scope=0, or SYS_PTRACE in a container", tool)
+	}
+	first, _, _ := strings.Cut(strings.TrimSpace(out), "\n")
+	return fmt.Errorf("%s found no stack: %.*s; try it by hand", tool, maxFrameWidth, cmp.Or(strings.ReplaceAll(first, pid, "PID"), "it printed nothing"))
+}
+
+// gdbMark parts the backtrace from the frame that gdb prints as it attaches.
+const gdbMark = "golaunch-stack"
+
+// gdbFrames reads lines such as "#1  main (argc=..., argv=...) at ring.c:12".
+func gdbFrames(out string) []string {
+	_, out, _ = strings.Cut(out, gdbMark)
+	var frames []string
+	for line := range strings.Lines(out) {
+		number, frame, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if !strings.HasPrefix(number, "#") {
+			continue
+		}
+		frame = strings.TrimSpace(frame)
+		if end := max(strings.LastIndex(frame, ") at "), strings.LastIndex(frame, ") from ")); end >= 0 {
+			if start := strings.LastIndex(frame[:end], " ("); start >= 0 {
+				word, file, _ := strings.Cut(frame[end+2:], " ")
+				frame = frame[:start] + " " + word + " " + filepath.Base(file)
+			}
+		}
+		// A rank that polls is somewhere else within MPI at every instant.
+		if strings.HasPrefix(strings.TrimPrefix(frame, "P"), "MPI_") {
+			frames = nil
+		}
+		frames = append(frames, fmt.Sprintf("%.*s", maxFrameWidth, strings.TrimSuffix(frame, " ()")))
+	}
+	// A stripped program has long runs of frames with no name.
+	return slices.CompactFunc(frames, func(a, b string) bool { return a == b && strings.HasPrefix(a, "??") })
+}
+
+// pySpyFrames reads the indented lines under the heading of the main thread,
+// or of the first thread if none has that name.
+func pySpyFrames(out string) []string {
+	threads := strings.Split(out, "\nThread ")[1:]
+	if len(threads) == 0 {
+		return nil
+	}
+	main := max(0, slices.IndexFunc(threads, func(t string) bool { return strings.Contains(t, `: "MainThread"`) }))
+	var frames []string
+	for line := range strings.Lines(threads[main]) {
+		if strings.HasPrefix(line, " ") {
+			frames = append(frames, fmt.Sprintf("%.*s", maxFrameWidth, strings.TrimSpace(line)))
+		}
+	}
+	return frames
+}
