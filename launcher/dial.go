@@ -30,10 +30,14 @@ type dialer struct {
 }
 
 func newDialer(r *run) *dialer {
+	newShipper := bootstrap.New
+	if !initialized.Load() {
+		newShipper = bootstrap.Only
+	}
 	d := &dialer{
 		transport:  r.job.Transport,
 		ssh:        sshlogin.New(sshlogin.Options{Logger: r.log, Timeout: r.timeout}),
-		shipper:    bootstrap.New(r.job.Daemons, r.log),
+		shipper:    newShipper(r.job.Daemons, r.log),
 		timeout:    r.timeout,
 		retryUntil: time.Now().Add(r.job.WaitForHosts),
 	}
@@ -60,7 +64,7 @@ func (r *run) setup(h *host) *proto.Setup {
 
 // attend is the life of a daemon that is the head's own child.
 func (r *run) attend(h *host) {
-	daemon := &attend.Daemon{Setup: r.setup(h), Log: r.log, Open: startLocal}
+	daemon := &attend.Daemon{Setup: r.setup(h), Log: r.log, Open: r.dialer.startLocal}
 	if !h.local {
 		daemon.Shipper = r.dialer.shipper
 		daemon.Open = func(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {

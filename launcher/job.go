@@ -21,7 +21,8 @@ import (
 var initialized atomic.Bool
 
 // Init must be the first call in main, or in TestMain. In a copy of the program
-// that was started as a daemon it never returns. Otherwise it does nothing.
+// that was started as a daemon it never returns. Otherwise it returns at once.
+// A program that sets [Job.Daemons] need not call it.
 func Init() {
 	rankd.Main()
 	initialized.Store(true)
@@ -168,6 +169,9 @@ type Job struct {
 
 	// Daemons lists golaunch binaries to send to other hosts, in preference
 	// to the calling program. Each host gets the first that suits it.
+	// A program that has not called Init is never sent or started again:
+	// these then serve every host, the caller's own too. They should be of
+	// the same release as this package.
 	Daemons []string
 
 	// Logger receives diagnostics, from the daemons too. Nil discards them.

@@ -22,10 +22,14 @@ type localConn struct {
 func (c localConn) Close() error { return c.close() }
 
 // startLocal starts a daemon as a child, with no login.
-func startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
-	self, err := role.Self()
+func (d *dialer) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	name, find := os.Args[0], role.Self
+	if !initialized.Load() {
+		name, find = "golaunch", d.shipper.Local
+	}
+	path, err := find()
 	if err != nil {
-		return nil, fmt.Errorf("cannot find this program, to start it as a daemon: %w", err)
+		return nil, fmt.Errorf("cannot find a program to start as the daemon: %w", err)
 	}
 	ours, theirs, err := socketPair()
 	if err != nil {
@@ -33,7 +37,7 @@ func startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCl
 	}
 	defer theirs.Close()
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{os.Args[0], arg},
+		Path: path, Args: []string{name, arg},
 		Stdin: theirs, Stdout: theirs, Stderr: stderr,
 		// In a session of its own, it hears of Ctrl-C only from the head.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},

@@ -27,8 +27,8 @@ const (
 // newRun checks a job's settings and places its ranks. It starts nothing.
 func newRun(j *Job) (*run, error) {
 	switch {
-	case !initialized.Load():
-		return nil, errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main")
+	case !initialized.Load() && len(j.Daemons) == 0:
+		return nil, errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main, or name a golaunch binary in Job.Daemons")
 	case j.ctx == nil:
 		return nil, errors.New("the job has no context; make it with launcher.Command")
 	case j.ctx.Err() != nil:

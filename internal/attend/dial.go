@@ -76,11 +76,16 @@ func (d *Daemon) start(ctx context.Context, role string, stderr *tail.Buffer, gr
 	}
 	watched := &watchedConn{ReadWriteCloser: conn}
 	stop := watched.watch(ctx, d.Setup.Timeout)
+	var doubt func() string
 	if d.Shipper != nil {
-		err = d.Shipper.Boot(watched)
+		doubt, err = d.Shipper.Boot(watched)
 	}
 	if err == nil {
-		err = greet(conn)
+		if err = greet(conn); err != nil && doubt != nil && ctx.Err() == nil {
+			if why := doubt(); why != "" {
+				err = fmt.Errorf("%w; %s", err, why)
+			}
+		}
 	}
 	if silent := stop(); silent && err != nil {
 		err = fmt.Errorf("nothing happened for %v; look for a hung login, file system or shell start-up file", d.Setup.Timeout)

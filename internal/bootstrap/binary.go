@@ -32,8 +32,8 @@ type identity struct {
 	size int64
 }
 
-// findBinaries lists the candidates, best first.
-func findBinaries(named []string) ([]*binary, error) {
+// namedBinaries checks the files that the user has named.
+func namedBinaries(named []string) ([]*binary, error) {
 	var list []*binary
 	for _, path := range named {
 		p, err := platformOf(path)
@@ -42,16 +42,21 @@ func findBinaries(named []string) ([]*binary, error) {
 		}
 		list = append(list, newBinary(path, p))
 	}
-	exe, err := os.Executable()
-	switch {
-	case runtime.GOOS == "linux":
+	return list, nil
+}
+
+// ownBinaries lists the running program, and its builds for other processors.
+func ownBinaries() (list []*binary) {
+	if runtime.GOOS == "linux" { // nothing else runs ranks
 		// This link still leads to our own bytes after a rebuild or a removal.
 		list = append(list, newBinary("/proc/self/exe", ownPlatform()))
-	case err == nil:
-		list = append(list, newBinary(exe, ownPlatform()))
 	}
+	exe, err := os.Executable()
 	if err != nil {
-		return list, nil
+		return list
+	}
+	if target, err := filepath.EvalSymlinks(exe); err == nil { // macOS leaves that to us
+		exe = target
 	}
 	for _, a := range architectures() {
 		path := filepath.Join(filepath.Dir(exe), siblingPrefix+a.goarch)
@@ -59,7 +64,7 @@ func findBinaries(named []string) ([]*binary, error) {
 			list = append(list, newBinary(path, p))
 		}
 	}
-	return list, nil
+	return list
 }
 
 func platformOf(path string) (platform, error) {

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -35,13 +36,26 @@ type Shipper struct {
 // golaunch-linux-GOARCH beside the executable. It does no I/O.
 // A nil logger discards.
 func New(binaries []string, logger *slog.Logger) *Shipper {
+	return newShipper(logger, func() ([]*binary, error) {
+		named, err := namedBinaries(binaries)
+		return append(named, ownBinaries()...), err
+	})
+}
+
+// Only is like [New] for a program that cannot be a daemon itself. It offers
+// nothing but the named binaries.
+func Only(binaries []string, logger *slog.Logger) *Shipper {
+	return newShipper(logger, func() ([]*binary, error) { return namedBinaries(binaries) })
+}
+
+func newShipper(logger *slog.Logger, find func() ([]*binary, error)) *Shipper {
 	if logger == nil {
 		logger = slog.New(slog.DiscardHandler)
 	}
 	return &Shipper{
 		log:       logger,
 		fallbacks: []string{`"$TMPDIR"`, "/tmp", "/var/tmp", "/dev/shm"},
-		binaries:  sync.OnceValues(func() ([]*binary, error) { return findBinaries(binaries) }),
+		binaries:  sync.OnceValues(find),
 	}
 }
 
@@ -51,22 +65,23 @@ const maxLines = 32
 
 // Boot talks to the script until it is about to become the daemon, and reads
 // nothing beyond that point. It has no time limit: close conn to end it.
-func (s *Shipper) Boot(conn io.ReadWriter) error {
-	bin, err := s.binaryFor(ownPlatform())
+// Should the daemon then not answer, doubt holds a likely reason, if there is one.
+func (s *Shipper) Boot(conn io.ReadWriter) (doubt func() string, err error) {
+	bin, err := s.likeliest()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var skipped []string
 	lines := lineReader{r: conn}
 	for range maxLines {
 		line, err := lines.next()
 		if err != nil {
-			return err
+			return nil, err
 		}
 		switch verb, rest, _ := strings.Cut(line, " "); verb {
 		case "exec":
 			s.log.Debug("starting the daemon", "path", rest)
-			return nil
+			return bin.doubt, nil
 		case "platform":
 			if bin, err = s.binaryFor(parseUname(rest)); err == nil {
 				err = announce(conn, bin)
@@ -88,10 +103,10 @@ func (s *Shipper) Boot(conn io.ReadWriter) error {
 			err = fmt.Errorf("the start-up script said %q, which makes no sense", line)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return errors.New("the start-up script keeps talking and does not start the daemon")
+	return nil, errors.New("the start-up script keeps talking and does not start the daemon")
 }
 
 // announce tells the script which daemon to look for.
@@ -116,10 +131,27 @@ func (s *Shipper) binaryFor(p platform) (*binary, error) {
 			return bin, nil
 		}
 	}
-	advice := "name it with --daemon"
-	if p.os == "linux" {
-		advice += " or put it beside this program as " + siblingPrefix + p.arch
+	if p.os != "linux" {
+		return nil, fmt.Errorf("the host is %s, and ranks run only on Linux; choose another host", p)
 	}
-	return nil, fmt.Errorf("the host is %s and this program is built for %s/%s; build it for %[1]s, and %[4]s",
-		p, runtime.GOOS, runtime.GOARCH, advice)
+	return nil, fmt.Errorf("the host is %s and no daemon at hand is built for that; build one for %[1]s, and name it with --daemon or put it beside this program as %s",
+		p, siblingPrefix+p.arch)
+}
+
+// likeliest returns the binary that hosts are expected to need.
+func (s *Shipper) likeliest() (*binary, error) {
+	bin, err := s.binaryFor(platform{"linux", runtime.GOARCH})
+	if binaries, findErr := s.binaries(); err != nil && findErr == nil && len(binaries) > 0 {
+		return binaries[0], nil
+	}
+	return bin, err
+}
+
+// Local returns the absolute path of the daemon for the caller's own host.
+func (s *Shipper) Local() (string, error) {
+	bin, err := s.binaryFor(ownPlatform())
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(bin.path)
 }

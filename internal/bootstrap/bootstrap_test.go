@@ -104,7 +104,7 @@ func (h *host) launch(limit int) (output string, sent int, err error) {
 	if err := cmd.Start(); err != nil {
 		return "", 0, err
 	}
-	if err := h.shipper.Boot(l); err != nil {
+	if _, err := h.shipper.Boot(l); err != nil {
 		_, _, _ = l.stdin.Close(), stdout.Close(), cmd.Wait()
 		return "", l.sent, err
 	}
@@ -226,7 +226,7 @@ func TestEndlessStartUpOutputFails(t *testing.T) {
 		io.Reader
 		io.Writer
 	}{strings.NewReader(strings.Repeat("y\n", maxOutput)), io.Discard}
-	if err := h.shipper.Boot(endless); err == nil || !strings.Contains(err.Error(), "start-up files") {
+	if _, err := h.shipper.Boot(endless); err == nil || !strings.Contains(err.Error(), "start-up files") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -82,7 +82,7 @@ func FuzzBoot(f *testing.F) {
 	f.Add(marker + "skip \x1b[2J\n" + marker + "nowhere\n")
 	s := New(nil, nil)
 	f.Fuzz(func(t *testing.T, output string) {
-		err := s.Boot(struct {
+		_, err := s.Boot(struct {
 			io.Reader
 			io.Writer
 		}{strings.NewReader(output), io.Discard})

@@ -18,7 +18,7 @@ func (s *Shipper) Script(args ...string) (string, error) {
 			return "", fmt.Errorf("the daemon's argument %q is not a plain word", arg)
 		}
 	}
-	bin, err := s.binaryFor(ownPlatform())
+	bin, err := s.likeliest()
 	if err != nil {
 		return "", err
 	}
