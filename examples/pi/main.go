@@ -18,12 +18,8 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := integrate(w); err != nil {
-		log.Fatal(err)
-	}
-	if err := w.Close(); err != nil {
-		log.Fatal(err)
-	}
+	defer w.Finish(&err) // tells the head of an error or a panic
+	err = integrate(w)
 }
 
 // integrate sums 4/(1+x²) from 0 to 1, with each rank taking its share of the steps.

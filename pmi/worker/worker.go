@@ -1,6 +1,18 @@
 // Package worker lets a Go program be a rank: learn its place in the job, and
 // exchange small values with the other ranks.
 //
+//	func main() {
+//		w, err := worker.Join()
+//		if err != nil {
+//			log.Fatal(err)
+//		}
+//		defer w.Finish(&err)
+//		err = work(w)
+//	}
+//
+// If work fails or panics, the program that launched the job learns the
+// message and the stack, and the other ranks are stopped.
+//
 // It speaks PMI-1, so it works under golaunch and under MPICH's mpiexec.
 // Started with no launcher, a program is rank 0 of 1.
 //
@@ -31,6 +43,7 @@ type Worker struct {
 	conn    *conn             // nil with no launcher
 	own     map[string][]byte // the store when there is no launcher
 	gathers int
+	closed  bool
 }
 
 // Join connects to the launcher. A process calls it once.
@@ -125,12 +138,14 @@ func (w *Worker) Allgather(value []byte) ([][]byte, error) {
 
 // Close tells the launcher that this rank is done with the job. A rank that
 // exits without it, while others still work, counts as having failed.
+// A second call does nothing.
 func (w *Worker) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.conn == nil {
+	if w.conn == nil || w.closed {
 		return nil
 	}
+	w.closed = true
 	_, err := w.conn.call("finalize")
 	return w.failed("leave the job", errors.Join(err, w.conn.file.Close()))
 }

@@ -26,6 +26,13 @@ var roles = map[string]func(*worker.Worker) error{
 		}
 		return w.Barrier()
 	},
+	"panic": lastRank(func(*worker.Worker) error { return loadShard(nil) }),
+	"error": lastRank(func(*worker.Worker) error { return errors.New("shard 7 is empty") }),
+	"abort": lastRank(func(w *worker.Worker) error {
+		w.Abort(7, "no licence\nfor a=b")
+		return nil
+	}),
+	"close": (*worker.Worker).Close,
 }
 
 func TestMain(m *testing.M) {
@@ -38,13 +45,13 @@ func TestMain(m *testing.M) {
 		return
 	}
 	w, err := worker.Join()
-	if err == nil {
-		err = errors.Join(role(w), w.Close())
-	}
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("%d of %d\n", w.Rank(), w.Size())
+	defer w.Finish(&err)
+	if err = role(w); err == nil {
+		fmt.Printf("%d of %d\n", w.Rank(), w.Size())
+	}
 }
 
 // exchange uses every way to share values, and checks what comes back.
