@@ -369,10 +369,13 @@ func TestHostWithFewPrograms(t *testing.T) {
 }
 
 func TestOtherPlatformWithoutABinaryIsExplained(t *testing.T) {
-	for uname, want := range map[string]string{"Linux s390x": "golaunch-linux-s390x", "SunOS sun4v": "sunos/sun4v"} {
+	for uname, want := range map[string][]string{
+		"Linux s390x": {"golaunch-linux-s390x", "--daemon"},
+		"SunOS sun4v": {"sunos/sun4v", "only on Linux"},
+	} {
 		h := newHost(t)
 		h.fake("uname", "echo "+uname)
-		h.fails(want, "--daemon")
+		h.fails(want...)
 	}
 }
 
