@@ -193,7 +193,7 @@ type Source struct {
 type Size struct{ Rows, Columns int }
 
 // Command returns a job that runs the named program. If ctx ends first, the
-// job is stopped as by SIGTERM, and its error is the context's.
+// job is stopped as by SIGTERM, and its error wraps the context's.
 func Command(ctx context.Context, name string, args ...string) *Job {
 	return &Job{Args: append([]string{name}, args...), ctx: ctx}
 }
@@ -254,7 +254,8 @@ func (j *Job) Plan() ([]Assignment, error) {
 // Wait waits until the ranks have ended, their output has been delivered and
 // the hosts are clean. It returns nil if every rank succeeded, and otherwise
 // the cause: a [*RankError], one or more [*HostError], a [*StopError],
-// an [*OutputError], [ErrTimeout] or the context's error.
+// an [*OutputError], or an error that wraps [ErrTimeout] or the context's.
+// It may be called more than once, and from several goroutines.
 func (j *Job) Wait() error {
 	r := j.run.Load()
 	if r == nil {
