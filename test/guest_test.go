@@ -1,0 +1,137 @@
+//go:build linux
+
+package test
+
+import (
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+	"github.com/golaunch/golaunch/test/internal/tools"
+)
+
+const module = "github.com/golaunch/golaunch"
+
+var guestJobs = flag.Int("guest-jobs", 60, "how many jobs one process runs in the test for leaks")
+
+var buildGuest = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(headDir, "guest")
+	if b, _ := build(); b.checked != b.release {
+		return path, tools.BuildWithRace(path, "./internal/guest")
+	}
+	return path, tools.Build(path, "./internal/guest")
+})
+
+// guest prepares a run of a program that uses the library without calling Init.
+func guest(t *testing.T, args ...string) *job {
+	t.Helper()
+	j := golaunch(t, args...)
+	path, err := buildGuest()
+	check(t, err)
+	return j.instead(path)
+}
+
+func readText(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	check(t, err)
+	return string(data)
+}
+
+// It runs apart from other tests, which twenty jobs at a time would starve.
+func TestManyJobsLeaveNothingInTheCallingProcess(t *testing.T) {
+	hosts, n := "localhost", strconv.Itoa(*guestJobs)
+	if site != nil {
+		needHosts(t)
+		hosts = "node1,node2"
+	}
+	j := guest(t, "-jobs", n, "-hosts", hosts, "-daemon", built(t).release).start()
+	select {
+	case <-j.exited:
+	case <-time.After(time.Duration(*guestJobs/100) * *patience):
+	}
+	j.succeeds().prints(n + " jobs left nothing")
+}
+
+func TestProgramThatForgotInitIsToldSo(t *testing.T) {
+	t.Parallel()
+	guest(t).exits(1).reports("launcher.Init", "Job.Daemons")
+	guest(t, "-daemon", "/no/golaunch").exits(1).reports("/no/golaunch", "no such file")
+}
+
+// buildOwnModule builds testdata/embed as a user would, outside this module.
+func buildOwnModule(t *testing.T, cgo, ldflags string) string {
+	t.Helper()
+	root, err := filepath.Abs("..")
+	check(t, err)
+	dir, err := os.MkdirTemp(headDir, "module")
+	check(t, err)
+	check(t, os.Chmod(dir, 0o755))
+	// The cluster has no way out, so the requirements are spelt out and not fetched.
+	goMod := strings.Replace(readText(t, "../go.mod"), module, "example.com/embed", 1) +
+		"require " + module + " v0.0.0\nreplace " + module + " => " + strconv.Quote(root) + "\n"
+	for name, text := range map[string]string{"go.mod": goMod, "go.sum": readText(t, "../go.sum"), "main.go": readText(t, "testdata/embed/main.go")} {
+		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	}
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w "+ldflags)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED="+cgo, "GOWORK=off")
+	check(t, tools.Run(cmd))
+	return filepath.Join(dir, "embed")
+}
+
+func TestOwnModuleGetsARemoteExceptionAsARankError(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	j := golaunch(t).instead(buildOwnModule(t, "0", ""))
+	check(t, tools.Run(exec.Command(testenv.Program(t, "g++"), "-o", j.path("worker"), "testdata/embed/worker.cpp")))
+	j.succeeds().prints("2 node2 134 std::runtime_error engine plan is for another device")
+}
+
+func TestDynamicCallerThatAHostCannotRunIsToldWhy(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	testenv.Program(t, "gcc")
+	loaders, _ := filepath.Glob("/lib*/ld-linux-*")
+	if len(loaders) == 0 {
+		testenv.Missing(t, "glibc's loader")
+	}
+	loader := filepath.Join(headDir, "loader") // which no host has
+	check(t, os.Symlink(loaders[0], loader))
+	defer os.Remove(loader)
+	j := golaunch(t).instead(buildOwnModule(t, "1", "-I "+loader))
+	j.exits(1).reports("node1", "dynamically linked", loader, "CGO_ENABLED=0", "Job.Daemons")
+}
+
+func TestCommandReachesJobsOnlyThroughThePublicAPI(t *testing.T) {
+	t.Parallel()
+	allowed := map[string]bool{
+		"launcher":          true,
+		"internal/hostlist": true, "internal/plainlog": true, "internal/words": true, // text
+		// The stand-in for an MPICH singleton is a rank. It needs its own path and the number of PMI_FD.
+		"internal/role": true, "internal/rankenv": true,
+	}
+	imports, err := exec.Command("go", "list", "-f", `{{join .Imports " "}}`, tools.Golaunch).Output()
+	check(t, err)
+	for path := range strings.FieldsSeq(string(imports)) {
+		if name, ours := strings.CutPrefix(path, module+"/"); ours && !allowed[name] {
+			t.Errorf("the command imports %s; add what it needs to package launcher instead", name)
+		}
+	}
+}
+
+// go install refuses a module with the first two, and tools would become every user's requirements.
+func TestModuleHasNoDirectiveThatBurdensItsUsers(t *testing.T) {
+	t.Parallel()
+	for _, directive := range []string{"replace", "exclude", "tool"} {
+		if strings.Contains(readText(t, "../go.mod"), "\n"+directive) {
+			t.Errorf("go.mod has a %s directive", directive)
+		}
+	}
+}
