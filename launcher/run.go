@@ -49,8 +49,9 @@ type run struct {
 	finishing    bool
 	restart      restart
 	looks        looks
-	refusals     int  // logins that relays could not make
-	flat         bool // they are asked no more
+	check        *check // nil unless the run only tries its hosts
+	refusals     int    // logins that relays could not make
+	flat         bool   // they are asked no more
 	suspension   *suspension
 }
 
@@ -148,7 +149,7 @@ func (r *run) receive(via *host, m proto.Message) {
 		}
 		r.log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
 	default:
-		if !r.receiveLogin(via, m) && !r.restart.clearing() {
+		if !r.receiveLogin(via, m) && !r.receiveCheck(m) && !r.restart.clearing() {
 			r.receiveForJob(m)
 		}
 	}

@@ -142,6 +142,7 @@ func (r *run) disconnected(h *host, err error) {
 	}
 	r.lost(h, behind)
 	r.cleared(append(behind, h)...)
+	r.settleCheck()
 }
 
 // A behindError is the loss of a host that did nothing wrong.

@@ -271,6 +271,10 @@ func (d *daemon) obey(m proto.Message) {
 		}
 	case *proto.Inspect:
 		d.inspect(m)
+	case *proto.Check:
+		go d.describe(m)
+	case *proto.AskTime:
+		d.send(&proto.Time{Host: d.Host, UnixNano: time.Now().UnixNano()})
 	case *proto.ChildFailed:
 		d.childFailed(m)
 	case *proto.Cancel:

@@ -95,18 +95,7 @@ func (d *daemon) check(j *job) proto.Problem {
 		if j.programs[r.self.App] != "" {
 			continue
 		}
-		app := j.Apps[r.self.App]
-		if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
-			return problem(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir or a spawn's wdir key", app.Dir, err)
-		}
-		search, ok := rankenv.Lookup(slices.Concat(j.env, app.Env), "PATH")
-		if !ok {
-			search = os.Getenv("PATH")
-		}
-		if app.Path != "" {
-			search = app.Path + ":" + search
-		}
-		path, p := findProgram(app.Args[0], app.Dir, search)
+		path, p := locate(j.Apps[r.self.App], j.env)
 		if p.Code != 0 {
 			return p
 		}
@@ -121,6 +110,21 @@ func (d *daemon) check(j *job) proto.Problem {
 		return problem(proto.CodeLauncher, "%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", len(j.ranks), need, limit.Max)
 	}
 	return proto.Problem{}
+}
+
+// locate returns the program that app would run, in the environment env.
+func locate(app proto.App, env []string) (string, proto.Problem) {
+	if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
+		return "", problem(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir or a spawn's wdir key", app.Dir, err)
+	}
+	search, ok := rankenv.Lookup(slices.Concat(env, app.Env), "PATH")
+	if !ok {
+		search = os.Getenv("PATH")
+	}
+	if app.Path != "" {
+		search = app.Path + ":" + search
+	}
+	return findProgram(app.Args[0], app.Dir, search)
 }
 
 // findProgram looks a name up as a shell in dir would, and then, as Open MPI

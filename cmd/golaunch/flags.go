@@ -177,6 +177,11 @@ var groups = []group{
 			set: period(func(o *options) *time.Duration { return &o.job.StallTimeout })},
 		{names: "stacks", help: "add the ranks' stacks, from py-spy or gdb, to a timeout's report or to --status",
 			set: on(func(o *options) *bool { return &o.job.Stacks })},
+		{names: "status", help: "list your running jobs; with a job's number, show what its ranks are doing",
+			set: on(func(o *options) *bool { return &o.status })},
+		{names: "json", help: "print --status as JSON", set: on(func(o *options) *bool { return &o.json })},
+		{names: "check", help: "try the hosts, and the program if one is named, and run nothing",
+			set: on(func(o *options) *bool { return &o.check })},
 	}},
 	{"About golaunch", []flag{
 		{names: "v verbose", basic: true, help: "log each step on stderr",

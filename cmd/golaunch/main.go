@@ -32,6 +32,8 @@ func run(args []string) int {
 	var report *launcher.Report
 	if opts, err := parseArgs(args, os.Environ()); err == nil && opts.question != "" {
 		report = failed(printAnswer(opts))
+	} else if err == nil && opts.status {
+		report = failed(printStatus(os.Stdout, opts))
 	} else {
 		report = record(opts.report, func() *launcher.Report {
 			if err == nil {
@@ -69,6 +71,9 @@ func launch(opts *options, con *console) *launcher.Report {
 	for _, w := range opts.warnings {
 		job.Logger.Warn(w)
 	}
+	if opts.check {
+		return failed(printCheck(os.Stdout, job))
+	}
 	if opts.dryRun {
 		return failed(printPlan(os.Stdout, job))
 	}
@@ -91,6 +96,7 @@ func launch(opts *options, con *console) *launcher.Report {
 	defer cancel()
 	go relaySignals(ctx, signals, job, con)
 	go con.showProgress(ctx, job)
+	defer offerStatus(job)()
 	report := job.Report()
 	if files != nil {
 		addFailure(report, files.close())

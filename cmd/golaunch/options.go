@@ -36,6 +36,7 @@ type options struct {
 	level  slog.Level
 
 	dryRun, displayMap, reportBindings bool
+	check, status, json                bool
 
 	question, topic string // such as "help" and "all", in place of a job
 	warnings        []string

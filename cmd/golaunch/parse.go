@@ -179,7 +179,12 @@ func (o *options) prepare() error {
 			return err
 		}
 	}
+	if o.check && len(o.segments) == 0 {
+		_, _ = o.parseProgram([]string{""}) // fails only on a colon
+	}
 	switch {
+	case o.json:
+		return errors.New("--json goes with --status; for a job's result as JSON, use --report")
 	case len(o.segments) == 0:
 		return errNoProgram
 	case o.dangling:

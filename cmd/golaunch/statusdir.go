@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+)
+
+// A statusDir holds a socket for each of the user's running jobs, named by the
+// process id of its head. It exists only while there are some.
+type statusDir string
+
+// userStatusDir ignores TMPDIR and XDG_RUNTIME_DIR, because they differ between
+// a batch job and a login, and the second is removed at logout.
+func userStatusDir() statusDir {
+	return statusDir(cmp.Or(os.Getenv("GOLAUNCH_STATUS_DIR"), fmt.Sprintf("/tmp/golaunch-status-%d", os.Getuid())))
+}
+
+func (d statusDir) socket(pid int) string { return filepath.Join(string(d), strconv.Itoa(pid)) }
+
+// verify makes sure that nobody else can listen or connect in the folder.
+func (d statusDir) verify() error {
+	info, err := os.Lstat(string(d))
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() || info.Mode().Perm()&0o077 != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Getuid() {
+		return fmt.Errorf("%s is not a folder that only you can open; remove it, or name another in GOLAUNCH_STATUS_DIR", d)
+	}
+	return nil
+}
+
+// jobs returns the process ids of the jobs in the folder, in order.
+// It removes the sockets of heads that were killed.
+func (d statusDir) jobs() ([]int, error) {
+	var entries []fs.DirEntry
+	err := d.verify()
+	if err == nil {
+		entries, err = os.ReadDir(string(d))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var pids []int
+	for _, e := range entries {
+		if pid, err := strconv.Atoi(e.Name()); err == nil && pid > 0 && e.Type() == fs.ModeSocket && !d.removeStale(pid) {
+			pids = append(pids, pid)
+		}
+	}
+	slices.Sort(pids)
+	return pids, err
+}
+
+// removeStale needs two signs: a head that is about to listen refuses too, and
+// one in another container has an id that means nothing here.
+func (d statusDir) removeStale(pid int) bool {
+	if pid != os.Getpid() && syscall.Kill(pid, 0) == nil {
+		return false
+	}
+	conn, err := net.Dial("unix", d.socket(pid))
+	if err == nil {
+		conn.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED) && os.Remove(d.socket(pid)) == nil
+}
+
+// listen opens this process's socket. Closing the listener removes it.
+func (d statusDir) listen() (l net.Listener, err error) {
+	for range 3 { // a job that ends may remove the folder under us
+		if err = os.Mkdir(string(d), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			break
+		}
+		if err = d.verify(); err == nil {
+			_, _ = d.jobs() // only to clear it
+			l, err = net.Listen("unix", d.socket(os.Getpid()))
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return l, err
+}
+
+// tidy removes the folder if it is empty.
+func (d statusDir) tidy() { _ = syscall.Rmdir(string(d)) }

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/golaunch/golaunch/launcher"
+)
+
+const (
+	// statusDelay spares a short job the cost of a socket.
+	statusDelay = 500 * time.Millisecond
+
+	// summaryWait and viewWait are how long each answer may take.
+	// The second allows for silent hosts, and for stacks.
+	summaryWait = 3 * time.Second
+	viewWait    = 40 * time.Second
+
+	maxCallers = 8
+)
+
+// A caller sends one statusRequest, as JSON. It gets a jobSummary at once,
+// and then a jobView if it asked for one.
+type statusRequest struct{ View, Stacks bool }
+
+type jobSummary struct {
+	Job          int       `json:"job"`
+	State        string    `json:"state"`
+	Started      time.Time `json:"started,omitzero"`
+	Restarts     int       `json:"restarts"`
+	Hosts        int       `json:"hosts"`
+	Ranks        int       `json:"ranks"`
+	RanksRunning int       `json:"ranks_running"`
+	Command      string    `json:"command"`
+}
+
+type jobView struct {
+	Text     string
+	Snapshot json.RawMessage
+	Err      string
+}
+
+// offerStatus answers golaunch --status for a job that has just started.
+// When the function that it returns has, nothing is left of that.
+func offerStatus(job *launcher.Job) (stop func()) {
+	s := &statusServer{job: job, started: time.Now()}
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	timer := time.AfterFunc(statusDelay, func() {
+		defer close(ended)
+		if err := s.serve(ctx, userStatusDir()); err != nil {
+			job.Logger.Debug("--status will not show this job", "error", err)
+		}
+	})
+	return func() {
+		if cancel(); !timer.Stop() {
+			<-ended
+		}
+	}
+}
+
+type statusServer struct {
+	job     *launcher.Job
+	started time.Time
+}
+
+func (s *statusServer) serve(ctx context.Context, dir statusDir) error {
+	l, err := dir.listen()
+	if err != nil {
+		return err
+	}
+	defer dir.tidy()
+	var callers sync.WaitGroup
+	for range maxCallers {
+		callers.Go(func() {
+			for ctx.Err() == nil {
+				if conn, err := l.Accept(); err == nil {
+					s.answer(ctx, conn)
+					continue
+				}
+				select { // such as when descriptors have run out
+				case <-ctx.Done():
+				case <-time.After(time.Second):
+				}
+			}
+		})
+	}
+	<-ctx.Done()
+	defer callers.Wait()
+	return l.Close()
+}
+
+// answer ignores the errors of conn, which only the caller could care about.
+func (s *statusServer) answer(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	_ = conn.SetReadDeadline(time.Now().Add(summaryWait))
+	_ = conn.SetWriteDeadline(time.Now().Add(viewWait))
+	var request statusRequest
+	if json.NewDecoder(io.LimitReader(conn, 1024)).Decode(&request) != nil {
+		return
+	}
+	enc := json.NewEncoder(conn)
+	enc.SetEscapeHTML(false)
+	if enc.Encode(s.summary()) != nil || !request.View {
+		return
+	}
+	var view jobView
+	snapshot, err := s.job.Inspect(ctx, request.Stacks)
+	if err == nil {
+		view.Text = snapshot.String() + "\n" + rankTable(snapshot)
+		view.Snapshot, err = snapshot.MarshalJSON()
+	}
+	if err != nil {
+		view.Err = err.Error()
+	}
+	_ = enc.Encode(view)
+}
+
+func (s *statusServer) summary() jobSummary {
+	var commands []string
+	for _, p := range s.job.Programs {
+		commands = append(commands, quoteWords(p.Args))
+	}
+	now := s.job.Status()
+	return jobSummary{
+		Job: os.Getpid(), State: string(now.State), Started: s.started.Truncate(time.Second), Restarts: now.Restarts,
+		Hosts: now.Hosts, Ranks: now.Ranks, RanksRunning: now.RanksRunning, Command: strings.Join(commands, " : "),
+	}
+}

@@ -1,0 +1,105 @@
+package rankd
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/user"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/gpu"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
+)
+
+// describe answers m, also if a file system hangs. The goroutine that is stuck
+// in one ends with the daemon.
+func (d *daemon) describe(m *proto.Check) {
+	env := m.Env
+	if d.Remote {
+		env = rankenv.Relocate(env, os.Environ())
+	}
+	reply := describeHost(slices.Concat(env, m.Apps[0].Env))
+	reply.Host = d.Host
+	found := make(chan proto.Program, len(m.Apps))
+	go func() {
+		for _, app := range m.Apps {
+			found <- describeProgram(app, env)
+		}
+	}()
+	for _, app := range m.Apps {
+		select {
+		case p := <-found:
+			reply.Programs = append(reply.Programs, p)
+		case <-time.After(d.Timeout):
+			reply.Problem = problem(proto.CodeLauncher, "program %s could not be found and read within %v; look for a hung file system, or raise --host-timeout", app.Args[0], d.Timeout)
+			d.send(reply)
+			return
+		}
+	}
+	d.send(reply)
+}
+
+// describeHost leaves out what it cannot learn. A job that needs it will say why.
+func describeHost(env []string) *proto.Checked {
+	c := &proto.Checked{User: strconv.Itoa(os.Getuid()), Arch: runtime.GOARCH, CPUs: runtime.NumCPU()}
+	if u, err := user.Current(); err == nil {
+		c.User = u.Username
+	}
+	var system unix.Utsname
+	if unix.Uname(&system) == nil {
+		c.Arch = unix.ByteSliceToString(system.Machine[:])
+	}
+	visible, masked := rankenv.Lookup(env, "CUDA_VISIBLE_DEVICES")
+	gpus, _ := gpu.List(os.DirFS("/"), visible, masked)
+	for _, g := range gpus {
+		c.GPUs = append(c.GPUs, g.Name)
+	}
+	meminfo, _ := os.ReadFile("/proc/meminfo")
+	_, total, _ := strings.Cut(string(meminfo), "MemTotal:")
+	_, _ = fmt.Sscan(total, &c.Memory)
+	c.Memory <<= 10
+
+	// Go has raised our own soft limit on files, so only the hard one is known.
+	_, c.OpenFiles = limits(unix.RLIMIT_NOFILE)
+	c.LockedMemory, _ = limits(unix.RLIMIT_MEMLOCK)
+	c.StackSize, _ = limits(unix.RLIMIT_STACK)
+	return c
+}
+
+func limits(resource int) (soft, hard int64) {
+	var l unix.Rlimit
+	_ = unix.Getrlimit(resource, &l) // fails only for an unknown resource
+	signed := func(n uint64) int64 {
+		if n >= math.MaxInt64 {
+			return -1
+		}
+		return int64(n)
+	}
+	return signed(l.Cur), signed(l.Max)
+}
+
+func describeProgram(app proto.App, env []string) (p proto.Program) {
+	if p.Path, p.Problem = locate(app, env); p.Problem.Code != 0 {
+		return p
+	}
+	f, err := os.Open(p.Path)
+	if err != nil {
+		return p // it can be run without being readable
+	}
+	defer f.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, f); err == nil {
+		p.Digest = hex.EncodeToString(sum.Sum(nil))
+	}
+	return p
+}
