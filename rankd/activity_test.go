@@ -1,0 +1,77 @@
+package rankd
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// fakeProc makes a /proc from lines of pid, parent, group, name, ticks of CPU
+// and the state of each thread.
+func fakeProc(lines ...string) fstest.MapFS {
+	proc := make(fstest.MapFS)
+	for _, line := range lines {
+		f := strings.Fields(line)
+		for i, state := range f[5] {
+			stat := &fstest.MapFile{Data: fmt.Appendf(nil, "%s (%s) %c %s %s 0 0 0 0 0 0 0 0 %s 0 0 0 20\n", f[0], f[3], state, f[1], f[2], f[4])}
+			thread := fmt.Sprintf("%s/task/%[1]s%s", f[0], strings.Repeat("0", i))
+			proc[thread+"/stat"], proc[thread+"/wchan"] = stat, &fstest.MapFile{Data: fmt.Appendf(nil, "wait_%c.isra.0", state)}
+			if i == 0 {
+				proc[f[0]+"/stat"] = stat
+			}
+		}
+	}
+	return proc
+}
+
+func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
+	const script, stranger = "10 1 10 sh 0 S", "30 1 30 other 0 T"
+	for _, test := range []struct {
+		name, before, after string
+		want                proto.Sighting
+	}{
+		{"in a script", "11 10 10 a)b 0 S", "11 10 10 a)b 0 S", proto.Sighting{Activity: proto.Sleeping, Command: "a)b", KernelWait: "wait_S"}},
+		{"stopped", "11 10 11 a 0 T", "11 10 11 a 0 T", proto.Sighting{Activity: proto.Stopped, Command: "a"}},
+		{"orphaned", "11 1 10 a 0 T", "11 1 10 a 0 T", proto.Sighting{Activity: proto.Stopped, Command: "a"}},
+		{"starved", "11 10 10 a 5 R", "11 10 10 a 5 R", proto.Sighting{Activity: proto.Running, Command: "a"}},
+		{"busy between naps", "11 10 10 a 5 S", "11 10 10 a 55 S", proto.Sighting{Activity: proto.Running, Command: "a", CPU: 50}},
+		{"one thread blocked", "11 10 10 a 0 SD", "11 10 10 a 0 SD", proto.Sighting{Activity: proto.Blocked, Command: "a", KernelWait: "wait_D"}},
+		{"briefly blocked", "11 10 10 a 0 SS", "11 10 10 a 0 SD", proto.Sighting{Activity: proto.Sleeping, Command: "a", KernelWait: "wait_S"}},
+	} {
+		before, after := fakeProc(script, stranger, test.before), fakeProc(script, stranger, test.after)
+		got, _ := sight(after, readFamilies(before, 1, []int{10})[10], readFamilies(after, 1, []int{10})[10], time.Second)
+		if test.want.Pid = 11; got != test.want {
+			t.Errorf("%s: got %+v, want %+v", test.name, got, test.want)
+		}
+	}
+}
+
+func TestStacksKeepOnlyWhatRanksShare(t *testing.T) {
+	gdb := "#0  attached () at a.c:1\n" + gdbMark + `
+#0  progress (vci=...) at src/ch4.c:10
+#1  PMPI_Barrier () from /opt/lib/libmpi.so.40
+#2  ?? ()
+#3  ?? ()
+#4  Ring::operator() (this=...) at /src/ring.cpp:12
+[Inferior 1 (process 7) detached]`
+	if got, want := gdbFrames(gdb), []string{"PMPI_Barrier from libmpi.so.40", "??", "Ring::operator() at ring.cpp:12"}; !slices.Equal(got, want) {
+		t.Errorf("gdb: got %q, want %q", got, want)
+	}
+	spy := `Process 7: python fit.py --token secret
+Python v3.11.2 (/usr/bin/python3.11)
+
+Thread 8 (idle): "loader"
+    wait (threading.py:320)
+Thread 7 (idle): "MainThread"
+    step (fit.py:2)
+    <module> (fit.py:3)
+`
+	if got, want := pySpyFrames(spy), []string{"step (fit.py:2)", "<module> (fit.py:3)"}; !slices.Equal(got, want) {
+		t.Errorf("py-spy: got %q, want %q", got, want)
+	}
+}

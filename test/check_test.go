@@ -1,0 +1,74 @@
+//go:build linux
+
+package test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// row checks that the line of a host in the table has each of the cells.
+func (j *job) row(host string, cells ...string) *job {
+	j.t.Helper()
+	var found string
+	for _, line := range j.stdout.lines() {
+		if strings.HasPrefix(line, host+" ") {
+			found = strings.Join(strings.Fields(line), " ") + " "
+		}
+	}
+	for _, cell := range cells {
+		if !strings.Contains(found, " "+cell+" ") {
+			j.fatalf("the row of %s lacks %q", host, cell)
+		}
+	}
+	return j
+}
+
+func TestCheckRunsNothing(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		p.golaunch(t, 2, "--check").succeeds().mentions("HOST USABLE LOGIN ARCH CPUS GPUS MEMORY FILES MEMLOCK STACK CLOCK", " yes ")
+		if p.golaunch(t, 2, "--check", "touch", "ran").succeeds().mentions("PROGRAM").has("ran") {
+			t.Error("the program was run")
+		}
+	})
+}
+
+func TestCheckMarksAProgramThatDiffersOrIsMissing(t *testing.T) {
+	t.Parallel()
+	hosts := needHosts(t)
+	odd, lacking := newHost(t), newHost(t)
+	const path, usual, other = "/tmp/checked-program", "#!/bin/sh\n", "#!/bin/bash\n"
+	for file, text := range map[string]string{hosts[6].Path(path): usual, hosts[7].Path(path): usual, odd.Path(path): other} {
+		check(t, os.WriteFile(file, []byte(text), 0o755))
+		t.Cleanup(func() { os.Remove(file) })
+	}
+	digest := func(text string) string { return fmt.Sprintf("%.6x", sha256.Sum256([]byte(text))) }
+	list := odd.Name + ",node7,node8"
+	golaunch(t, "--check", "--fan-out", "2", "-H", list, path).succeeds().
+		row(odd.Name, "yes", digest(other)+"*").row("node7", digest(usual)).row("node8", digest(usual)).mentions("* differs")
+	golaunch(t, "--check", "-H", list, "--max-restarts", "1", "--spare-hosts", lacking.Name, path).exits(127).
+		row(lacking.Name, "NO", "missing*").row("node7", "yes").reports("host " + lacking.Name + ": program " + path + " not found")
+}
+
+func TestCheckListsEveryHostWhenSomeFail(t *testing.T) {
+	t.Parallel()
+	down := newHost(t)
+	check(t, down.StopSSH())
+	// It would have been the relay of node1 and node2.
+	j := golaunch(t, "--check", "--fan-out", "2", "-np", "1", "-H", down.Name+",node[1-5]").exits(125).reports("host " + down.Name)
+	j.row(down.Name, "NO", "failed")
+	for n := 1; n <= 5; n++ {
+		j.row(fmt.Sprint("node", n), "yes")
+	}
+	golaunch(t, "--check", "-H", "node1,"+down.Name, "./absent").exits(125).row("node1", "missing")
+}
+
+func TestCheckRefusesWhatALaunchWould(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "--check", "./text").write("text", "").exits(126).mentions(" NO ", "not executable")
+	golaunch(t, "--check", "-wdir", "/absent").exits(125).mentions(" NO ").reports("working directory")
+	golaunch(t, "--check", "--gpus-per-rank", "1000", "true").exits(125).mentions(" NO ").reports("GPU")
+}

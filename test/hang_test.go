@@ -1,0 +1,196 @@
+//go:build linux
+
+package test
+
+import (
+	"encoding/json"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+)
+
+type snapshot struct {
+	Groups []struct {
+		Activity, Command          string
+		Initialized, Waiting, Late bool
+		Ranks                      []struct {
+			Rank  int
+			Host  string
+			Stack *int
+		}
+	}
+	Stacks      []struct{ Frames, Error string }
+	SilentHosts []string `json:"silent_hosts"`
+}
+
+// count returns how many ranks have a trait: an activity, a command,
+// "initialized" or "waiting".
+func (s snapshot) count(trait string) (n int) {
+	for _, g := range s.Groups {
+		if g.Activity == trait || g.Command == trait || trait == "initialized" && g.Initialized || trait == "waiting" && g.Waiting {
+			n += len(g.Ranks)
+		}
+	}
+	return n
+}
+
+// watched gives the job a status folder that no other test's jobs are in.
+func watched(j *job) *job { return j.setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")) }
+
+func (j *job) number() string { return strconv.Itoa(j.Process.Pid) }
+
+// status prepares golaunch --status for the folder of a [watched] job.
+func (j *job) status(args ...string) *job {
+	j.t.Helper()
+	return golaunch(j.t, append([]string{"--status"}, args...)...).setenv("GOLAUNCH_STATUS_DIR=" + j.path("status"))
+}
+
+// shows waits until a [watched] job's live view satisfies done, and returns it.
+func (j *job) shows(what string, done func(snapshot) bool, flags ...string) snapshot {
+	j.t.Helper()
+	j.until("the status socket", func() bool { return j.has("status/" + j.number()) })
+	var view struct{ Snapshot snapshot }
+	j.until(what, func() bool {
+		view.Snapshot = snapshot{}
+		s := j.status(append([]string{j.number(), "--json"}, flags...)...)
+		return s.wait() == 0 && json.Unmarshal([]byte(s.stdout.String()), &view) == nil && done(view.Snapshot)
+	})
+	return view.Snapshot
+}
+
+// stalling prepares a job that runs a script, and stalls only once stall is called.
+// Until then its output is left unread, which does not count as silence.
+func stalling(t *testing.T, flags, text string) (j *job, stall func()) {
+	t.Helper()
+	j = watched(recorded(golaunch(t, with("--stall-timeout 2 --grace 0 "+flags, script("seq 20000; "+text))...)))
+	out := j.pipe()
+	return j, func() { go func() { _, _ = io.Copy(io.Discard, out) }() } // ends with the job
+}
+
+// hang returns the snapshot in the report of a [recorded] job that timed out.
+func (j *job) hang() snapshot {
+	j.t.Helper()
+	data, err := os.ReadFile(j.exits(124).path("report.json"))
+	check(j.t, err)
+	var r struct{ Cause struct{ Hang snapshot } }
+	if check(j.t, json.Unmarshal(data, &r)); len(r.Cause.Hang.Groups) == 0 {
+		j.fatalf("the report does not explain the hang: %s", data)
+	}
+	return r.Cause.Hang
+}
+
+// leadsWith checks the line under the report's heading.
+func (j *job) leadsWith(start string) *job {
+	j.t.Helper()
+	if _, rest, _ := strings.Cut(j.verdict(), "\n"); !strings.HasPrefix(rest, "  "+start) {
+		j.fatalf("want the report to go on with %q", start)
+	}
+	return j.says()
+}
+
+const tree = "--fan-out 2 -H node[1-4]:4"
+
+func TestHangReportNamesTheOddRankFirst(t *testing.T) {
+	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
+		needHosts(t)
+		for _, test := range []struct {
+			how, line string
+			ready     func(snapshot) bool
+		}{
+			{"asleep", "rank 11 on node3 has not reached MPI_Init, and is sleeping (hang-", func(s snapshot) bool { return s.count("initialized") == 15 }},
+			{"stopped", "rank 11 on node3 is stopped (hang-", func(s snapshot) bool { return s.count("stopped") == 1 }},
+		} {
+			t.Run(test.how, func(t *testing.T) {
+				// The script stays, so the rank itself only ever sleeps.
+				j, stall := stalling(t, tree, "nice "+lib.program(t, "hang")+" "+test.how+"; exit")
+				j.start().shows("the hang", test.ready)
+				stall()
+				if first := j.leadsWith(test.line).hang().Groups[0].Ranks; len(first) != 1 || first[0].Rank != 11 {
+					j.fatalf("the first group in the JSON is %+v", first)
+				}
+			})
+		}
+	})
+}
+
+func TestHangReportNamesWhomABarrierAwaits(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j, stall := stalling(t, strings.Join(p.flags(4), " "), "[ $RANK = 2 ] && exec probe pmi init hang; exec probe pmi init barrier")
+		j.start().shows("the barrier", func(s snapshot) bool { return s.count("waiting") == 3 && s.count("initialized") == 4 })
+		stall()
+		j.leadsWith("rank 2 on ").says("has not reached a barrier in which others wait", "in a barrier, and").hang()
+	})
+}
+
+func TestTimeoutLooksAtTheRanksBeforeStoppingThem(t *testing.T) {
+	t.Parallel()
+	// On a slow machine the time can run out before the ranks have started.
+	for limit := 1; ; limit *= 2 {
+		j := recorded(golaunch(t, "-np", "2", "--max-restarts", "1", "--timeout", strconv.Itoa(limit), "sleep", "3600")).exits(124)
+		if strings.Contains(j.verdict(), "are sleeping (sleep") || limit > 16 {
+			if j.leadsWith("ranks 0-1 on ").hang().count("sleeping") != 2 || strings.Contains(j.stderr.String(), "restart 1") {
+				j.fatalf("want two sleeping ranks, and no restart")
+			}
+			return
+		}
+	}
+}
+
+func TestStallIsExplainedAndThenRestarted(t *testing.T) {
+	t.Parallel()
+	j, stall := stalling(t, "-np 2 --max-restarts 1", "[ $GOLAUNCH_RESTART = 1 ] && exit; [ $RANK = 1 ] && kill -STOP $$; "+forever)
+	j.start().shows("the stop", func(s snapshot) bool { return s.count("stopped") == 1 })
+	stall()
+	j.exits(0).reports("rank 1 on ", " is stopped (sh", "restart 1 of 1")
+}
+
+func TestSilentHostIsNamedAndTheRestAreShown(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	j := watched(golaunch(t, with("--host-timeout 1h -H node1,"+host.Name, script("echo up; "+forever))...)).start().await(2, "up")
+	check(t, host.Cut())
+	j.shows("the silent host", func(s snapshot) bool {
+		return slices.Equal(s.SilentHosts, []string{host.Name}) && s.Groups[0].Activity == "unknown" && s.count("sleep") == 1
+	})
+	check(t, host.Restore())
+	j.signal(unix.SIGTERM).exits(143)
+}
+
+func TestStacksAreFoldedAndLeaveTheRanksAsTheyWere(t *testing.T) {
+	t.Parallel()
+	testenv.Program(t, "gdb")
+	j, stall := stalling(t, "-np 3 --stacks", "[ $RANK = 1 ] && kill -STOP $$; "+forever)
+	asBefore := func(s snapshot) bool {
+		return s.count("stopped") == 1 && s.count("sleep") == 2 && s.count("sleeping") == 2
+	}
+	j.start().shows("the ranks to settle", asBefore)
+	s := j.shows("the stacks", asBefore, "--stacks")
+	if strings.Contains(s.Stacks[0].Error, "may not attach") {
+		t.Skip("this machine does not let gdb attach")
+	}
+	if len(s.Stacks) != 2 || !strings.Contains(s.Stacks[0].Frames, "kill") || !strings.Contains(s.Stacks[1].Frames, "sleep") {
+		j.fatalf("the stacks are %+v", s.Stacks)
+	}
+	stall()
+	if !asBefore(j.says("stack of rank 1:", "stack of ranks 0, 2:").hang()) {
+		j.fatalf("gdb has changed what the ranks do")
+	}
+}
+
+func TestBrokenDebuggerIsReported(t *testing.T) {
+	t.Parallel()
+	j := watched(golaunch(t, script("echo up; "+forever)...)).write("gdb", "#!/bin/sh\necho libpython is missing\n")
+	check(t, os.Chmod(j.path("gdb"), 0o755))
+	j.setenv("PATH="+j.Dir+":/usr/bin:/bin").start().await(1, "up")
+	j.shows("the debugger's complaint", func(s snapshot) bool {
+		return len(s.Stacks) == 1 && strings.Contains(s.Stacks[0].Error, "gdb found no stack: libpython is missing")
+	}, "--stacks")
+	j.signal(unix.SIGTERM).exits(143)
+}
