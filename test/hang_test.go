@@ -57,6 +57,11 @@ func (j *job) shows(what string, done func(snapshot) bool, flags ...string) snap
 	j.t.Helper()
 	j.until("the status socket", func() bool { return j.has("status/" + j.number()) })
 	var view struct{ Snapshot snapshot }
+	defer func() {
+		if j.t.Failed() {
+			j.t.Logf("the last view was %+v", view.Snapshot)
+		}
+	}()
 	j.until(what, func() bool {
 		view.Snapshot = snapshot{}
 		s := j.status(append([]string{j.number(), "--json"}, flags...)...)
@@ -69,7 +74,7 @@ func (j *job) shows(what string, done func(snapshot) bool, flags ...string) snap
 // Until then its output is left unread, which does not count as silence.
 func stalling(t *testing.T, flags, text string) (j *job, stall func()) {
 	t.Helper()
-	j = watched(recorded(golaunch(t, with("--stall-timeout 2 --grace 0 "+flags, script("seq 20000; "+text))...)))
+	j = watched(recorded(golaunch(t, with("--stall-timeout 2 --grace 0 "+flags, script("[ $RANK = 0 ] && seq 20000; "+text))...)))
 	out := j.pipe()
 	return j, func() { go func() { _, _ = io.Copy(io.Discard, out) }() } // ends with the job
 }
@@ -109,7 +114,7 @@ func TestHangReportNamesTheOddRankFirst(t *testing.T) {
 		} {
 			t.Run(test.how, func(t *testing.T) {
 				// The script stays, so the rank itself only ever sleeps.
-				j, stall := stalling(t, tree, "nice "+lib.program(t, "hang")+" "+test.how+"; exit")
+				j, stall := stalling(t, tree, lib.program(t, "hang")+" "+test.how+"; exit")
 				j.start().shows("the hang", test.ready)
 				stall()
 				if first := j.leadsWith(test.line).hang().Groups[0].Ranks; len(first) != 1 || first[0].Rank != 11 {
