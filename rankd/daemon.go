@@ -70,12 +70,16 @@ func serve() error {
 	ended, terminated := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)
 	signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
-	if err := errors.Join(becomeSubreaper(), sealDescriptors()); err != nil {
+	adopts, err := becomeSubreaper()
+	if err := errors.Join(err, sealDescriptors()); err != nil {
 		return err
 	}
 	d, err := connect()
 	if err != nil {
 		return err
+	}
+	if !adopts {
+		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
 	}
 	messages, lost := make(chan proto.Message, 16), make(chan error, 1)
 	go func() { // ends with the link

@@ -20,7 +20,7 @@ const keeperFD = 3
 // keep runs the daemon and cleans up after it. The keeper holds the link open
 // until then, so that the parent's EOF means that the host is clean.
 func keep() error {
-	if err := becomeSubreaper(); err != nil {
+	if _, err := becomeSubreaper(); err != nil {
 		return err
 	}
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2)

@@ -12,7 +12,7 @@ var errNotLinux = errors.New("ranks run only on Linux, and this host runs macOS;
 
 // becomeSubreaper is the first step of keeper and daemon, so the rest of this
 // file is only there for the compiler.
-func becomeSubreaper() error { return errNotLinux }
+func becomeSubreaper() (adopts bool, err error) { return false, errNotLinux }
 
 func becomeSpawner() error                    { return errNotLinux }
 func rankAttr() *syscall.SysProcAttr          { return nil }

@@ -2,6 +2,7 @@ package rankd
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -12,13 +13,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func becomeSubreaper() error {
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return fmt.Errorf("cannot become a subreaper: %w", err)
+// becomeSubreaper reports whether this process now adopts its orphaned
+// descendants. Some emulators, such as QEMU 7.2, do not know the request.
+func becomeSubreaper() (adopts bool, err error) {
+	err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	if err != nil && !errors.Is(err, unix.EINVAL) {
+		return false, fmt.Errorf("cannot become a subreaper: %w", err)
 	}
 	// Started as /proc/self/exe, the process would show as "exe" in top.
 	_ = os.WriteFile("/proc/self/comm", []byte("golaunch"), 0)
-	return nil
+	return err == nil, nil
 }
 
 // becomeSpawner ties the calling goroutine to a thread that can start ranks.
