@@ -49,8 +49,9 @@ func TestCheckMarksAProgramThatDiffersOrIsMissing(t *testing.T) {
 	list := odd.Name + ",node7,node8"
 	golaunch(t, "--check", "--fan-out", "2", "-H", list, path).succeeds().
 		row(odd.Name, "yes", digest(other)+"*").row("node7", digest(usual)).row("node8", digest(usual)).mentions("* differs")
-	golaunch(t, "--check", "-H", list, "--max-restarts", "1", "--spare-hosts", lacking.Name, path).exits(127).
+	j := golaunch(t, "--check", "-H", list, "--max-restarts", "1", "--spare-hosts", lacking.Name, path).exits(127).
 		row(lacking.Name, "NO", "missing*").row("node7", "yes").reports("host " + lacking.Name + ": program " + path + " not found")
+	t.Log("\n" + j.stdout.String() + j.stderr.String())
 }
 
 func TestCheckListsEveryHostWhenSomeFail(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/testenv"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 type snapshot struct {
@@ -177,15 +178,39 @@ func TestStacksAreFoldedAndLeaveTheRanksAsTheyWere(t *testing.T) {
 	}
 	j.start().shows("the ranks to settle", asBefore)
 	s := j.shows("the stacks", asBefore, "--stacks")
-	if strings.Contains(s.Stacks[0].Error, "may not attach") {
-		t.Skip("this machine does not let gdb attach")
-	}
+	skipUnlessAttached(t, s)
 	if len(s.Stacks) != 2 || !strings.Contains(s.Stacks[0].Frames, "kill") || !strings.Contains(s.Stacks[1].Frames, "sleep") {
 		j.fatalf("the stacks are %+v", s.Stacks)
 	}
 	stall()
 	if !asBefore(j.says("stack of rank 1:", "stack of ranks 0, 2:").hang()) {
 		j.fatalf("gdb has changed what the ranks do")
+	}
+}
+
+func TestPythonRanksShowPythonStacks(t *testing.T) {
+	t.Parallel()
+	spy, python := tools.Conda("py-spy")+"/bin", mpich5.python
+	needFiles(t, spy+"/py-spy", python)
+	j := watched(golaunch(t, "-np", "3", python, "-u", "fit.py")).setenv("PATH="+spy).write("fit.py", `import os, time
+def load(): print("up"); time.sleep(3600)
+def step(): print("up"); time.sleep(3600)
+load() if os.environ["RANK"] == "2" else step()
+`)
+	s := j.start().await(3, "up").shows("the ranks to sleep", func(s snapshot) bool { return s.count("sleeping") == 3 }, "--stacks")
+	skipUnlessAttached(t, s)
+	if len(s.Stacks) != 2 || s.Stacks[0].Frames != "load (fit.py:2)\n<module> (fit.py:4)" {
+		j.fatalf("the stacks are %+v", s.Stacks)
+	}
+	j.signal(unix.SIGTERM).exits(143)
+}
+
+// skipUnlessAttached skips a test where Yama or a container forbids debugging,
+// which no package can change.
+func skipUnlessAttached(t *testing.T, s snapshot) {
+	t.Helper()
+	if reason := s.Stacks[0].Error; strings.Contains(reason, "may not attach") {
+		t.Skip(reason)
 	}
 }
 
