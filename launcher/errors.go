@@ -21,7 +21,7 @@ const (
 	KindExit      Kind = "exit"      // it exited with a code other than 0
 	KindSignal    Kind = "signal"    // it died of a signal
 	KindOOM       Kind = "oom"       // the out-of-memory killer ended it
-	KindAbort     Kind = "abort"     // it called MPI_Abort
+	KindAbort     Kind = "abort"     // it called MPI_Abort, or Abort in package worker
 	KindDesertion Kind = "desertion" // it exited with 0 while its MPI job needed it
 	KindProtocol  Kind = "protocol"  // it sent a malformed PMI request
 	KindStart     Kind = "start"     // it could not be started
