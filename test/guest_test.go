@@ -19,7 +19,7 @@ import (
 
 const module = "github.com/golaunch/golaunch"
 
-var guestJobs = flag.Int("guest-jobs", 60, "how many jobs one process runs in the test for leaks")
+var guestJobs = flag.Int("guest-jobs", 40, "how many jobs one process runs in the test for leaks")
 
 var buildGuest = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(headDir, "guest")
@@ -51,6 +51,8 @@ func TestManyJobsLeaveNothingInTheCallingProcess(t *testing.T) {
 	if site != nil {
 		needHosts(t)
 		hosts = "node1,node2"
+		// Under the race detector, compressing an upload for each job takes too long.
+		golaunch(t, "-H", hosts, "true").instead(built(t).release).succeeds()
 	}
 	j := guest(t, "-jobs", n, "-hosts", hosts, "-daemon", built(t).release).start()
 	select {

@@ -19,7 +19,7 @@ import (
 func TestPackages(t *testing.T) {
 	t.Parallel()
 	if runtime.GOARCH != "amd64" {
-		t.Skip("packages are built on amd64")
+		testenv.Missing(t, "an amd64 machine, on which packages are built")
 	}
 	testenv.Program(t, "gcc")
 	testenv.Program(t, "dpkg-deb")
@@ -100,7 +100,7 @@ func userWithArmHost(t *testing.T, host string) *cluster.User {
 			PATH=$HOME/arm:$PATH exec sh -c "$1"`,
 	}})
 	if err := tools.Run(user.Command("/bin/sh", "-c", isolate+"mount -t binfmt_misc none /proc/sys/fs/binfmt_misc")); err != nil {
-		t.Skipf("cannot have binary formats of our own, as before Linux 6.7: %v", err)
+		testenv.Missing(t, "binfmt_misc in user namespaces, as of Linux 6.7 ("+err.Error()+")")
 	}
 	return user
 }
