@@ -65,7 +65,7 @@ func (d *daemon) bound(r *rank, start func() error) error {
 		return start()
 	}
 	if err := topology.Bind(r.cpus); err != nil {
-		return fmt.Errorf("binding it to CPUs %s: %w; try --bind-to none", topology.Format(r.cpus), err)
+		return fmt.Errorf("%w; try --bind-to none", err)
 	}
 	defer func() {
 		if err := topology.Bind(d.allowed); err != nil {

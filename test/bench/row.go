@@ -44,8 +44,9 @@ var rows = []row{
 
 // admits reports whether the peer takes part in the row.
 func (r row) admits(peer launcher) bool {
-	// Open MPI serves only PMIx, and at times hangs when 256 ranks exit at once.
-	if r.exchange || r.ranks > 128 {
+	// Open MPI serves only PMIx, takes twenty times as long as Hydra over the
+	// logs, and at times hangs when 256 ranks exit at once.
+	if r.exchange || r.logs || r.ranks > 128 {
 		return strings.HasPrefix(peer.name, "Hydra")
 	}
 	prefix := func(file string) string { return filepath.Dir(filepath.Dir(file)) }
