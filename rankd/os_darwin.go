@@ -30,3 +30,6 @@ func (*poller) turn(int, bool) error { return errNotLinux }
 func (*poller) remove(int)           {}
 func (*poller) run(func(fd int))     {}
 func (*poller) close()               {}
+
+func readNow(int, []byte) (int, error)  { return -1, errNotLinux }
+func writeNow(int, []byte) (int, error) { return -1, errNotLinux }

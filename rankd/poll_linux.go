@@ -1,7 +1,8 @@
 package rankd
 
 import (
-	"os"
+	"errors"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -9,21 +10,21 @@ import (
 // A poller watches many sockets from one goroutine.
 //
 // PMI is all tiny round trips. A goroutine per rank would pay a failed read
-// and a trip through the scheduler for each.
+// and a trip through the scheduler for each. Even nesting our epoll in the
+// runtime's would wake a second thread for every request.
 type poller struct {
 	fd   int
-	file *os.File // lets the runtime wait, and Close interrupt it
+	stop int // an eventfd
 }
 
 func newPoller() (*poller, error) {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
+	fd, err1 := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	stop, err2 := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	p := &poller{fd, stop}
+	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	if err := unix.SetNonblock(fd, true); err != nil {
-		return nil, err
-	}
-	return &poller{fd, os.NewFile(uintptr(fd), "epoll")}, nil
+	return p, p.add(stop)
 }
 
 // add watches fd for reading.
@@ -45,21 +46,31 @@ func (p *poller) remove(fd int) { _ = unix.EpollCtl(p.fd, unix.EPOLL_CTL_DEL, fd
 
 // run calls ready for each descriptor that is, until the poller is closed.
 func (p *poller) run(ready func(fd int)) {
-	raw, _ := p.file.SyscallConn() // fails only for a nil file
 	events := make([]unix.EpollEvent, 256)
 	for {
-		n := 0
-		if raw.Read(func(uintptr) bool {
-			var err error
-			n, err = unix.EpollWait(p.fd, events, 0)
-			return n > 0 || err == unix.EINTR
-		}) != nil {
-			return
-		}
+		n, _ := unix.EpollWait(p.fd, events, -1) // only a signal can fail it
 		for i := range n {
+			if int(events[i].Fd) == p.stop {
+				return
+			}
 			ready(int(events[i].Fd))
 		}
 	}
 }
 
-func (p *poller) close() { _ = p.file.Close() }
+func (p *poller) close() { _, _ = unix.Write(p.stop, []byte{7: 1}) }
+
+// readNow and writeNow are for descriptors that never block. They keep the
+// call from the scheduler, which would hand our P to another thread whenever
+// the rank that we have just woken takes the CPU from us.
+
+func readNow(fd int, p []byte) (int, error)  { return rawIO(unix.SYS_READ, fd, p) }
+func writeNow(fd int, p []byte) (int, error) { return rawIO(unix.SYS_WRITE, fd, p) }
+
+func rawIO(call uintptr, fd int, p []byte) (int, error) {
+	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(n), nil
+}

@@ -53,7 +53,7 @@ func (s *socket) read() bool {
 	if s.fd < 0 {
 		return false
 	}
-	n, err := syscall.Read(s.fd, s.d.readBuf)
+	n, err := readNow(s.fd, s.d.readBuf)
 	if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINTR) {
 		return false
 	}
@@ -93,7 +93,7 @@ func (s *socket) send(p []byte) int {
 	if s.fd < 0 {
 		return len(p)
 	}
-	n, err := syscall.Write(s.fd, p)
+	n, err := writeNow(s.fd, p)
 	if err != nil && !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EINTR) {
 		return len(p)
 	}
