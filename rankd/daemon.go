@@ -223,20 +223,17 @@ func (d *daemon) send(m proto.Message) { d.relay.Send(m) }
 
 // run obeys the parent until told to finish, or returns why the link was lost.
 func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, terminated <-chan os.Signal) error {
-	if err := becomeSpawner(); err != nil {
-		return err
-	}
 	always := make(chan struct{})
 	close(always)
 	for {
-		// Ranks start one at a time, so that an order to stop gets through.
-		var startNext <-chan struct{}
+		// Ranks start a few at a time, so that an order to stop gets through.
+		var startSome <-chan struct{}
 		if len(d.unstarted) > 0 && !d.suspended {
-			startNext = always
+			startSome = always
 		}
 		select {
-		case <-startNext:
-			d.startNext()
+		case <-startSome:
+			d.startSome()
 		case <-ended:
 			reap(d.reaped)
 			d.releaseWidowed()

@@ -14,7 +14,7 @@ var errNotLinux = errors.New("ranks run only on Linux, and this host runs macOS;
 // file is only there for the compiler.
 func becomeSubreaper() (adopts bool, err error) { return false, errNotLinux }
 
-func becomeSpawner() error                    { return errNotLinux }
+func unblockSignals() error                   { return errNotLinux }
 func rankAttr() *syscall.SysProcAttr          { return nil }
 func children() ([]int, error)                { return nil, errNotLinux }
 func pipe() (r, w int, err error)             { return -1, -1, errNotLinux }

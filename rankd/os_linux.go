@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"strconv"
 	"syscall"
 
@@ -25,12 +24,7 @@ func becomeSubreaper() (adopts bool, err error) {
 	return err == nil, nil
 }
 
-// becomeSpawner ties the calling goroutine to a thread that can start ranks.
-// A child inherits that thread's signal mask, and is killed when it ends.
-func becomeSpawner() error {
-	runtime.LockOSThread()
-	return unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil)
-}
+func unblockSignals() error { return unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil) }
 
 func rankAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}

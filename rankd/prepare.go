@@ -58,6 +58,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 	if hostIndex < 0 {
 		return
 	}
+	makeRoom(len(d.running) + len(j.ranks))
 	j.crowded = len(d.running)+len(j.ranks) > runtime.NumCPU()
 
 	defer d.send(reply)
@@ -83,6 +84,20 @@ func (d *daemon) prepare(p *proto.Prepare) {
 		if err := d.describeNetwork(reply, hosts > 1, j.hostIndex == 0); err != nil {
 			reply.Problem = problem(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of --rank-env to do without", err)
 		}
+	}
+}
+
+// makeRoom readies the process to start many ranks.
+func makeRoom(ranks int) {
+	if ranks <= 8 {
+		return
+	}
+	// A thread in vfork keeps its P, so the rest of the daemon needs others.
+	runtime.GOMAXPROCS(spawners(ranks) + 2)
+	// Each time that a process with threads outgrows its table of descriptors,
+	// the kernel pauses it for a whole RCU grace period. Once is enough.
+	if fd, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 4*ranks); err == nil {
+		closeAll(fd)
 	}
 }
 

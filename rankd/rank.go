@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,18 +35,47 @@ type rank struct {
 	sockets []*socket // guarded by daemon.mu
 }
 
-func (d *daemon) startNext() {
-	r := d.unstarted[0]
-	d.unstarted = d.unstarted[1:]
-	if d.ordered(r) {
-		d.exited(r, &proto.Exited{Proc: r.Proc, Evidence: proto.Evidence{Ordered: true}})
-	} else if err := d.start(r); err != nil {
-		p := explainStart(err, r.job.programs[r.self.App])
-		d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
-		d.exited(r, &proto.Exited{Proc: r.Proc})
+// batchSize is how many ranks start between looks at the parent's orders.
+const batchSize = 32
+
+// spawners returns how many threads start some ranks at once. Each sleeps from
+// its vfork until the child's exec, so one alone would leave CPUs idle.
+func spawners(ranks int) int { return max(1, min(ranks/4, runtime.NumCPU(), 4)) }
+
+// startSome starts the next few ranks. Nothing is reaped meanwhile.
+func (d *daemon) startSome() {
+	batch := d.unstarted[:min(len(d.unstarted), batchSize)]
+	d.unstarted = d.unstarted[len(batch):]
+	pids, errs := make([]int, len(batch)), make([]error, len(batch))
+	var next atomic.Int64
+	work := func() {
+		for i := next.Add(1) - 1; i < int64(len(batch)); i = next.Add(1) - 1 {
+			if !d.ordered(batch[i]) {
+				pids[i], errs[i] = d.start(batch[i])
+			}
+		}
 	}
-	if r.self.Local == len(r.job.ranks)-1 {
-		d.startInput(r.job)
+	var helpers sync.WaitGroup
+	for range spawners(len(batch)) - 1 {
+		helpers.Go(work)
+	}
+	work()
+	helpers.Wait()
+
+	for i, r := range batch {
+		if pids[i] != 0 {
+			d.running[pids[i]] = r
+			d.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pids[i]})
+		} else if errs[i] != nil {
+			p := explainStart(errs[i], r.job.programs[r.self.App])
+			d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
+			d.exited(r, &proto.Exited{Proc: r.Proc})
+		} else {
+			d.exited(r, &proto.Exited{Proc: r.Proc, Evidence: proto.Evidence{Ordered: true}})
+		}
+		if r.self.Local == len(r.job.ranks)-1 {
+			d.startInput(r.job)
+		}
 	}
 }
 
@@ -58,11 +90,19 @@ func (d *daemon) startInput(j *job) {
 	}))
 }
 
-func (d *daemon) start(r *rank) error {
+// start may run on several goroutines at once.
+func (d *daemon) start(r *rank) (pid int, err error) {
+	// A child inherits this thread's signal mask and CPUs, and is killed when
+	// the thread ends. Threads that are unlocked again never do.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unblockSignals(); err != nil {
+		return 0, err
+	}
 	files, err := d.plumb(r)
 	defer closeAll(files...)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	app := r.job.Apps[r.self.App]
 	attr := &syscall.ProcAttr{Dir: app.Dir, Env: d.environment(r), Sys: rankAttr()}
@@ -70,17 +110,11 @@ func (d *daemon) start(r *rank) error {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
 	r.started = time.Now()
-	var pid int
 	err = d.bound(r, func() error {
 		pid, err = forkExec(r.job.programs[r.self.App], app.Args, attr)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	d.running[pid] = r
-	d.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
-	return nil
+	return pid, err
 }
 
 func forkExec(path string, args []string, attr *syscall.ProcAttr) (int, error) {
@@ -101,7 +135,9 @@ func (d *daemon) plumb(r *rank) (files []int, err error) {
 	if j := r.job; j.Stdin == proto.StdinAll || j.Stdin == r.Rank {
 		if theirs, ours, err = pipe(); err == nil {
 			r.stdin = pollable(ours)
+			d.mu.Lock()
 			d.input.add(r.stdin)
+			d.mu.Unlock()
 		}
 	} else {
 		theirs, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -120,11 +156,11 @@ func (d *daemon) plumb(r *rank) (files []int, err error) {
 			return files, fmt.Errorf("creating its output pipes: %w", err)
 		}
 		files = append(files, theirs)
+		d.mu.Lock()
 		if out := d.output.add(ours, output.Origin{Job: r.Job, Rank: r.Rank, FD: fd}); fd == 2 {
-			d.mu.Lock()
 			r.stderr = out
-			d.mu.Unlock()
 		}
+		d.mu.Unlock()
 	}
 
 	if !slices.Contains(r.job.Families, "pmi") {
