@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,16 +11,48 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/role"
 )
 
 // A localConn is the link to a daemon on the head's own host.
 type localConn struct {
 	*os.File
-	close func() error
+	stdout *stdoutPipe
+	close  func() error
 }
 
 func (c localConn) Close() error { return c.close() }
+
+// Stdout lets the link's stdout stream go around the socket.
+func (c localConn) Stdout() io.ReadWriteCloser { return c.stdout }
+
+// A stdoutPipe is our end of a local daemon's stdout stream. We hold the other
+// end too, so that it ends only with the link, which knows the cause.
+type stdoutPipe struct {
+	*os.File
+	other   *os.File
+	widened bool
+}
+
+func (p *stdoutPipe) Read(buf []byte) (int, error) {
+	n, err := p.File.Read(buf)
+	raw, _ := p.SyscallConn()                   // fails only for a nil file
+	if errors.Is(err, os.ErrDeadlineExceeded) { // the link is closed, but there may be a rest
+		_ = raw.Control(func(fd uintptr) {
+			if rest, _ := syscall.Read(int(fd), buf); rest > 0 {
+				n, err = rest, nil
+			}
+		})
+	}
+	if n >= pipes.DefaultSize/2 && !p.widened {
+		p.widened = true
+		_ = raw.Control(func(fd uintptr) { pipes.Widen(fd, 1<<20) })
+	}
+	return n, err
+}
+
+func (p *stdoutPipe) Close() error { return errors.Join(p.File.Close(), p.other.Close()) }
 
 // startLocal starts a daemon as a child, with no login.
 func (d *dialer) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
@@ -36,19 +69,25 @@ func (d *dialer) startLocal(_ context.Context, arg string, stderr io.Writer) (io
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
 	defer theirs.Close()
+	stdout := new(stdoutPipe)
+	if stdout.File, stdout.other, err = os.Pipe(); err != nil {
+		_ = ours.Close()
+		return nil, fmt.Errorf("cannot start the daemon: %w", err)
+	}
 	cmd := &exec.Cmd{
-		Path: path, Args: []string{name, arg},
-		Stdin: theirs, Stdout: theirs, Stderr: stderr,
+		Path: path, Args: []string{name, arg, role.Local},
+		Stdin: theirs, Stdout: theirs, Stderr: stderr, ExtraFiles: []*os.File{stdout.other},
 		// In a session of its own, it hears of Ctrl-C only from the head.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 		WaitDelay:   time.Second,
 	}
 	if err := cmd.Start(); err != nil {
-		_ = ours.Close()
+		_, _ = ours.Close(), stdout.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	return localConn{ours, sync.OnceValue(func() error {
+	return localConn{ours, stdout, sync.OnceValue(func() error {
 		_ = ours.Close() // to the daemon, the order to clean up and go
+		_ = stdout.SetReadDeadline(time.Now())
 		// TERM wakes a daemon that was stopped. KILL is for one that is stuck.
 		defer time.AfterFunc(time.Second, func() { _ = cmd.Process.Signal(syscall.SIGTERM) }).Stop()
 		defer time.AfterFunc(2*killWait, func() { _ = cmd.Process.Kill() }).Stop()

@@ -62,7 +62,7 @@ type daemon struct {
 }
 
 // serve is the daemon's main function.
-func serve() error {
+func serve(local bool) error {
 	// Catching a signal, unlike ignoring it, leaves ranks its default action,
 	// even if we inherited "ignore" from nohup.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2,
@@ -74,7 +74,7 @@ func serve() error {
 	if err := errors.Join(err, sealDescriptors()); err != nil {
 		return err
 	}
-	d, err := connect()
+	d, err := connect(local)
 	if err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func takeStdio() (stdio, error) {
 	return stdio{files[0], files[1]}, nil
 }
 
-func connect() (*daemon, error) {
+func connect(local bool) (*daemon, error) {
 	conn, err := takeStdio()
 	if err != nil {
 		return nil, fmt.Errorf("cannot use standard input and output: %w", err)
@@ -185,6 +185,9 @@ func connect() (*daemon, error) {
 		return nil, fmt.Errorf("the first message was %T, not the setup", first)
 	}
 	link.Watch(setup.Timeout)
+	if local {
+		link.DivertStdout(os.NewFile(stdoutFD, "stdout"))
+	}
 	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
 	d := &daemon{
 		Setup:   setup,

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/role"
@@ -17,16 +18,15 @@ import (
 // path that must not outlive it there, followed by a NUL.
 const keeperFD = 3
 
+// stdoutFD is where a local daemon finds the pipe that its keeper got as 3.
+const stdoutFD = 4
+
 // keep runs the daemon and cleans up after it. The keeper holds the link open
 // until then, so that the parent's EOF means that the host is clean.
-func keep() error {
+func keep(local bool) error {
 	if _, err := becomeSubreaper(); err != nil {
 		return err
 	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2)
-	terminated := make(chan os.Signal, 1)
-	signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
-
 	self, err := role.Self()
 	if err != nil {
 		return fmt.Errorf("cannot find the daemon's program: %w", err)
@@ -35,20 +35,28 @@ func keep() error {
 	if err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	daemon, err := syscall.ForkExec(self, []string{os.Args[0], role.Daemon}, &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: []uintptr{0, 1, 2, keeperFD: w.Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true},
-	})
+	args := []string{os.Args[0], role.Daemon}
+	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2, keeperFD: w.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true}}
+	if local {
+		args, attr.Files = append(args, role.Local), append(attr.Files, 3)
+	}
+	daemon, err := syscall.ForkExec(self, args, attr)
 	_ = w.Close()
 	if err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
 
+	// Only now, because this takes a while and the daemon can start meanwhile.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2)
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+	var dying atomic.Bool // the daemon's id is about to be free for reuse
 	go func() {
 		for sig := range terminated {
-			_ = syscall.Kill(daemon, sig.(syscall.Signal))
-			_ = syscall.Kill(daemon, syscall.SIGCONT)
+			if !dying.Load() {
+				_ = syscall.Kill(daemon, sig.(syscall.Signal))
+				_ = syscall.Kill(daemon, syscall.SIGCONT)
+			}
 		}
 	}()
 
@@ -60,8 +68,7 @@ func keep() error {
 		}
 		litter.paths = append(litter.paths, strings.TrimSuffix(path, "\x00"))
 	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
-	signal.Stop(terminated) // the daemon's id is about to be free for reuse
+	dying.Store(true)
 	var status syscall.WaitStatus
 	for {
 		if _, err := syscall.Wait4(daemon, &status, 0, nil); !errors.Is(err, syscall.EINTR) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/tail"
 )
 
@@ -23,11 +24,13 @@ type outlet struct {
 	from output.Origin
 	tail *tail.Buffer // nil for stdout
 
-	done chan struct{} // closed when all has been forwarded
+	onFlood func(fd int)  // called when the pipe is first found full
+	done    chan struct{} // closed when all has been forwarded
 
 	mu      sync.Mutex
 	early   []byte // read ahead of the merger, which gets it first
-	drained bool   // the pipe is not to be read again
+	flooded bool
+	drained bool // the pipe is not to be read again
 }
 
 func newOutlet(fd int, from output.Origin) *outlet {
@@ -81,6 +84,10 @@ func (o *outlet) read(buf []byte) []byte {
 	for !o.drained {
 		switch n, err := syscall.Read(o.fd, buf); {
 		case n > 0:
+			if n == pipes.DefaultSize && !o.flooded {
+				o.flooded = true
+				o.onFlood(o.fd)
+			}
 			if o.tail != nil {
 				_, _ = o.tail.Write(buf[:n])
 			}

@@ -2,9 +2,11 @@ package rankd
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -21,6 +23,7 @@ type outputs struct {
 	streams [2]*wire.Stream
 	mergers [2]*output.Merger
 	outlets []*outlet
+	widened atomic.Int32
 	pumps   sync.WaitGroup
 }
 
@@ -36,12 +39,20 @@ func newOutputs(link *wire.Link) *outputs {
 // add forwards what arrives on fd, and closes it at its end.
 func (o *outputs) add(fd int, from output.Origin) *outlet {
 	out := newOutlet(fd, from)
+	out.onFlood = o.widen
 	o.outlets = append(o.outlets, out)
 	o.pumps.Go(func() {
 		out.pump(o.mergers[from.FD-1].NewFeed())
 		close(out.done)
 	})
 	return out
+}
+
+// widen gives a pipe more room, if it is among the first few to need it.
+func (o *outputs) widen(fd int) {
+	if o.widened.Add(1) <= 16 {
+		pipes.Widen(uintptr(fd), 256<<10)
+	}
 }
 
 // linger waits for the output to end by itself, within the limits above.

@@ -177,15 +177,31 @@ func findProgram(name, dir, search string) (string, proto.Problem) {
 	return "", result
 }
 
+// freePort asks the kernel for a TCP port that nobody is using.
+// net.Listen would first probe for IPv6 and multipath TCP.
+func freePort() (int, error) {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0) // no rank is starting now
+	if err != nil {
+		return 0, err
+	}
+	defer closeAll(fd)
+	if err := syscall.Bind(fd, new(syscall.SockaddrInet4)); err != nil {
+		return 0, err
+	}
+	addr, err := syscall.Getsockname(fd)
+	if err != nil {
+		return 0, err
+	}
+	return addr.(*syscall.SockaddrInet4).Port, nil
+}
+
 // describeNetwork adds what the head needs to choose torch's meeting point.
 func (d *daemon) describeNetwork(reply *proto.Prepared, manyHosts, master bool) error {
 	if master {
-		l, err := net.Listen("tcp", ":0")
-		if err != nil {
+		var err error
+		if reply.FreePort, err = freePort(); err != nil {
 			return err
 		}
-		reply.FreePort = l.Addr().(*net.TCPAddr).Port
-		_ = l.Close()
 	}
 	if !manyHosts {
 		return nil

@@ -23,15 +23,16 @@ import (
 // one of them. Otherwise it returns at once. Programs call it through
 // launcher.Init.
 func Main() {
-	if len(os.Args) != 2 {
+	local := len(os.Args) == 3 && os.Args[2] == role.Local
+	if len(os.Args) != 2 && !local {
 		return
 	}
 	var err error
 	switch os.Args[1] {
 	case role.Keeper:
-		err = keep()
+		err = keep(local)
 	case role.Daemon:
-		err = serve()
+		err = serve(local)
 	case role.Attach:
 		err = attach()
 	default:

@@ -118,6 +118,7 @@ func TestCommandReachesJobsOnlyThroughThePublicAPI(t *testing.T) {
 		"internal/hostlist": true, "internal/plainlog": true, "internal/words": true, // text
 		// The stand-in for an MPICH singleton is a rank. It needs its own path and the number of PMI_FD.
 		"internal/role": true, "internal/rankenv": true,
+		"internal/pipes": true, // its own stdout
 	}
 	imports, err := exec.Command("go", "list", "-f", `{{join .Imports " "}}`, tools.Golaunch).Output()
 	check(t, err)

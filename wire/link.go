@@ -120,6 +120,11 @@ func (l *Link) Last() Message {
 	return Message{append(appendHeader(make([]byte, 0, headerSize+len(s.in)), len(s.in), s.header[4], s.header[5]), s.in...)}
 }
 
+// DivertStdout carries the Stdout stream on a pipe of its own, as both ends must
+// do before they use it. Within one host that halves the cost of output.
+// The pipe's Read must fail once it is empty and the link has been closed.
+func (l *Link) DivertStdout(pipe io.ReadWriter) { l.Stdout.raw, l.Stdout.diverted = pipe, true }
+
 // Done returns a channel that is closed when the connection has ended.
 // What arrived before that can still be read.
 func (l *Link) Done() <-chan struct{} { return l.session.CloseChan() }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,9 @@ var (
 	errPeerClosed = errors.New("the connection was closed")
 )
 
+// maxJoined is the largest body that is copied to go with its header.
+const maxJoined = 2 << 10
+
 // A transport is the connection as yamux sees it. It remembers why the
 // connection ended, which yamux hides behind a plain EOF.
 type transport struct {
@@ -24,6 +28,9 @@ type transport struct {
 	rope     *rope         // nil unless resumable
 	heard    atomic.Bool   // set by every read; the watch clears it
 	cause    atomic.Pointer[error]
+
+	frame  []byte // a header that awaits its body
+	joined [2 * maxJoined]byte
 
 	closeOnce sync.Once
 	closeErr  error
@@ -65,7 +72,22 @@ func describeEnd(err error) error {
 // Write hides errors. On seeing one, yamux would stop reading, and lose the
 // last words of a peer that has just gone. The reader finds the end by itself.
 func (t *transport) Write(p []byte) (int, error) {
-	_, _ = t.conn.Write(p)
+	// yamux writes a data frame's header and body apart. Over SSH that would be
+	// two packets, and anywhere two wake-ups of the reader.
+	const headerLen, typeData = 12, 0
+	switch {
+	case len(t.frame) > 0 && len(p) <= maxJoined:
+		_, _ = t.conn.Write(append(t.frame, p...))
+	case len(t.frame) > 0:
+		_, _ = t.conn.Write(t.frame)
+		_, _ = t.conn.Write(p)
+	case len(p) == headerLen && p[1] == typeData && binary.BigEndian.Uint32(p[8:]) > 0:
+		t.frame = append(t.joined[:0], p...)
+		return len(p), nil
+	default:
+		_, _ = t.conn.Write(p)
+	}
+	t.frame = nil
 	return len(p), nil
 }
 

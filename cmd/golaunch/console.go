@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -63,7 +64,13 @@ func (c *console) stdout() io.Writer {
 	if err1 == nil && err2 == nil && os.SameFile(out, errs) {
 		return c
 	}
-	return os.Stdout
+	widen := sync.OnceFunc(func() { pipes.Widen(1, 1<<20) })
+	return &struct{ writerFunc }{func(p []byte) (int, error) { // a pointer, so that it can be compared
+		if len(p) >= pipes.DefaultSize {
+			widen()
+		}
+		return os.Stdout.Write(p)
+	}}
 }
 
 // report prints lines of our own, but gives up on a stalled stderr once the

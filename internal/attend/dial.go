@@ -34,6 +34,7 @@ type Daemon struct {
 	Shipper *bootstrap.Shipper
 
 	stderr *tail.Buffer
+	stdout io.ReadWriteCloser // nil unless the connection has a Stdout method
 }
 
 // Dial starts the daemon and sets it up. The context governs only that.
@@ -45,6 +46,9 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 	d.stderr = tail.New(32 << 10)
 	var link *wire.Link
 	err = d.start(ctx, role.Keeper, d.stderr, func(conn io.ReadWriteCloser) (err error) {
+		if c, ok := conn.(interface{ Stdout() io.ReadWriteCloser }); ok {
+			d.stdout = c.Stdout()
+		}
 		if d.Setup.Reconnect > 0 {
 			link, err = wire.ConnectResumable(conn)
 		} else {
@@ -53,13 +57,23 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 		return err
 	})
 	if err != nil {
+		d.closeStdout()
 		return nil, err
+	}
+	if d.stdout != nil {
+		link.DivertStdout(d.stdout)
 	}
 	link.Watch(d.Setup.Timeout)
 	link.SetReconnect(d.Setup.Reconnect)
 	link.Stdin.Compress = d.Setup.Remote
 	link.Send(setup)
 	return link, nil
+}
+
+func (d *Daemon) closeStdout() {
+	if d.stdout != nil {
+		_ = d.stdout.Close() // it is only read
+	}
 }
 
 // start runs this program on the host in a role, and lets greet take over the connection.

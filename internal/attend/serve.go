@@ -34,6 +34,7 @@ type Parent struct {
 // It returns when the daemon's output has been delivered.
 func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
+	defer d.closeStdout()
 	var ended atomic.Bool
 	var tasks sync.WaitGroup
 	defer tasks.Wait()

@@ -35,8 +35,8 @@ const (
 	// some waiting. Without it, a progress bar would throttle a busy rank.
 	flood = 32 << 10
 
-	batchSize = 64 << 10
-	readSize  = 64 << 10 // the capacity of a pipe
+	batchSize = 128 << 10
+	readSize  = 128 << 10
 )
 
 // An Origin is one output descriptor of one rank.

@@ -8,4 +8,8 @@ const (
 	Keeper = "--golaunch-keeper"
 	Daemon = "--golaunch-daemon"
 	Attach = "--golaunch-attach"
+
+	// Local follows Keeper or Daemon on the head's own host. It says that the
+	// next free descriptor is a pipe for the link's stdout stream.
+	Local = "--local"
 )
