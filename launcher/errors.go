@@ -13,18 +13,18 @@ import (
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// A Kind tells how a rank failed.
-type Kind string
+// A FailureKind tells how a rank failed.
+type FailureKind string
 
 // The kinds of failure.
 const (
-	KindExit      Kind = "exit"      // it exited with a code other than 0
-	KindSignal    Kind = "signal"    // it died of a signal
-	KindOOM       Kind = "oom"       // the out-of-memory killer ended it
-	KindAbort     Kind = "abort"     // it called MPI_Abort, or Abort in package worker
-	KindDesertion Kind = "desertion" // it exited with 0 while its MPI job needed it
-	KindProtocol  Kind = "protocol"  // it sent a malformed PMI request
-	KindStart     Kind = "start"     // it could not be started
+	KindExit      FailureKind = "exit"      // it exited with a code other than 0
+	KindSignal    FailureKind = "signal"    // it died of a signal
+	KindOOM       FailureKind = "oom"       // the out-of-memory killer ended it
+	KindAbort     FailureKind = "abort"     // it called MPI_Abort, or Abort in package worker
+	KindDesertion FailureKind = "desertion" // it exited with 0 while its MPI job needed it
+	KindProtocol  FailureKind = "protocol"  // it sent a malformed PMI request
+	KindStart     FailureKind = "start"     // it could not be started
 )
 
 // An Exception is what a rank's language runtime said as it died, or what the
@@ -50,7 +50,7 @@ type RankError struct {
 	Job  int // 0, or N for the Nth job that was spawned
 	Rank int
 	Host string
-	Kind Kind
+	Kind FailureKind
 
 	// ExitCode is the status that stands for the failure, and is never 0:
 	// the rank's own, that of MPI_Abort, or 128+N after signal N.

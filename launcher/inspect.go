@@ -139,7 +139,7 @@ func (r *run) conclude(l *look) {
 	}
 	delete(r.looks.open, l.id)
 	l.timer.Stop()
-	var ranks []RankState
+	var ranks []RankActivity
 	for _, w := range l.worlds {
 		if w.spawn != nil && !w.started {
 			continue
@@ -153,8 +153,8 @@ func (r *run) conclude(l *look) {
 }
 
 // state describes k. Begun says whether any rank of its job has reached MPI_Init.
-func (l *look) state(k *rank, begun bool) RankState {
-	s := RankState{
+func (l *look) state(k *rank, begun bool) RankActivity {
+	s := RankActivity{
 		Job: k.Job, Rank: k.Rank, Host: k.host.Name, Pid: k.pid,
 		Initialized: k.stage >= proto.Initialized, Finalized: k.stage == proto.Finalized,
 	}

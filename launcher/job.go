@@ -108,7 +108,7 @@ type Job struct {
 
 	// Terminal, if not nil, gives each rank a terminal of this size for its
 	// stdout in place of a pipe, so that it flushes every line.
-	Terminal *Size
+	Terminal *TerminalSize
 
 	// Grace is how long ranks have to end after being asked to, before they
 	// are killed. Zero means 10 seconds, and a negative value no time at all.
@@ -189,8 +189,8 @@ type Source struct {
 	Stderr    bool
 }
 
-// Size is the size of a terminal, in characters.
-type Size struct{ Rows, Columns int }
+// TerminalSize is the size of a terminal, in characters.
+type TerminalSize struct{ Rows, Columns int }
 
 // Command returns a job that runs the named program. If ctx ends first, the
 // job is stopped as by SIGTERM, and its error wraps the context's.

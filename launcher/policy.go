@@ -76,7 +76,7 @@ func (r *run) failPart(err error, consequence bool) {
 
 // failRank records a rank's first failure. The deed says what the process did,
 // and the reason what went wrong, for when there is no exception to say so.
-func (r *run) failRank(k *rank, kind Kind, code int, evidence proto.Evidence, reason, deed string) {
+func (r *run) failRank(k *rank, kind FailureKind, code int, evidence proto.Evidence, reason, deed string) {
 	if k.err != nil || k.world.cancelled {
 		return
 	}
@@ -162,7 +162,7 @@ func (r *run) causeIsOpen() bool {
 	return ok && e.Consequence
 }
 
-func describeExit(m *proto.Exited) (kind Kind, reason, deed string) {
+func describeExit(m *proto.Exited) (kind FailureKind, reason, deed string) {
 	kind, reason, deed = KindExit, fmt.Sprintf("exit code %d", m.Code), fmt.Sprintf("exited with code %d", m.Code)
 	if m.Signal != "" {
 		kind, reason, deed = KindSignal, words.Meaning(m.Signal), "died of "+m.Signal

@@ -27,11 +27,11 @@ const (
 type Snapshot struct {
 	// Groups holds every rank, with those that look alike together.
 	// The group most likely to hold up the others comes first.
-	Groups [][]RankState
+	Groups [][]RankActivity
 }
 
-// A RankState is one rank's part of a [Snapshot].
-type RankState struct {
+// A RankActivity is one rank's part of a [Snapshot].
+type RankActivity struct {
 	Job, Rank int
 	Host      string
 	Activity  Activity
@@ -64,8 +64,8 @@ type RankState struct {
 }
 
 // likeness returns the part of s that the ranks of a group share.
-func (s RankState) likeness() RankState {
-	key := RankState{
+func (s RankActivity) likeness() RankActivity {
+	key := RankActivity{
 		Activity: s.Activity, Command: s.Command,
 		Initialized: s.Initialized, Finalized: s.Finalized, Waiting: s.Waiting, Late: s.Late,
 	}
@@ -73,14 +73,14 @@ func (s RankState) likeness() RankState {
 	case ActivityBlocked:
 		key.KernelWait = s.KernelWait
 	case ActivityUnknown, ActivityExited:
-		return RankState{Activity: s.Activity}
+		return RankActivity{Activity: s.Activity}
 	}
 	return key
 }
 
 // suspicion is lowest for a rank that cannot go on, then for one that others
 // are known to wait for, and highest for one that is known to wait for others.
-func (s RankState) suspicion() int {
+func (s RankActivity) suspicion() int {
 	switch {
 	case s.Activity == ActivityStopped:
 		return 0
@@ -98,18 +98,18 @@ func (s RankState) suspicion() int {
 
 // newSnapshot groups ranks, which are in order. Among groups that are equally
 // suspect, the smallest is the odd one.
-func newSnapshot(ranks []RankState) *Snapshot {
-	groups := groupBy(ranks, RankState.likeness)
+func newSnapshot(ranks []RankActivity) *Snapshot {
+	groups := groupBy(ranks, RankActivity.likeness)
 	ties := []Activity{ActivityBlocked, ActivityPending, ActivitySleeping, ActivityRunning, ActivityExited}
-	slices.SortStableFunc(groups, func(a, b []RankState) int {
+	slices.SortStableFunc(groups, func(a, b []RankActivity) int {
 		return cmp.Or(a[0].suspicion()-b[0].suspicion(), len(a)-len(b), slices.Index(ties, a[0].Activity)-slices.Index(ties, b[0].Activity))
 	})
 	return &Snapshot{groups}
 }
 
 // groupBy parts ranks by their keys, in order of first appearance.
-func groupBy[K comparable](ranks []RankState, key func(RankState) K) [][]RankState {
-	var groups [][]RankState
+func groupBy[K comparable](ranks []RankActivity, key func(RankActivity) K) [][]RankActivity {
+	var groups [][]RankActivity
 	index := make(map[K]int)
 	for _, s := range ranks {
 		i, ok := index[key(s)]
@@ -123,9 +123,9 @@ func groupBy[K comparable](ranks []RankState, key func(RankState) K) [][]RankSta
 
 // stacks returns the ranks that share each stack, or each reason to have none.
 // The stack of the first rank leads, and the rarest follow.
-func (s *Snapshot) stacks() [][]RankState {
-	ranks := slices.DeleteFunc(slices.Concat(s.Groups...), func(k RankState) bool { return k.Stack+k.NoStack == "" })
-	groups := groupBy(ranks, func(k RankState) [2]string { return [2]string{k.Stack, k.NoStack} })
+func (s *Snapshot) stacks() [][]RankActivity {
+	ranks := slices.DeleteFunc(slices.Concat(s.Groups...), func(k RankActivity) bool { return k.Stack+k.NoStack == "" })
+	groups := groupBy(ranks, func(k RankActivity) [2]string { return [2]string{k.Stack, k.NoStack} })
 	if len(s.Groups) > 1 && len(groups) > 0 {
 		slices.SortStableFunc(groups[1:], bySize)
 	} else {
@@ -134,11 +134,11 @@ func (s *Snapshot) stacks() [][]RankState {
 	return groups
 }
 
-func bySize(a, b []RankState) int { return len(a) - len(b) }
+func bySize(a, b []RankActivity) int { return len(a) - len(b) }
 
-func hostsOf(ranks []RankState) []string {
+func hostsOf(ranks []RankActivity) []string {
 	var names []string
-	for _, same := range groupBy(ranks, func(k RankState) string { return k.Host }) {
+	for _, same := range groupBy(ranks, func(k RankActivity) string { return k.Host }) {
 		names = append(names, same[0].Host)
 	}
 	return names

@@ -8,10 +8,10 @@ import (
 )
 
 // spinningRanks returns n ranks, four to a host, that are all alike but for their CPU use.
-func spinningRanks(n int) []RankState {
-	ranks := make([]RankState, n)
+func spinningRanks(n int) []RankActivity {
+	ranks := make([]RankActivity, n)
 	for i := range ranks {
-		ranks[i] = RankState{
+		ranks[i] = RankActivity{
 			Rank: i, Host: fmt.Sprint("node", i/4), Pid: 100 + i, Command: "ring",
 			Activity: ActivityRunning, CPU: 90 + i%10, Initialized: true,
 		}
@@ -20,16 +20,16 @@ func spinningRanks(n int) []RankState {
 }
 
 func TestTheOddRankComesFirst(t *testing.T) {
-	for want, change := range map[string]func(*RankState){
-		"rank 9 on node2 is stopped (ring, pid 109, 99% CPU)":  func(k *RankState) { k.Activity = ActivityStopped },
-		"rank 9 on node2 is sleeping (ring, pid 109, 0% CPU)":  func(k *RankState) { k.Activity, k.CPU = ActivitySleeping, 0 },
-		"rank 9 on node2 is running (cp,":                      func(k *RankState) { k.Command = "cp" },
-		"rank 9 on node2 has exited":                           func(k *RankState) { k.Activity = ActivityExited },
-		"rank 9 on node2 has finalized MPI":                    func(k *RankState) { k.Finalized = true },
-		"rank 9 on node2 has not reached MPI_Init":             func(k *RankState) { k.Initialized, k.Late = false, true },
-		"rank 9 on node2 has not reached a barrier":            func(k *RankState) { k.Late = true },
-		"rank 9 could not be seen: no answer from host node2;": func(k *RankState) { k.Activity = ActivityUnknown },
-		"rank 9 on node2 is blocked in the kernel (ring, pid 109, in nfs_wait,": func(k *RankState) {
+	for want, change := range map[string]func(*RankActivity){
+		"rank 9 on node2 is stopped (ring, pid 109, 99% CPU)":  func(k *RankActivity) { k.Activity = ActivityStopped },
+		"rank 9 on node2 is sleeping (ring, pid 109, 0% CPU)":  func(k *RankActivity) { k.Activity, k.CPU = ActivitySleeping, 0 },
+		"rank 9 on node2 is running (cp,":                      func(k *RankActivity) { k.Command = "cp" },
+		"rank 9 on node2 has exited":                           func(k *RankActivity) { k.Activity = ActivityExited },
+		"rank 9 on node2 has finalized MPI":                    func(k *RankActivity) { k.Finalized = true },
+		"rank 9 on node2 has not reached MPI_Init":             func(k *RankActivity) { k.Initialized, k.Late = false, true },
+		"rank 9 on node2 has not reached a barrier":            func(k *RankActivity) { k.Late = true },
+		"rank 9 could not be seen: no answer from host node2;": func(k *RankActivity) { k.Activity = ActivityUnknown },
+		"rank 9 on node2 is blocked in the kernel (ring, pid 109, in nfs_wait,": func(k *RankActivity) {
 			k.Activity, k.KernelWait = ActivityBlocked, "nfs_wait"
 		},
 	} {

@@ -50,7 +50,7 @@ func (s *Snapshot) String() string {
 
 // describeGroup returns a line such as
 // "rank 5 on node2 has not reached MPI_Init, and is sleeping (python, pid 4121, 0% CPU)".
-func describeGroup(g []RankState) string {
+func describeGroup(g []RankActivity) string {
 	first := g[0]
 	has, is, waits := "has", "is", "waits"
 	if len(g) > 1 {
@@ -82,7 +82,7 @@ func describeGroup(g []RankState) string {
 	return fmt.Sprintf("%s %s %s (%s)", who, is, doing, strings.Join(groupFacts(g), ", "))
 }
 
-func groupFacts(g []RankState) []string {
+func groupFacts(g []RankActivity) []string {
 	facts := []string{g[0].Command}
 	if len(g) == 1 {
 		facts = append(facts, fmt.Sprint("pid ", g[0].Pid))
@@ -102,7 +102,7 @@ func groupFacts(g []RankState) []string {
 	return append(facts, fmt.Sprintf("%d%% CPU", most))
 }
 
-func stateNames(ranks []RankState) string {
+func stateNames(ranks []RankActivity) string {
 	results := make([]Result, len(ranks))
 	for i, k := range ranks {
 		results[i] = Result{Job: k.Job, Rank: k.Rank}
@@ -111,7 +111,7 @@ func stateNames(ranks []RankState) string {
 }
 
 // someHosts names the hosts of ranks if they are few, and counts them otherwise.
-func someHosts(ranks []RankState) string {
+func someHosts(ranks []RankActivity) string {
 	names := hostsOf(ranks)
 	if len(names) > 3 {
 		return fmt.Sprintf("%d hosts", len(names))

@@ -158,12 +158,12 @@ func (terminalReader) Read(p []byte) (int, error) {
 }
 
 // terminal returns the size of the ranks' terminal, or nil for pipes.
-func (o *options) terminal() *launcher.Size {
+func (o *options) terminal() *launcher.TerminalSize {
 	if o.pty == "never" || o.pty == "auto" && !term.IsTerminal(1) {
 		return nil
 	}
 	if columns, rows, err := term.GetSize(1); err == nil {
-		return &launcher.Size{Rows: rows, Columns: columns}
+		return &launcher.TerminalSize{Rows: rows, Columns: columns}
 	}
-	return &launcher.Size{Rows: 24, Columns: 80}
+	return &launcher.TerminalSize{Rows: 24, Columns: 80}
 }

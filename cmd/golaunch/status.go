@@ -186,7 +186,7 @@ func rankTable(s *launcher.Snapshot) string {
 	return b.String()
 }
 
-func mpiStage(k launcher.RankState) string {
+func mpiStage(k launcher.RankActivity) string {
 	switch {
 	case k.Late:
 		return "late"
