@@ -20,6 +20,9 @@ var kindOf = func() map[reflect.Type]byte {
 	return m
 }()
 
+// Kind returns the number that stands for m's type on a link.
+func Kind(m Message) byte { return kindOf[reflect.TypeOf(m)] }
+
 // Encode prepares m for sending. It fails only if m is too large.
 func Encode(m Message) (wire.Message, error) {
 	kind, payload := marshal(m)

@@ -30,8 +30,10 @@ type Options struct {
 	Mergers [2]*output.Merger
 	Log     *slog.Logger
 
-	// Open, if set, replaces the SSH login and the bootstrap, for simulations.
-	Open func(ctx context.Context, child *proto.Setup) (io.ReadWriteCloser, error)
+	// These are for simulations. Open, if set, replaces the SSH login and the
+	// bootstrap. Decode replaces [proto.Decode] for the parent's messages.
+	Open   func(ctx context.Context, child *proto.Setup) (io.ReadWriteCloser, error)
+	Decode func(kind byte, payload []byte) (proto.Message, error)
 }
 
 // A Relay stands between a daemon's link and the rest of it.
@@ -61,6 +63,9 @@ type route struct {
 // New returns a relay with no children.
 func New(o Options) *Relay {
 	r := &Relay{Options: o, routes: make(map[int]route), calls: make(map[int]chan *proto.Login)}
+	if r.Decode == nil {
+		r.Decode = proto.Decode
+	}
 	r.shipper = bootstrap.New(nil, o.Log)
 	r.linked, r.drop = context.WithCancel(context.Background())
 	r.dialing, r.cancel = context.WithCancel(r.linked)
@@ -71,17 +76,19 @@ func New(o Options) *Relay {
 // [wire.Link.Receive]. Meanwhile it passes on those for others.
 func (r *Relay) Receive() (proto.Message, error) {
 	for {
-		m, err := proto.Receive(r.Parent)
+		kind, payload, err := r.Parent.Receive()
+		if err != nil {
+			return nil, err
+		}
+		m, err := r.Decode(kind, payload)
 		if f, ok := m.(*proto.Forward); ok {
-			var kind byte
-			var payload []byte
 			if kind, payload, err = r.Parent.Receive(); err != nil {
 				return nil, err
 			}
 			if r.forward(f.Hosts, r.Parent.Last()); !slices.Contains(f.Hosts, r.Host) {
 				continue
 			}
-			m, err = proto.Decode(kind, payload)
+			m, err = r.Decode(kind, payload)
 		}
 		switch m := m.(type) {
 		case *proto.Dial:
