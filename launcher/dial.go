@@ -62,8 +62,8 @@ func (r *run) setup(h *host) *proto.Setup {
 	return s
 }
 
-// attend is the life of a daemon that is the head's own child.
-func (r *run) attend(h *host) {
+// daemon describes how the head itself reaches h's daemon.
+func (r *run) daemon(h *host) *attend.Daemon {
 	daemon := &attend.Daemon{Setup: r.setup(h), Log: r.log, Open: r.dialer.startLocal}
 	if !h.local {
 		daemon.Shipper = r.dialer.shipper
@@ -71,6 +71,12 @@ func (r *run) attend(h *host) {
 			return r.dialer.login(ctx, h.Host, script, stderr)
 		}
 	}
+	return daemon
+}
+
+// attend is the life of a daemon that is the head's own child.
+func (r *run) attend(h *host) {
+	daemon := r.daemon(h)
 	gone := func(err error) { r.post(func() { r.disconnected(h, err) }) }
 	link, err := r.dialer.keepDialing(daemon)
 	if err != nil {

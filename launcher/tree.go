@@ -139,10 +139,28 @@ func (r *run) disconnected(h *host, err error) {
 	h.loss = err
 	for _, b := range behind {
 		b.loss = behindError{h.Name}
+		if b.parent == h && r.job.Reconnect > 0 {
+			r.dismiss(b)
+		}
 	}
 	r.lost(h, behind)
 	r.cleared(append(behind, h)...)
 	r.settleCheck()
+}
+
+// dismiss ends a daemon that would keep its ranks, and those of the hosts
+// behind it, running for a parent that will never reconnect.
+func (r *run) dismiss(h *host) {
+	r.restart.orphans++
+	r.background(func() {
+		if err := r.daemon(h).Dismiss(r.dialer.linked); err != nil {
+			r.log.Warn("ranks may run on until the time to reconnect is over", "host", h.Name, "error", err)
+		}
+		r.post(func() {
+			r.restart.orphans--
+			r.cleared()
+		})
+	})
 }
 
 // A behindError is the loss of a host that did nothing wrong.

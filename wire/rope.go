@@ -34,13 +34,13 @@ const (
 type rope struct {
 	broken  chan error // one value for each connection that is lost
 	tasks   sync.WaitGroup
-	readMu  sync.Mutex
 	mu      sync.Mutex
 	changed *sync.Cond
 
 	strand   *strand // nil while broken
 	limit    time.Duration
 	deadline *time.Timer // runs from a break until the peer is heard again
+	reading  bool        // Read is using the strand
 	final    bool        // no break is worth mending any more
 	err      error       // set once the rope has ended
 
@@ -55,6 +55,7 @@ type strand struct {
 	r       *bufio.Reader
 	left    int  // of the current record's data
 	resumed bool // the peer has said where to resume
+	parted  bool // the peer has said goodbye
 	flushed chan struct{}
 }
 
@@ -139,11 +140,16 @@ func (p *rope) end(cause error) {
 	}
 }
 
+// Read is for one goroutine at a time.
 func (p *rope) Read(buf []byte) (int, error) {
-	p.readMu.Lock()
-	defer p.readMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.reading = true
+	defer func() {
+		if p.reading = false; p.err != nil {
+			p.changed.Broadcast() // Close reads the rest
+		}
+	}()
 	for p.err == nil {
 		s := p.strand
 		if s == nil {
@@ -181,6 +187,7 @@ func (p *rope) takeHeader(s *strand, header [recordHeader]byte) {
 	length, confirmed := binary.BigEndian.Uint32(header[:]), binary.BigEndian.Uint64(header[4:])
 	switch {
 	case length == goodbye:
+		s.parted = true
 		p.end(errPeerClosed)
 		return
 	case length > maxRecord || confirmed < p.confirmed || confirmed-p.confirmed > uint64(p.replay.Len()):
@@ -267,11 +274,51 @@ func (p *rope) Close() error {
 	if s == nil {
 		return nil
 	}
+	// Only the answer shows that the goodbye has arrived. An sshd that finds
+	// its connection closed drops what it has yet to pass on.
+	answered := make(chan struct{})
+	p.tasks.Go(func() {
+		p.mu.Lock()
+		for p.reading {
+			p.changed.Wait()
+		}
+		p.mu.Unlock()
+		s.awaitGoodbye()
+		<-s.flushed
+		close(answered)
+	})
 	select {
-	case <-s.flushed:
+	case <-answered:
 	case <-time.After(goodbyeWait):
 	}
 	return s.conn.Close()
+}
+
+// awaitGoodbye discards records up to the peer's last, or an error.
+func (s *strand) awaitGoodbye() {
+	var header [recordHeader]byte
+	for !s.parted {
+		if _, err := s.r.Discard(s.left); err != nil {
+			return
+		}
+		if _, err := io.ReadFull(s.r, header[:]); err != nil {
+			return
+		}
+		length := binary.BigEndian.Uint32(header[:])
+		s.left, s.parted = int(min(length, maxRecord)), length == goodbye
+	}
+}
+
+// Dismiss ends a resumable link from a new connection to it, in the place of a
+// peer that no longer exists. It returns when the other end has closed conn.
+func Dismiss(conn io.ReadWriter) error {
+	var record [recordHeader]byte
+	binary.BigEndian.PutUint32(record[:], goodbye)
+	if _, err := conn.Write(record[:]); err != nil {
+		return err
+	}
+	_, err := io.Copy(io.Discard, conn)
+	return err
 }
 
 // SetReconnect lets a resumable link outlive its connection for up to limit.

@@ -63,10 +63,35 @@ func (d *Daemon) mend(ctx context.Context, link *wire.Link) {
 const attemptLimit = 10 * time.Second
 
 func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
+	var found io.ReadWriteCloser
+	err := d.find(ctx, func(conn io.ReadWriteCloser) error {
+		found = conn
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return link.Reattach(found)
+}
+
+// Dismiss tells a daemon whose parent has died not to wait for it, so that it
+// ends its ranks now. It is no error if the daemon has ended already.
+func (d *Daemon) Dismiss(ctx context.Context) error {
+	err := d.find(ctx, func(conn io.ReadWriteCloser) error {
+		defer conn.Close()
+		return wire.Dismiss(conn)
+	})
+	if errors.Is(err, errGone) {
+		return nil
+	}
+	return err
+}
+
+// find logs in again, and lets greet take over a connection to the running daemon.
+func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error) error {
 	ctx, cancel := context.WithTimeout(ctx, max(attemptLimit, d.Setup.Timeout/2))
 	defer cancel()
-	var found io.ReadWriteCloser
-	err := d.start(ctx, role.Attach, tail.New(1<<10), func(conn io.ReadWriteCloser) error {
+	return d.start(ctx, role.Attach, tail.New(1<<10), func(conn io.ReadWriteCloser) error {
 		for line := ""; !strings.HasSuffix(line, AttachHello); {
 			var err error
 			if line, err = ReadLine(conn); err != nil {
@@ -83,13 +108,8 @@ func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
 		case answer != AttachFound:
 			return errors.Join(fmt.Errorf("the host answered %q", answer), err)
 		}
-		found = conn
-		return nil
+		return greet(conn)
 	})
-	if err != nil {
-		return err
-	}
-	return link.Reattach(found)
 }
 
 // ReadLine reads a short line, with its newline, and nothing beyond it.

@@ -243,5 +243,14 @@ func (r *Relay) Wait() {
 	r.flush()
 }
 
-// Drop closes the children's links, which makes them end their ranks.
-func (r *Relay) Drop() { r.drop() }
+// Drop closes the children's links, which makes them end their ranks. It waits
+// for that, since a child that may reconnect must hear that this end is final.
+func (r *Relay) Drop() {
+	r.drop()
+	r.mu.Lock()
+	children := slices.Clone(r.children)
+	r.mu.Unlock()
+	for _, link := range children {
+		_ = link.Close() // all are closing already
+	}
+}
