@@ -180,7 +180,7 @@ func (r *run) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
 			return nil, fmt.Errorf("%q is not a family of rank variables; choose from %s", f, strings.Join(rankenv.Families, ", "))
 		}
 	}
-	if j.Stdin == nil || spec.Restart > 0 { // what the first attempt read is gone
+	if j.Stdin == nil || r.restart.ran { // what an earlier attempt read is gone
 		spec.Stdin = NoRank
 	}
 	if t := j.Terminal; t != nil {

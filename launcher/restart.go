@@ -13,6 +13,8 @@ type restart struct {
 	causes    []error        // of the attempts so far
 	spares    []Host         // not yet used
 	uncleared map[*host]bool // yet to clear away the last attempt
+	orphans   int            // daemons that are being dismissed
+	ran       bool           // an attempt has started its ranks
 }
 
 func (s *restart) clearing() bool { return s.uncleared != nil }
@@ -30,6 +32,7 @@ func (r *run) attemptOver() {
 	r.restart.causes = append(r.restart.causes, cause)
 	r.log.Warn(fmt.Sprintf("restart %d of %d", len(r.restart.causes), r.job.MaxRestarts), "error", cause)
 	r.updateStatus(func(s *Status) { s.State, s.Restarts = Starting, len(r.restart.causes) })
+	r.restart.ran = r.restart.ran || r.worlds[0].started
 	r.stdio.stopInput()
 	r.clock.forgetAttempt()
 	r.restart.uncleared = make(map[*host]bool)
@@ -41,6 +44,14 @@ func (r *run) attemptOver() {
 	r.send(&proto.Clear{}, r.hosts...)
 	// Not at once, since our caller may be in the midst of the old attempt.
 	r.clock.after(0, func() { r.cleared() })
+}
+
+// abandonRestart ends the run between two attempts. The last one's failure had
+// been forgiven, so the caller's interruption is the cause.
+func (r *run) abandonRestart() {
+	r.log.Debug("the restart is abandoned")
+	r.failures = []error{r.interruption}
+	r.finish()
 }
 
 // worthRetrying reports whether another attempt is allowed and could end differently.
@@ -76,9 +87,10 @@ func (r *run) cleared(hosts ...*host) {
 	for _, h := range hosts {
 		delete(r.restart.uncleared, h)
 	}
-	if len(r.restart.uncleared) > 0 || r.finishing {
+	if len(r.restart.uncleared) > 0 || r.restart.orphans > 0 || r.finishing {
 		return
 	}
+	r.clock.forgetAttempt() // a host may have been lost since it was over
 	old, failures := r.worlds, r.failures
 	r.replaceLost(old[0])
 	for _, h := range r.hosts {
@@ -99,7 +111,8 @@ func (r *run) cleared(hosts ...*host) {
 // host is tried again, since it may be only its daemon that died.
 func (r *run) replaceLost(w *world) {
 	for _, old := range slices.Clone(r.hosts) {
-		if old.replaced || !old.gone && !w.unready[old] {
+		// One that was never dialed has only been waiting for its parent.
+		if old.replaced || !old.gone && (!old.dialed || !w.unready[old]) {
 			continue
 		}
 		_, innocent := errors.AsType[behindError](old.loss)

@@ -56,12 +56,14 @@ func (r *run) interrupt(cause error, sig syscall.Signal) {
 		r.failures = append(r.failures, cause)
 	}
 	if r.stop(sig); r.restart.clearing() {
-		r.finish()
+		r.abandonRestart()
 	}
 	patience := r.grace
 	if sig == syscall.SIGKILL {
 		patience = 0
 		r.clock.after(killWait/2, r.dialer.drop) // the daemons clean up by themselves
+	} else if r.job.Reconnect > 0 {
+		r.clock.after(patience+r.timeout, r.dialer.drop) // as long as a silent host would take
 	}
 	r.clock.after(patience, r.watchWriters)
 }
