@@ -84,8 +84,9 @@ func rankOf(p proc.Process) (rank int, ok bool) {
 }
 
 // TestRandomFaults harms jobs at any moment from login to finalize. A seed
-// fixes the fault, its host and how far into the job it comes, but not the
-// schedule of the machine, so a rare failure may take several runs to recur.
+// fixes the fault, its host, whether the job is a tree and how far into
+// the job it comes, but not the schedule of the machine, so a rare failure may
+// take several runs to recur.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
 	var taken atomic.Uint64
@@ -150,7 +151,12 @@ func (r *rig) try(t *testing.T, seed uint64) {
 	if f.name == "link" {
 		silence = *faultSilence
 	}
-	j, start := r.job(t, silence, upload).start(), time.Now()
+	j := r.job(t, silence, upload)
+	if seed/uint64(len(faults))%2 == 1 {
+		j.setenv("GOLAUNCH_FAN_OUT=2") // the first host logs in to the second
+	}
+	start := time.Now()
+	j.start()
 	targets := func() []proc.Process {
 		return slices.DeleteFunc(host.Processes(), func(p proc.Process) bool { return !f.target(p) })
 	}

@@ -1,0 +1,165 @@
+//go:build linux
+
+package test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/test/internal/cluster"
+)
+
+// shapes runs test flat, and as a tree. Host 1 of the grove is then an inner
+// one whose parent is a daemon.
+func shapes(t *testing.T, test func(t *testing.T, g grove)) {
+	t.Run("flat", func(t *testing.T) { test(t, newGrove(t)[:2]) })
+	t.Run("tree", func(t *testing.T) { test(t, newGrove(t)) })
+}
+
+// logged counts a message about host in the log of a job that runs with -v.
+func (j *job) logged(message string, host *cluster.Host) int {
+	return len(regexp.MustCompile(message+`\b.*\b`+host.Name+`\b`).FindAllString(j.stderr.String(), -1))
+}
+
+// reset makes host answer with a reset on the connection that it was last
+// logged in to by, and waits until the job has a new one.
+func (j *job) reset(host *cluster.Host, traffic func()) {
+	j.t.Helper()
+	logins := regexp.MustCompile(`Accepted publickey .* port (\d+)`).FindAllStringSubmatch(host.SSHLog(), -1)
+	before := j.logged("reconnected", host)
+	undo := filter(j.t, host, "tcp sport "+logins[len(logins)-1][1]+" tcp dport 22 reject with tcp reset")
+	defer undo()
+	traffic()
+	j.until("a new connection to "+host.Name, func() bool { return j.logged("reconnected", host) > before })
+}
+
+// outage cuts host's link until its parent has noticed the silence.
+func (j *job) outage(host *cluster.Host, traffic func()) {
+	j.t.Helper()
+	before := j.logged("reconnecting", host)
+	check(j.t, host.Cut())
+	traffic()
+	j.until("the silence to be noticed", func() bool { return j.logged("reconnecting", host) > before })
+	check(j.t, host.Restore())
+	j.until("a new connection to "+host.Name, func() bool { return j.logged("reconnected", host) > before })
+}
+
+// The limit on silence covers logins too, so it leaves room for a busy machine.
+const reconnecting = "-v --reconnect 1h --host-timeout 5s"
+
+func TestStreamsAndMPISurviveResetsAndAnOutage(t *testing.T) {
+	t.Parallel()
+	lib := mpich5
+	needFiles(t, lib.Header, lib.File)
+	spinning.Lock()
+	program := lib.program(t, "steps")
+	spinning.Unlock()
+	shapes(t, func(t *testing.T, g grove) {
+		t.Parallel()
+		want := g.golaunch(t, "", program, "40").exits(0).stdout.String()
+
+		// Each rank numbers the lines of its input, beside an MPI program.
+		work := script(program + ` 40 20 end </dev/null >mpi.$GOLAUNCH_RANK & sed -u "s/^/$GOLAUNCH_RANK /"; wait $!`)
+		j := g.golaunch(t, reconnecting+" --stdin all", work...)
+		stdin, feed, err := os.Pipe()
+		check(t, err)
+		defer feed.Close()
+		j.Stdin = stdin
+		sent := 0
+		traffic := func() {
+			var text []byte
+			for range 200 {
+				sent++
+				text = fmt.Appendln(text, sent)
+			}
+			_, err := feed.Write(text)
+			check(t, err)
+		}
+		mpi := func() string {
+			text, _ := os.ReadFile(j.path("mpi.0")) // absent at first
+			return string(text)
+		}
+		j.start().until("MPI to start", func() bool { return mpi() != "" })
+		for range 20 {
+			traffic()
+			j.reset(g[1], traffic)
+		}
+		j.outage(g[1], traffic)
+		traffic()
+		feed.Close()
+		j.write("end", "").exits(0).counted(&j.stdout, len(g), sent)
+		if got := mpi(); got != "rank 0 waits\n"+want {
+			j.fatalf("the MPI program printed %q, and undisturbed %q", got, want)
+		}
+		g.isLeftBy(j)
+	})
+}
+
+func TestBothEndsGiveUpWhenTheTimeToReconnectRunsOut(t *testing.T) {
+	t.Parallel()
+	shapes(t, func(t *testing.T, g grove) {
+		j := recorded(g.golaunch(t, "--reconnect 1s", script("echo up; "+forever)...)).start().await(len(g), "up")
+		// Ending the logins closes both ends, and no new one gets in.
+		undo := filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
+		signalling(isLogin, unix.SIGKILL)(t, g[1])
+		j.exits(125).says("not restored within 1s").blames("host", -1, g[1].Name)
+		g.isLeftBy(j)
+		undo()
+	})
+}
+
+func TestDeadDaemonIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	shapes(t, func(t *testing.T, g grove) {
+		host := g[len(g)-1]
+		j := recorded(g.golaunch(t, "--reconnect 1h", script("echo up; "+forever)...)).start().await(len(g), "up")
+		signalling(isDaemon, unix.SIGKILL)(t, host)
+		j.exits(125).says("no longer running").blames("host", -1, host.Name)
+		g.isLeftBy(j)
+	})
+}
+
+func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
+	t.Parallel()
+	g := newGrove(t)[:2]
+	g.golaunch(t, "", "true").succeeds() // a short time limit leaves no room for an upload
+	j := g.golaunch(t, reconnecting+" --grace 1s", script("echo up; "+forever)...).start().await(len(g), "up")
+	filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
+	signalling(isLogin, unix.SIGKILL)(t, g[1])
+	j.signal(unix.SIGTERM).eventually("golaunch to end", j.hasExited)
+	signalling(isDaemon, unix.SIGKILL)(t, g[1]) // it would wait out the hour
+	j.exits(143)
+	g.isLeftBy(j)
+}
+
+func TestOnlyTheJobItselfCanAttach(t *testing.T) {
+	t.Parallel()
+	g := newGrove(t)[:1]
+	owner, err := commonUser()
+	check(t, err)
+	j := g.golaunch(t, reconnecting, script("echo up; exec probe await end")...).start().await(1, "up")
+	sockets, err := os.ReadFile(j.ranks()[0].Path("net/unix"))
+	check(t, err)
+	address := regexp.MustCompile(`@golaunch-\S+`).Find(sockets)
+
+	// The probe asks as the program in its role of attaching does, but does not care whose daemon it is.
+	for refusal, user := range map[string]*cluster.User{"another user": newUser(t, cluster.Account{}), "secret": owner} {
+		cmd := g[0].Command("setpriv", fmt.Sprint("--reuid=", user.ID), binDir()+"/probe", "attach", string(address), "wrong")
+		if out, err := cmd.CombinedOutput(); err != nil || len(out) > 0 {
+			j.fatalf("%s was answered %q, %v", user.Name, out, err)
+		}
+		j.until("the daemon to log its refusal", func() bool {
+			return slices.ContainsFunc(j.stderr.lines(), func(line string) bool {
+				return strings.Contains(line, "refused a reconnection") && strings.Contains(line, refusal)
+			})
+		})
+	}
+	j.write("end", "").exits(0).prints("up")
+	g.isLeftBy(j)
+}
