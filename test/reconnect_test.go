@@ -18,8 +18,12 @@ import (
 // shapes runs test flat, and as a tree. Host 1 of the grove is then an inner
 // one whose parent is a daemon.
 func shapes(t *testing.T, test func(t *testing.T, g grove)) {
-	t.Run("flat", func(t *testing.T) { test(t, newGrove(t)[:2]) })
-	t.Run("tree", func(t *testing.T) { test(t, newGrove(t)) })
+	for name, hosts := range map[string]int{"flat": 2, "tree": 7} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newGrove(t)[:hosts])
+		})
+	}
 }
 
 // logged counts a message about host in the log of a job that runs with -v.
@@ -61,7 +65,6 @@ func TestStreamsAndMPISurviveResetsAndAnOutage(t *testing.T) {
 	program := lib.program(t, "steps")
 	spinning.Unlock()
 	shapes(t, func(t *testing.T, g grove) {
-		t.Parallel()
 		want := g.golaunch(t, "", program, "40").exits(0).stdout.String()
 
 		// Each rank numbers the lines of its input, beside an MPI program.
@@ -106,11 +109,13 @@ func TestBothEndsGiveUpWhenTheTimeToReconnectRunsOut(t *testing.T) {
 	shapes(t, func(t *testing.T, g grove) {
 		j := recorded(g.golaunch(t, "--reconnect 1s", script("echo up; "+forever)...)).start().await(len(g), "up")
 		// Ending the logins closes both ends, and no new one gets in.
-		undo := filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
+		filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
 		signalling(isLogin, unix.SIGKILL)(t, g[1])
 		j.exits(125).says("not restored within 1s").blames("host", -1, g[1].Name)
+		if strings.Contains(j.verdict(), "with --reconnect") {
+			j.fatalf("the report advises a flag that was given")
+		}
 		g.isLeftBy(j)
-		undo()
 	})
 }
 

@@ -33,32 +33,33 @@ var treeHosts = flag.Int("tree-hosts", 7, "how many hosts run the exchange that 
 //	            └─ 6
 type grove []*cluster.Host
 
-// Hosts are limited in number, so groves are used again.
-var groves struct {
-	sync.Mutex
-	idle []grove
-}
+// Hosts are limited in number, so a few groves are lent in turn.
+// A nil one has yet to be made.
+var groves = func() chan grove {
+	c := make(chan grove, 3)
+	for range cap(c) {
+		c <- nil
+	}
+	return c
+}()
 
 // newGrove lends hosts that no other test uses meanwhile.
 // The test must leave them as it found them, unless it fails.
-func newGrove(t *testing.T) (g grove) {
+func newGrove(t *testing.T) grove {
 	t.Helper()
 	needHosts(t)
+	g := <-groves
 	t.Cleanup(func() {
-		groves.Lock()
-		defer groves.Unlock()
-		if !t.Failed() {
-			groves.idle = append(groves.idle, g)
+		if t.Failed() {
+			g = nil
 		}
+		groves <- g
 	})
-	groves.Lock()
-	defer groves.Unlock()
-	if len(groves.idle) > 0 {
-		g, groves.idle = groves.idle[0], groves.idle[1:]
-		return g
+	if g == nil {
+		var err error
+		g, err = site.AddHosts(7, raceVariable())
+		check(t, err)
 	}
-	g, err := site.AddHosts(7, raceVariable())
-	check(t, err)
 	return g
 }
 

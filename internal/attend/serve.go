@@ -58,7 +58,7 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 		p.Receive(m)
 	}
 	if !errors.Is(err, io.EOF) {
-		if err = explain(err, link.Close(), d.stderr); !strings.Contains(err.Error(), "\n") {
+		if err = explain(err, link.Close(), d.stderr); d.Setup.Reconnect == 0 && !strings.Contains(err.Error(), "\n") {
 			err = fmt.Errorf("%w; check the host and its network, or ride out such breaks with --reconnect", err)
 		}
 		p.Gone(err)
