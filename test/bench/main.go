@@ -2,7 +2,7 @@
 
 // Bench times golaunch beside MPICH's mpiexec (Hydra) and Open MPI's mpirun.
 //
-//	go run ./test/bench [-rows REGEXP] [-runs N]
+//	go run ./test/bench [-rows REGEXP] [-runs N] [-chart FILE.svg]
 //
 // The launchers take turns, so that a change in the machine's load falls on
 // all alike. A ratio is the peer's median over golaunch's: above 1, golaunch
@@ -20,26 +20,29 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/simulation"
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 func main() {
 	cluster.Init()
+	simulation.Init()
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
 	pattern := flag.String("rows", "", "run only the rows whose name matches this `regexp`")
 	runs := flag.Int("runs", 11, "timed runs of each launcher in each row")
+	file := flag.String("chart", "", "in place of the rows, draw launch time against hosts in this SVG `file`")
 	flag.Parse()
 	if flag.NArg() > 0 || *runs < 1 {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(*pattern, *runs); err != nil {
+	if err := run(*pattern, *runs, *file); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(pattern string, runs int) error {
+func run(pattern string, runs int, chartFile string) error {
 	wanted, err := regexp.Compile(pattern)
 	if err != nil {
 		return err
@@ -62,6 +65,9 @@ func run(pattern string, runs int) error {
 	ours, err := buildGolaunch(s.dir)
 	if err != nil {
 		return err
+	}
+	if chartFile != "" {
+		return chart(s, ours, runs, chartFile)
 	}
 	if err := compare(s, ours, chosen, runs); err != nil {
 		return err
