@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/attend"
@@ -20,6 +21,7 @@ import (
 type dialer struct {
 	transport  Transport // nil for ssh
 	ssh        *sshlogin.Client
+	warm       sync.Once
 	shipper    *bootstrap.Shipper
 	timeout    time.Duration
 	retryUntil time.Time
@@ -66,6 +68,9 @@ func (r *run) setup(h *host) *proto.Setup {
 func (r *run) daemon(h *host) *attend.Daemon {
 	daemon := &attend.Daemon{Setup: r.setup(h), Log: r.log, Open: r.dialer.startLocal}
 	if !h.local {
+		if r.job.Transport == nil { // while the shipper hashes the daemon
+			r.dialer.warm.Do(func() { r.dialer.ssh.Warm(h.target()) })
+		}
 		daemon.Shipper = r.dialer.shipper
 		daemon.Open = func(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
 			return r.dialer.login(ctx, h.Host, script, stderr)

@@ -119,6 +119,12 @@ func (c *Client) start(ctx context.Context, r route, command string, stderr io.W
 	return s, nil
 }
 
+// Warm begins to read the config for a login to t, so that the caller can do
+// other work meanwhile. Start reports any error.
+func (c *Client) Warm(t Target) {
+	_ = c.tasks.start(func() { _, _ = c.resolve(c.tasks.ctx, t) })
+}
+
 // Close ends starts in progress and closes the connections to the agent and to
 // jump hosts, and with them any login that goes through one.
 func (c *Client) Close() error {
