@@ -48,11 +48,14 @@ func (r *run) stop(sig syscall.Signal) {
 // interrupt ends the run at the caller's wish, which no blocked writer or
 // silent host may hold up for long.
 func (r *run) interrupt(cause error, sig syscall.Signal) {
+	first := r.interruption == nil
+	if first {
+		r.interruption = cause // before giveUp, which would otherwise begin a restart
+	}
 	if w := r.worlds[0]; len(w.refused) > 0 {
 		r.giveUp(w) // the user has tired of waiting for the rest of the list
 	}
-	if r.interruption == nil {
-		r.interruption = cause
+	if first {
 		r.failures = append(r.failures, cause)
 	}
 	if r.stop(sig); r.restart.clearing() {
