@@ -141,14 +141,14 @@ func (l *layout) place(units map[*host]int) (apps []proto.App, hostOf []int, err
 	}
 	placed := make([][]int, len(apps))
 	taken := make(map[*host]int)
-	l.slots = 0
+	offered := make(map[*host]int) // pools may overlap, and a slot counts once
 	// Programs with hosts of their own go first, and leave the others what is free.
 	for _, p := range slices.Concat(l.pools[1:], l.pools[:1]) {
 		slots, load := make([]Host, len(p.hosts)), make([]int, len(p.hosts))
 		for i, h := range p.hosts {
 			slots[i], load[i] = l.capacity(p.slots[i], units[h]), taken[h]
+			offered[h] = max(offered[h], slots[i].Slots)
 		}
-		l.slots += totalSlots(slots)
 		free := 0
 		for i, h := range slots {
 			free += max(0, h.Slots-load[i])
@@ -171,6 +171,10 @@ func (l *layout) place(units map[*host]int) (apps []proto.App, hostOf []int, err
 			}
 			order = order[apps[a].Ranks:]
 		}
+	}
+	l.slots = 0
+	for _, n := range offered {
+		l.slots += n
 	}
 	return apps, slices.Concat(placed...), nil
 }

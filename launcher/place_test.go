@@ -68,3 +68,19 @@ func TestAnyPlacementIsCompleteEvenAndWithinCeilings(t *testing.T) {
 		}
 	}
 }
+
+func TestUniverseCountsASlotOnceThoughProgramsShareItsHost(t *testing.T) {
+	j := Command(t.Context(), "")
+	j.Hosts = []Host{{Name: "ash", Slots: 4}, {Name: "elm", Slots: 4}}
+	j.Programs = []Program{
+		{Args: []string{"boss"}, Ranks: 1, Hosts: j.Hosts[:1]},
+		{Args: []string{"worker"}, Ranks: 1, Hosts: j.Hosts[1:]},
+	}
+	r, err := newRun(j)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := r.worlds[0].spec.Universe; got != 8 {
+		t.Errorf("the universe has %d slots, want 8", got)
+	}
+}
