@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -134,7 +135,7 @@ func locate(app proto.App, env []string) (string, proto.Problem) {
 	}
 	search, ok := rankenv.Lookup(slices.Concat(env, app.Env), "PATH")
 	if !ok {
-		search = os.Getenv("PATH")
+		search = cmp.Or(os.Getenv("PATH"), "/bin:/usr/bin") // as execvp does
 	}
 	if app.Path != "" {
 		search = app.Path + ":" + search

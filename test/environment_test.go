@@ -192,3 +192,8 @@ func wantVariables(t *testing.T, d description, want map[string]string) {
 		}
 	}
 }
+
+func TestProgramIsFoundInAnEmptyEnvironment(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "echo", "found").within(`unset PATH; exec "$@"`).succeeds().prints("found")
+}
