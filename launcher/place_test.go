@@ -84,3 +84,11 @@ func TestUniverseCountsASlotOnceThoughProgramsShareItsHost(t *testing.T) {
 		t.Errorf("the universe has %d slots, want 8", got)
 	}
 }
+
+func TestHeadIsNoSpareForItselfUnderAnotherName(t *testing.T) {
+	j := Command(t.Context(), "true")
+	j.Hosts, j.SpareHosts, j.MaxRestarts = []Host{{Name: "localhost"}}, []Host{{Name: "127.0.0.1"}}, 1
+	if _, err := j.Plan(); err == nil || !strings.Contains(err.Error(), "cannot be a spare") {
+		t.Errorf("got %v, want the spare to be refused", err)
+	}
+}

@@ -64,13 +64,14 @@ func newRun(j *Job) (*run, error) {
 	for _, h := range r.hosts {
 		h.listed = true
 	}
+	local := -1
 	if len(j.SpareHosts) > 0 {
-		if r.restart.spares, _, err = uniqueHosts(j.SpareHosts); err != nil {
+		if r.restart.spares, local, err = uniqueHosts(j.SpareHosts); err != nil {
 			return nil, err
 		}
 	}
-	for _, spare := range r.restart.spares {
-		if slices.ContainsFunc(r.hosts, func(h *host) bool { return strings.EqualFold(h.Name, spare.Name) }) {
+	for i, spare := range r.restart.spares {
+		if slices.ContainsFunc(r.hosts, func(h *host) bool { return strings.EqualFold(h.Name, spare.Name) || h.local && i == local }) {
 			return nil, fmt.Errorf("%s cannot be a spare, since it is one of the job's hosts", spare.Name)
 		}
 	}
