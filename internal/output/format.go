@@ -11,12 +11,14 @@ import (
 // supplies the start of each line.
 func Text(label func(dst []byte, from Origin) []byte) Format {
 	var last Origin
-	midLine := false
+	midLine, ended := false, false
 	return func(batch []byte, p Piece) []byte {
 		if len(p.Data) == 0 {
+			ended = ended || p.End && p.From == last
 			return batch
 		}
-		if midLine && p.From != last {
+		// After a restart, an origin that has ended is another process.
+		if midLine && (p.From != last || ended) {
 			batch = append(batch, '\n')
 			midLine = false
 		}
@@ -31,7 +33,7 @@ func Text(label func(dst []byte, from Origin) []byte) Format {
 				midLine = false
 			}
 		}
-		last, midLine = p.From, p.Data[len(p.Data)-1] != '\n'
+		last, midLine, ended = p.From, p.Data[len(p.Data)-1] != '\n', p.End
 		return batch
 	}
 }

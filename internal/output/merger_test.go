@@ -363,3 +363,14 @@ func FuzzRecordsSurviveARoundTrip(f *testing.F) {
 		}
 	})
 }
+
+func TestARestartedRankDoesNotContinueItsOldLine(t *testing.T) {
+	format, from := Text(nil), Origin{FD: 1}
+	var got []byte
+	for _, p := range []Piece{{from, []byte("old"), false}, {from, nil, true}, {from, []byte("new"), true}} {
+		got = format(got, p)
+	}
+	if string(got) != "old\nnew" {
+		t.Errorf("got %q", got)
+	}
+}
