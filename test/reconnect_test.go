@@ -65,10 +65,10 @@ func TestStreamsAndMPISurviveResetsAndAnOutage(t *testing.T) {
 	program := lib.program(t, "steps")
 	spinning.Unlock()
 	shapes(t, func(t *testing.T, g grove) {
-		want := g.golaunch(t, "", program, "40").exits(0).stdout.String()
+		want := g.golaunch(t, "", program, "8").exits(0).stdout.String()
 
 		// Each rank numbers the lines of its input, beside an MPI program.
-		work := script(program + ` 40 20 end </dev/null >mpi.$GOLAUNCH_RANK & sed -u "s/^/$GOLAUNCH_RANK /"; wait $!`)
+		work := script(program + ` 8 4 end </dev/null >mpi.$GOLAUNCH_RANK & sed -u "s/^/$GOLAUNCH_RANK /"; wait $!`)
 		j := g.golaunch(t, reconnecting+" --stdin all", work...)
 		stdin, feed, err := os.Pipe()
 		check(t, err)

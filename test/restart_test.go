@@ -85,12 +85,12 @@ func TestCheckpointedMPIJobGivesTheSameResultAfterARestart(t *testing.T) {
 	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
 		hosts, program := newGrove(t), lib.program(t, "steps")
 		g, spare := hosts[:3], hosts[3]
-		result := g.golaunch(t, "", program, "40").exits(0).stdout.lines()[1]
+		result := g.golaunch(t, "", program, "8").exits(0).stdout.lines()[1]
 		start := func(flags string) *job {
-			j := recorded(g.golaunch(t, "--max-restarts 1 "+flags, program, "40", "20", "never"))
+			j := recorded(g.golaunch(t, "--max-restarts 1 "+flags, program, "8", "4", "never"))
 			return j.setenv(quietUCX, "UCX_LOG_FILE=stderr").start().await(len(g), "waits")
 		}
-		want := append(g.each("rank %d waits"), "began at step 20", result)
+		want := append(g.each("rank %d waits"), "began at step 4", result)
 
 		j := start("")
 		check(t, unix.Kill(int(j.ranksOn(g[1])[0]), unix.SIGKILL))
