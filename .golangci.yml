@@ -24,6 +24,9 @@ linters:
     errorlint:
       # Whether to wrap a cause is a decision about the API.
       errorf: false
+    misspell:
+      ignore-rules:
+        - thrid # a field of PMI-2
     nolintlint:
       require-explanation: true
       require-specific: true
