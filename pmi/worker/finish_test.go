@@ -31,7 +31,7 @@ func loadShard(shards []error) error { return shards[7] }
 
 func TestTheHeadLearnsHowARankEnded(t *testing.T) {
 	for role, want := range map[string]struct {
-		kind           launcher.Kind
+		kind           launcher.FailureKind
 		code           int
 		text, topFrame string
 	}{
