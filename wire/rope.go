@@ -348,7 +348,10 @@ func (l *Link) Reattach(conn io.ReadWriteCloser) error {
 		_ = conn.Close()
 		return errors.New("the link is not resumable")
 	}
-	l.conn.heard.Store(true) // the new connection gets a whole timeout
+	// The new connection gets a whole timeout, and no verdict meant for the old.
+	l.watch.mu.Lock()
+	defer l.watch.mu.Unlock()
+	l.watch.missed = 0
 	return l.conn.rope.attach(conn)
 }
 
