@@ -29,7 +29,7 @@ func TestAllBadHostsAreListedAndNoRankStarts(t *testing.T) {
 	check(t, refusing.StopSSH())
 	check(t, unreachable.Cut())
 	j := besideGoodHost(t, refusing.Name+","+unreachable.Name+",nameless").exits(125).prints()
-	for host, cause := range map[string]string{refusing.Name: "refused", unreachable.Name: "no route", "nameless": "no such host"} {
+	for host, cause := range map[string]string{refusing.Name: "refused", unreachable.Name: "no route", "nameless": "does not resolve"} {
 		if !slices.ContainsFunc(j.stderr.lines(), func(line string) bool {
 			return strings.Contains(line, "host "+host+": ") && strings.Contains(line, cause)
 		}) {
