@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"log"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,8 +46,8 @@ var rows = []row{
 // admits reports whether the peer takes part in the row.
 func (r row) admits(peer launcher) bool {
 	// Open MPI serves only PMIx, takes twenty times as long as Hydra over the
-	// logs, and at times hangs when 256 ranks exit at once.
-	if r.exchange || r.logs || r.ranks > 128 {
+	// logs, and at times hangs when 256 ranks exit at once. It uploads nothing.
+	if r.exchange || r.logs || r.upload || r.ranks > 128 {
 		return strings.HasPrefix(peer.name, "Hydra")
 	}
 	prefix := func(file string) string { return filepath.Dir(filepath.Dir(file)) }
@@ -96,6 +97,11 @@ func (r row) measure(s *site, launchers []launcher, runs int) ([]time.Duration, 
 			took, out, err := s.run(launchers[i].command(hosts, r.ranks, r.command))
 			if want := size * int64(r.ranks*max(1, r.hosts)); err == nil && out.size < want {
 				err = fmt.Errorf("only %d of %d bytes arrived", out.size, want)
+			}
+			// Open MPI hangs now and then. That is no time, and must not cost the table.
+			if err != nil && i > 0 && len(times[i]) > 0 {
+				log.Printf("%s: leaving out a run of %s that failed: %.80v", r.name, launchers[i].name, err)
+				continue
 			}
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", launchers[i].name, err)

@@ -15,7 +15,7 @@ import (
 )
 
 // hang is how long a run may take before it counts as failed.
-const hang = time.Minute
+const hang = 30 * time.Second
 
 // A site is where the launchers run: a cluster if there can be one, and
 // otherwise the machine itself.
