@@ -143,6 +143,7 @@ func (d *Deputy) Start(ctx context.Context, command string, stderr io.Writer) (i
 	}
 	accepted := ""
 	config := &ssh.ClientConfig{
+		Config:            transportConfig(),
 		User:              d.User,
 		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
 		HostKeyAlgorithms: d.Algorithms,

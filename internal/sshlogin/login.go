@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -61,7 +62,8 @@ func (c *Client) credentialsFor(ctx context.Context, s *settings) (*credentials,
 	}
 	return &credentials{
 		config: ssh.ClientConfig{
-			User: s.user,
+			Config: transportConfig(),
+			User:   s.user,
 			// Only the first method of a kind is tried, so all keys go in one.
 			Auth:              []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)},
 			HostKeyAlgorithms: check.algorithms(),
@@ -69,6 +71,19 @@ func (c *Client) credentialsFor(ctx context.Context, s *settings) (*credentials,
 		},
 		refusal: func(tooMany bool) string { return ring.refusal(s.user, tooMany) },
 	}, nil
+}
+
+// transportConfig is x/crypto's default, but for preferring P-256 to X25519
+// where the server has no ML-KEM. Such an sshd computes X25519 with its own
+// portable code, which is a fifth of what a login costs it.
+func transportConfig() ssh.Config {
+	var c ssh.Config
+	c.SetDefaults()
+	fast, slow := slices.Index(c.KeyExchanges, ssh.KeyExchangeECDHP256), slices.Index(c.KeyExchanges, ssh.KeyExchangeCurve25519)
+	if slow >= 0 && fast > slow {
+		c.KeyExchanges[fast], c.KeyExchanges[slow] = c.KeyExchanges[slow], c.KeyExchanges[fast]
+	}
+	return c
 }
 
 // login connects to the last host of r.
