@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/output"
 )
 
 // ErrStalled is wrapped, beside [ErrTimeout], by the error of a job that wrote
@@ -44,7 +46,7 @@ func (r *run) watchStall() {
 	var look func()
 	last, quiet := int64(-1), 0
 	look = func() {
-		written, busy := r.stdio.progress()
+		written, busy := output.Progress(r.stdio.mergers[:]...)
 		if quiet++; written != last || busy || r.alive == 0 {
 			last, quiet = written, 0
 		}

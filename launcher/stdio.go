@@ -97,15 +97,6 @@ func (t *tee) Write(batch []byte) (n int, err error) {
 	return n, err
 }
 
-// progress is like that of a merger, for both together.
-func (s *stdio) progress() (written int64, busy bool) {
-	for _, m := range s.mergers {
-		n, b := m.Progress()
-		written, busy = written+n, busy || b
-	}
-	return written, busy
-}
-
 // maxNotices bounds the memory for notices. More than that are dropped.
 const maxNotices = 16 << 20
 

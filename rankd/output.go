@@ -67,7 +67,7 @@ func (o *outputs) linger(lost <-chan struct{}) {
 	const step = 20 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
-	before, _ := o.progress()
+	before, _ := output.Progress(o.mergers[:]...)
 	for waited := time.Duration(0); waited < lingerFor; {
 		select {
 		case <-ended:
@@ -75,19 +75,11 @@ func (o *outputs) linger(lost <-chan struct{}) {
 		case <-lost:
 			return
 		case <-ticker.C:
-			if written, blocked := o.progress(); !blocked || written-before > lingerBytes {
+			if written, blocked := output.Progress(o.mergers[:]...); !blocked || written-before > lingerBytes {
 				waited += step
 			}
 		}
 	}
-}
-
-func (o *outputs) progress() (written int64, blocked bool) {
-	for _, m := range o.mergers {
-		n, writing := m.Progress()
-		written, blocked = written+n, blocked || writing
-	}
-	return written, blocked
 }
 
 // cutOff ends each pipe with what it holds now. It does not wait for EOF,

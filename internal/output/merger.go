@@ -139,6 +139,15 @@ func (m *Merger) Progress() (written int64, busy bool) {
 	return m.written.Load(), m.state.Load() == writing
 }
 
+// Progress is like [Merger.Progress], for several mergers together.
+func Progress(mergers ...*Merger) (written int64, busy bool) {
+	for _, m := range mergers {
+		n, b := m.Progress()
+		written, busy = written+n, busy || b
+	}
+	return written, busy
+}
+
 // now reads a clock that stands still under back-pressure.
 func (m *Merger) now() time.Duration { return time.Since(m.epoch) }
 
