@@ -52,20 +52,27 @@ type end struct {
 	cable *cable
 }
 
+// join returns the two ends of a new link, whose parent starts with connect.
+func join(t *testing.T, connect func(io.ReadWriteCloser) (*Link, error)) (parent, daemon end) {
+	t.Helper()
+	a, b := net.Pipe()
+	parent, daemon = end{cable: &cable{Conn: a}}, end{cable: &cable{Conn: b}}
+	var parentErr, daemonErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { daemon.Link, daemonErr = Accept(daemon.cable) })
+	parent.Link, parentErr = connect(parent.cable)
+	wg.Wait()
+	if err := errors.Join(parentErr, daemonErr); err != nil {
+		t.Fatal(err)
+	}
+	return parent, daemon
+}
+
 // bubble runs test on the two ends of a link.
 func bubble(t *testing.T, test func(t *testing.T, parent, daemon end)) {
 	t.Helper()
 	simulate(t, func(t *testing.T) {
-		a, b := net.Pipe()
-		parent, daemon := end{cable: &cable{Conn: a}}, end{cable: &cable{Conn: b}}
-		var parentErr, daemonErr error
-		var wg sync.WaitGroup
-		wg.Go(func() { daemon.Link, daemonErr = Accept(daemon.cable) })
-		parent.Link, parentErr = Connect(parent.cable)
-		wg.Wait()
-		if err := errors.Join(parentErr, daemonErr); err != nil {
-			t.Fatal(err)
-		}
+		parent, daemon := join(t, Connect)
 		defer parent.Close()
 		defer daemon.Close()
 		synctest.Wait()

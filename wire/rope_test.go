@@ -139,16 +139,7 @@ func TestRopeCarriesExactBytesWhereverItIsCut(t *testing.T) {
 func resumable(t *testing.T, limit time.Duration, test func(t *testing.T, parent, daemon end)) {
 	t.Helper()
 	simulate(t, func(t *testing.T) {
-		a, b := net.Pipe()
-		parent, daemon := end{cable: &cable{Conn: a}}, end{cable: &cable{Conn: b}}
-		var parentErr, daemonErr error
-		var wg sync.WaitGroup
-		wg.Go(func() { daemon.Link, daemonErr = Accept(daemon.cable) })
-		parent.Link, parentErr = ConnectResumable(parent.cable)
-		wg.Wait()
-		if err := errors.Join(parentErr, daemonErr); err != nil {
-			t.Fatal(err)
-		}
+		parent, daemon := join(t, ConnectResumable)
 		for _, e := range []end{parent, daemon} {
 			defer e.Close()
 			e.SetReconnect(limit)
