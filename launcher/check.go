@@ -145,9 +145,9 @@ func (r *run) receiveCheck(m proto.Message) bool {
 	case *proto.Time:
 		r.timed(r.hosts[m.Host], time.Unix(0, m.UnixNano))
 	case *proto.Prepared:
-		r.endTrial(r.hosts[m.Host], m.Problem)
-	case *proto.Trouble:
-		r.endTrial(r.hosts[m.Host], proto.Problem{Code: proto.CodeLauncher, Text: m.Text})
+		r.endTrial(r.hosts[m.Host], m.Err)
+	case *proto.DaemonError:
+		r.endTrial(r.hosts[m.Host], proto.PrepareError{Code: proto.CodeLauncher, Text: m.Text})
 	default:
 		return false
 	}
@@ -160,7 +160,7 @@ func (r *run) checked(h *host, m *proto.Checked) {
 		User: oneLine(m.User), Arch: oneLine(m.Arch), CPUs: m.CPUs, GPUs: m.GPUs, Memory: m.Memory,
 		OpenFiles: m.OpenFiles, LockedMemory: m.LockedMemory, StackSize: m.StackSize, Digests: make(map[string]string),
 	}
-	t.note(m.Problem)
+	t.note(m.Err)
 	for a, app := range r.layout.apps {
 		if own := r.check.apps[h.index]; own != nil && !slices.Contains(own, a) {
 			continue
@@ -170,14 +170,14 @@ func (r *run) checked(h *host, m *proto.Checked) {
 			p = m.Programs[a]
 		}
 		t.Digests[app.Args[0]] = p.Digest
-		t.note(p.Problem)
+		t.note(p.Err)
 	}
 	r.askTime(h)
 }
 
-func (t *trial) note(p proto.Problem) {
+func (t *trial) note(p proto.PrepareError) {
 	if t.problem == nil && p.Code != 0 {
-		t.problem = problemError(p)
+		t.problem = prepareError(p)
 	}
 }
 
@@ -197,11 +197,11 @@ func (r *run) timed(h *host, theirs time.Time) {
 	case t.problem == nil && r.check.job.unready[h]:
 		r.deliver(r.check.job.prepare, h)
 	default:
-		r.endTrial(h, proto.Problem{})
+		r.endTrial(h, proto.PrepareError{})
 	}
 }
 
-func (r *run) endTrial(h *host, p proto.Problem) {
+func (r *run) endTrial(h *host, p proto.PrepareError) {
 	t := &r.check.trials[h.index]
 	t.note(p)
 	t.over = true

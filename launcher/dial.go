@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/attend"
 	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/daemonconn"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/sshlogin"
 	"github.com/golaunch/golaunch/wire"
@@ -65,8 +65,8 @@ func (r *run) setup(h *host) *proto.Setup {
 }
 
 // daemon describes how the head itself reaches h's daemon.
-func (r *run) daemon(h *host) *attend.Daemon {
-	daemon := &attend.Daemon{Setup: r.setup(h), Log: r.log, Open: r.dialer.startLocal}
+func (r *run) daemon(h *host) *daemonconn.Daemon {
+	daemon := &daemonconn.Daemon{Setup: r.setup(h), Log: r.log, Open: r.dialer.startLocal}
 	if !h.local {
 		if r.job.Transport == nil { // while the shipper hashes the daemon
 			r.dialer.warm.Do(func() { r.dialer.ssh.Warm(h.target()) })
@@ -92,7 +92,7 @@ func (r *run) attend(h *host) {
 		h.link = link
 		r.connected(h)
 	})
-	daemon.Serve(r.dialer.linked, link, attend.Parent{
+	daemon.Serve(r.dialer.linked, link, daemonconn.Parent{
 		Mergers: r.stdio.mergers,
 		Receive: func(m proto.Message) { r.post(func() { r.receive(h, m) }) },
 		Gone:    gone,
@@ -100,7 +100,7 @@ func (r *run) attend(h *host) {
 }
 
 // keepDialing retries a host that may still be coming up.
-func (d *dialer) keepDialing(daemon *attend.Daemon) (*wire.Link, error) {
+func (d *dialer) keepDialing(daemon *daemonconn.Daemon) (*wire.Link, error) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		link, err := daemon.Dial(d.dialing)
 		// A wrong key stays wrong. Other transports do not say what failed.

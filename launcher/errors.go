@@ -77,7 +77,7 @@ type RankError struct {
 	// else. It is the cause of a job's failure only if nothing else failed.
 	Consequence bool
 
-	reason, deed string // see failRank
+	reason, exitSummary string // see failRank
 }
 
 func (e *RankError) headline() string {
@@ -139,12 +139,12 @@ func (errs hostErrors) Unwrap() []error {
 	return all
 }
 
-// A problemError is a daemon's reason for refusing a job.
-type problemError proto.Problem
+// A prepareError is a daemon's reason for refusing a job.
+type prepareError proto.PrepareError
 
-func (e problemError) Error() string { return e.Text }
+func (e prepareError) Error() string { return e.Text }
 
-func (e problemError) Is(target error) bool {
+func (e prepareError) Is(target error) bool {
 	return e.Code == proto.CodeNotFound && target == exec.ErrNotFound ||
 		e.Code == proto.CodeNotExecutable && target == fs.ErrPermission
 }
@@ -193,7 +193,7 @@ func ExitCode(err error) int {
 		return 128 + int(syscall.SIGPIPE)
 	}
 	if e, ok := errors.AsType[*HostError](err); ok {
-		if p, ok := errors.AsType[problemError](e); ok {
+		if p, ok := errors.AsType[prepareError](e); ok {
 			return p.Code
 		}
 	}

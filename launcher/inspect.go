@@ -41,7 +41,7 @@ type look struct {
 	timer  *time.Timer
 
 	unseen, untraced map[*host]bool // yet to send Inspected, and Traced
-	seen             map[proto.Proc]proto.Sighting
+	seen             map[proto.Proc]proto.RankSample
 	traced           map[proto.Proc]*proto.Stack
 	barriers         map[string]proto.Set
 }
@@ -61,7 +61,7 @@ func (r *run) look(stacks bool, done func(*Snapshot)) {
 	l := &look{
 		id: r.looks.last, worlds: r.worlds, stacks: stacks, done: done,
 		unseen: make(map[*host]bool), untraced: make(map[*host]bool),
-		seen: make(map[proto.Proc]proto.Sighting), traced: make(map[proto.Proc]*proto.Stack), barriers: make(map[string]proto.Set),
+		seen: make(map[proto.Proc]proto.RankSample), traced: make(map[proto.Proc]*proto.Stack), barriers: make(map[string]proto.Set),
 	}
 	r.looks.open[l.id] = l
 	var asked []*host
@@ -102,7 +102,7 @@ func (r *run) inspected(m *proto.Inspected) {
 func (l *look) answered(h *host, m *proto.Inspected) {
 	// A rank that is not in the answer has just ended, or is about to start.
 	for _, k := range h.ranks {
-		l.seen[k.Proc] = proto.Sighting{}
+		l.seen[k.Proc] = proto.RankSample{}
 	}
 	for _, s := range m.Ranks {
 		l.seen[s.Proc] = s

@@ -53,8 +53,8 @@ func newRun(j *Job) (*run, error) {
 		done:    make(chan struct{}),
 	}
 	if j.Logger != nil {
-		r.courier.limit = maxBacklog
-		r.log = slog.New(courierHandler{j.Logger.Handler(), &r.courier})
+		r.logQueue.limit = maxBacklog
+		r.log = slog.New(queuedHandler{j.Logger.Handler(), &r.logQueue})
 	}
 	r.status.State = Starting
 	var err error

@@ -74,9 +74,9 @@ func (r *run) failPart(err error, consequence bool) {
 	}
 }
 
-// failRank records a rank's first failure. The deed says what the process did,
+// failRank records a rank's first failure. The exitSummary says what the process did,
 // and the reason what went wrong, for when there is no exception to say so.
-func (r *run) failRank(k *rank, kind FailureKind, code int, evidence proto.Evidence, reason, deed string) {
+func (r *run) failRank(k *rank, kind FailureKind, code int, evidence proto.Evidence, reason, exitSummary string) {
 	if k.err != nil || k.world.cancelled {
 		return
 	}
@@ -87,7 +87,7 @@ func (r *run) failRank(k *rank, kind FailureKind, code int, evidence proto.Evide
 		Job: k.Job, Rank: k.Rank, Host: k.host.Name, Kind: kind, ExitCode: code,
 		Program: k.app.Args[0], Pid: k.pid,
 		Exception: Exception(evidence.Exception), Stderr: evidence.Stderr, Consequence: evidence.Consequence,
-		GPUErrors: evidence.GPUErrors, reason: reason, deed: deed,
+		GPUErrors: evidence.GPUErrors, reason: reason, exitSummary: exitSummary,
 	}
 	if k.exit != nil {
 		k.err.Signal, k.err.Runtime = k.exit.Signal, k.exit.Runtime
@@ -103,23 +103,23 @@ func (r *run) failRank(k *rank, kind FailureKind, code int, evidence proto.Evide
 	}
 }
 
-func (r *run) faulted(k *rank, m *proto.Fault) {
+func (r *run) faulted(k *rank, m *proto.RankFault) {
 	switch {
 	case m.Kind == proto.FaultStart && k.world.spawn != nil && !k.world.answered:
 		r.failSpawn(k.world, fmt.Errorf("rank %d on %s could not be started: %s", k.Rank, k.host.Name, m.Text))
-	case m.Evidence.Ordered:
+	case m.Evidence.StopRequested:
 	case m.Kind == proto.FaultStart:
 		r.failRank(k, KindStart, m.Code, m.Evidence, "it could not be started: "+m.Text, "")
 	case m.Kind == proto.FaultProtocol:
 		r.failRank(k, KindProtocol, m.Code, m.Evidence, m.Text, "")
 	case m.Kind == proto.FaultAbort:
-		deed := fmt.Sprintf("called MPI_Abort with code %d", m.Code)
-		reason := "it " + deed
+		exitSummary := fmt.Sprintf("called MPI_Abort with code %d", m.Code)
+		reason := "it " + exitSummary
 		// Libraries fill the message with what we have just said, or with nothing.
 		if text := strings.TrimSpace(m.Text); text != "" && text != "N/A" && !strings.Contains(text, "MPI_Abort") {
 			reason += ": " + text
 		}
-		r.failRank(k, KindAbort, m.Code, m.Evidence, reason, deed)
+		r.failRank(k, KindAbort, m.Code, m.Evidence, reason, exitSummary)
 		if r.job.KeepGoing { // but this rank has asked for the end of its job
 			if k.world.spawn == nil {
 				r.stop(syscall.SIGTERM)
@@ -135,11 +135,11 @@ func (r *run) judgeExit(k *rank) {
 	switch {
 	case k.err != nil:
 		k.err.Runtime = m.Runtime
-	case m.Evidence.Ordered && (!diedAnyway(m) || r.causeIsOpen()):
+	case m.Evidence.StopRequested && (!diedAnyway(m) || r.causeIsOpen()):
 	case m.Code != 0:
-		kind, reason, deed := describeExit(m)
+		kind, reason, exitSummary := describeExit(m)
 		m.Evidence.Consequence = m.Evidence.Consequence && !m.OOM || m.Signal == "SIGPIPE"
-		r.failRank(k, kind, m.Code, m.Evidence, reason, deed)
+		r.failRank(k, kind, m.Code, m.Evidence, reason, exitSummary)
 	case k.stage < proto.Initialized && w.spawn != nil:
 		r.failSpawn(w, fmt.Errorf("rank %d on %s exited with code 0 without calling MPI_Init", k.Rank, k.host.Name))
 	case k.stage != proto.Finalized && w.suspect == nil && !r.job.AllowEarlyExit:
@@ -152,7 +152,7 @@ func (r *run) judgeExit(k *rank) {
 // diedAnyway reports whether a rank that we had begun to stop had a failure of
 // its own under way: it has an exception, and no signal of ours killed it.
 func diedAnyway(m *proto.Exited) bool {
-	return m.Code != 0 && !m.Obeyed && m.Evidence.Exception != proto.Exception{}
+	return m.Code != 0 && !m.KilledByUs && m.Evidence.Exception != proto.Exception{}
 }
 
 // causeIsOpen reports whether a further failure would take the blame. That of
@@ -162,18 +162,18 @@ func (r *run) causeIsOpen() bool {
 	return ok && e.Consequence
 }
 
-func describeExit(m *proto.Exited) (kind FailureKind, reason, deed string) {
-	kind, reason, deed = KindExit, fmt.Sprintf("exit code %d", m.Code), fmt.Sprintf("exited with code %d", m.Code)
+func describeExit(m *proto.Exited) (kind FailureKind, reason, exitSummary string) {
+	kind, reason, exitSummary = KindExit, fmt.Sprintf("exit code %d", m.Code), fmt.Sprintf("exited with code %d", m.Code)
 	if m.Signal != "" {
-		kind, reason, deed = KindSignal, words.Meaning(m.Signal), "died of "+m.Signal
+		kind, reason, exitSummary = KindSignal, words.Meaning(m.Signal), "died of "+m.Signal
 	}
 	if m.Core {
-		deed += " and dumped core"
+		exitSummary += " and dumped core"
 	}
 	if m.OOM {
 		kind, reason = KindOOM, "the out-of-memory killer ended it; ask for more memory, or run fewer ranks on the host"
 	}
-	return kind, reason, deed
+	return kind, reason, exitSummary
 }
 
 // convictSuspect blames a rank that left MPI without finalizing for the

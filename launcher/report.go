@@ -92,7 +92,7 @@ func (k *rank) result() Result {
 		res.State = Pending
 	case k.exit == nil:
 		res.State = Stopped // stuck in the kernel, or the caller would not wait
-	case k.exit.Evidence.Ordered || k.exit.Code != 0:
+	case k.exit.Evidence.StopRequested || k.exit.Code != 0:
 		res.State = Stopped
 		if !k.exit.Evidence.Consequence {
 			res.printed = Exception(k.exit.Evidence.Exception)

@@ -69,8 +69,8 @@ func (t *reportText) details() {
 	if _, more, ok := strings.Cut(e.Exception.Message, "\n"); ok {
 		t.quote(firstLines(more, messageLines))
 	}
-	if e.deed != "" {
-		t.add("%s (pid %d) %s after %s", strings.Join(strings.Fields(tail.Clean(e.Program)), " "), e.Pid, e.deed, roundTime(e.Runtime))
+	if e.exitSummary != "" {
+		t.add("%s (pid %d) %s after %s", strings.Join(strings.Fields(tail.Clean(e.Program)), " "), e.Pid, e.exitSummary, roundTime(e.Runtime))
 	}
 	if i := slices.IndexFunc(t.Ranks, func(res Result) bool { return res.Err == e }); i >= 0 && e.Job != 0 {
 		t.add("job %d was spawned by job %d", e.Job, t.Ranks[i].Parent)

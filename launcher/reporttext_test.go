@@ -15,10 +15,10 @@ import (
 
 // exitOf returns the result of a rank that failed with an exit code.
 func exitOf(rank, code int, e Exception) Result {
-	kind, reason, deed := describeExit(&proto.Exited{Code: code})
+	kind, reason, exitSummary := describeExit(&proto.Exited{Code: code})
 	return Result{Rank: rank, State: Failed, Err: &RankError{
 		Rank: rank, Host: "elm", Kind: kind, ExitCode: code, Program: "./train", Pid: 40 + rank,
-		Runtime: 3200 * time.Millisecond, Exception: e, reason: reason, deed: deed,
+		Runtime: 3200 * time.Millisecond, Exception: e, reason: reason, exitSummary: exitSummary,
 	}}
 }
 

@@ -65,7 +65,7 @@ func (r *run) worthRetrying(cause error) bool {
 	if e, ok := errors.AsType[*RankError](cause); ok {
 		return e.Kind != KindStart
 	}
-	if _, ok := errors.AsType[problemError](cause); ok {
+	if _, ok := errors.AsType[prepareError](cause); ok {
 		return false
 	}
 	// A host that could not even be reached is worth replacing, not retrying.

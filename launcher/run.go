@@ -36,8 +36,8 @@ type run struct {
 	worlds   []*world
 	hub      *exchange.Hub
 	clock    clock
-	listener courier // of events
-	courier  courier
+	listener callbackQueue // of events
+	logQueue callbackQueue
 	stdio    *stdio
 	dialer   *dialer
 	tasks    int // goroutines that have yet to report their end
@@ -85,7 +85,7 @@ func (r *run) loop() {
 	r.background(r.stdio.close)
 	r.drain()
 	r.background(r.listener.wait)
-	r.background(r.courier.wait)
+	r.background(r.logQueue.wait)
 	r.drain()
 	r.clock.stop()
 	r.err = blame(r.failures)
@@ -162,13 +162,13 @@ func (r *run) receiveForJob(m proto.Message) {
 		r.prepared(r.worlds[m.Job], r.hosts[m.Host], m)
 	case *proto.Progress:
 		r.progress(r.rank(m.Proc), m)
-	case *proto.Fault:
+	case *proto.RankFault:
 		r.faulted(r.rank(m.Proc), m)
 	case *proto.Exited:
 		r.exited(r.rank(m.Proc), m)
 	case *proto.Spawn:
 		r.spawn(m)
-	case *proto.Trouble:
+	case *proto.DaemonError:
 		r.troubled(r.hosts[m.Host], m.Text)
 	case *proto.StdinClosed:
 		r.stdio.inputClosed()

@@ -8,17 +8,17 @@ type snapshotJSON struct {
 }
 
 type groupJSON struct {
-	Summary     string         `json:"summary"`
-	Activity    Activity       `json:"activity"`
-	Command     *string        `json:"command"`
-	Initialized bool           `json:"initialized"`
-	Finalized   bool           `json:"finalized"`
-	Waiting     bool           `json:"waiting"`
-	Late        bool           `json:"late"`
-	Ranks       []sightingJSON `json:"ranks"`
+	Summary     string             `json:"summary"`
+	Activity    Activity           `json:"activity"`
+	Command     *string            `json:"command"`
+	Initialized bool               `json:"initialized"`
+	Finalized   bool               `json:"finalized"`
+	Waiting     bool               `json:"waiting"`
+	Late        bool               `json:"late"`
+	Ranks       []rankActivityJSON `json:"ranks"`
 }
 
-type sightingJSON struct {
+type rankActivityJSON struct {
 	Job        int     `json:"job"`
 	Rank       int     `json:"rank"`
 	Host       string  `json:"host"`
@@ -48,7 +48,7 @@ func (s *Snapshot) MarshalJSON() ([]byte, error) {
 			Initialized: like.Initialized, Finalized: like.Finalized, Waiting: like.Waiting, Late: like.Late,
 		}
 		for _, k := range g {
-			group.Ranks = append(group.Ranks, sightingJSON{
+			group.Ranks = append(group.Ranks, rankActivityJSON{
 				k.Job, k.Rank, k.Host, unless(k.Pid, 0), k.CPU, unless(k.KernelWait, ""), stackIndex[[2]string{k.Stack, k.NoStack}],
 			})
 		}

@@ -81,7 +81,7 @@ type outlet interface {
 
 // watchWriters abandons each outlet as soon as one call has blocked it for long.
 func (r *run) watchWriters() {
-	for _, o := range []outlet{r.stdio.mergers[0], r.stdio.mergers[1], &r.courier, &r.listener} {
+	for _, o := range []outlet{r.stdio.mergers[0], r.stdio.mergers[1], &r.logQueue, &r.listener} {
 		before, wasBusy := o.Progress()
 		r.clock.after(flushWait, func() {
 			if done, busy := o.Progress(); wasBusy && busy && done == before {

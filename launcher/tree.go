@@ -25,7 +25,7 @@ type host struct {
 	parent   *host // nil if that is the head
 	children []*host
 	link     *wire.Link // of the head's own children, while connected
-	permit   *sshlogin.Permit
+	permit   *sshlogin.LoginGrant
 
 	listed                            bool // by the caller, and not only named by a spawn
 	dialed, connected, gone, replaced bool

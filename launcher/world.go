@@ -43,7 +43,7 @@ type rank struct {
 	host  *host
 	app   *proto.App
 
-	seat  proto.Seat
+	seat  proto.RankBinding
 	stage proto.Stage
 	pid   int
 	exit  *proto.Exited // nil while it runs, and if it was lost with its host
@@ -89,14 +89,14 @@ func (r *run) launch(w *world) {
 }
 
 func (r *run) prepared(w *world, h *host, m *proto.Prepared) {
-	if m.Problem.Code != 0 {
-		r.refuse(w, h, problemError(m.Problem))
+	if m.Err.Code != 0 {
+		r.refuse(w, h, prepareError(m.Err))
 		return
 	}
 	r.log.Debug("host ready", "host", h.Name)
 	w.replies = append(w.replies, m)
 	h.name = m.Name
-	for _, seat := range m.Seats {
+	for _, seat := range m.Bindings {
 		w.ranks[seat.Rank].seat = seat
 	}
 	if w.spawn == nil {
@@ -143,7 +143,7 @@ func (r *run) decide(w *world) {
 			k := &w.ranks[i]
 			k.host.ranks = append(k.host.ranks, k)
 		}
-		addr, port := meetingPoint(w.hosts[0], w.replies)
+		addr, port := masterAddr(w.hosts[0], w.replies)
 		w.replies = nil
 		r.log.Debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
 		r.send(&proto.Start{Job: w.spec.Job, MasterAddr: addr, MasterPort: port}, r.hosts...) // a relay may have no ranks

@@ -132,7 +132,7 @@ func percent(cpu, window time.Duration) int { return int(max(0, 100*cpu/window))
 
 // sight sums up two readings of a rank's processes, taken a window apart.
 // It reports false if none of them is left.
-func sight(proc fs.FS, before, after []process, window time.Duration) (best proto.Sighting, ok bool) {
+func sight(proc fs.FS, before, after []process, window time.Duration) (best proto.RankSample, ok bool) {
 	var cpu time.Duration
 	earlier := make(map[int]process)
 	for _, p := range before {
@@ -151,7 +151,7 @@ func sight(proc fs.FS, before, after []process, window time.Duration) (best prot
 			score++
 		}
 		if !ok || score < bestScore {
-			best, bestScore, bestThread, ok = proto.Sighting{Activity: activity, Pid: p.pid, Command: p.name}, score, thread, true
+			best, bestScore, bestThread, ok = proto.RankSample{Activity: activity, Pid: p.pid, Command: p.name}, score, thread, true
 		}
 	}
 	best.CPU = percent(cpu, window)

@@ -33,15 +33,15 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 	const script, stranger = "10 1 10 sh 0 S", "30 1 30 other 0 T"
 	for _, test := range []struct {
 		name, before, after string
-		want                proto.Sighting
+		want                proto.RankSample
 	}{
-		{"in a script", "11 10 10 a)b 0 S", "11 10 10 a)b 0 S", proto.Sighting{Activity: proto.Sleeping, Command: "a)b", KernelWait: "wait_S"}},
-		{"stopped", "11 10 11 a 0 T", "11 10 11 a 0 T", proto.Sighting{Activity: proto.Stopped, Command: "a"}},
-		{"orphaned", "11 1 10 a 0 T", "11 1 10 a 0 T", proto.Sighting{Activity: proto.Stopped, Command: "a"}},
-		{"starved", "11 10 10 a 5 R", "11 10 10 a 5 R", proto.Sighting{Activity: proto.Running, Command: "a"}},
-		{"busy between naps", "11 10 10 a 5 S", "11 10 10 a 55 S", proto.Sighting{Activity: proto.Running, Command: "a", CPU: 50}},
-		{"one thread blocked", "11 10 10 a 0 SD", "11 10 10 a 0 SD", proto.Sighting{Activity: proto.Blocked, Command: "a", KernelWait: "wait_D"}},
-		{"briefly blocked", "11 10 10 a 0 SS", "11 10 10 a 0 SD", proto.Sighting{Activity: proto.Sleeping, Command: "a", KernelWait: "wait_S"}},
+		{"in a script", "11 10 10 a)b 0 S", "11 10 10 a)b 0 S", proto.RankSample{Activity: proto.Sleeping, Command: "a)b", KernelWait: "wait_S"}},
+		{"stopped", "11 10 11 a 0 T", "11 10 11 a 0 T", proto.RankSample{Activity: proto.Stopped, Command: "a"}},
+		{"orphaned", "11 1 10 a 0 T", "11 1 10 a 0 T", proto.RankSample{Activity: proto.Stopped, Command: "a"}},
+		{"starved", "11 10 10 a 5 R", "11 10 10 a 5 R", proto.RankSample{Activity: proto.Running, Command: "a"}},
+		{"busy between naps", "11 10 10 a 5 S", "11 10 10 a 55 S", proto.RankSample{Activity: proto.Running, Command: "a", CPU: 50}},
+		{"one thread blocked", "11 10 10 a 0 SD", "11 10 10 a 0 SD", proto.RankSample{Activity: proto.Blocked, Command: "a", KernelWait: "wait_D"}},
+		{"briefly blocked", "11 10 10 a 0 SS", "11 10 10 a 0 SD", proto.RankSample{Activity: proto.Sleeping, Command: "a", KernelWait: "wait_S"}},
 	} {
 		before, after := fakeProc(script, stranger, test.before), fakeProc(script, stranger, test.after)
 		got, _ := sight(after, readFamilies(before, 1, []int{10})[10], readFamilies(after, 1, []int{10})[10], time.Second)

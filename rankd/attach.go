@@ -11,23 +11,23 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/attend"
+	"github.com/golaunch/golaunch/internal/daemonconn"
 )
 
 // attach hands a new login's standard input and output to a running daemon.
 // It then only waits, because sshd ends the session when its command exits.
 func attach() error {
-	if _, err := io.WriteString(os.Stdout, attend.AttachHello); err != nil {
+	if _, err := io.WriteString(os.Stdout, daemonconn.AttachHello); err != nil {
 		return err
 	}
-	line, err := attend.ReadLine(os.Stdin)
+	line, err := daemonconn.ReadLine(os.Stdin)
 	if err != nil {
 		return err
 	}
 	address, secret, _ := strings.Cut(strings.TrimSpace(line), " ")
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
 	if errors.Is(err, syscall.ECONNREFUSED) || err == nil && !sameUser(conn) {
-		_, err = io.WriteString(os.Stdout, attend.AttachGone)
+		_, err = io.WriteString(os.Stdout, daemonconn.AttachGone)
 		return err
 	} else if err != nil {
 		return err
@@ -41,7 +41,7 @@ func attach() error {
 
 // awaitAttach gives the link each new connection that proves to be its parent's.
 func (d *daemon) awaitAttach() error {
-	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: attend.Address(d.Run, d.Host)})
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: daemonconn.Address(d.Run, d.Host)})
 	if err != nil {
 		return fmt.Errorf("cannot listen for reconnections: %w", err)
 	}
@@ -78,7 +78,7 @@ func (d *daemon) admit(conn *net.UnixConn) error {
 		return errors.New("it did not know the job's secret")
 	}
 	login := attached{stdio{pollable(fds[0]), pollable(fds[1])}, conn}
-	if _, err := io.WriteString(login, attend.AttachFound); err != nil {
+	if _, err := io.WriteString(login, daemonconn.AttachFound); err != nil {
 		return errors.Join(err, login.Close())
 	}
 	return d.link.Reattach(login)

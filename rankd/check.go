@@ -41,7 +41,7 @@ func (d *daemon) describe(m *proto.Check) {
 		case p := <-found:
 			reply.Programs = append(reply.Programs, p)
 		case <-time.After(d.Timeout):
-			reply.Problem = problem(proto.CodeLauncher, "program %s could not be found and read within %v; look for a hung file system, or raise --host-timeout", app.Args[0], d.Timeout)
+			reply.Err = prepareError(proto.CodeLauncher, "program %s could not be found and read within %v; look for a hung file system, or raise --host-timeout", app.Args[0], d.Timeout)
 			d.send(reply)
 			return
 		}
@@ -89,7 +89,7 @@ func limits(resource int) (soft, hard int64) {
 }
 
 func describeProgram(app proto.App, env []string) (p proto.Program) {
-	if p.Path, p.Problem = locate(app, env); p.Problem.Code != 0 {
+	if p.Path, p.Err = locate(app, env); p.Err.Code != 0 {
 		return p
 	}
 	f, err := os.Open(p.Path)

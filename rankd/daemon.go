@@ -241,7 +241,7 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 			reap(d.reaped)
 			d.releaseWidowed()
 		case sig := <-terminated:
-			d.send(&proto.Trouble{Host: d.Host, Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
+			d.send(&proto.DaemonError{Host: d.Host, Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
 		case err := <-lost:
 			return err
 		case m := <-messages:
@@ -295,7 +295,7 @@ func (d *daemon) obey(m proto.Message) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if !d.node.Deliver(m) {
-			d.send(&proto.Trouble{Host: d.Host, Text: fmt.Sprintf("its daemon did not expect a %T", m)})
+			d.send(&proto.DaemonError{Host: d.Host, Text: fmt.Sprintf("its daemon did not expect a %T", m)})
 		}
 	}
 }

@@ -22,14 +22,14 @@ const (
 // evidence collects what a rank has said about why it is failing.
 // The code is its exit code, or 0 if it still runs.
 func (d *daemon) evidence(r *rank, code int) proto.Evidence {
-	e := proto.Evidence{Ordered: d.ordered(r)}
+	e := proto.Evidence{StopRequested: d.ordered(r)}
 	if r.stderr == nil {
 		return e
 	}
 	e.GPUErrors = describeXids(d.gpus.Errors(), r)
 	text := r.stderr.lastWords()
 	clues := text
-	if struckDown(code) && !e.Ordered {
+	if struckDown(code) && !e.StopRequested {
 		clues = ""
 	}
 	found := exception.Find(clues)
@@ -78,7 +78,7 @@ func (b backend) Abort(code int, message string) {
 	e := b.d.evidence(b.r, 0)
 	message = tail.Clean(message[:min(len(message), sentStderr)])
 	e.Consequence = e.Consequence || e.Exception == proto.Exception{} && exception.IsConsequence(exception.Exception{}, message)
-	b.d.send(&proto.Fault{Proc: b.Proc, Kind: proto.FaultAbort, Code: code, Text: message, Evidence: e})
+	b.d.send(&proto.RankFault{Proc: b.Proc, Kind: proto.FaultAbort, Code: code, Text: message, Evidence: e})
 }
 
 // Log also counts as stderr, since Open MPI 5 reports its fatal errors this way.

@@ -19,12 +19,12 @@ func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	if m.Evidence.Ordered = d.ordered(r); m.Code != 0 {
+	if m.Evidence.StopRequested = d.ordered(r); m.Code != 0 {
 		m.Evidence = d.evidence(r, m.Code)
 		// A shell passes on the death of its child as an exit code.
 		killed := m.Code == 128+int(syscall.SIGKILL)
-		m.Obeyed = m.Evidence.Ordered && (killed || m.Code == 128+int(d.stopping) || d.stopping == syscall.SIGINT || d.stopping == syscall.SIGQUIT)
-		m.OOM = killed && !m.Obeyed && d.oom.claim()
+		m.KilledByUs = m.Evidence.StopRequested && (killed || m.Code == 128+int(d.stopping) || d.stopping == syscall.SIGINT || d.stopping == syscall.SIGQUIT)
+		m.OOM = killed && !m.KilledByUs && d.oom.claim()
 	}
 	// A wrapper script dies at once of SIGTERM. The program inside it still
 	// deserves the grace period, so the rank lasts as long as its group.

@@ -59,12 +59,12 @@ func (d *daemon) inspect(m *proto.Inspect) {
 }
 
 // watch returns what each rank does in the next moment, by its process id.
-func (in *inspector) watch(ranks []int) map[int]proto.Sighting {
+func (in *inspector) watch(ranks []int) map[int]proto.RankSample {
 	proc, began := os.DirFS("/proc"), time.Now()
 	before := readFamilies(proc, os.Getpid(), ranks)
 	time.Sleep(watchTime)
 	window := time.Since(began)
-	sightings := make(map[int]proto.Sighting)
+	sightings := make(map[int]proto.RankSample)
 	for pid, family := range readFamilies(proc, os.Getpid(), ranks) {
 		for i, p := range family {
 			if _, ours := in.held.Load(p.pid); ours && p.state == 't' {

@@ -43,7 +43,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 		return
 	} else if p.Survey {
 		if err := d.seat(j, reply); err != nil {
-			reply.Problem = problem(proto.CodeLauncher, "%v", err)
+			reply.Err = prepareError(proto.CodeLauncher, "%v", err)
 		}
 		d.send(reply)
 		return
@@ -64,26 +64,26 @@ func (d *daemon) prepare(p *proto.Prepare) {
 
 	defer d.send(reply)
 	if scratchErr != nil {
-		reply.Problem = problem(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", scratchErr)
+		reply.Err = prepareError(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", scratchErr)
 		return
 	}
-	if reply.Problem = d.check(j); reply.Problem.Code != 0 {
+	if reply.Err = d.check(j); reply.Err.Code != 0 {
 		return
 	}
 	if err := d.seat(j, reply); err != nil {
-		reply.Problem = problem(proto.CodeLauncher, "%v", err)
+		reply.Err = prepareError(proto.CodeLauncher, "%v", err)
 		return
 	}
 	d.expectLitter(j)
 	if slices.Contains(p.Families, "pmix") {
 		if err := d.listenPMIx(); err != nil {
-			reply.Problem = problem(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of --rank-env to do without", err)
+			reply.Err = prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of --rank-env to do without", err)
 			return
 		}
 	}
 	if slices.Contains(p.Families, "torch") {
 		if err := d.describeNetwork(reply, hosts > 1, j.hostIndex == 0); err != nil {
-			reply.Problem = problem(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of --rank-env to do without", err)
+			reply.Err = prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of --rank-env to do without", err)
 		}
 	}
 }
@@ -102,11 +102,11 @@ func makeRoom(ranks int) {
 	}
 }
 
-func problem(code int, format string, args ...any) proto.Problem {
-	return proto.Problem{Code: code, Text: fmt.Sprintf(format, args...)}
+func prepareError(code int, format string, args ...any) proto.PrepareError {
+	return proto.PrepareError{Code: code, Text: fmt.Sprintf(format, args...)}
 }
 
-func (d *daemon) check(j *job) proto.Problem {
+func (d *daemon) check(j *job) proto.PrepareError {
 	for _, r := range j.ranks {
 		if j.programs[r.self.App] != "" {
 			continue
@@ -123,15 +123,15 @@ func (d *daemon) check(j *job) proto.Problem {
 	need := 5*(len(d.running)+len(j.ranks)) + 32
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < uint64(need) {
-		return problem(proto.CodeLauncher, "%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", len(j.ranks), need, limit.Max)
+		return prepareError(proto.CodeLauncher, "%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", len(j.ranks), need, limit.Max)
 	}
-	return proto.Problem{}
+	return proto.PrepareError{}
 }
 
 // locate returns the program that app would run, in the environment env.
-func locate(app proto.App, env []string) (string, proto.Problem) {
+func locate(app proto.App, env []string) (string, proto.PrepareError) {
 	if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
-		return "", problem(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir or a spawn's wdir key", app.Dir, err)
+		return "", prepareError(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir or a spawn's wdir key", app.Dir, err)
 	}
 	search, ok := rankenv.Lookup(slices.Concat(env, app.Env), "PATH")
 	if !ok {
@@ -145,14 +145,14 @@ func locate(app proto.App, env []string) (string, proto.Problem) {
 
 // findProgram looks a name up as a shell in dir would, and then, as Open MPI
 // does, in dir itself.
-func findProgram(name, dir, search string) (string, proto.Problem) {
+func findProgram(name, dir, search string) (string, proto.PrepareError) {
 	folders := []string{""}
 	missing := "copy it there, or start from a folder that all hosts share"
 	if !strings.Contains(name, "/") {
 		folders = append(filepath.SplitList(search), "")
 		missing = "it is neither on PATH nor in " + dir + "; install it there, or give its full path"
 	}
-	result := problem(proto.CodeNotFound, "program %s not found: %s", name, missing)
+	result := prepareError(proto.CodeNotFound, "program %s not found: %s", name, missing)
 	for _, folder := range folders {
 		// Not filepath.Join, which would resolve ".." without regard to links.
 		path := name
@@ -165,14 +165,14 @@ func findProgram(name, dir, search string) (string, proto.Problem) {
 		info, err := os.Stat(path)
 		switch {
 		case errors.Is(err, fs.ErrPermission) && len(folders) == 1:
-			result = problem(proto.CodeNotExecutable, "program %s is in a folder that this user cannot enter; check the folder's permissions", path)
+			result = prepareError(proto.CodeNotExecutable, "program %s is in a folder that this user cannot enter; check the folder's permissions", path)
 		case err != nil, info.IsDir() && len(folders) > 1:
 		case info.IsDir():
-			result = problem(proto.CodeNotExecutable, "program %s is a directory", path)
+			result = prepareError(proto.CodeNotExecutable, "program %s is a directory", path)
 		case unix.Access(path, unix.X_OK) != nil:
-			result = problem(proto.CodeNotExecutable, "program %s is not executable; try chmod +x, and check that its file system is not mounted noexec", path)
+			result = prepareError(proto.CodeNotExecutable, "program %s is not executable; try chmod +x, and check that its file system is not mounted noexec", path)
 		default:
-			return path, proto.Problem{}
+			return path, proto.PrepareError{}
 		}
 	}
 	return "", result

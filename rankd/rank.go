@@ -68,10 +68,10 @@ func (d *daemon) startSome() {
 			d.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pids[i]})
 		} else if errs[i] != nil {
 			p := explainStart(errs[i], r.job.programs[r.self.App])
-			d.send(&proto.Fault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
+			d.send(&proto.RankFault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
 			d.exited(r, &proto.Exited{Proc: r.Proc})
 		} else {
-			d.exited(r, &proto.Exited{Proc: r.Proc, Evidence: proto.Evidence{Ordered: true}})
+			d.exited(r, &proto.Exited{Proc: r.Proc, Evidence: proto.Evidence{StopRequested: true}})
 		}
 		if r.self.Local == len(r.job.ranks)-1 {
 			d.startInput(r.job)
@@ -235,19 +235,19 @@ func (d *daemon) childFailed(m *proto.ChildFailed) {
 }
 
 // explainStart puts an error from starting a program that exists into words.
-func explainStart(err error, path string) proto.Problem {
+func explainStart(err error, path string) proto.PrepareError {
 	errno, _ := err.(syscall.Errno) //nolint:errorlint // a wrapped one is about a pipe, not the program
 	switch errno {
 	case syscall.ENOENT:
-		return problem(proto.CodeNotFound, "the interpreter or loader that %s names was not found; check its #! line, also for Windows line ends", path)
+		return prepareError(proto.CodeNotFound, "the interpreter or loader that %s names was not found; check its #! line, also for Windows line ends", path)
 	case syscall.ENOEXEC:
-		return problem(proto.CodeNotExecutable, "%s is not a program for this host: it is built for another system, or is a script without a #! line", path)
+		return prepareError(proto.CodeNotExecutable, "%s is not a program for this host: it is built for another system, or is a script without a #! line", path)
 	case syscall.EACCES, syscall.EPERM, syscall.ETXTBSY, syscall.ELOOP:
-		return problem(proto.CodeNotExecutable, "%s or its interpreter cannot be executed: %v", path, err)
+		return prepareError(proto.CodeNotExecutable, "%s or its interpreter cannot be executed: %v", path, err)
 	case syscall.E2BIG:
-		return problem(proto.CodeNotExecutable, "its arguments and variables are too long for this host; pass large values in a file")
+		return prepareError(proto.CodeNotExecutable, "its arguments and variables are too long for this host; pass large values in a file")
 	case syscall.EAGAIN, syscall.ENOMEM:
-		return problem(proto.CodeLauncher, "no new process could be made: %v; check the host's memory and ulimit -u", err)
+		return prepareError(proto.CodeLauncher, "no new process could be made: %v; check the host's memory and ulimit -u", err)
 	}
-	return problem(proto.CodeLauncher, "%v", err)
+	return prepareError(proto.CodeLauncher, "%v", err)
 }

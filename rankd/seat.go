@@ -54,7 +54,7 @@ func (d *daemon) seat(j *job, reply *proto.Prepared) error {
 		for _, device := range s.GPUs {
 			r.gpus = append(r.gpus, device.ID)
 		}
-		reply.Seats = append(reply.Seats, proto.Seat{Rank: r.Rank, CPUs: topology.Format(r.cpus), GPUs: r.gpus})
+		reply.Bindings = append(reply.Bindings, proto.RankBinding{Rank: r.Rank, CPUs: topology.Format(r.cpus), GPUs: r.gpus})
 	}
 	return err
 }

@@ -29,7 +29,7 @@ const (
 
 // A target is a rank whose stack is wanted.
 type target struct {
-	proto.Sighting
+	proto.RankSample
 	rank *rank
 }
 

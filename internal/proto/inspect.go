@@ -14,13 +14,13 @@ type Inspect struct {
 // Inspected describes the ranks that run on a host.
 type Inspected struct {
 	Host, ID int
-	Ranks    []Sighting
+	Ranks    []RankSample
 	Barriers []Set // the members of each barrier in which one of them waits
 }
 
-// A Sighting is what one rank was doing. For a rank of several processes, it
+// A RankSample is what one rank was doing. For a rank of several processes, it
 // describes the one that tells most.
-type Sighting struct {
+type RankSample struct {
 	Proc
 	Activity   string
 	Pid        int
@@ -30,7 +30,7 @@ type Sighting struct {
 	Waiting    bool   // in a barrier
 }
 
-// Values of [Sighting.Activity].
+// Values of [RankSample.Activity].
 const (
 	Running  = "running"
 	Sleeping = "sleeping"
@@ -62,8 +62,8 @@ type Check struct {
 
 // Checked answers Check.
 type Checked struct {
-	Host    int
-	Problem Problem // the rest may then be incomplete
+	Host int
+	Err  PrepareError // the rest may then be incomplete
 
 	User, Arch string
 	CPUs       int
@@ -77,9 +77,9 @@ type Checked struct {
 
 // A Program is what a host has found for an app.
 type Program struct {
-	Path    string
-	Digest  string // SHA-256, in hex; empty if the file cannot be read
-	Problem Problem
+	Path   string
+	Digest string // SHA-256, in hex; empty if the file cannot be read
+	Err    PrepareError
 }
 
 // AskTime asks for a host's clock.

@@ -33,9 +33,9 @@ var kinds = map[byte]Message{
 
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
-	34: (*Fault)(nil),
+	34: (*RankFault)(nil),
 	35: (*Exited)(nil),
-	36: (*Trouble)(nil),
+	36: (*DaemonError)(nil),
 	37: (*Log)(nil),
 	38: (*Suspended)(nil),
 	39: (*StdinClosed)(nil),
@@ -139,10 +139,10 @@ type App struct {
 // Prepared answers Prepare.
 type Prepared struct {
 	Host, Job int
-	Problem   Problem
-	Name      string // what the host calls itself
-	Units     int    // how many of Binding.Unit it has
-	Seats     []Seat // if the job needs the topology
+	Err       PrepareError
+	Name      string        // what the host calls itself
+	Units     int           // how many of Binding.Unit it has
+	Bindings  []RankBinding // if the job needs the topology
 
 	// The rest lets the head choose where torch's ranks meet.
 	Addrs      []string // of the host's interfaces, in CIDR form
@@ -151,20 +151,20 @@ type Prepared struct {
 	FreePort   int      // only from the host of rank 0
 }
 
-// A Seat is the CPUs and GPUs of one rank.
-type Seat struct {
+// A RankBinding is the CPUs and GPUs of one rank.
+type RankBinding struct {
 	Rank int
 	CPUs string
 	GPUs []string
 }
 
-// A Problem says why something cannot be done. The zero value is no problem.
-type Problem struct {
+// A PrepareError says why something cannot be done. The zero value is no error.
+type PrepareError struct {
 	Code int // the exit status that it calls for
 	Text string
 }
 
-// Values of [Problem.Code], as shells use them.
+// Values of [PrepareError.Code], as shells use them.
 const (
 	CodeLauncher      = 125
 	CodeNotExecutable = 126
@@ -230,9 +230,9 @@ const (
 	FaultProtocol                      // sent a malformed request
 )
 
-// Fault reports that a rank has failed other than by its exit status.
+// RankFault reports that a rank has failed other than by its exit status.
 // Its Exited message follows later.
-type Fault struct {
+type RankFault struct {
 	Proc
 	Kind     FaultKind
 	Code     int
@@ -243,22 +243,22 @@ type Fault struct {
 // Exited reports the end of a rank, once for every rank of a started job.
 type Exited struct {
 	Proc
-	Code     int    // 128+N after signal N; 0 if the rank never started
-	Signal   string // its name, if the rank died of one
-	Core     bool
-	Runtime  time.Duration
-	OOM      bool // the out-of-memory killer was the likely sender of a SIGKILL
-	Obeyed   bool // it ended as a signal that the daemon sent would end it
-	Evidence Evidence
+	Code       int    // 128+N after signal N; 0 if the rank never started
+	Signal     string // its name, if the rank died of one
+	Core       bool
+	Runtime    time.Duration
+	OOM        bool // the out-of-memory killer was the likely sender of a SIGKILL
+	KilledByUs bool // it ended as a signal that the daemon sent would end it
+	Evidence   Evidence
 }
 
 // Evidence is what a daemon knows of why a rank is failing.
 type Evidence struct {
-	Ordered     bool // the daemon had begun to stop the rank
-	Consequence bool // the rank only complains that a peer has gone
-	Exception   Exception
-	Stderr      string // its end
-	GPUErrors   []string
+	StopRequested bool // the daemon had begun to stop the rank
+	Consequence   bool // the rank only complains that a peer has gone
+	Exception     Exception
+	Stderr        string // its end
+	GPUErrors     []string
 }
 
 // An Exception is what a rank's runtime, or the rank itself, reported.
@@ -271,8 +271,8 @@ type ChildFailed struct {
 	Line string
 }
 
-// Trouble reports that a daemon cannot go on as it should.
-type Trouble struct {
+// DaemonError reports that a daemon cannot go on as it should.
+type DaemonError struct {
 	Host int
 	Text string
 }

@@ -25,7 +25,7 @@ func (r *Relay) login(child *proto.Setup) func(context.Context, string, io.Write
 		if err != nil {
 			return nil, err
 		}
-		d := sshlogin.Deputy{
+		d := sshlogin.DelegatedClient{
 			Address: login.Address, User: login.User, Algorithms: login.Algorithms, Keys: login.Keys,
 			CheckKey: func(key string) error {
 				_, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.CheckKey{Call: c, Target: child.Host, Key: key} })

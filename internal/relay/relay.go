@@ -16,8 +16,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/golaunch/golaunch/internal/attend"
 	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/daemonconn"
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
@@ -138,14 +138,14 @@ func (r *Relay) Send(m proto.Message) {
 func (r *Relay) sendUp(m proto.Message) {
 	encoded, err := proto.Encode(m)
 	if err != nil {
-		r.sendUp(&proto.Trouble{Host: r.Host, Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
+		r.sendUp(&proto.DaemonError{Host: r.Host, Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
 		return
 	}
 	r.Parent.Send(encoded)
 }
 
 func (r *Relay) dial(setup *proto.Setup) {
-	d := &attend.Daemon{Setup: setup, Log: r.Log, Shipper: r.shipper, Open: r.login(setup)}
+	d := &daemonconn.Daemon{Setup: setup, Log: r.Log, Shipper: r.shipper, Open: r.login(setup)}
 	if r.Open != nil {
 		d.Shipper = nil
 		d.Open = func(ctx context.Context, _ string, _ io.Writer) (io.ReadWriteCloser, error) {
@@ -159,7 +159,7 @@ func (r *Relay) dial(setup *proto.Setup) {
 			return
 		}
 		r.adopt(setup.Host, link)
-		d.Serve(r.linked, link, attend.Parent{
+		d.Serve(r.linked, link, daemonconn.Parent{
 			Mergers: r.Mergers,
 			Receive: func(m proto.Message) { r.pass(link, m) },
 			Gone:    func(err error) { r.disown(setup.Host, link, err) },

@@ -50,12 +50,12 @@ func startChild(cmd *exec.Cmd) (*child, error) {
 
 	c := &child{name: filepath.Base(cmd.Path), pid: cmd.Process.Pid, stdin: stdin, stdout: stdout, ended: make(chan struct{})}
 	c.close = sync.OnceValue(c.shutDown)
-	dismiss := startGuard(c.pid)
+	release := startGuard(c.pid)
 	go func() {
 		defer close(c.ended)
 		err := cmd.Wait()
 		_ = syscall.Kill(-c.pid, syscall.SIGKILL) // whatever a wrapper left behind
-		dismiss()
+		release()
 		if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 			c.outcome = fmt.Errorf("%s ended with %w", c.name, err)
 		}
@@ -70,7 +70,7 @@ const guardScript = `read -r line; for signal in TERM KILL; do sleep 1; kill -s 
 // startGuard has a process group ended if this process dies. Mostly the end of
 // its input does that, but not to an ssh that waits on a dead network.
 // A parent-death signal would miss the children of a wrapper.
-func startGuard(group int) (dismiss func()) {
+func startGuard(group int) (release func()) {
 	cmd := exec.Command("/bin/sh", "-c", guardScript, "golaunch-guard", strconv.Itoa(group))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if _, err := cmd.StdinPipe(); err != nil || cmd.Start() != nil {

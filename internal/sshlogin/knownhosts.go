@@ -20,7 +20,7 @@ import (
 
 // knownHosts is one known_hosts file. The parser in x/crypto does not serve:
 // one bad line fails the whole file, and it will not say which authorities
-// vouch for a host before the handshake has to choose an algorithm.
+// identify a host before the handshake has to choose an algorithm.
 type knownHosts struct {
 	path string
 

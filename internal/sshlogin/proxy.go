@@ -62,7 +62,7 @@ func (p *proxyConn) Close() error {
 	return nil
 }
 
-// explain ends the command and adds its last words to a failed login's error.
+// explain ends the command and adds its last output to a failed login's error.
 // The command itself is not repeated, as it may hold a secret.
 func (p *proxyConn) explain(err error) error {
 	p.stop()

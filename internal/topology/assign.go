@@ -40,8 +40,8 @@ type Request struct {
 	Overload bool
 }
 
-// A Seat is what one rank gets.
-type Seat struct {
+// A Binding is what one rank gets.
+type Binding struct {
 	// CPUs are the kernel's numbers, ascending. Nil means unbound.
 	CPUs []int
 
@@ -50,8 +50,8 @@ type Seat struct {
 	GPUs []gpu.Device
 }
 
-// Assign returns a seat for each of so many ranks, in order of local rank.
-func (h *Host) Assign(r Request, ranks int) ([]Seat, error) {
+// Assign returns a binding for each of so many ranks, in order of local rank.
+func (h *Host) Assign(r Request, ranks int) ([]Binding, error) {
 	if ranks == 0 {
 		return nil, nil
 	}
@@ -59,14 +59,14 @@ func (h *Host) Assign(r Request, ranks int) ([]Seat, error) {
 		return nil, err
 	}
 	p := newPlan(h, r, ranks)
-	seats := make([]Seat, ranks)
-	for rank := range seats {
+	bindings := make([]Binding, ranks)
+	for rank := range bindings {
 		var err error
-		if seats[rank], err = p.seat(rank); err != nil {
+		if bindings[rank], err = p.assignRank(rank); err != nil {
 			return nil, err
 		}
 	}
-	return seats, nil
+	return bindings, nil
 }
 
 // check refuses what counting alone shows to be impossible.
@@ -151,8 +151,8 @@ func newPlan(h *Host, r Request, ranks int) *plan {
 	return p
 }
 
-// seat places the next rank.
-func (p *plan) seat(rank int) (Seat, error) {
+// assignRank places the next rank.
+func (p *plan) assignRank(rank int) (Binding, error) {
 	first, tries := p.turn, len(p.homes)
 	if p.PerUnit > 0 {
 		first, tries = rank/p.PerUnit, 1
@@ -163,25 +163,25 @@ func (p *plan) seat(rank int) (Seat, error) {
 		for i := range tries {
 			n := (first + i) % len(p.homes)
 			gpus := p.chooseGPUs(rank, p.homes[n])
-			seat := Seat{}
+			binding := Binding{}
 			for _, g := range gpus {
-				seat.GPUs = append(seat.GPUs, p.host.gpus[g])
+				binding.GPUs = append(binding.GPUs, p.host.gpus[g])
 			}
 			var err error
-			if seat.CPUs, err = p.chooseCPUs(rank, p.homes[n], seat.GPUs, overload); err != nil {
-				return Seat{}, err
+			if binding.CPUs, err = p.chooseCPUs(rank, p.homes[n], binding.GPUs, overload); err != nil {
+				return Binding{}, err
 			}
-			if seat.CPUs == nil && p.target != "" {
+			if binding.CPUs == nil && p.target != "" {
 				continue
 			}
 			for _, g := range gpus {
 				p.gpuLoad[g]++
 			}
 			p.turn = n + 1
-			return seat, nil
+			return binding, nil
 		}
 	}
-	return Seat{}, p.noRoom()
+	return Binding{}, p.noRoom()
 }
 
 // chooseGPUs returns the indices of a rank's GPUs: the least used, and of

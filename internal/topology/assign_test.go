@@ -9,25 +9,25 @@ import (
 	"testing"
 )
 
-// A seating is a request, and the seats that it gives: CPUs, or - for none,
+// A assignment is a request, and the bindings that it gives: CPUs, or - for none,
 // then a slash and any GPUs.
-type seating struct {
+type assignment struct {
 	r    Request
 	want string
 }
 
-func checkSeats(t *testing.T, h *Host, tests []seating) {
+func checkBindings(t *testing.T, h *Host, tests []assignment) {
 	t.Helper()
 	for _, tt := range tests {
-		seats, err := h.Assign(tt.r, len(strings.Fields(tt.want)))
+		bindings, err := h.Assign(tt.r, len(strings.Fields(tt.want)))
 		var words []string
-		for _, seat := range seats {
-			word := Format(seat.CPUs)
-			if seat.CPUs == nil {
+		for _, binding := range bindings {
+			word := Format(binding.CPUs)
+			if binding.CPUs == nil {
 				word = "-"
 			}
 			word += "/"
-			for _, d := range seat.GPUs {
+			for _, d := range binding.GPUs {
 				word += d.ID
 			}
 			words = append(words, strings.TrimSuffix(word, "/"))
@@ -44,7 +44,7 @@ func fourGPUs(t *testing.T, allowed string) *Host {
 }
 
 func TestNothingIsBoundUnlessAsked(t *testing.T) {
-	checkSeats(t, fourGPUs(t, "0"), []seating{
+	checkBindings(t, fourGPUs(t, "0"), []assignment{
 		{Request{}, "- - -"},
 		{Request{Unit: socket}, "- - -"},
 		{Request{Unit: core, PerUnit: 3}, "- - -"},
@@ -56,7 +56,7 @@ func TestNothingIsBoundUnlessAsked(t *testing.T) {
 
 func TestRanksAreMappedThenBound(t *testing.T) {
 	const first, second = "0-3,8-11 ", "4-7,12-15 "
-	checkSeats(t, read(t, twoSockets.sysfs(), "0-15"), []seating{
+	checkBindings(t, read(t, twoSockets.sysfs(), "0-15"), []assignment{
 		{Request{BindTo: core}, "0,8 1,9 2,10 3,11 4,12"},
 		{Request{BindTo: hwthread}, "0 8 1 9"},
 		{Request{BindTo: socket}, strings.TrimSpace(first + second + first)},
@@ -75,14 +75,14 @@ func TestRanksAreMappedThenBound(t *testing.T) {
 }
 
 func TestInterleavedNumbersDoNotSplitARank(t *testing.T) {
-	checkSeats(t, read(t, shape{2, 1, 4, 1, true, false}.sysfs(), "0-7"), []seating{
+	checkBindings(t, read(t, shape{2, 1, 4, 1, true, false}.sysfs(), "0-7"), []assignment{
 		{Request{Width: 2}, "0,2 4,6 1,3 5,7"},
 		{Request{Unit: socket, BindTo: core}, "0 1 2 3"},
 	})
 }
 
 func TestUnevenCpusetIsFilledBeforeItIsOverloaded(t *testing.T) {
-	checkSeats(t, read(t, twoSockets.sysfs(), "3-6"), []seating{
+	checkBindings(t, read(t, twoSockets.sysfs(), "3-6"), []assignment{
 		{Request{Unit: socket, BindTo: core}, "3 4 5 6"},
 		{Request{BindTo: socket}, "3 4-6 4-6 4-6"},
 		{Request{Unit: socket, BindTo: core, Overload: true}, "3 4 5 6 3 4"},
@@ -91,7 +91,7 @@ func TestUnevenCpusetIsFilledBeforeItIsOverloaded(t *testing.T) {
 }
 
 func TestRanksGetGPUsAndTheCPUsNearThem(t *testing.T) {
-	checkSeats(t, fourGPUs(t, "0-7"), []seating{
+	checkBindings(t, fourGPUs(t, "0-7"), []assignment{
 		{Request{GPUs: 2}, "-/ab -/cd"},
 		{Request{GPUs: 1, BindTo: device}, "0-3/a 0-3/b 4-7/c 4-7/d"},
 		{Request{GPUs: 3, BindTo: device}, "0-7/abc"},
@@ -107,11 +107,11 @@ func TestRanksGetGPUsAndTheCPUsNearThem(t *testing.T) {
 }
 
 func TestRankfileSlotsAreLogical(t *testing.T) {
-	checkSeats(t, read(t, shape{2, 1, 4, 1, true, false}.sysfs(), "0-7"), []seating{
+	checkBindings(t, read(t, shape{2, 1, 4, 1, true, false}.sysfs(), "0-7"), []assignment{
 		{Request{Slots: []string{"1:0-2", "4,6", "0:*", "*", ""}}, "1,3,5 1,5 0,2,4,6 0-7 -"},
 		{Request{Slots: []string{"1:0,1", "0:3,1:0", "1:0;1", "0-1:1", "*:0"}}, "1,3 1,6 1-2 2-3 0-1"},
 	})
-	checkSeats(t, read(t, twoSockets.sysfs(), "5-6,13"), []seating{
+	checkBindings(t, read(t, twoSockets.sysfs(), "5-6,13"), []assignment{
 		{Request{Slots: []string{"0", "0:1", "0"}}, "5,13 6 5,13"},
 		{Request{Slots: []string{"1"}, BindTo: hwthread}, "13"},
 	})
@@ -178,12 +178,12 @@ func TestAnyRequestOnAnyMachineKeepsThePromises(t *testing.T) {
 				BindTo: units[random.IntN(7)], GPUs: often(2), Overload: upTo(4) == 1,
 			}
 			ranks := upTo(6)
-			seats, err := h.Assign(r, ranks)
+			bindings, err := h.Assign(r, ranks)
 			if err == nil {
 				granted++
 			}
-			if broken := brokenPromise(h, r, ranks, seats, err); broken != "" {
-				t.Fatalf("%s: %d ranks of %+v on %+v, %v: %v, %v", broken, ranks, r, s, h, seats, err)
+			if broken := brokenPromise(h, r, ranks, bindings, err); broken != "" {
+				t.Fatalf("%s: %d ranks of %+v on %+v, %v: %v, %v", broken, ranks, r, s, h, bindings, err)
 			}
 		}
 	}
@@ -193,8 +193,8 @@ func TestAnyRequestOnAnyMachineKeepsThePromises(t *testing.T) {
 }
 
 // brokenPromise says what is wrong with a result of Assign, if anything.
-func brokenPromise(h *Host, r Request, ranks int, seats []Seat, err error) string {
-	if again, _ := h.Assign(r, ranks); !reflect.DeepEqual(again, seats) {
+func brokenPromise(h *Host, r Request, ranks int, bindings []Binding, err error) string {
+	if again, _ := h.Assign(r, ranks); !reflect.DeepEqual(again, bindings) {
 		return "a second call differs"
 	}
 	if err != nil {
@@ -207,27 +207,27 @@ func brokenPromise(h *Host, r Request, ranks int, seats []Seat, err error) strin
 	bound := r.BindTo != "none" && (r.BindTo != "" || r.Width > 0)
 	var used []int
 	owners := make(map[string]int)
-	for _, seat := range seats {
-		used = append(used, seat.CPUs...)
+	for _, binding := range bindings {
+		used = append(used, binding.CPUs...)
 		var near []int
-		for _, d := range seat.GPUs {
+		for _, d := range binding.GPUs {
 			near = append(near, d.CPUs...)
 			if owners[d.ID]++; r.GPUs > 0 && owners[d.ID] > r.sharers() {
 				return "a GPU is shared"
 			}
 		}
 		switch {
-		case bound != (len(seat.CPUs) > 0):
+		case bound != (len(binding.CPUs) > 0):
 			return "binding is not as asked"
-		case !within(seat.CPUs, h.cpus):
+		case !within(binding.CPUs, h.cpus):
 			return "a CPU is not allowed"
-		case r.GPUs > 0 && len(seat.GPUs) != r.GPUs:
+		case r.GPUs > 0 && len(binding.GPUs) != r.GPUs:
 			return "the number of GPUs is wrong"
-		case r.BindTo == device && !within(seat.CPUs, near):
+		case r.BindTo == device && !within(binding.CPUs, near):
 			return "a CPU is far from the GPUs"
-		case h.parts[r.BindTo] != nil && len(h.touching(r.BindTo, seat.CPUs)) != max(r.Width, 1):
+		case h.parts[r.BindTo] != nil && len(h.touching(r.BindTo, binding.CPUs)) != max(r.Width, 1):
 			return "the width is wrong"
-		case (r.Unit == socket || r.Unit == numa) && r.Width > 0 && r.BindTo != device && len(h.touching(r.Unit, seat.CPUs)) > 1:
+		case (r.Unit == socket || r.Unit == numa) && r.Width > 0 && r.BindTo != device && len(h.touching(r.Unit, binding.CPUs)) > 1:
 			return "a rank straddles two homes"
 		}
 	}
@@ -248,9 +248,9 @@ func FuzzSlots(f *testing.F) {
 	}
 	h := read(f, twoSockets.sysfs(), "1-14")
 	f.Fuzz(func(t *testing.T, slots string) {
-		seats, err := h.Assign(Request{Slots: []string{slots}}, 1)
-		if err == nil && (!within(seats[0].CPUs, h.cpus) || (seats[0].CPUs == nil) != (slots == "")) {
-			t.Errorf("slot=%s gives %v", slots, seats)
+		bindings, err := h.Assign(Request{Slots: []string{slots}}, 1)
+		if err == nil && (!within(bindings[0].CPUs, h.cpus) || (bindings[0].CPUs == nil) != (slots == "")) {
+			t.Errorf("slot=%s gives %v", slots, bindings)
 		}
 	})
 }

@@ -7,13 +7,13 @@ import (
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
-// meetingPoint chooses MASTER_ADDR and MASTER_PORT, where rank 0 will listen.
+// masterAddr chooses MASTER_ADDR and MASTER_PORT, where rank 0 will listen.
 //
 // The best address is one that is known to work: that by which the head reached
 // rank 0's host or, if that is the head's own, by which another host saw the
 // head. But the others must reach it too, so an address on a subnet that more
 // of them share is better still.
-func meetingPoint(master *host, replies []*proto.Prepared) (addr string, port int) {
+func masterAddr(master *host, replies []*proto.Prepared) (addr string, port int) {
 	first := replies[slices.IndexFunc(replies, func(p *proto.Prepared) bool { return p.Host == master.index })]
 	if len(replies) == 1 {
 		return "127.0.0.1", first.FreePort

@@ -1,4 +1,4 @@
-package attend
+package daemonconn
 
 import (
 	"context"
@@ -15,8 +15,8 @@ import (
 	"github.com/golaunch/golaunch/wire"
 )
 
-// farewellWait is how long a daemon that has said everything may take to exit.
-const farewellWait = 2 * time.Second
+// exitWait is how long a daemon that has said everything may take to exit.
+const exitWait = 2 * time.Second
 
 // A Parent is where a daemon's messages and output go.
 type Parent struct {
@@ -30,7 +30,7 @@ type Parent struct {
 	Gone func(error)
 }
 
-// Serve attends to a link from Dial, and closes it when the daemon or ctx ends.
+// Serve reads a link from Dial, and closes it when the daemon or ctx ends.
 // It returns when the daemon's output has been delivered.
 func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
@@ -47,10 +47,10 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 			}
 		})
 	}
-	mending, stopMending := context.WithCancel(ctx)
-	defer stopMending()
+	reconnecting, stopReconnecting := context.WithCancel(ctx)
+	defer stopReconnecting()
 	if link.Broken() != nil {
-		tasks.Go(func() { d.mend(mending, link) })
+		tasks.Go(func() { d.reconnect(reconnecting, link) })
 	}
 
 	m, err := proto.Receive(link)
@@ -69,7 +69,7 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	link.End()
 	select {
 	case <-link.Done():
-	case <-time.After(farewellWait):
+	case <-time.After(exitWait):
 	}
 	_ = link.Close() // the daemon has said all that matters
 	p.Gone(nil)

@@ -6,23 +6,23 @@ import (
 )
 
 // receiveLogin handles a relay's request about its login to a host, and reports
-// whether m was one. Keys and trust stay here; see [sshlogin.Permit].
+// whether m was one. Keys and trust stay here; see [sshlogin.LoginGrant].
 func (r *run) receiveLogin(via *host, m proto.Message) bool {
 	switch m := m.(type) {
 	case *proto.AskLogin:
-		r.vouch(via, m.Call, m.Target, true, func(h Host, _ *sshlogin.Permit, reply *proto.Login) (*sshlogin.Permit, error) {
-			p, err := r.dialer.ssh.Permit(r.dialer.linked, h.target())
+		r.authorizeLogin(via, m.Call, m.Target, true, func(h Host, _ *sshlogin.LoginGrant, reply *proto.Login) (*sshlogin.LoginGrant, error) {
+			p, err := r.dialer.ssh.GrantLogin(r.dialer.linked, h.target())
 			if err == nil {
 				reply.Address, reply.User, reply.Algorithms, reply.Keys = p.Address, p.User, p.Algorithms, p.Keys
 			}
 			return p, err
 		})
 	case *proto.CheckKey:
-		r.vouch(via, m.Call, m.Target, false, func(_ Host, p *sshlogin.Permit, _ *proto.Login) (*sshlogin.Permit, error) {
+		r.authorizeLogin(via, m.Call, m.Target, false, func(_ Host, p *sshlogin.LoginGrant, _ *proto.Login) (*sshlogin.LoginGrant, error) {
 			return p, p.CheckKey(m.Key)
 		})
 	case *proto.Sign:
-		r.vouch(via, m.Call, m.Target, false, func(_ Host, p *sshlogin.Permit, reply *proto.Login) (*sshlogin.Permit, error) {
+		r.authorizeLogin(via, m.Call, m.Target, false, func(_ Host, p *sshlogin.LoginGrant, reply *proto.Login) (*sshlogin.LoginGrant, error) {
 			signature, err := p.Sign(m.Data)
 			reply.Keys = []string{signature}
 			return p, err
@@ -34,11 +34,11 @@ func (r *run) receiveLogin(via *host, m proto.Message) bool {
 }
 
 // A loginStep fills in the reply to one request, and returns the permit for the next.
-type loginStep func(Host, *sshlogin.Permit, *proto.Login) (*sshlogin.Permit, error)
+type loginStep func(Host, *sshlogin.LoginGrant, *proto.Login) (*sshlogin.LoginGrant, error)
 
-// vouch takes a step of a login that the head has asked for, and refuses any
+// authorizeLogin takes a step of a login that the head has asked for, and refuses any
 // other. The step runs away from the loop, since an agent can be slow.
-func (r *run) vouch(via *host, call proto.Call, index int, first bool, step loginStep) {
+func (r *run) authorizeLogin(via *host, call proto.Call, index int, first bool, step loginStep) {
 	reply := &proto.Login{Call: call}
 	if index < 0 || index >= len(r.hosts) || !r.asked(via, call.Host, r.hosts[index]) || !first && r.hosts[index].permit == nil {
 		reply.Err = "the head has not asked for that login"

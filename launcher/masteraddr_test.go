@@ -30,7 +30,7 @@ func TestRanksMeetAtAnAddressThatAllCanReach(t *testing.T) {
 		}
 		replies[0].LoginAddr, replies[0].ClientAddr, replies[0].FreePort = c.login, "", 4321
 		slices.Reverse(replies) // hosts answer in any order
-		if addr, port := meetingPoint(&host{Host: Host{Name: "ash"}}, replies); addr != c.want || port != 4321 {
+		if addr, port := masterAddr(&host{Host: Host{Name: "ash"}}, replies); addr != c.want || port != 4321 {
 			t.Errorf("%s: they meet at %s, port %d; want %s, port 4321", name, addr, port, c.want)
 		}
 	}

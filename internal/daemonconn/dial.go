@@ -1,8 +1,8 @@
-// Package attend is a parent's side of one daemon: starting it, listening to
+// Package daemonconn is a parent's side of one daemon: starting it, listening to
 // it, finding it again when the connection drops, and saying why it was lost.
 //
 // The parent is the head or, in a large job, another daemon.
-package attend
+package daemonconn
 
 import (
 	"context"
@@ -90,13 +90,13 @@ func (d *Daemon) start(ctx context.Context, role string, stderr *tail.Buffer, gr
 	}
 	watched := &watchedConn{ReadWriteCloser: conn}
 	stop := watched.watch(ctx, d.Setup.Timeout)
-	var doubt func() string
+	var failureHint func() string
 	if d.Shipper != nil {
-		doubt, err = d.Shipper.Boot(watched)
+		failureHint, err = d.Shipper.Boot(watched)
 	}
 	if err == nil {
-		if err = greet(conn); err != nil && doubt != nil && ctx.Err() == nil {
-			if why := doubt(); why != "" {
+		if err = greet(conn); err != nil && failureHint != nil && ctx.Err() == nil {
+			if why := failureHint(); why != "" {
 				err = fmt.Errorf("%w; %s", err, why)
 			}
 		}
@@ -123,7 +123,7 @@ func explain(err, closeErr error, stderr *tail.Buffer) error {
 	}
 	if len(lines) > 0 {
 		text := strings.ReplaceAll(strings.Join(lines, "\n    "), "golaunch: ", "")
-		err = fmt.Errorf("%w; its last words were:\n    %s", err, text)
+		err = fmt.Errorf("%w; its last output was:\n    %s", err, text)
 	}
 	return err
 }

@@ -11,22 +11,22 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// permit returns one for the lab's server. Permits are not given for loopback,
+// grant returns one for the lab's server. Grants are not given for loopback,
 // so it bears a name that is never looked up.
-func (l *lab) permit() *Permit {
+func (l *lab) grant() *LoginGrant {
 	l.t.Helper()
 	l.configure("HostName far.invalid\nHostKeyAlias far")
-	p, err := newClient(l.t).Permit(l.t.Context(), Target{Host: "node"})
+	p, err := newClient(l.t).GrantLogin(l.t.Context(), Target{Host: "node"})
 	must(l.t, err)
 	if want := fmt.Sprint("far.invalid:", l.port); p.Address != want {
-		l.t.Fatalf("the permit is for %s, want %s", p.Address, want)
+		l.t.Fatalf("the grant is for %s, want %s", p.Address, want)
 	}
 	return p
 }
 
-// deputize logs in on the strength of p, and checks that a command runs.
-func (l *lab) deputize(p *Permit) error {
-	d := Deputy{
+// delegate logs in on the strength of p, and checks that a command runs.
+func (l *lab) delegate(p *LoginGrant) error {
+	d := DelegatedClient{
 		Address: fmt.Sprint("127.0.0.1:", l.port), User: p.User, Algorithms: p.Algorithms, Keys: p.Keys,
 		CheckKey: p.CheckKey, Sign: p.Sign,
 	}
@@ -40,7 +40,7 @@ func (l *lab) deputize(p *Permit) error {
 	return conn.Close()
 }
 
-func TestDeputyLogsInWithEachKindOfKey(t *testing.T) {
+func TestDelegateLogsInWithEachKindOfKey(t *testing.T) {
 	private, err := rsa.GenerateKey(rand.Reader, 2048)
 	must(t, err)
 	for kind, k := range map[string]key{"ed25519": newKey(t), "rsa": keyOf(t, private)} {
@@ -55,7 +55,7 @@ func TestDeputyLogsInWithEachKindOfKey(t *testing.T) {
 			},
 			"certificate": func(l *lab) {
 				l.write("id_"+kind, k.pem(l.t))
-				l.write("id_"+kind+"-cert.pub", l.authority.certify(l.t, k, ssh.UserCert, l.permit().User))
+				l.write("id_"+kind+"-cert.pub", l.authority.certify(l.t, k, ssh.UserCert, l.grant().User))
 			},
 		} {
 			t.Run(kind+" "+name, func(t *testing.T) {
@@ -63,49 +63,49 @@ func TestDeputyLogsInWithEachKindOfKey(t *testing.T) {
 				must(t, os.Remove(l.path("id_ed25519")))
 				l.write("known_hosts", "far "+l.hostKey.line())
 				provide(l)
-				must(t, l.deputize(l.permit()))
+				must(t, l.delegate(l.grant()))
 			})
 		}
 	}
 }
 
-func TestDeputyGetsNoSignatureForAnUntrustedHost(t *testing.T) {
+func TestDelegateGetsNoSignatureForAnUntrustedHost(t *testing.T) {
 	l := newLab(t)
 	for known, want := range map[string]string{"": "unknown", "far " + newKey(t).line(): "has changed"} {
 		l.write("known_hosts", known)
-		p := l.permit()
-		if wantError(t, l.deputize(p), want); p.used > 0 {
-			t.Error("the deputy went on to ask for a signature")
+		p := l.grant()
+		if wantError(t, l.delegate(p), want); p.used > 0 {
+			t.Error("the delegate went on to ask for a signature")
 		}
 	}
 }
 
-func TestNoPermitIsGivenForLoopback(t *testing.T) {
+func TestNoGrantIsGivenForLoopback(t *testing.T) {
 	l := newLab(t)
 	for _, name := range []string{"127.0.0.1", "::1", "localhost"} {
 		l.configure("HostName " + name)
-		_, err := newClient(t).Permit(t.Context(), Target{Host: "node"})
+		_, err := newClient(t).GrantLogin(t.Context(), Target{Host: "node"})
 		wantError(t, err, "loopback")
 	}
 }
 
-func TestPermitSignsNothingButItsLogin(t *testing.T) {
+func TestGrantSignsNothingButItsLogin(t *testing.T) {
 	l := newLab(t)
 	l.write("known_hosts", "far "+l.hostKey.line())
-	p := l.permit()
+	p := l.grant()
 	good := authRequest{
 		Session: []byte("session"), Type: msgUserAuthRequest, User: p.User, Service: "ssh-connection", Method: "publickey",
 		Signed: true, Algorithm: ssh.KeyAlgoED25519, Key: l.userKey.PublicKey().Marshal(),
 	}
 	login, hostKey := string(ssh.Marshal(good)), string(l.hostKey.PublicKey().Marshal())
-	refuses := func(p *Permit, what, data string) {
+	refuses := func(p *LoginGrant, what, data string) {
 		t.Helper()
 		if signature, err := p.Sign(data); err == nil || signature != "" {
 			t.Errorf("signed %s", what)
 		}
 	}
-	checked := func() *Permit {
-		p := l.permit()
+	checked := func() *LoginGrant {
+		p := l.grant()
 		must(t, p.CheckKey(hostKey))
 		return p
 	}

@@ -10,9 +10,9 @@ import (
 // are, since there are only two for each rank.
 const maxBacklog = 1 << 16
 
-// A courier calls the caller's code in order, from a goroutine of its own, so
+// A callbackQueue calls the caller's code in order, from a goroutine of its own, so
 // that a blocked logger or listener cannot keep the run from stopping its ranks.
-type courier struct {
+type callbackQueue struct {
 	limit int // of waiting calls; 0 for none
 
 	mu        sync.Mutex
@@ -22,7 +22,7 @@ type courier struct {
 	abandoned bool
 }
 
-func (c *courier) send(call func()) {
+func (c *callbackQueue) send(call func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.abandoned || c.limit > 0 && len(c.calls) >= c.limit {
@@ -34,7 +34,7 @@ func (c *courier) send(call func()) {
 	}
 }
 
-func (c *courier) deliver() {
+func (c *callbackQueue) deliver() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.calls) > 0 {
@@ -52,7 +52,7 @@ func (c *courier) deliver() {
 }
 
 // wait returns when all calls so far have been made or abandoned.
-func (c *courier) wait() {
+func (c *callbackQueue) wait() {
 	c.mu.Lock()
 	idle := c.idle
 	c.mu.Unlock()
@@ -63,13 +63,13 @@ func (c *courier) wait() {
 
 // Progress and Abandon are like those of a merger.
 
-func (c *courier) Progress() (delivered int64, busy bool) {
+func (c *callbackQueue) Progress() (delivered int64, busy bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return int64(c.delivered), c.idle != nil
 }
 
-func (c *courier) Abandon() {
+func (c *callbackQueue) Abandon() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.idle != nil && !c.abandoned {
@@ -78,22 +78,22 @@ func (c *courier) Abandon() {
 	}
 }
 
-// A courierHandler hands records to its Handler by courier.
-type courierHandler struct {
+// A queuedHandler hands records to its Handler through a queue.
+type queuedHandler struct {
 	slog.Handler
-	courier *courier
+	queue *callbackQueue
 }
 
-func (h courierHandler) Handle(ctx context.Context, r slog.Record) error {
+func (h queuedHandler) Handle(ctx context.Context, r slog.Record) error {
 	r = r.Clone()
-	h.courier.send(func() { _ = h.Handler.Handle(ctx, r) }) // as slog.Logger does
+	h.queue.send(func() { _ = h.Handler.Handle(ctx, r) }) // as slog.Logger does
 	return nil
 }
 
-func (h courierHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return courierHandler{h.Handler.WithAttrs(attrs), h.courier}
+func (h queuedHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return queuedHandler{h.Handler.WithAttrs(attrs), h.queue}
 }
 
-func (h courierHandler) WithGroup(name string) slog.Handler {
-	return courierHandler{h.Handler.WithGroup(name), h.courier}
+func (h queuedHandler) WithGroup(name string) slog.Handler {
+	return queuedHandler{h.Handler.WithGroup(name), h.queue}
 }

@@ -15,13 +15,13 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// A login can be split between two machines. A Deputy makes the connection,
-// and holds no key and no known_hosts. A Permit stays with the user's Client,
+// A login can be split between two machines. A DelegatedClient makes the connection,
+// and holds no key and no known_hosts. A LoginGrant stays with the user's Client,
 // and makes the two decisions: whether the host is the right one, and what to
 // sign. Keys and signatures pass between them in SSH's wire form.
 
-// A Permit allows a deputy one login, as one user.
-type Permit struct {
+// A LoginGrant allows a delegate one login, as one user.
+type LoginGrant struct {
 	Address, User string
 	Algorithms    []string // for the host key
 	Keys          []string
@@ -36,18 +36,18 @@ type Permit struct {
 // maxSignatures allows for a server that wants two keys.
 const maxSignatures = 2
 
-// Permit prepares a deputy's login to t. Any jump host is left out, since
+// GrantLogin prepares a delegate's login to t. Any jump host is left out, since
 // deputies are behind it already.
-func (c *Client) Permit(ctx context.Context, t Target) (*Permit, error) {
+func (c *Client) GrantLogin(ctx context.Context, t Target) (*LoginGrant, error) {
 	s, err := c.resolve(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	// Such a name means one thing here, and another wherever the deputy is.
+	// Such a name means one thing here, and another wherever the delegate is.
 	if addr, err := netip.ParseAddr(s.hostName); err == nil && addr.IsLoopback() || strings.EqualFold(s.hostName, "localhost") {
 		return nil, errors.New("it is reached through this machine's loopback")
 	}
-	p := &Permit{Address: s.address(), User: s.user}
+	p := &LoginGrant{Address: s.address(), User: s.user}
 	if p.check, err = c.newHostCheck(ctx, &s); err != nil {
 		return nil, err
 	}
@@ -62,8 +62,8 @@ func (c *Client) Permit(ctx context.Context, t Target) (*Permit, error) {
 	return p, nil
 }
 
-// CheckKey judges the key that the host has shown the deputy.
-func (p *Permit) CheckKey(blob string) error {
+// CheckKey judges the key that the host has shown the delegate.
+func (p *LoginGrant) CheckKey(blob string) error {
 	key, err := ssh.ParsePublicKey([]byte(blob))
 	if err != nil {
 		return err
@@ -87,9 +87,9 @@ type authRequest struct {
 
 const msgUserAuthRequest = 50
 
-// Sign signs data only if it is a request to log in as the permit's user,
+// Sign signs data only if it is a request to log in as the grant's user,
 // and only after the host key has been accepted.
-func (p *Permit) Sign(data string) (signature string, err error) {
+func (p *LoginGrant) Sign(data string) (signature string, err error) {
 	var r authRequest
 	if ssh.Unmarshal([]byte(data), &r) != nil || r.Type != msgUserAuthRequest || !r.Signed ||
 		r.User != p.User || r.Service != "ssh-connection" || r.Method != "publickey" {
@@ -122,19 +122,19 @@ func (p *Permit) Sign(data string) (signature string, err error) {
 	return "", errors.New("refused to sign with a key that is not this login's")
 }
 
-// A Deputy logs in on the strength of a [Permit] that is elsewhere.
-type Deputy struct {
+// A DelegatedClient logs in on the strength of a [LoginGrant] that is elsewhere.
+type DelegatedClient struct {
 	Address, User    string
 	Algorithms, Keys []string
 
-	// These call the permit's methods.
+	// These call the grant's methods.
 	CheckKey func(key string) error
 	Sign     func(data string) (signature string, err error)
 }
 
 // Start is like [Client.Start]. It does not retry, and its errors are brief,
 // because the user's own Client is there to try next.
-func (d *Deputy) Start(ctx context.Context, command string, stderr io.Writer) (io.ReadWriteCloser, error) {
+func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	var signers []ssh.Signer
 	for _, blob := range d.Keys {
 		if key, err := ssh.ParsePublicKey([]byte(blob)); err == nil {
@@ -148,7 +148,7 @@ func (d *Deputy) Start(ctx context.Context, command string, stderr io.Writer) (i
 		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
 		HostKeyAlgorithms: d.Algorithms,
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			// It is shown again at each rekeying, when the permit is long gone.
+			// It is shown again at each rekeying, when the grant is long gone.
 			if blob := string(key.Marshal()); blob != accepted {
 				if err := d.CheckKey(blob); err != nil {
 					return err
@@ -176,14 +176,14 @@ func (d *Deputy) Start(ctx context.Context, command string, stderr io.Writer) (i
 }
 
 type deputySigner struct {
-	key    ssh.PublicKey
-	deputy *Deputy
+	key      ssh.PublicKey
+	delegate *DelegatedClient
 }
 
 func (s deputySigner) PublicKey() ssh.PublicKey { return s.key }
 
 func (s deputySigner) Sign(_ io.Reader, data []byte) (*ssh.Signature, error) {
-	blob, err := s.deputy.Sign(string(data))
+	blob, err := s.delegate.Sign(string(data))
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package attend
+package daemonconn
 
 import (
 	"context"
@@ -28,9 +28,9 @@ func Address(run string, host int) string { return fmt.Sprintf("@golaunch-%s-%d"
 
 var errGone = errors.New("its daemon is no longer running: it was killed, or the host was restarted")
 
-// mend reconnects the link each time that it breaks, until ctx ends.
+// reconnect reconnects the link each time that it breaks, until ctx ends.
 // The link keeps the time limit itself.
-func (d *Daemon) mend(ctx context.Context, link *wire.Link) {
+func (d *Daemon) reconnect(ctx context.Context, link *wire.Link) {
 	for {
 		var cause error
 		select {
