@@ -16,11 +16,13 @@ import (
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/plainlog"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/launcher"
 )
 
 func main() {
 	launcher.Init()
+	setting.UseFlags()
 	os.Exit(run(os.Args[1:]))
 }
 

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,6 +19,23 @@ func Signal(sig syscall.Signal) string {
 		return name
 	}
 	return fmt.Sprintf("signal %d", sig)
+}
+
+// Printable returns text with its control codes and invalid bytes written out,
+// as in \x1b, so that a name that holds some is shown as it is and cannot act
+// on a terminal. Newlines and tabs stay.
+func Printable(text string) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		c, size := utf8.DecodeRuneInString(text)
+		part := text[:size]
+		if c == utf8.RuneError && size == 1 || c != '\n' && c != '\t' && unicode.In(c, unicode.Cc, unicode.Bidi_Control) {
+			part = strings.Trim(strconv.Quote(part), `"`)
+		}
+		b.WriteString(part)
+		text = text[size:]
+	}
+	return b.String()
 }
 
 // maxItems keeps a list to about a line.

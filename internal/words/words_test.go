@@ -34,3 +34,15 @@ func TestRanksLeavesItsArgumentUnsorted(t *testing.T) {
 		t.Errorf("the slice is now %v", ranks)
 	}
 }
+
+func TestControlCodesAreWrittenOut(t *testing.T) {
+	for text, want := range map[string]string{
+		"naïve\tline\nnext \uFFFD": "naïve\tline\nnext \uFFFD",
+		"./no\x1b[2Jpe":            `./no\x1b[2Jpe`,
+		"a\rb\x9b\u009b\u202e":     `a\rb\x9b\u009b\u202e`,
+	} {
+		if got := Printable(text); got != want {
+			t.Errorf("%q is shown as %q, want %q", text, got, want)
+		}
+	}
+}

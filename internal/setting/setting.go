@@ -1,0 +1,60 @@
+// Package setting names a job's settings in messages, in the words of whoever
+// reads them: as flags for a user of the command, and as fields for a Go program.
+package setting
+
+import (
+	"fmt"
+	"sync/atomic"
+)
+
+// One process has one kind of user, so this is the one global of the library.
+var asFlags atomic.Bool
+
+// UseFlags makes settings print as flags. The command calls it as it starts,
+// and a daemon does if its head has.
+func UseFlags() { asFlags.Store(true) }
+
+// UsesFlags reports whether [UseFlags] has been called.
+func UsesFlags() bool { return asFlags.Load() }
+
+// A Name is what a setting is called on the command line, and in Go.
+type Name struct{ Flag, Field string }
+
+// The settings that messages give advice about.
+var (
+	AllowEarlyExit  = Name{"--allow-early-exit", "Job.AllowEarlyExit"}
+	BindTo          = Name{"--bind-to", "Job.BindTo"}
+	Daemons         = Name{"--daemon", "Job.Daemons"}
+	Dir             = Name{"-wdir", "Job.Dir"}
+	GPUsPerRank     = Name{"--gpus-per-rank", "Job.GPUsPerRank"}
+	Hosts           = Name{"-H or --hostfile", "Job.Hosts"}
+	HostTimeout     = Name{"--host-timeout", "Job.HostTimeout"}
+	ListedHostsOnly = Name{"--listed-hosts-only", "Job.ListedHostsOnly"}
+	MapBy           = Name{"--map-by", "Job.MapBy"}
+	Mapping         = Name{"--map-by, -N and -ppn", "Job.MapBy"}
+	MaxRestarts     = Name{"--max-restarts", "Job.MaxRestarts"}
+	NoTerminal      = Name{"--pty=never", "a nil Job.Terminal"}
+	RankEnv         = Name{"--rank-env", "Job.RankEnv"}
+	Ranks           = Name{"-np", "Program.Ranks"}
+	Reconnect       = Name{"--reconnect", "Job.Reconnect"}
+	RemoteShellSSH  = Name{"--remote-shell ssh", `Job.Transport = RemoteShell("ssh")`}
+	Report          = Name{"--report", "Report.Failures"}
+	SpareHosts      = Name{"--spare-hosts", "Job.SpareHosts"}
+	StallTimeout    = Name{"--stall-timeout", "Job.StallTimeout"}
+	Timeout         = Name{"--timeout", "Job.Timeout"}
+)
+
+func (n Name) String() string {
+	if UsesFlags() {
+		return n.Flag
+	}
+	return n.Field
+}
+
+// With returns the setting with a value, as in --bind-to none.
+func (n Name) With(value string) string {
+	if UsesFlags() {
+		return n.Flag + " " + value
+	}
+	return fmt.Sprintf("%s = %q", n.Field, value)
+}
