@@ -126,7 +126,7 @@ func (r *run) addCheck() error {
 			}
 		}
 	}
-	question, err := proto.Encode(&proto.Check{Apps: r.layout.apps, Env: c.job.spec.Env})
+	question, err := proto.Encode(session, &proto.Check{Apps: r.layout.apps, Env: c.job.spec.Env})
 	if err != nil {
 		return fmt.Errorf("the arguments and variables are too large: %w", err)
 	}
@@ -135,19 +135,19 @@ func (r *run) addCheck() error {
 }
 
 // receiveCheck handles m if it belongs to a check.
-func (r *run) receiveCheck(m proto.Message) bool {
+func (r *run) receiveCheck(from *host, m proto.Message) bool {
 	if r.check == nil {
 		return false
 	}
 	switch m := m.(type) {
 	case *proto.Checked:
-		r.checked(r.hosts[m.Host], m)
+		r.checked(from, m)
 	case *proto.Time:
-		r.timed(r.hosts[m.Host], time.Unix(0, m.UnixNano))
+		r.timed(from, time.Unix(0, m.UnixNano))
 	case *proto.Prepared:
-		r.endTrial(r.hosts[m.Host], m.Err)
+		r.endTrial(from, m.Err)
 	case *proto.DaemonError:
-		r.endTrial(r.hosts[m.Host], proto.PrepareError{Code: proto.CodeLauncher, Text: m.Text})
+		r.endTrial(from, proto.PrepareError{Code: proto.CodeLauncher, Text: m.Text})
 	default:
 		return false
 	}

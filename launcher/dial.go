@@ -12,6 +12,7 @@ import (
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/daemonconn"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/sshlogin"
 	"github.com/golaunch/golaunch/wire"
 )
@@ -55,7 +56,7 @@ func (d *dialer) close() {
 
 func (r *run) setup(h *host) *proto.Setup {
 	s := &proto.Setup{
-		Host: h.index, Name: h.Name, Remote: !h.local, Run: r.id, Timeout: r.timeout,
+		Host: h.index, Name: h.Name, Remote: !h.local, Pool: r.id, Flags: setting.UsesFlags(), Timeout: r.timeout,
 		Debug: r.log.Enabled(r.job.ctx, slog.LevelDebug),
 	}
 	if r.job.Reconnect > 0 && !h.local {
@@ -94,7 +95,7 @@ func (r *run) attend(h *host) {
 	})
 	daemon.Serve(r.dialer.linked, link, daemonconn.Parent{
 		Mergers: r.stdio.mergers,
-		Receive: func(m proto.Message) { r.post(func() { r.receive(h, m) }) },
+		Receive: func(head proto.Header, m proto.Message) { r.post(func() { r.receive(h, r.hosts[head.From], m) }) },
 		Gone:    gone,
 	})
 }

@@ -87,8 +87,8 @@ func (r *run) stopAsking(l *look) {
 	r.settle(l)
 }
 
-func (r *run) inspected(m *proto.Inspected) {
-	l, h := r.looks.open[m.ID], r.hosts[m.Host]
+func (r *run) inspected(h *host, m *proto.Inspected) {
+	l := r.looks.open[m.ID]
 	if l == nil {
 		return
 	}
@@ -112,7 +112,7 @@ func (l *look) answered(h *host, m *proto.Inspected) {
 	}
 }
 
-func (r *run) traced(m *proto.Traced) {
+func (r *run) traced(h *host, m *proto.Traced) {
 	l := r.looks.open[m.ID]
 	if l == nil {
 		return
@@ -122,7 +122,7 @@ func (r *run) traced(m *proto.Traced) {
 			l.traced[p] = &m.Stacks[i]
 		}
 	}
-	delete(l.untraced, r.hosts[m.Host])
+	delete(l.untraced, h)
 	r.settle(l)
 }
 

@@ -3,8 +3,6 @@ package launcher
 import (
 	"net/netip"
 	"slices"
-
-	"github.com/golaunch/golaunch/internal/proto"
 )
 
 // masterAddr chooses MASTER_ADDR and MASTER_PORT, where rank 0 will listen.
@@ -13,8 +11,8 @@ import (
 // rank 0's host or, if that is the head's own, by which another host saw the
 // head. But the others must reach it too, so an address on a subnet that more
 // of them share is better still.
-func masterAddr(master *host, replies []*proto.Prepared) (addr string, port int) {
-	first := replies[slices.IndexFunc(replies, func(p *proto.Prepared) bool { return p.Host == master.index })]
+func masterAddr(master *host, replies []reply) (addr string, port int) {
+	first := replies[slices.IndexFunc(replies, func(p reply) bool { return p.Host == master.index })]
 	if len(replies) == 1 {
 		return "127.0.0.1", first.FreePort
 	}
@@ -32,7 +30,7 @@ func masterAddr(master *host, replies []*proto.Prepared) (addr string, port int)
 }
 
 // scoreAddr returns 0 for an address that other hosts would not reach.
-func scoreAddr(own netip.Prefix, master *proto.Prepared, replies []*proto.Prepared) int {
+func scoreAddr(own netip.Prefix, master reply, replies []reply) int {
 	neighbours, proven := 0, own.Addr().String() == master.LoginAddr
 	for _, other := range replies {
 		if other == master {

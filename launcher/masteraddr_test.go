@@ -24,9 +24,9 @@ func TestRanksMeetAtAnAddressThatAllCanReach(t *testing.T) {
 		"IPv6 alone":                 {[]string{"fe80::1/64 fd00::1/64", "fe80::2/64 fd00::2/64"}, "", "", "fd00::1"},
 		"the name as a last resort":  {[]string{"127.0.0.1/8 fe80::1/64 junk", "fe80::2/64 junk"}, "", "", "ash"},
 	} {
-		var replies []*proto.Prepared
+		var replies []reply
 		for i, addrs := range c.addrs {
-			replies = append(replies, &proto.Prepared{Host: i, Addrs: strings.Fields(addrs), ClientAddr: c.client})
+			replies = append(replies, reply{i, &proto.Prepared{Addrs: strings.Fields(addrs), ClientAddr: c.client}})
 		}
 		replies[0].LoginAddr, replies[0].ClientAddr, replies[0].FreePort = c.login, "", 4321
 		slices.Reverse(replies) // hosts answer in any order

@@ -126,40 +126,40 @@ func (r *run) newHub() *exchange.Hub {
 }
 
 // receive handles a message that came through via, a child of the head.
-func (r *run) receive(via *host, m proto.Message) {
+func (r *run) receive(via, from *host, m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Connected:
 		r.connected(r.hosts[m.Host])
 	case *proto.Gone:
 		r.childGone(r.hosts[m.Host], m)
 	case *proto.Cleared:
-		r.cleared(r.hosts[m.Host])
+		r.cleared(from)
 	case *proto.Suspended:
-		r.suspension.confirm(r.hosts[m.Host])
+		r.suspension.confirm(from)
 	case *proto.Inspected:
-		r.inspected(m)
+		r.inspected(from, m)
 	case *proto.Traced:
-		r.traced(m)
+		r.traced(from, m)
 	case *proto.Notice:
 		r.stdio.notice(m)
 	case *proto.Log:
-		args := []any{"host", r.hosts[m.Host].Name}
+		args := []any{"host", from.Name}
 		for _, a := range m.Attrs {
 			args = append(args, a)
 		}
 		r.log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
 	default:
-		if !r.receiveLogin(via, m) && !r.receiveCheck(m) && !r.restart.clearing() {
-			r.receiveForJob(m)
+		if !r.receiveLogin(via, m) && !r.receiveCheck(from, m) && !r.restart.clearing() {
+			r.receiveForJob(from, m)
 		}
 	}
 }
 
 // receiveForJob handles a message that concerns the present attempt.
-func (r *run) receiveForJob(m proto.Message) {
+func (r *run) receiveForJob(from *host, m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Prepared:
-		r.prepared(r.worlds[m.Job], r.hosts[m.Host], m)
+		r.prepared(r.worlds[m.Job], from, m)
 	case *proto.Progress:
 		r.progress(r.rank(m.Proc), m)
 	case *proto.RankFault:
@@ -169,7 +169,7 @@ func (r *run) receiveForJob(m proto.Message) {
 	case *proto.Spawn:
 		r.spawn(m)
 	case *proto.DaemonError:
-		r.troubled(r.hosts[m.Host], m.Text)
+		r.troubled(from, m.Text)
 	case *proto.StdinClosed:
 		r.stdio.inputClosed()
 	default:

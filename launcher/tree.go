@@ -93,6 +93,7 @@ func (r *run) connected(h *host) {
 		}
 		return
 	}
+	r.send(&proto.Open{Run: r.id}, h)
 	if r.suspension != nil {
 		r.send(&proto.Suspend{}, h)
 	}
@@ -186,9 +187,11 @@ func (r *run) cutOff(h *host, list []*host) []*host {
 	return list
 }
 
+var session = proto.Header{Session: 1}
+
 // send encodes m once and queues it for those of the hosts that are connected.
 func (r *run) send(m proto.Message, hosts ...*host) {
-	encoded, err := proto.Encode(m)
+	encoded, err := proto.Encode(session, m)
 	if err != nil {
 		r.fail(fmt.Errorf("cannot send a %T to the daemons: %w", m, err))
 		return

@@ -19,7 +19,7 @@ type world struct {
 	hosts   []*host // those with ranks, in order of their first
 
 	unready map[*host]bool // yet to answer Prepare
-	replies []*proto.Prepared
+	replies []reply
 	unfit   map[*host]bool // those that have an entry in refused
 	refused hostErrors
 	started bool
@@ -34,6 +34,11 @@ type world struct {
 	suspect  *rank // the first that exited 0 without finalizing
 	bereft   bool  // a rank has failed for the loss of a peer
 	watching bool  // an alarm will look at the suspect
+}
+
+type reply struct {
+	Host int
+	*proto.Prepared
 }
 
 // A rank is the head's view of one process.
@@ -56,7 +61,7 @@ func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 	spec.Job = len(r.worlds)
 	w := &world{spec: spec, ranks: make([]rank, len(hostOf)), unready: make(map[*host]bool), unfit: make(map[*host]bool)}
 	var err error
-	if w.prepare, err = proto.Encode(spec); err != nil {
+	if w.prepare, err = proto.Encode(session, spec); err != nil {
 		return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
 	}
 	n := 0
@@ -94,7 +99,7 @@ func (r *run) prepared(w *world, h *host, m *proto.Prepared) {
 		return
 	}
 	r.log.Debug("host ready", "host", h.Name)
-	w.replies = append(w.replies, m)
+	w.replies = append(w.replies, reply{h.index, m})
 	h.name = m.Name
 	for _, seat := range m.Bindings {
 		w.ranks[seat.Rank].seat = seat

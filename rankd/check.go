@@ -29,7 +29,6 @@ func (d *daemon) describe(m *proto.Check) {
 		env = rankenv.Relocate(env, os.Environ())
 	}
 	reply := describeHost(slices.Concat(env, m.Apps[0].Env))
-	reply.Host = d.Host
 	found := make(chan proto.Program, len(m.Apps))
 	go func() {
 		for _, app := range m.Apps {

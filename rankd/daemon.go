@@ -19,6 +19,7 @@ import (
 	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/relay"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/pmi/pmix"
 	"github.com/golaunch/golaunch/wire"
@@ -84,7 +85,7 @@ func serve(local bool) error {
 	messages, lost := make(chan proto.Message, 16), make(chan error, 1)
 	go func() { // ends with the link
 		for {
-			m, err := d.relay.Receive()
+			_, m, err := d.relay.Receive()
 			if err != nil {
 				lost <- err
 				return
@@ -176,13 +177,16 @@ func connect(local bool) (*daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	first, err := proto.Receive(link)
+	_, first, err := proto.Receive(link)
 	if err != nil {
 		return nil, err
 	}
 	setup, ok := first.(*proto.Setup)
 	if !ok {
 		return nil, fmt.Errorf("the first message was %T, not the setup", first)
+	}
+	if setup.Flags {
+		setting.UseFlags()
 	}
 	link.Watch(setup.Timeout)
 	if local {
@@ -208,7 +212,7 @@ func connect(local bool) (*daemon, error) {
 	d.log = slog.New(&logHandler{d: d})
 	d.relay = relay.New(relay.Options{Host: d.Host, Parent: link, Mergers: d.output.mergers, Log: d.log})
 	d.node = d.newNode()
-	d.input = newInput(link.Stdin, func() { d.send(&proto.StdinClosed{Host: d.Host}) })
+	d.input = newInput(link.Stdin, func() { d.send(&proto.StdinClosed{}) })
 	if setup.Reconnect > 0 {
 		link.SetReconnect(setup.Reconnect)
 		err = d.awaitAttach()
@@ -218,11 +222,11 @@ func connect(local bool) (*daemon, error) {
 
 func (d *daemon) newNode() *exchange.Node {
 	name, _ := os.Hostname() // not the head's word for it, which may be an alias
-	return exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: cmp.Or(name, d.Name), Send: d.send})
+	return exchange.NewNode(exchange.Host{Run: d.Pool, Index: d.Host, Name: cmp.Or(name, d.Name), Send: d.send})
 }
 
 // send may be called from any goroutine.
-func (d *daemon) send(m proto.Message) { d.relay.Send(m) }
+func (d *daemon) send(m proto.Message) { d.relay.Send(1, m) }
 
 // run obeys the parent until told to finish, or returns why the link was lost.
 func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, terminated <-chan os.Signal) error {
@@ -241,7 +245,7 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 			reap(d.reaped)
 			d.releaseWidowed()
 		case sig := <-terminated:
-			d.send(&proto.DaemonError{Host: d.Host, Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
+			d.relay.Send(0, &proto.DaemonError{Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
 		case err := <-lost:
 			return err
 		case m := <-messages:
@@ -256,6 +260,7 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 
 func (d *daemon) obey(m proto.Message) {
 	switch m := m.(type) {
+	case *proto.Open, *proto.Close:
 	case *proto.Prepare:
 		d.prepare(m)
 	case *proto.Start:
@@ -278,7 +283,7 @@ func (d *daemon) obey(m proto.Message) {
 	case *proto.Check:
 		go d.describe(m)
 	case *proto.AskTime:
-		d.send(&proto.Time{Host: d.Host, UnixNano: time.Now().UnixNano()})
+		d.send(&proto.Time{UnixNano: time.Now().UnixNano()})
 	case *proto.ChildFailed:
 		d.childFailed(m)
 	case *proto.Cancel:
@@ -289,13 +294,13 @@ func (d *daemon) obey(m proto.Message) {
 			d.signal(syscall.SIGCONT)
 		} else {
 			d.signal(syscall.SIGSTOP)
-			d.send(&proto.Suspended{Host: d.Host})
+			d.send(&proto.Suspended{})
 		}
 	default:
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if !d.node.Deliver(m) {
-			d.send(&proto.DaemonError{Host: d.Host, Text: fmt.Sprintf("its daemon did not expect a %T", m)})
+			d.relay.Send(0, &proto.DaemonError{Text: fmt.Sprintf("its daemon did not expect a %T", m)})
 		}
 	}
 }
@@ -359,7 +364,7 @@ func (d *daemon) clear() {
 		d.log.Warn("could not clean up", "error", err)
 	}
 	d.litter.paths, d.unstarted, d.stopping, d.node = nil, nil, 0, d.newNode()
-	d.send(&proto.Cleared{Host: d.Host})
+	d.send(&proto.Cleared{})
 }
 
 // finish ends the run in order, and says the last message.

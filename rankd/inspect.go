@@ -44,7 +44,7 @@ func (d *daemon) inspect(m *proto.Inspect) {
 	waiting, barriers := d.node.Waiting()
 	d.mu.Unlock()
 	go func() {
-		reply := &proto.Inspected{Host: d.Host, ID: m.ID, Barriers: barriers}
+		reply := &proto.Inspected{ID: m.ID, Barriers: barriers}
 		var targets []target
 		for pid, s := range in.watch(slices.Collect(maps.Keys(running))) {
 			r := running[pid]
@@ -53,7 +53,7 @@ func (d *daemon) inspect(m *proto.Inspect) {
 		}
 		d.send(reply)
 		if m.Stacks {
-			d.send(&proto.Traced{Host: d.Host, ID: m.ID, Stacks: in.trace(ctx, targets)})
+			d.send(&proto.Traced{ID: m.ID, Stacks: in.trace(ctx, targets)})
 		}
 	}()
 }

@@ -58,7 +58,7 @@ func (d *daemon) makeScratch() error {
 }
 
 func (d *daemon) makeFolder(parent string) (string, error) {
-	dir, err := filepath.Abs(filepath.Join(parent, fmt.Sprintf("golaunch-%s-%d", d.Run, d.Host)))
+	dir, err := filepath.Abs(filepath.Join(parent, fmt.Sprintf("golaunch-%s-%d", d.Pool, d.Host)))
 	if err != nil {
 		return "", err
 	}

@@ -21,7 +21,7 @@ func (h *logHandler) Enabled(_ context.Context, level slog.Level) bool {
 
 func (h *logHandler) Handle(_ context.Context, r slog.Record) error {
 	all := h.with(slices.Collect(r.Attrs))
-	h.d.send(&proto.Log{Host: h.d.Host, Level: int(r.Level), Text: r.Message, Attrs: all.attrs})
+	h.d.relay.Send(0, &proto.Log{Level: int(r.Level), Text: r.Message, Attrs: all.attrs})
 	return nil
 }
 

@@ -27,7 +27,7 @@ func (d *daemon) listenPMIx() error {
 			}
 		}
 		if !errors.Is(err, net.ErrClosed) {
-			d.send(&proto.DaemonError{Host: d.Host, Text: "its daemon cannot accept a rank's PMIx connection: " + err.Error() + "; check ulimit -n"})
+			d.relay.Send(0, &proto.DaemonError{Text: "its daemon cannot accept a rank's PMIx connection: " + err.Error() + "; check ulimit -n"})
 		}
 	}()
 	return nil

@@ -38,7 +38,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 	if d.Remote {
 		j.env = rankenv.Relocate(p.Env, os.Environ())
 	}
-	reply := &proto.Prepared{Host: d.Host, Job: p.Job, Name: d.node.Name}
+	reply := &proto.Prepared{Job: p.Job, Name: d.node.Name}
 	if p.Survey && hostIndex < 0 {
 		return
 	} else if p.Survey {

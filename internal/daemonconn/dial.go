@@ -39,7 +39,7 @@ type Daemon struct {
 
 // Dial starts the daemon and sets it up. The context governs only that.
 func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
-	setup, err := proto.Encode(d.Setup)
+	setup, err := proto.Encode(proto.Header{}, d.Setup)
 	if err != nil {
 		return nil, err
 	}

@@ -99,7 +99,7 @@ func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error)
 			}
 		}
 		// The secret travels here, since a command line is for all users to see.
-		if _, err := fmt.Fprintln(conn, Address(d.Setup.Run, d.Setup.Host), d.Setup.Secret); err != nil {
+		if _, err := fmt.Fprintln(conn, Address(d.Setup.Pool, d.Setup.Host), d.Setup.Secret); err != nil {
 			return err
 		}
 		switch answer, err := ReadLine(conn); {

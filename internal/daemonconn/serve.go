@@ -23,7 +23,7 @@ type Parent struct {
 	Mergers [2]*output.Merger // for stdout and stderr
 
 	// Receive gets each message. Until it returns, the link's Last is that one.
-	Receive func(proto.Message)
+	Receive func(proto.Header, proto.Message)
 
 	// Gone is called when the daemon has ended, with nil if it did so in order.
 	// Should its remaining output then prove damaged, Gone is called again.
@@ -53,9 +53,9 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 		tasks.Go(func() { d.reconnect(reconnecting, link) })
 	}
 
-	m, err := proto.Receive(link)
-	for ; err == nil; m, err = proto.Receive(link) {
-		p.Receive(m)
+	h, m, err := proto.Receive(link)
+	for ; err == nil; h, m, err = proto.Receive(link) {
+		p.Receive(h, m)
 	}
 	if !errors.Is(err, io.EOF) {
 		if err = explain(err, link.Close(), d.stderr); d.Setup.Reconnect == 0 && !strings.Contains(err.Error(), "\n") {

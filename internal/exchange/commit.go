@@ -58,13 +58,7 @@ func (r *Rank) Fetch(p pmi.Proc, done func(string, error)) {
 // serveFetch answers another host's request for a local rank's data.
 func (n *Node) serveFetch(m *proto.Fetch) {
 	j := n.jobs[m.Owner.Job]
-	j.find(m.Owner.Rank).awaitCommit(j.data, func(data string, err error) {
-		reply := &proto.Reply{Call: m.Call, Value: data}
-		if err != nil {
-			reply.Err = err.Error()
-		}
-		n.Send(reply)
-	})
+	j.find(m.Owner.Rank).awaitCommit(j.data, func(data string, err error) { n.Send(newReply(m.Call, data, err)) })
 }
 
 // awaitCommit calls done with r's data in store once it is there, or never can be.

@@ -79,7 +79,7 @@ func (n *Node) release(m *proto.Release) {
 		delete(n.fences, m.Key)
 	}
 	for _, e := range queue[0].entered {
-		e.done(uint32(m.Unique), toError(m.Err))
+		e.done(uint32(m.Unique), toError(0, m.Err))
 	}
 	if len(queue) > 1 {
 		n.advance(queue[1])

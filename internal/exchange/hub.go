@@ -99,11 +99,7 @@ func (h *Hub) Deliver(m proto.Message) bool {
 }
 
 func (h *Hub) reply(c proto.Call, value string, err error) {
-	m := &proto.Reply{Call: c, Value: value}
-	if err != nil {
-		m.Err = err.Error()
-	}
-	h.Send(m, c.Host)
+	h.Send(newReply(c, value, err), c.Host)
 }
 
 func (h *Hub) fetch(m *proto.Fetch) {

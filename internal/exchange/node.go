@@ -10,7 +10,6 @@
 package exchange
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -123,21 +122,8 @@ func (j *job) find(rank int) *Rank {
 // call registers what to do with the reply to a request.
 func (n *Node) call(done func(*proto.Reply, error)) proto.Call {
 	n.lastCall++
-	n.calls[n.lastCall] = func(m *proto.Reply) { done(m, toError(m.Err)) }
+	n.calls[n.lastCall] = func(m *proto.Reply) { done(m, toError(m.Cause, m.Err)) }
 	return proto.Call{Host: n.Index, ID: n.lastCall}
-}
-
-// toError turns the text of an error from another process back into one.
-func toError(text string) error {
-	for _, err := range []error{pmi.ErrNotFound, pmi.ErrExists, pmi.ErrTimeout} {
-		if text == err.Error() {
-			return err
-		}
-	}
-	if text == "" {
-		return nil
-	}
-	return errors.New(text)
 }
 
 // store replaces a value in data, within the host's limit.

@@ -23,19 +23,30 @@ var kindOf = func() map[reflect.Type]byte {
 // Kind returns the number that stands for m's type on a link.
 func Kind(m Message) byte { return kindOf[reflect.TypeOf(m)] }
 
+// A Header precedes every message.
+type Header struct {
+	// Session is the run that the message belongs to, counted from 1. It is 0
+	// for a message about the daemon or the tree.
+	Session int
+
+	// From is the host that sent it, in a message to the head.
+	From int
+}
+
 // Encode prepares m for sending. It fails only if m is too large.
-func Encode(m Message) (wire.Message, error) {
-	kind, payload := marshal(m)
+func Encode(h Header, m Message) (wire.Message, error) {
+	kind, payload := Marshal(h, m)
 	return wire.NewMessage(kind, payload)
 }
 
-func marshal(m Message) (kind byte, payload []byte) {
+// Marshal returns the kind and the payload that [Decode] takes.
+func Marshal(h Header, m Message) (kind byte, payload []byte) {
 	v := reflect.ValueOf(m)
 	kind, ok := kindOf[v.Type()]
 	if !ok {
 		panic(fmt.Sprintf("proto: %T is not a message", m))
 	}
-	return kind, appendValue(nil, v.Elem())
+	return kind, appendValue(binary.AppendVarint(binary.AppendVarint(nil, int64(h.Session)), int64(h.From)), v.Elem())
 }
 
 func appendValue(b []byte, v reflect.Value) []byte {
@@ -65,26 +76,30 @@ func appendValue(b []byte, v reflect.Value) []byte {
 }
 
 // Receive returns the next message on l, with the errors of [wire.Link.Receive].
-func Receive(l *wire.Link) (Message, error) {
+func Receive(l *wire.Link) (Header, Message, error) {
 	kind, payload, err := l.Receive()
 	if err != nil {
-		return nil, err
+		return Header{}, nil, err
 	}
 	return Decode(kind, payload)
 }
 
 // Decode returns the message of a kind and payload.
-func Decode(kind byte, payload []byte) (Message, error) {
+func Decode(kind byte, payload []byte) (Header, Message, error) {
+	var h Header
 	model, ok := kinds[kind]
 	if !ok {
-		return nil, fmt.Errorf("the link carried a message of unknown kind %d", kind)
+		return h, nil, fmt.Errorf("the link carried a message of unknown kind %d", kind)
 	}
 	v := reflect.New(reflect.TypeOf(model).Elem())
-	rest, err := readValue(payload, v.Elem())
-	if err != nil || len(rest) > 0 {
-		return nil, fmt.Errorf("the link carried a damaged %s message", v.Elem().Type().Name())
+	rest, err := readValue(payload, reflect.ValueOf(&h).Elem())
+	if err == nil {
+		rest, err = readValue(rest, v.Elem())
 	}
-	return v.Interface(), nil
+	if err != nil || len(rest) > 0 {
+		return h, nil, fmt.Errorf("the link carried a damaged %s message", v.Elem().Type().Name())
+	}
+	return h, v.Interface(), nil
 }
 
 var errShort = errors.New("truncated")

@@ -62,7 +62,7 @@ func TestEveryKindOfMessageSurvivesARoundTrip(t *testing.T) {
 		t.Error("two kinds share a type")
 	}
 	for _, m := range samples(100) {
-		if got, err := Decode(marshal(m)); err != nil || !reflect.DeepEqual(got, m) {
+		if h, got, err := Decode(Marshal(Header{3, 4}, m)); err != nil || h != (Header{3, 4}) || !reflect.DeepEqual(got, m) {
 			t.Fatalf("%#v came back as %#v, %v", m, got, err)
 		}
 	}
@@ -70,11 +70,11 @@ func TestEveryKindOfMessageSurvivesARoundTrip(t *testing.T) {
 
 func TestACutOrPaddedMessageIsRefusedByName(t *testing.T) {
 	for _, m := range samples(3) {
-		kind, payload := marshal(m)
+		kind, payload := Marshal(Header{}, m)
 		name := reflect.TypeOf(m).Elem().Name()
 		padded := append(payload, 0)
 		for n := range len(padded) + 1 {
-			if _, err := Decode(kind, padded[:n]); n != len(payload) && (err == nil || !strings.Contains(err.Error(), name)) {
+			if _, _, err := Decode(kind, padded[:n]); n != len(payload) && (err == nil || !strings.Contains(err.Error(), name)) {
 				t.Fatalf("%d bytes of a %s of %d gave the error %v", n, name, len(payload), err)
 			}
 		}
@@ -95,8 +95,8 @@ func TestFieldsAreEncodedInOrderWithoutNames(t *testing.T) {
 
 func TestADecodedMessageOutlivesTheLinksBuffer(t *testing.T) {
 	for _, m := range samples(10) {
-		kind, payload := marshal(m)
-		got, _ := Decode(kind, payload)
+		kind, payload := Marshal(Header{}, m)
+		_, got, _ := Decode(kind, payload)
 		if clear(payload); !reflect.DeepEqual(got, m) {
 			t.Fatalf("a %T points into its payload", m)
 		}
@@ -104,7 +104,7 @@ func TestADecodedMessageOutlivesTheLinksBuffer(t *testing.T) {
 }
 
 func TestAnUnknownKindIsAnError(t *testing.T) {
-	if _, err := Decode(0, nil); err == nil {
+	if _, _, err := Decode(0, nil); err == nil {
 		t.Error("kind 0 was accepted")
 	}
 }
@@ -127,12 +127,12 @@ func TestSharesKeepEveryEntryAndFitTheLink(t *testing.T) {
 	for i := range entries {
 		entries[i] = Entry{Job: i, Key: "k", Value: value}
 	}
-	if _, err := Encode(&Share{Entries: entries}); err == nil {
+	if _, err := Encode(Header{}, &Share{Entries: entries}); err == nil {
 		t.Error("an oversized message was encoded")
 	}
 	var got []Entry
 	for _, s := range Shares("key", entries) {
-		if _, err := Encode(s); err != nil || s.Key != "key" {
+		if _, err := Encode(Header{}, s); err != nil || s.Key != "key" {
 			t.Fatalf("a share has the key %q and the error %v", s.Key, err)
 		}
 		got = append(got, s.Entries...)
@@ -144,15 +144,15 @@ func TestSharesKeepEveryEntryAndFitTheLink(t *testing.T) {
 
 func FuzzWhateverDecodesSurvivesARoundTrip(f *testing.F) {
 	for _, m := range samples(1) {
-		kind, payload := marshal(m)
+		kind, payload := Marshal(Header{}, m)
 		f.Add(kind, payload)
 	}
 	f.Fuzz(func(t *testing.T, kind byte, payload []byte) {
-		m, err := Decode(kind, payload)
+		_, m, err := Decode(kind, payload)
 		if err != nil {
 			return
 		}
-		if again, err := Decode(marshal(m)); err != nil || !reflect.DeepEqual(again, m) {
+		if _, again, err := Decode(Marshal(Header{}, m)); err != nil || !reflect.DeepEqual(again, m) {
 			t.Fatalf("%#v came back as %#v, %v", m, again, err)
 		}
 	})

@@ -58,7 +58,18 @@ type Reply struct {
 	Value string
 	Job   int    // that a Spawn made
 	Err   string // why the call failed
+	Cause Cause
 }
+
+// A Cause is a reason for failing that a caller can tell from others.
+type Cause int
+
+// The causes. Any other is 0.
+const (
+	CauseNotFound Cause = iota + 1
+	CauseExists
+	CauseTimeout
+)
 
 // Fetch asks for the data that a rank has committed for other hosts.
 // The head passes it to that rank's host, and the Reply back.

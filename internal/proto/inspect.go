@@ -13,7 +13,7 @@ type Inspect struct {
 
 // Inspected describes the ranks that run on a host.
 type Inspected struct {
-	Host, ID int
+	ID       int
 	Ranks    []RankSample
 	Barriers []Set // the members of each barrier in which one of them waits
 }
@@ -43,8 +43,8 @@ const StackTime = 20 * time.Second
 
 // Traced holds the stacks of a host's ranks, each distinct one once.
 type Traced struct {
-	Host, ID int
-	Stacks   []Stack
+	ID     int
+	Stacks []Stack
 }
 
 // A Stack is where some ranks are, or why that is not known.
@@ -62,8 +62,7 @@ type Check struct {
 
 // Checked answers Check.
 type Checked struct {
-	Host int
-	Err  PrepareError // the rest may then be incomplete
+	Err PrepareError // the rest may then be incomplete
 
 	User, Arch string
 	CPUs       int
@@ -82,11 +81,24 @@ type Program struct {
 	Err    PrepareError
 }
 
+// Survey asks how many of Binding.Unit a host has, which the head needs before
+// it can place ranks.
+type Survey struct {
+	Binding Binding
+	Env     []string // as in Prepare
+	AppEnv  []string
+}
+
+// Surveyed answers Survey.
+type Surveyed struct {
+	Units int
+	Err   PrepareError
+}
+
 // AskTime asks for a host's clock.
 type AskTime struct{}
 
 // Time answers AskTime.
 type Time struct {
-	Host     int
 	UnixNano int64
 }

@@ -1,8 +1,9 @@
 // Package proto defines the messages between the head and its daemons.
 //
-// A run is one invocation of the launcher. Its hosts and its jobs are numbered
-// from 0. Messages name hosts, jobs and ranks, never links, so their meaning
-// does not depend on the path that they take.
+// A pool's hosts are numbered from 0, and so are the jobs of each attempt at a
+// run. A daemon holds its part of a run in a session. Messages name sessions,
+// hosts, jobs and ranks, never links, so their meaning does not depend on the
+// path that they take.
 //
 // Any change here needs a new version in package wire and in docs/wire.md.
 package proto
@@ -26,10 +27,15 @@ var kinds = map[byte]Message{
 	11: (*Dial)(nil),
 	12: (*Login)(nil),
 	13: (*Clear)(nil),
+	14: (*Open)(nil),
+	15: (*Close)(nil),
+	16: (*Forget)(nil),
+	17: (*Drop)(nil),
 
 	20: (*Inspect)(nil),
 	21: (*Check)(nil),
 	22: (*AskTime)(nil),
+	23: (*Survey)(nil),
 
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
@@ -51,11 +57,14 @@ var kinds = map[byte]Message{
 	49: (*CheckKey)(nil),
 	50: (*Sign)(nil),
 	51: (*Cleared)(nil),
+	52: (*Reconnecting)(nil),
+	53: (*OutputDone)(nil),
 
 	55: (*Inspected)(nil),
 	56: (*Traced)(nil),
 	57: (*Checked)(nil),
 	58: (*Time)(nil),
+	59: (*Surveyed)(nil),
 
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),
@@ -70,14 +79,27 @@ type Setup struct {
 	Host    int
 	Name    string // the host's name, as the user wrote it
 	Remote  bool   // the daemon was started by a login, not by the head itself
-	Run     string // unique to the run
+	Pool    string // unique to the pool
 	Timeout time.Duration
 	Debug   bool // send Log messages of every level
+	Flags   bool // name settings as the command's flags
+
+	// Generation counts the daemons that the pool has tried to start on this
+	// host before. This one ends whatever is left of those.
+	Generation int
 
 	// Reconnect is how long to outlive the connection. A new one must know Secret.
 	Reconnect time.Duration
 	Secret    string
 }
+
+// Open begins a session, and is the first message that names it.
+type Open struct {
+	Run string // unique to the run
+}
+
+// Close ends a session. The daemon removes what is left of it, as for Clear.
+type Close struct{}
 
 // Prepare describes a job to every host. Those that have ranks in it check
 // that they can run them, and answer.
@@ -138,11 +160,11 @@ type App struct {
 
 // Prepared answers Prepare.
 type Prepared struct {
-	Host, Job int
-	Err       PrepareError
-	Name      string        // what the host calls itself
-	Units     int           // how many of Binding.Unit it has
-	Bindings  []RankBinding // if the job needs the topology
+	Job      int
+	Err      PrepareError
+	Name     string        // what the host calls itself
+	Units    int           // how many of Binding.Unit it has
+	Bindings []RankBinding // if the job needs the topology
 
 	// The rest lets the head choose where torch's ranks meet.
 	Addrs      []string // of the host's interfaces, in CIDR form
@@ -187,20 +209,33 @@ type Signal struct {
 // Cancel kills the ranks of one job, and keeps the rest of them from starting.
 type Cancel struct{ Job int }
 
+// Forget says that a job's ranks have ended on every host, or will never start.
+type Forget struct{ Job int }
+
+// OutputDone says that a host's ranks of a job have ended, and that what they
+// wrote has gone before. So that it cannot overtake that, it travels within
+// stdout and within stderr, once in each.
+type OutputDone struct{ Restart, Job int }
+
 // Suspend stops the ranks and the daemon's judging of silence, or resumes both.
-type Suspend struct{ Resume bool }
+type Suspend struct {
+	Resume    bool
+	KeepRanks bool // they are being ended, and must run to do so
+}
 
 // Suspended confirms a Suspend that stops.
-type Suspended struct{ Host int }
+type Suspended struct{}
 
-// Clear tells a daemon to remove all that is left of its jobs, whose ranks have
-// ended, because the run starts again with job 0.
+// Clear tells a daemon to kill and remove all that is left of a session's jobs,
+// because the run starts again with job 0.
 type Clear struct{}
 
 // Cleared confirms a Clear. No message about the old jobs follows it.
-type Cleared struct{ Host int }
+type Cleared struct {
+	Err string // why a process of the run may still be there
+}
 
-// Finish tells a daemon to clean up, deliver the remaining output and end.
+// Finish tells a daemon to close its sessions, deliver the remaining output and end.
 type Finish struct{}
 
 // A Stage is how far a running rank has come.
@@ -271,22 +306,19 @@ type ChildFailed struct {
 	Line string
 }
 
-// DaemonError reports that a daemon cannot go on as it should.
-type DaemonError struct {
-	Host int
-	Text string
-}
+// DaemonError reports that a daemon cannot go on as it should, or was told to
+// end, as when its host shuts down. It goes on serving until Finish.
+type DaemonError struct{ Text string }
 
 // Log carries a daemon's diagnostics to the head's logger.
 type Log struct {
-	Host  int
 	Level int // as in log/slog
 	Text  string
 	Attrs []string // keys and values in turn
 }
 
 // StdinClosed says that no rank on a host will read more input.
-type StdinClosed struct{ Host int }
+type StdinClosed struct{}
 
 // Notice carries a text that a rank's MPI library wants shown on stderr.
 type Notice struct {

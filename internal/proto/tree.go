@@ -16,7 +16,20 @@ type Connected struct{ Host int }
 type Gone struct {
 	Host int
 	Err  string // empty after an orderly end
+
+	// Ended says that the daemon is known to have seen the end of its link, or
+	// to be dead. Otherwise its ranks may run until it notices.
+	Ended bool
 }
+
+// Reconnecting says that the connection to a child has broken, or is restored.
+type Reconnecting struct {
+	Host     int
+	Restored bool
+}
+
+// Drop tells a daemon to close its link to a child. No Gone is needed.
+type Drop struct{ Host int }
 
 // AskLogin asks the head how to log in to a host. The answer is a Login.
 type AskLogin struct {

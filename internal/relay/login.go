@@ -56,7 +56,7 @@ func (r *Relay) ask(ctx context.Context, request func(proto.Call) proto.Message)
 		defer r.mu.Unlock()
 		delete(r.calls, call.ID)
 	}()
-	r.sendUp(request(call))
+	r.sendUp(0, request(call))
 	select {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

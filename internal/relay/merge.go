@@ -14,8 +14,13 @@ const holdFor = 5 * time.Millisecond
 // A merge holds the parts of barriers that are on their way up.
 type merge struct {
 	mu    sync.Mutex
-	parts map[string]*part
+	parts map[barrier]*part
 	timer *time.Timer
+}
+
+type barrier struct {
+	session int
+	key     string
 }
 
 type part struct {
@@ -24,7 +29,7 @@ type part struct {
 }
 
 // hold takes m if it is part of a barrier, and there are others to merge it with.
-func (r *Relay) hold(m proto.Message) bool {
+func (r *Relay) hold(session int, m proto.Message) bool {
 	switch m.(type) {
 	case *proto.Share, *proto.Fence:
 	case *proto.Cleared:
@@ -44,15 +49,15 @@ func (r *Relay) hold(m proto.Message) bool {
 		return false
 	}
 	if g.parts == nil {
-		g.parts = make(map[string]*part)
+		g.parts = make(map[barrier]*part)
 		g.timer = time.AfterFunc(holdFor, r.flush)
 	}
 	switch m := m.(type) {
 	case *proto.Share:
-		p := g.part(m.Key)
+		p := g.part(barrier{session, m.Key})
 		p.entries = append(p.entries, m.Entries...)
 	case *proto.Fence:
-		f := &g.part(m.Key).fence
+		f := &g.part(barrier{session, m.Key}).fence
 		f.Members, f.Entered, f.Hosts = m.Members, f.Entered+m.Entered, append(f.Hosts, m.Hosts...)
 		if len(f.Hosts) > below {
 			r.flushLocked()
@@ -61,11 +66,11 @@ func (r *Relay) hold(m proto.Message) bool {
 	return true
 }
 
-func (g *merge) part(key string) *part {
-	if g.parts[key] == nil {
-		g.parts[key] = &part{fence: proto.Fence{Key: key}}
+func (g *merge) part(b barrier) *part {
+	if g.parts[b] == nil {
+		g.parts[b] = &part{fence: proto.Fence{Key: b.key}}
 	}
-	return g.parts[key]
+	return g.parts[b]
 }
 
 func (r *Relay) flush() {
@@ -80,12 +85,12 @@ func (r *Relay) flushLocked() {
 		return
 	}
 	g.timer.Stop()
-	for key, p := range g.parts {
-		for _, share := range proto.Shares(key, p.entries) {
-			r.sendUp(share)
+	for b, p := range g.parts {
+		for _, share := range proto.Shares(b.key, p.entries) {
+			r.sendUp(b.session, share)
 		}
 		if len(p.fence.Hosts) > 0 {
-			r.sendUp(&p.fence)
+			r.sendUp(b.session, &p.fence)
 		}
 	}
 	g.parts = nil

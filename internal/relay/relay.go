@@ -33,7 +33,7 @@ type Options struct {
 	// These are for simulations. Open, if set, replaces the SSH login and the
 	// bootstrap. Decode replaces [proto.Decode] for the parent's messages.
 	Open   func(ctx context.Context, child *proto.Setup) (io.ReadWriteCloser, error)
-	Decode func(kind byte, payload []byte) (proto.Message, error)
+	Decode func(kind byte, payload []byte) (proto.Header, proto.Message, error)
 }
 
 // A Relay stands between a daemon's link and the rest of it.
@@ -74,21 +74,21 @@ func New(o Options) *Relay {
 
 // Receive returns the parent's next message for this host, with the errors of
 // [wire.Link.Receive]. Meanwhile it passes on those for others.
-func (r *Relay) Receive() (proto.Message, error) {
+func (r *Relay) Receive() (proto.Header, proto.Message, error) {
 	for {
 		kind, payload, err := r.Parent.Receive()
 		if err != nil {
-			return nil, err
+			return proto.Header{}, nil, err
 		}
-		m, err := r.Decode(kind, payload)
+		h, m, err := r.Decode(kind, payload)
 		if f, ok := m.(*proto.Forward); ok {
 			if kind, payload, err = r.Parent.Receive(); err != nil {
-				return nil, err
+				return proto.Header{}, nil, err
 			}
 			if r.forward(f.Hosts, r.Parent.Last()); !slices.Contains(f.Hosts, r.Host) {
 				continue
 			}
-			m, err = r.Decode(kind, payload)
+			h, m, err = r.Decode(kind, payload)
 		}
 		switch m := m.(type) {
 		case *proto.Dial:
@@ -100,7 +100,7 @@ func (r *Relay) Receive() (proto.Message, error) {
 		case *proto.Finish:
 			r.finish()
 		}
-		return m, err
+		return h, m, err
 	}
 }
 
@@ -122,23 +122,23 @@ func (r *Relay) forward(hosts []int, m wire.Message) {
 // whether the first is the link's own daemon. Calls must not overlap.
 func SendDown(link *wire.Link, m wire.Message, hosts []int, direct bool) {
 	if len(hosts) > 1 || !direct {
-		address, _ := proto.Encode(&proto.Forward{Hosts: hosts}) // the most hosts there can be fit
+		address, _ := proto.Encode(proto.Header{}, &proto.Forward{Hosts: hosts}) // the most hosts there can be fit
 		link.Send(address)
 	}
 	link.Send(m)
 }
 
 // Send sends one of this host's messages to the head. It never blocks.
-func (r *Relay) Send(m proto.Message) {
-	if !r.hold(m) {
-		r.sendUp(m)
+func (r *Relay) Send(session int, m proto.Message) {
+	if !r.hold(session, m) {
+		r.sendUp(session, m)
 	}
 }
 
-func (r *Relay) sendUp(m proto.Message) {
-	encoded, err := proto.Encode(m)
+func (r *Relay) sendUp(session int, m proto.Message) {
+	encoded, err := proto.Encode(proto.Header{Session: session, From: r.Host}, m)
 	if err != nil {
-		r.sendUp(&proto.DaemonError{Host: r.Host, Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
+		r.sendUp(0, &proto.DaemonError{Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
 		return
 	}
 	r.Parent.Send(encoded)
@@ -155,13 +155,13 @@ func (r *Relay) dial(setup *proto.Setup) {
 	r.tasks.Go(func() {
 		link, err := d.Dial(r.dialing)
 		if err != nil {
-			r.sendUp(&proto.Gone{Host: setup.Host, Err: err.Error()})
+			r.sendUp(0, &proto.Gone{Host: setup.Host, Err: err.Error()})
 			return
 		}
 		r.adopt(setup.Host, link)
 		d.Serve(r.linked, link, daemonconn.Parent{
 			Mergers: r.Mergers,
-			Receive: func(m proto.Message) { r.pass(link, m) },
+			Receive: func(h proto.Header, m proto.Message) { r.pass(link, h, m) },
 			Gone:    func(err error) { r.disown(setup.Host, link, err) },
 		})
 	})
@@ -172,7 +172,7 @@ func (r *Relay) adopt(host int, link *wire.Link) {
 	defer r.mu.Unlock()
 	r.children = append(r.children, link)
 	r.routes[host] = route{link, true}
-	r.sendUp(&proto.Connected{Host: host})
+	r.sendUp(0, &proto.Connected{Host: host})
 	if r.finished {
 		link.Send(finishMessage())
 	}
@@ -192,17 +192,17 @@ func (r *Relay) disown(host int, link *wire.Link, err error) {
 		gone.Err = err.Error()
 	}
 	r.flush()
-	r.sendUp(gone)
+	r.sendUp(0, gone)
 }
 
 // pass sends a child's message on to the head.
-func (r *Relay) pass(from *wire.Link, m proto.Message) {
+func (r *Relay) pass(from *wire.Link, h proto.Header, m proto.Message) {
 	if c, ok := m.(*proto.Connected); ok {
 		r.mu.Lock()
 		r.routes[c.Host] = route{link: from}
 		r.mu.Unlock()
 	}
-	if !r.hold(m) {
+	if !r.hold(h.Session, m) {
 		r.Parent.Send(from.Last())
 	}
 }
@@ -221,7 +221,7 @@ func (r *Relay) Inputs(wants func(host int) bool) []*wire.Stream {
 }
 
 func finishMessage() wire.Message {
-	m, _ := proto.Encode(&proto.Finish{}) // it is empty
+	m, _ := proto.Encode(proto.Header{}, &proto.Finish{}) // it is empty
 	return m
 }
 

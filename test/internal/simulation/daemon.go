@@ -52,7 +52,7 @@ func (s *site) serve(conn io.ReadWriteCloser, depth int) {
 
 func (d *daemon) run() error {
 	defer d.link.Close()
-	first, err := proto.Receive(d.link)
+	_, first, err := proto.Receive(d.link)
 	if err != nil {
 		return err
 	}
@@ -82,16 +82,18 @@ func (d *daemon) setUp(setup *proto.Setup) {
 			return d.site.login(ctx, d.depth+1)
 		},
 	})
-	d.node = exchange.NewNode(exchange.Host{Run: d.Run, Index: d.Host, Name: d.Name, Send: d.relay.Send})
+	d.node = exchange.NewNode(exchange.Host{Run: d.Pool, Index: d.Host, Name: d.Name, Send: d.send})
 }
+
+func (d *daemon) send(m proto.Message) { d.relay.Send(1, m) }
 
 var shareKind = proto.Kind(&proto.Share{})
 
 // decode sums the data of barriers, and outside the sample drops it.
-func (d *daemon) decode(kind byte, payload []byte) (proto.Message, error) {
+func (d *daemon) decode(kind byte, payload []byte) (proto.Header, proto.Message, error) {
 	if kind == shareKind {
 		if d.checksum = crc32.Update(d.checksum, crc32.IEEETable, payload); !d.sampled {
-			return &proto.Share{}, nil
+			return proto.Header{}, &proto.Share{}, nil
 		}
 	}
 	return proto.Decode(kind, payload)
@@ -100,11 +102,12 @@ func (d *daemon) decode(kind byte, payload []byte) (proto.Message, error) {
 // obey handles the head's messages up to Finish.
 func (d *daemon) obey() error {
 	for {
-		m, err := d.relay.Receive()
+		_, m, err := d.relay.Receive()
 		if err != nil {
 			return err
 		}
 		switch m := m.(type) {
+		case *proto.Open, *proto.Close, *proto.Forget:
 		case *proto.Prepare:
 			d.prepare(m)
 		case *proto.Start:
@@ -130,8 +133,8 @@ func (d *daemon) prepare(p *proto.Prepare) {
 		d.ranks = append(d.ranks, newRank(member, d.site.ValueSize))
 	}
 	addr := netip.AddrFrom4([4]byte{10, byte(d.Host >> 16), byte(d.Host >> 8), byte(d.Host)})
-	d.relay.Send(&proto.Prepared{
-		Host: d.Host, Job: p.Job, Name: d.Name,
+	d.send(&proto.Prepared{
+		Job: p.Job, Name: d.Name,
 		Addrs: []string{"127.0.0.1/8", addr.String() + "/8"}, LoginAddr: addr.String(),
 	})
 }
@@ -139,7 +142,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 // start takes the ranks as far as the barrier.
 func (d *daemon) start() error {
 	for _, r := range d.ranks {
-		d.relay.Send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: 1})
+		d.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: 1})
 		if err := r.enter(); err != nil {
 			return err
 		}
@@ -161,7 +164,7 @@ func (d *daemon) end() error {
 		from := output.Origin{Job: r.Proc.Job, Rank: r.Proc.Rank, FD: 1}
 		lines = append(lines, output.Piece{From: from, Data: fmt.Appendln(nil, "rank", from.Rank, "is done"), End: true})
 		r.Exit()
-		d.relay.Send(&proto.Exited{Proc: r.Proc})
+		d.send(&proto.Exited{Proc: r.Proc})
 	}
 	return d.mergers[0].NewFeed().Put(lines)
 }
