@@ -58,9 +58,9 @@ func (j *job) confine(cpus ...int) *job {
 	return j.within(fmt.Sprintf(`exec %s -c %s "$@"`, testenv.Program(j.t, "taskset"), topology.Format(cpus)))
 }
 
-// plantGPUs makes up a GPU near each of the CPUs, in the host's own mounts.
+// fakeGPUs makes up a GPU near each of the CPUs, in the host's own mounts.
 // They are called GPU-HOST-0 and so on.
-func plantGPUs(t *testing.T, host *cluster.Host, near ...int) {
+func fakeGPUs(t *testing.T, host *cluster.Host, near ...int) {
 	t.Helper()
 	for _, dir := range []string{"/proc/driver", "/sys/bus"} {
 		if _, err := os.Stat(dir); err != nil {
@@ -137,9 +137,9 @@ func TestRanksGetTheirHostsGPUs(t *testing.T) {
 	t.Parallel()
 	a, b := twoCPUs(t)
 	big, small, bare := newHost(t), newHost(t), newHost(t)
-	plantGPUs(t, big, b, b, a, a)
-	plantGPUs(t, small, b, a)
-	plantGPUs(t, bare)
+	fakeGPUs(t, big, b, b, a, a)
+	fakeGPUs(t, small, b, a)
+	fakeGPUs(t, bare)
 	both := "-H " + big.Name + "," + small.Name
 
 	t.Run("a rank for each", func(t *testing.T) {
@@ -174,7 +174,7 @@ func TestNVMLBuildNeedsNoDriver(t *testing.T) {
 	t.Parallel()
 	testenv.Program(t, "gcc")
 	host := newHost(t)
-	plantGPUs(t, host)
+	fakeGPUs(t, host)
 	path := filepath.Join(headDir, "golaunch-nvml")
 	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-tags", "nvml", "-o", path, tools.Golaunch)
 	build.Env = append(os.Environ(), "CGO_ENABLED=1")

@@ -63,7 +63,8 @@ func TestRanksAreToldWhoTheyAre(t *testing.T) {
 				}
 			}
 			for _, name := range []string{"GOLAUNCH_JOB_ID", "PMIX_NAMESPACE", "MASTER_ADDR", "MASTER_PORT"} {
-				if want[name] = ranks[0].getenv(name); want[name] == "" {
+				want[name] = ranks[0].getenv(name)
+				if want[name] == "" {
 					t.Errorf("rank 0 has no %s", name)
 				}
 			}

@@ -19,11 +19,11 @@ import (
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
-// A harm is something that a test does to a host while a job runs there.
-type harm func(*testing.T, *cluster.Host)
+// An injector is something that a test does to a host while a job runs there.
+type injector func(*testing.T, *cluster.Host)
 
 // signalling sends sig to each of the host's processes that match.
-func signalling(match func(proc.Process) bool, sig unix.Signal) harm {
+func signalling(match func(proc.Process) bool, sig unix.Signal) injector {
 	return func(t *testing.T, host *cluster.Host) {
 		t.Helper()
 		found := slices.DeleteFunc(host.Processes(), func(p proc.Process) bool { return !match(p) })
@@ -59,7 +59,7 @@ func TestLostHostIsReportedWithWhatIsKnown(t *testing.T) {
 	t.Parallel()
 	const lost = "lost with ranks 1-2: "
 	for name, test := range map[string]struct {
-		harm    harm
+		inject  injector
 		silence string
 		facts   []string
 	}{
@@ -75,7 +75,7 @@ func TestLostHostIsReportedWithWhatIsKnown(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			j, host := onGoodAndBadHost(t, "--host-timeout "+test.silence, escape+forever)
-			test.harm(t, host)
+			test.inject(t, host)
 			j.exits(125).says(append(test.facts, "stopped by golaunch")...).blames("host", -1, host.Name)
 			j.leavesNothing(host)
 		})

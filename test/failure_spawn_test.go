@@ -36,7 +36,8 @@ func TestSpawnedWorkersException(t *testing.T) {
 				j.fatalf("want a line of JSON (%v), and then a second worker", err)
 			}
 			cause := j.says().blames("signal", 0, "node2")
-			if told.Rank, cause.Rank = nil, nil; told != cause || told.Exception.Message != "no engine before MPI_Init" {
+			told.Rank, cause.Rank = nil, nil
+			if told != cause || told.Exception.Message != "no engine before MPI_Init" {
 				j.fatalf("the parent was told %+v, and the cause is %+v", told, cause)
 			}
 		})

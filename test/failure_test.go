@@ -98,8 +98,8 @@ func (j *job) leaves(states ...string) *job {
 	return j
 }
 
-// verdict returns the report for people, without what the ranks wrote before it.
-func (j *job) verdict() string {
+// textReport returns the report for people, without what the ranks wrote before it.
+func (j *job) textReport() string {
 	j.t.Helper()
 	j.wait()
 	text := "\n" + j.stderr.String()
@@ -110,15 +110,15 @@ func (j *job) verdict() string {
 	return text[i+1:]
 }
 
-// says is like reports, but looks only at the verdict.
+// says is like reports, but looks only at the text report.
 func (j *job) says(facts ...string) *job {
 	j.t.Helper()
 	for _, fact := range facts {
-		if !strings.Contains(j.verdict(), fact) {
+		if !strings.Contains(j.textReport(), fact) {
 			j.fatalf("the report lacks %q", fact)
 		}
 	}
-	j.t.Log("\n" + j.verdict())
+	j.t.Log("\n" + j.textReport())
 	return j
 }
 
@@ -241,7 +241,7 @@ func TestRanksThatFailAlikeGiveOneShortReport(t *testing.T) {
 		// Ignoring TERM lets all 64 fail, however soon the first does.
 		j := recorded(p.golaunch(t, 64, script("trap '' TERM; probe pmi init barrier; "+throws("no device $RANK at 0x$$"))...))
 		j.exits(1).says("std::runtime_error: no device", " failed the same way").leaves(slices.Repeat([]string{"failed"}, 64)...)
-		if text := j.verdict(); strings.Count(text, "\n") >= 25 || strings.Count(text, "no device") != 1 || strings.Count(j.stderr.String(), "golaunch: ") != 1 {
+		if text := j.textReport(); strings.Count(text, "\n") >= 25 || strings.Count(text, "no device") != 1 || strings.Count(j.stderr.String(), "golaunch: ") != 1 {
 			j.fatalf("want one report of under 25 lines, with the message once")
 		}
 	})
@@ -320,7 +320,7 @@ func TestReportHoldsNoControlCodes(t *testing.T) {
 	for _, fail := range []string{throws("$(printf '" + noise + "')"), "printf '" + noise + "' >&2; exit 1"} {
 		j := recorded(golaunch(t, with("-np 1", script(fail))...)).exits(1).says("red and ", "plain").reports("\x1b[31mred")
 		cause := j.blames("exit", 0, "")
-		for _, text := range []string{j.verdict(), cause.Message, cause.Exception.Message, cause.StderrTail} {
+		for _, text := range []string{j.textReport(), cause.Message, cause.Exception.Message, cause.StderrTail} {
 			if !utf8.ValidString(text) || strings.ContainsFunc(text, func(c rune) bool { return c != '\n' && unicode.IsControl(c) }) {
 				j.fatalf("control codes remain in %q", text)
 			}
@@ -376,7 +376,7 @@ func TestKeepGoingLetsOthersFinishAndListsEveryFailure(t *testing.T) {
 			j.fatalf("the report is %+v", r)
 		}
 		for code := 1; code <= failing; code++ {
-			if fact := fmt.Sprintf("failed: exit code %d\n", code); !strings.Contains(j.verdict(), fact) {
+			if fact := fmt.Sprintf("failed: exit code %d\n", code); !strings.Contains(j.textReport(), fact) {
 				j.fatalf("the report lacks %q", fact)
 			}
 		}

@@ -29,14 +29,14 @@ var (
 )
 
 const (
-	rigs      = 4 // runs at a time
-	rigHosts  = 3
-	rigRanks  = 2 * rigHosts
-	faultWork = `setsid sleep 3600 >/dev/null 2>&1 &
+	faultRunners = 4 // runs at a time
+	faultHosts   = 3
+	faultRanks   = 2 * faultHosts
+	faultWork    = `setsid sleep 3600 >/dev/null 2>&1 &
 		exec probe pmi init exchange sleep=50ms barrier finalize "say=rank $GOLAUNCH_RANK is done"`
 )
 
-// A fault is one kind of harm.
+// A fault is one way to break a job.
 type fault struct {
 	name string
 
@@ -83,38 +83,38 @@ func rankOf(p proc.Process) (rank int, ok bool) {
 	return 0, false
 }
 
-// TestRandomFaults harms jobs at any moment from login to finalize. A seed
+// TestRandomFaults breaks jobs at any moment from login to finalize. A seed
 // fixes the fault, its host, whether the job is a tree and how far into
 // the job it comes, but not the schedule of the machine, so a rare failure may
 // take several runs to recur.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
 	var taken atomic.Uint64
-	for n := range min(rigs, *faultRuns) {
-		t.Run(fmt.Sprint("rig", n), func(t *testing.T) {
+	for n := range min(faultRunners, *faultRuns) {
+		t.Run(fmt.Sprint("runner", n), func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
+			r := newFaultRunner(t)
 			for run := taken.Add(1); run <= *faultRuns; run = taken.Add(1) {
 				seed := *faultSeed + run - 1
 				if !t.Run(fmt.Sprint("seed", seed), func(t *testing.T) { r.try(t, seed) }) {
 					t.Errorf("repeat it with -run RandomFaults -fault-seed %d -fault-runs 1", seed)
-					r = newRig(t) // the old one may be cut off, or hold leftovers
+					r = newFaultRunner(t) // the old one may be cut off, or hold leftovers
 				}
 			}
 		})
 	}
 }
 
-// A rig is a set of hosts that runs one job at a time.
-type rig struct {
+// A faultRunner is a set of hosts that runs one job at a time.
+type faultRunner struct {
 	hosts    []*cluster.Host
-	newcomer *cluster.User          // has no daemon in its cache
-	length   map[bool]time.Duration // of an unharmed job, by whether it uploads
+	uploader *cluster.User          // has no daemon in its cache
+	length   map[bool]time.Duration // of a job without a fault, by whether it uploads
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{newcomer: newUser(t, cluster.Account{}), length: make(map[bool]time.Duration)}
-	for range rigHosts {
+func newFaultRunner(t *testing.T) *faultRunner {
+	r := &faultRunner{uploader: newUser(t, cluster.Account{}), length: make(map[bool]time.Duration)}
+	for range faultHosts {
 		r.hosts = append(r.hosts, newHost(t))
 	}
 	// The first job fills the common user's cache.
@@ -127,24 +127,24 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) job(t *testing.T, silence string, upload bool) *job {
+func (r *faultRunner) job(t *testing.T, silence string, upload bool) *job {
 	var slots []string
 	for _, host := range r.hosts {
-		slots = append(slots, fmt.Sprintf("%s:%d", host.Name, rigRanks/rigHosts))
+		slots = append(slots, fmt.Sprintf("%s:%d", host.Name, faultRanks/faultHosts))
 	}
 	flags := fmt.Sprintf("--grace 1h --host-timeout %s -H %s %s", silence, strings.Join(slots, ","), *faultFlags)
 	j := recorded(golaunch(t, with(flags, script(faultWork))...))
 	if upload {
-		check(t, os.RemoveAll(r.newcomer.Home+"/.cache"))
-		j.as(r.newcomer)
+		check(t, os.RemoveAll(r.uploader.Home+"/.cache"))
+		j.as(r.uploader)
 	}
 	return j
 }
 
-func (r *rig) try(t *testing.T, seed uint64) {
+func (r *faultRunner) try(t *testing.T, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	f := faults[seed%uint64(len(faults))]
-	host, moment, upload := r.hosts[random.IntN(rigHosts)], random.Float64(), random.IntN(8) == 0
+	host, moment, upload := r.hosts[random.IntN(faultHosts)], random.Float64(), random.IntN(8) == 0
 
 	// Only silence may be found by waiting.
 	silence := "1h"
@@ -168,7 +168,7 @@ func (r *rig) try(t *testing.T, seed uint64) {
 	case <-time.After(time.Duration(moment * float64(max(r.length[upload]-time.Since(start), r.length[false]/4)))):
 	}
 
-	struck, rank := true, -1
+	landed, rank := true, -1
 	switch f.name {
 	case "head":
 		j.Process.Kill()
@@ -176,14 +176,15 @@ func (r *rig) try(t *testing.T, seed uint64) {
 		check(t, host.Cut())
 	default:
 		found := targets()
-		if struck = len(found) > 0; !struck {
+		landed = len(found) > 0
+		if !landed {
 			break
 		}
 		p := found[random.IntN(len(found))]
 		if f.name == "rank" {
-			rank, struck = rankOf(p)
+			rank, landed = rankOf(p)
 		}
-		struck = struck && unix.Kill(int(p), unix.SIGKILL) == nil
+		landed = landed && unix.Kill(int(p), unix.SIGKILL) == nil
 	}
 	when := time.Since(start).Round(time.Millisecond)
 
@@ -191,17 +192,17 @@ func (r *rig) try(t *testing.T, seed uint64) {
 	if f.name == "link" {
 		check(t, host.Restore())
 	}
-	t.Logf("%s of %s after %v (upload %v, struck %v): status %d", f.name, host.Name, when, upload, struck, status)
+	t.Logf("%s of %s after %v (upload %v, landed %v): status %d", f.name, host.Name, when, upload, landed, status)
 	switch {
 	case status == 0: // the fault came late, or hit what the job can do without
 		r.length[upload] = time.Since(start) // it follows the machine's load
 		var all []string
-		for rank := range rigRanks {
+		for rank := range faultRanks {
 			all = append(all, fmt.Sprintf("rank %d is done", rank))
 		}
 		j.prints(all...).report()
-	case !struck:
-		j.fatalf("an unharmed job ended with status %d", status)
+	case !landed:
+		j.fatalf("a job without a fault ended with status %d", status)
 	case f.name == "head":
 		j.exits(137)
 	case f.name == "rank":
@@ -221,7 +222,7 @@ func (j *job) hasExited() bool {
 	}
 }
 
-func (r *rig) isClean(j *job) {
+func (r *faultRunner) isClean(j *job) {
 	j.t.Helper()
 	for _, host := range r.hosts {
 		var left []proc.Process
@@ -236,7 +237,7 @@ func (r *rig) isClean(j *job) {
 		})
 	}
 	j.leavesNothing(r.hosts...)
-	if uploads, _ := filepath.Glob(r.newcomer.Home + "/.cache/golaunch/upload.*"); len(uploads) > 0 {
+	if uploads, _ := filepath.Glob(r.uploader.Home + "/.cache/golaunch/upload.*"); len(uploads) > 0 {
 		j.fatalf("unfinished uploads are left: %q", uploads)
 	}
 }

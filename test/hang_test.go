@@ -86,7 +86,8 @@ func (j *job) hang() snapshot {
 	data, err := os.ReadFile(j.exits(124).path("report.json"))
 	check(j.t, err)
 	var r struct{ Cause struct{ Hang snapshot } }
-	if check(j.t, json.Unmarshal(data, &r)); len(r.Cause.Hang.Groups) == 0 {
+	check(j.t, json.Unmarshal(data, &r))
+	if len(r.Cause.Hang.Groups) == 0 {
 		j.fatalf("the report does not explain the hang: %s", data)
 	}
 	return r.Cause.Hang
@@ -95,7 +96,7 @@ func (j *job) hang() snapshot {
 // leadsWith checks the line under the report's heading.
 func (j *job) leadsWith(start string) *job {
 	j.t.Helper()
-	if _, rest, _ := strings.Cut(j.verdict(), "\n"); !strings.HasPrefix(rest, "  "+start) {
+	if _, rest, _ := strings.Cut(j.textReport(), "\n"); !strings.HasPrefix(rest, "  "+start) {
 		j.fatalf("want the report to go on with %q", start)
 	}
 	return j.says()
@@ -140,7 +141,7 @@ func TestTimeoutLooksAtTheRanksBeforeStoppingThem(t *testing.T) {
 	// On a slow machine the time can run out before the ranks have started.
 	for limit := 1; ; limit *= 2 {
 		j := recorded(golaunch(t, "-np", "2", "--max-restarts", "1", "--timeout", strconv.Itoa(limit), "sleep", "3600")).exits(124)
-		if strings.Contains(j.verdict(), "are sleeping (sleep") || limit > 16 {
+		if strings.Contains(j.textReport(), "are sleeping (sleep") || limit > 16 {
 			if j.leadsWith("ranks 0-1 on ").hang().count("sleeping") != 2 || strings.Contains(j.stderr.String(), "restart 1") {
 				j.fatalf("want two sleeping ranks, and no restart")
 			}

@@ -89,10 +89,10 @@ func TestBothEndsGiveUpOnACutLink(t *testing.T) {
 	// The limit covers logins too, so the daemon must be in the cache.
 	golaunch(t, "-H", hosts, "true").succeeds()
 	j := golaunch(t, with("--host-timeout 3 -H "+hosts, script("echo up; "+forever))...).start().await(2, "up")
-	servants := j.servants()
+	parents := j.daemonsAndKeepers()
 	check(t, host.Cut())
 	j.exits(125).reports("golaunch: host " + host.Name + ": ")
-	j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(servants, proc.Process.Alive) })
+	j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(parents, proc.Process.Alive) })
 }
 
 func TestJobOutlivesABriefCut(t *testing.T) {

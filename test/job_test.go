@@ -259,8 +259,8 @@ func (j *job) ranks() []proc.Process {
 	})
 }
 
-// servants returns the daemons and keepers above the ranks that run now.
-func (j *job) servants() []proc.Process {
+// daemonsAndKeepers returns those above the ranks that run now.
+func (j *job) daemonsAndKeepers() []proc.Process {
 	var found []proc.Process
 	for _, rank := range j.ranks() {
 		found = append(found, rank.Parent(), rank.Parent().Parent())

@@ -13,7 +13,8 @@ import (
 func TestThousandsOfRanksStartUnderTheUsualLimitOnFiles(t *testing.T) {
 	const ranks = 2000
 	var limit unix.Rlimit
-	if check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); limit.Max < 6*ranks {
+	check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if limit.Max < 6*ranks {
 		t.Skipf("the hard limit on open files is only %d", limit.Max)
 	}
 	// Reading stdin keeps them all alive at once. Each has the limit that the user set.

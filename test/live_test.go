@@ -56,7 +56,8 @@ func TestStatusOutlastsAStoppedHeadAndClearsAKilledOne(t *testing.T) {
 	list.succeeds().mentions(j.number() + " silent")
 	view.exits(125).reports("does not answer", "kill -CONT")
 	j.signal(unix.SIGKILL).exits(137)
-	if j.status("--json").succeeds().prints("[]"); j.has("status") {
+	j.status("--json").succeeds().prints("[]")
+	if j.has("status") {
 		t.Error("the stale socket is left")
 	}
 }

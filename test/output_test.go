@@ -87,7 +87,7 @@ func TestStalledReaderCostsNoMemoryAndLosesNothing(t *testing.T) {
 		}
 		readFlood(j, stdout, ranks)
 
-		ours := append(j.servants(), proc.Process(j.Process.Pid))
+		ours := append(j.daemonsAndKeepers(), proc.Process(j.Process.Pid))
 		if len(ours) < 3 {
 			j.fatalf("found only %v, want the head, keepers and daemons", ours)
 		}

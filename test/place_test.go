@@ -22,7 +22,7 @@ var commonUser = sync.OnceValues(func() (*cluster.User, error) {
 })
 
 // needHosts makes sure of node1 to node8. All tests share them, so a test that
-// harms a host takes a [newHost].
+// breaks a host takes a [newHost].
 func needHosts(t *testing.T) []*cluster.Host {
 	t.Helper()
 	if site == nil {

@@ -15,13 +15,13 @@ import (
 	"github.com/golaunch/golaunch/test/internal/cluster"
 )
 
-// shapes runs test flat, and as a tree. Host 1 of the grove is then an inner
+// shapes runs test flat, and as a tree. Host 1 of the group is then an inner
 // one whose parent is a daemon.
-func shapes(t *testing.T, test func(t *testing.T, g grove)) {
+func shapes(t *testing.T, test func(t *testing.T, g hostGroup)) {
 	for name, hosts := range map[string]int{"flat": 2, "tree": 7} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, newGrove(t)[:hosts])
+			test(t, borrowGroup(t)[:hosts])
 		})
 	}
 }
@@ -64,7 +64,7 @@ func TestStreamsAndMPISurviveResetsAndAnOutage(t *testing.T) {
 	spinning.Lock()
 	program := lib.program(t, "steps")
 	spinning.Unlock()
-	shapes(t, func(t *testing.T, g grove) {
+	shapes(t, func(t *testing.T, g hostGroup) {
 		want := g.golaunch(t, "", program, "8").exits(0).stdout.String()
 
 		// Each rank numbers the lines of its input, beside an MPI program.
@@ -106,13 +106,13 @@ func TestStreamsAndMPISurviveResetsAndAnOutage(t *testing.T) {
 
 func TestBothEndsGiveUpWhenTheTimeToReconnectRunsOut(t *testing.T) {
 	t.Parallel()
-	shapes(t, func(t *testing.T, g grove) {
+	shapes(t, func(t *testing.T, g hostGroup) {
 		j := recorded(g.golaunch(t, "--reconnect 1s", script("echo up; "+forever)...)).start().await(len(g), "up")
 		// Ending the logins closes both ends, and no new one gets in.
 		filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
 		signalling(isLogin, unix.SIGKILL)(t, g[1])
 		j.exits(125).says("not restored within 1s").blames("host", -1, g[1].Name)
-		if strings.Contains(j.verdict(), "with --reconnect") {
+		if strings.Contains(j.textReport(), "with --reconnect") {
 			j.fatalf("the report advises a flag that was given")
 		}
 		g.isLeftBy(j)
@@ -121,7 +121,7 @@ func TestBothEndsGiveUpWhenTheTimeToReconnectRunsOut(t *testing.T) {
 
 func TestDeadDaemonIsNotWaitedFor(t *testing.T) {
 	t.Parallel()
-	shapes(t, func(t *testing.T, g grove) {
+	shapes(t, func(t *testing.T, g hostGroup) {
 		host := g[len(g)-1]
 		j := recorded(g.golaunch(t, "--reconnect 1h", script("echo up; "+forever)...)).start().await(len(g), "up")
 		signalling(isDaemon, unix.SIGKILL)(t, host)
@@ -132,7 +132,7 @@ func TestDeadDaemonIsNotWaitedFor(t *testing.T) {
 
 func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)[:2]
+	g := borrowGroup(t)[:2]
 	g.golaunch(t, "", "true").succeeds() // a short time limit leaves no room for an upload
 	j := g.golaunch(t, reconnecting+" --grace 1s", script("echo up; "+forever)...).start().await(len(g), "up")
 	filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
@@ -145,7 +145,7 @@ func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
 
 func TestOnlyTheJobItselfCanAttach(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)[:1]
+	g := borrowGroup(t)[:1]
 	owner, err := commonUser()
 	check(t, err)
 	j := g.golaunch(t, reconnecting, script("echo up; exec probe await end")...).start().await(1, "up")

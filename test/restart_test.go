@@ -55,7 +55,8 @@ func TestRanksStartAgainOnTheSameDaemonsWithFreshPMIState(t *testing.T) {
 		j.reports("restart 1 of 5", "restart 2 of 5").restartedFor("exit 3", "exit 4")
 		for rank := range ranks {
 			pids, err := os.ReadFile(j.path(fmt.Sprint("daemon.", rank)))
-			if check(t, err); len(slices.Compact(strings.Fields(string(pids)))) != 1 {
+			check(t, err)
+			if len(slices.Compact(strings.Fields(string(pids)))) != 1 {
 				j.fatalf("rank %d had the daemons %q", rank, pids)
 			}
 		}
@@ -64,7 +65,7 @@ func TestRanksStartAgainOnTheSameDaemonsWithFreshPMIState(t *testing.T) {
 		test(t, func(flags string, command ...string) *job { return p.golaunch(t, 4, with(flags, command)...) }, 4)
 	})
 	t.Run("tree", func(t *testing.T) {
-		g := commonGrove(t)
+		g := commonGroup(t)
 		test(t, func(flags string, command ...string) *job { return g.golaunch(t, flags, command...) }, len(g))
 	})
 }
@@ -83,7 +84,7 @@ func TestRestartEndsWhatTheLastAttemptLeft(t *testing.T) {
 
 func TestCheckpointedMPIJobGivesTheSameResultAfterARestart(t *testing.T) {
 	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
-		hosts, program := newGrove(t), lib.program(t, "steps")
+		hosts, program := borrowGroup(t), lib.program(t, "steps")
 		g, spare := hosts[:3], hosts[3]
 		result := g.golaunch(t, "", program, "8").exits(0).stdout.lines()[1]
 		start := func(flags string) *job {
@@ -110,7 +111,7 @@ const exclusive = `exec 9>lock.$GOLAUNCH_RANK; flock 9; echo "$GOLAUNCH_RESTART:
 
 func TestSpareReplacesALostInnerHostAndNoneBehindIt(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)
+	g := borrowGroup(t)
 	for _, flags := range []string{"", "--reconnect 1h"} {
 		j := g.golaunch(t, flags+" --max-restarts 1 --spare-hosts node1,node2", script(exclusive)...).start().await(len(g), "0: ")
 		signalling(isDaemon, unix.SIGKILL)(t, g[0])
@@ -126,7 +127,7 @@ func TestSpareReplacesALostInnerHostAndNoneBehindIt(t *testing.T) {
 
 func TestLostHostIsTriedAgainWhenThereIsNoSpare(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)[:2]
+	g := borrowGroup(t)[:2]
 	j := recorded(g.golaunch(t, "--max-restarts 1", script(exclusive)...)).start().await(len(g), "0: ")
 	signalling(isDaemon, unix.SIGKILL)(t, g[1])
 	j.exits(0).await(1, "1: 1 on "+g[1].Name).restartedFor("host 125")
@@ -135,14 +136,14 @@ func TestLostHostIsTriedAgainWhenThereIsNoSpare(t *testing.T) {
 
 func TestSpareForAnUnreachableHostStillGetsStdin(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)[:2]
+	g := borrowGroup(t)[:2]
 	filter(t, g[0], "tcp dport 22 reject with tcp reset")
 	j := g.golaunch(t, "--max-restarts 1 --spare-hosts node1", except(0, "uname -n; cat", "true")...)
 	j.input("unread so far\n").exits(0).prints("node1", "unread so far")
 	g.isLeftBy(j)
 }
 
-func TestHopelessFailuresAreNotRetried(t *testing.T) {
+func TestFinalFailuresAreNotRetried(t *testing.T) {
 	t.Parallel()
 	retrying := func(command ...string) *job {
 		return recorded(golaunch(t, with("--max-restarts 3 -np 2", command)...))

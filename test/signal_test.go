@@ -27,7 +27,7 @@ func TestSignalIsPassedOnAndEndsTheJob(t *testing.T) {
 	}
 }
 
-func TestStubbornRanksAreKilledAfterTheGrace(t *testing.T) {
+func TestRanksThatIgnoreTERMAreKilledAfterTheGrace(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		j := p.golaunch(t, 2, "--grace", "1", "probe", "signals").start().await(2, "ready")
 		sent := time.Now()
@@ -97,16 +97,16 @@ func TestNoRankSurvivesTheHeadByThreeSeconds(t *testing.T) {
 				needHosts(t)
 			}
 			j := p.golaunch(t, 4, with("--grace 1h", script("trap '' HUP TERM; sleep 3600 & exec probe signals"))...)
-			servants := j.start().await(4, "ready").servants()
-			if len(servants) < 2 {
-				j.fatalf("found only %v above the ranks", servants)
+			parents := j.start().await(4, "ready").daemonsAndKeepers()
+			if len(parents) < 2 {
+				j.fatalf("found only %v above the ranks", parents)
 			}
 			killed := time.Now()
 			j.signal(unix.SIGKILL).exits(137)
 			if took := time.Since(killed); took > 3*time.Second {
 				t.Errorf("ranks lived on for %v", took)
 			}
-			j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(servants, proc.Process.Alive) })
+			j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(parents, proc.Process.Alive) })
 		})
 	}
 }

@@ -25,35 +25,35 @@ import (
 
 var treeHosts = flag.Int("tree-hosts", 7, "how many hosts run the exchange that is compared flat and as a tree")
 
-// A grove is seven hosts. With a fan-out of 2 they form this tree:
+// A hostGroup is seven hosts. With a fan-out of 2 they form this tree:
 //
 //	head ─┬─ 0 ─┬─ 1 ─── 2
 //	      │     └─ 3
 //	      └─ 4 ─┬─ 5
 //	            └─ 6
-type grove []*cluster.Host
+type hostGroup []*cluster.Host
 
-// Hosts are limited in number, so a few groves are lent in turn.
+// Hosts are limited in number, so a few groups are lent in turn.
 // A nil one has yet to be made.
-var groves = func() chan grove {
-	c := make(chan grove, 3)
+var hostGroups = func() chan hostGroup {
+	c := make(chan hostGroup, 3)
 	for range cap(c) {
 		c <- nil
 	}
 	return c
 }()
 
-// newGrove lends hosts that no other test uses meanwhile.
+// borrowGroup lends hosts that no other test uses meanwhile.
 // The test must leave them as it found them, unless it fails.
-func newGrove(t *testing.T) grove {
+func borrowGroup(t *testing.T) hostGroup {
 	t.Helper()
 	needHosts(t)
-	g := <-groves
+	g := <-hostGroups
 	t.Cleanup(func() {
 		if t.Failed() {
 			g = nil
 		}
-		groves <- g
+		hostGroups <- g
 	})
 	if g == nil {
 		var err error
@@ -63,9 +63,9 @@ func newGrove(t *testing.T) grove {
 	return g
 }
 
-func commonGrove(t *testing.T) grove { return needHosts(t)[:7] }
+func commonGroup(t *testing.T) hostGroup { return needHosts(t)[:7] }
 
-func (g grove) names() string {
+func (g hostGroup) names() string {
 	var names []string
 	for _, host := range g {
 		names = append(names, host.Name)
@@ -75,13 +75,13 @@ func (g grove) names() string {
 
 // golaunch prepares a job with a rank on each host, launched as a tree unless
 // flags set another fan-out.
-func (g grove) golaunch(t *testing.T, flags string, command ...string) *job {
+func (g hostGroup) golaunch(t *testing.T, flags string, command ...string) *job {
 	t.Helper()
 	return golaunch(t, with(flags+" -H "+g.names(), command)...).setenv("GOLAUNCH_FAN_OUT=2")
 }
 
 // each returns format for every rank of such a job.
-func (g grove) each(format string) []string {
+func (g hostGroup) each(format string) []string {
 	var lines []string
 	for rank := range g {
 		lines = append(lines, fmt.Sprintf(format, rank))
@@ -90,7 +90,7 @@ func (g grove) each(format string) []string {
 }
 
 // isLeftBy checks that nothing of the job remains on the hosts.
-func (g grove) isLeftBy(j *job) {
+func (g hostGroup) isLeftBy(j *job) {
 	j.t.Helper()
 	for _, host := range g {
 		j.eventually("only the listening sshd to run on "+host.Name, func() bool { return len(host.Processes()) == 1 })
@@ -102,7 +102,7 @@ func (g grove) isLeftBy(j *job) {
 const sayLogin = `echo "login $GOLAUNCH_RANK ${SSH_CONNECTION%% *}"; `
 
 // parents returns for each rank the host that logged in to its own, or -1 for the head.
-func (g grove) parents(j *job) []int {
+func (g hostGroup) parents(j *job) []int {
 	parents := make([]int, len(g))
 	for _, line := range j.stdout.lines() {
 		var rank int
@@ -114,7 +114,7 @@ func (g grove) parents(j *job) []int {
 	return parents
 }
 
-func (g grove) hasParents(j *job, want ...int) {
+func (g hostGroup) hasParents(j *job, want ...int) {
 	j.t.Helper()
 	if got := g.parents(j); !slices.Equal(got, want) {
 		j.fatalf("the hosts' parents are %v, want %v", got, want)
@@ -135,7 +135,7 @@ func filter(t *testing.T, host *cluster.Host, rule string) (undo func()) {
 
 func TestTreeAndFlatLaunchGiveTheSameResults(t *testing.T) {
 	t.Parallel()
-	g, fanOut := commonGrove(t), 2
+	g, fanOut := commonGroup(t), 2
 	if *treeHosts > len(g) {
 		var err error
 		g, err = site.AddHosts(*treeHosts, raceVariable())
@@ -172,7 +172,7 @@ func TestTreeAndFlatLaunchGiveTheSameResults(t *testing.T) {
 
 func TestDaemonsLogInAndPassTheBinaryOnWithoutKeys(t *testing.T) {
 	t.Parallel()
-	g, user := commonGrove(t), newUser(t, cluster.Account{})
+	g, user := commonGroup(t), newUser(t, cluster.Account{})
 	// The key and the known hosts move to where only the head sees them. Each
 	// host has a cache of its own, and so needs an upload.
 	private := filepath.Join(headDir, user.Name)
@@ -196,7 +196,7 @@ func TestDaemonsLogInAndPassTheBinaryOnWithoutKeys(t *testing.T) {
 
 func TestWrongHostKeyDeepInTheTreeIsRefused(t *testing.T) {
 	t.Parallel()
-	g, user := commonGrove(t), newUser(t, cluster.Account{})
+	g, user := commonGroup(t), newUser(t, cluster.Account{})
 	known, err := os.ReadFile(user.Home + "/.ssh/known_hosts")
 	check(t, err)
 	swap := strings.NewReplacer("node3,", "node8,", "node8,", "node3,")
@@ -209,7 +209,7 @@ func TestWrongHostKeyDeepInTheTreeIsRefused(t *testing.T) {
 
 func TestHeadLogsInWhereHostsCannotReachEachOther(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)
+	g := borrowGroup(t)
 	const others = "ip saddr != 10.200.0.254 tcp dport 22 "
 	work := script(sayLogin + "exec probe pmi init exchange finalize")
 
@@ -227,7 +227,7 @@ func TestHeadLogsInWhereHostsCannotReachEachOther(t *testing.T) {
 
 func TestUnreachableInnerHostIsTheOnlyOneBlamed(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)
+	g := borrowGroup(t)
 	filter(t, g[1], "tcp dport 22 reject with tcp reset")
 	j := recorded(g.golaunch(t, "", "echo", "started")).exits(125).prints()
 	j.blames("host", -1, g[1].Name)
@@ -239,7 +239,7 @@ func TestUnreachableInnerHostIsTheOnlyOneBlamed(t *testing.T) {
 
 func TestOutputCrossesTheTreeInWholeLines(t *testing.T) {
 	t.Parallel()
-	g := commonGrove(t)
+	g := commonGroup(t)
 	const lines = 20000
 	j := g.golaunch(t, "", script(fmt.Sprintf(`seq -f "$GOLAUNCH_RANK %%.0f" %d | tee /dev/stderr`, lines))...).exits(0)
 	j.counted(&j.stdout, len(g), lines)
@@ -264,7 +264,7 @@ func (j *job) counted(out *transcript, ranks, last int) {
 
 func TestStdinCrossesTheTree(t *testing.T) {
 	t.Parallel()
-	g := commonGrove(t)
+	g := commonGroup(t)
 	text := strings.Repeat("0123456789abcdef\n", 100000)
 	digest := func(text string) string { return fmt.Sprintf("%d %x", len(text), sha256.Sum256([]byte(text))) }
 	work := script(`echo $GOLAUNCH_RANK $(probe digest)`)
@@ -281,7 +281,7 @@ func TestStdinCrossesTheTree(t *testing.T) {
 
 func TestSignalsCrossTheTree(t *testing.T) {
 	t.Parallel()
-	g := commonGrove(t)
+	g := commonGroup(t)
 	j := g.golaunch(t, "", "probe", "signals", "SIGTERM").start().await(len(g), "ready")
 	j.signal(unix.SIGUSR1).await(len(g), "SIGUSR1").signal(unix.SIGTERM).exits(143)
 	j.prints(slices.Concat(g.each("rank %d ready"), g.each("rank %d got SIGUSR1"), g.each("rank %d got SIGTERM"))...)
@@ -289,7 +289,7 @@ func TestSignalsCrossTheTree(t *testing.T) {
 
 func TestCtrlZSuspendsTheWholeTree(t *testing.T) {
 	t.Parallel()
-	g := commonGrove(t)
+	g := commonGroup(t)
 	shell := g.golaunch(t, "", script("echo is up; exec probe await end")...).inShell()
 	shell.press("\"$@\"\n").await(len(g), "is up")
 	ranks := shell.ranks()
@@ -306,7 +306,7 @@ func TestCtrlZSuspendsTheWholeTree(t *testing.T) {
 
 func TestFailureDeepInTheTreeIsReported(t *testing.T) {
 	t.Parallel()
-	g := commonGrove(t)
+	g := commonGroup(t)
 	fail := `probe pmi init barrier; echo '{"type": "BadShard", "message": "it is empty"}' >$GOLAUNCH_ERROR_FILE; exit 3`
 	j := recorded(g.golaunch(t, "", except(2, fail, "exec probe pmi init barrier hang")...))
 	j.exits(3).says("BadShard: it is empty", "stopped by golaunch").blames("exit", 2, g[2].Name)
@@ -317,10 +317,10 @@ func TestFailureDeepInTheTreeIsReported(t *testing.T) {
 
 func TestLostInnerDaemonNamesTheHostsBehindIt(t *testing.T) {
 	t.Parallel()
-	g := newGrove(t)
+	g := borrowGroup(t)
 	// With --reconnect, those hosts would wait for a parent that never returns.
 	for _, flags := range []string{"", "--reconnect 1h"} {
-		for inner, behind := range []grove{g[1:4], g[2:3]} {
+		for inner, behind := range []hostGroup{g[1:4], g[2:3]} {
 			j := recorded(g.golaunch(t, flags, script("echo up; "+forever)...)).start().await(len(g), "up")
 			signalling(isDaemon, unix.SIGKILL)(t, g[inner])
 			j.exits(125).blames("host", -1, g[inner].Name)
@@ -332,13 +332,13 @@ func TestLostInnerDaemonNamesTheHostsBehindIt(t *testing.T) {
 
 func TestMPIJobRunsOnATree(t *testing.T) {
 	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
-		commonGrove(t).golaunch(t, "", lib.program(t, "allreduce")).exits(0).prints(sums(1, 1, 1, 1, 1, 1, 1)...)
+		commonGroup(t).golaunch(t, "", lib.program(t, "allreduce")).exits(0).prints(sums(1, 1, 1, 1, 1, 1, 1)...)
 	})
 }
 
 func TestSpawnFromDeepInTheTree(t *testing.T) {
 	t.Parallel()
-	g := commonGrove(t)
+	g := commonGroup(t)
 	// One child goes to an inner host, and one to a host that is new to the run.
 	request := func(n int, host string) string {
 		return fmt.Sprintf("mcmd=spawn\nnprocs=1\nexecname=sh\ntotspawns=2\nspawnssofar=%d\nargcnt=1\narg1=child\n"+

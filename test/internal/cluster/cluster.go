@@ -52,7 +52,7 @@ type Cluster struct {
 	knownHosts string
 
 	mu    sync.Mutex
-	hosts []*Host // kept, because a host ends when its lifeline is collected
+	hosts []*Host // kept, because a host ends when its control socket is collected
 	users int
 }
 
@@ -65,7 +65,7 @@ func Inside() bool { return os.Getenv(roleVariable) == roleHead }
 // it returns only if this machine cannot hold a cluster.
 func Enter() (*Cluster, error) {
 	if Inside() {
-		return furnish()
+		return setUpCluster()
 	}
 	if os.Geteuid() != 0 {
 		return nil, errors.New("not running as root")
@@ -102,8 +102,8 @@ func isolateHead() error {
 	)
 }
 
-// furnish makes what all hosts have in common.
-func furnish() (*Cluster, error) {
+// setUpCluster makes what all hosts have in common.
+func setUpCluster() (*Cluster, error) {
 	unix.Umask(0o022) // the cluster's users read what root writes here
 	for _, dir := range []string{Shared, HeadOnly, etc, homes, "/run/sshd"} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {

@@ -50,10 +50,11 @@ func (c *Cluster) AddHosts(n int, env ...string) ([]*Host, error) {
 }
 
 func (h *Host) start(env []string) (err error) {
-	if h.init, err = startInit(roleHostInit, append([]string{h.Name}, env...)...); err != nil {
+	h.init, err = startInit(roleHostInit, append([]string{h.Name}, env...)...)
+	if err != nil {
 		return err
 	}
-	if err := h.plug(); err != nil {
+	if err := h.joinBridge(); err != nil {
 		return err
 	}
 	return h.awaitSSH(true)

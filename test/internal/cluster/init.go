@@ -26,8 +26,8 @@ const (
 )
 
 const (
-	lifelineFD = 3
-	ready      = "ready\n"
+	controlFD = 3
+	ready     = "ready\n"
 )
 
 // Init must be called first in main or TestMain. In the first process of the
@@ -46,10 +46,10 @@ func Init() {
 }
 
 // An initProcess is process 1 of a new set of namespaces. It says on its
-// lifeline whether it came up, and exits when the lifeline closes.
+// control socket whether it came up, and exits when that closes.
 type initProcess struct {
-	cmd      *exec.Cmd
-	lifeline *os.File
+	cmd     *exec.Cmd
+	control *os.File
 }
 
 func startInit(role string, args ...string) (*initProcess, error) {
@@ -57,7 +57,7 @@ func startInit(role string, args ...string) (*initProcess, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "lifeline"), os.NewFile(uintptr(pair[1]), "lifeline")
+	ours, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
 	cmd := self(role, args)
 	cmd.ExtraFiles = []*os.File{theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{
@@ -80,7 +80,7 @@ func startInit(role string, args ...string) (*initProcess, error) {
 
 // wait returns the exit status, once every process in the namespace is gone.
 func (p *initProcess) wait() int {
-	defer p.lifeline.Close()
+	defer p.control.Close()
 	_ = p.cmd.Wait() // the status says it all
 	return p.cmd.ProcessState.ExitCode()
 }
@@ -100,16 +100,16 @@ func boot(start func() (*exec.Cmd, error)) int {
 		fmt.Fprintf(os.Stderr, "cluster: %s is set outside a cluster\n", roleVariable)
 		os.Exit(1)
 	}
-	unix.CloseOnExec(lifelineFD)
-	lifeline := os.NewFile(lifelineFD, "lifeline")
+	unix.CloseOnExec(controlFD)
+	control := os.NewFile(controlFD, "control")
 	cmd, err := start()
 	if err != nil {
-		fmt.Fprintln(lifeline, strings.ReplaceAll(err.Error(), "\n", "; "))
+		fmt.Fprintln(control, strings.ReplaceAll(err.Error(), "\n", "; "))
 		os.Exit(1)
 	}
-	fmt.Fprint(lifeline, ready)
+	fmt.Fprint(control, ready)
 	go func() {
-		_, _ = io.Copy(io.Discard, lifeline) // any end means the same
+		_, _ = io.Copy(io.Discard, control) // any end means the same
 		os.Exit(1)
 	}()
 	return cmd.Process.Pid

@@ -39,8 +39,8 @@ func makeBridge() error {
 	)
 }
 
-// plug joins h to the bridge. The head's end of the link bears h's name.
-func (h *Host) plug() error {
+// joinBridge connects h to the bridge. The head's end of the link bears h's name.
+func (h *Host) joinBridge() error {
 	err := ip(
 		fmt.Sprintf("link add %s type veth peer name eth0 netns %d", h.Name, h.first()),
 		"link set "+h.Name+" master "+bridge+" up",

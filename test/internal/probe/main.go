@@ -58,10 +58,12 @@ func describe(args []string) error {
 		Descriptors, NonBlocking, Terminals []int
 	}
 	var err error
-	if d.Host, err = os.Hostname(); err != nil {
+	d.Host, err = os.Hostname()
+	if err != nil {
 		return err
 	}
-	if d.Dir, err = unix.Getwd(); err != nil {
+	d.Dir, err = unix.Getwd()
+	if err != nil {
 		return err
 	}
 	for _, arg := range args {

@@ -47,7 +47,8 @@ type client struct {
 func (c *client) take(step string) (err error) {
 	switch name, arg, _ := strings.Cut(step, "="); name {
 	case "init":
-		if _, err = c.call("cmd=init pmi_version=1 pmi_subversion=1", "rc"); err == nil {
+		_, err = c.call("cmd=init pmi_version=1 pmi_subversion=1", "rc")
+		if err == nil {
 			c.kvs, err = c.call("cmd=get_my_kvsname", "kvsname")
 		}
 	case "barrier":

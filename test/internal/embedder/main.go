@@ -1,6 +1,6 @@
 //go:build linux
 
-// Guest runs many jobs through the library, and fails if they leave a trace in
+// Embedder runs many jobs through the library, and fails if they leave a trace in
 // its process. It never calls launcher.Init.
 package main
 
@@ -50,7 +50,7 @@ func main() {
 		log.Fatal(err)
 	}
 
-	before := takeStock()
+	before := countResources()
 	var running sync.WaitGroup
 	for first := range atOnce {
 		running.Go(func() {
@@ -68,10 +68,10 @@ func main() {
 	running.Wait()
 
 	// A goroutine that has said it is done may not have returned yet.
-	for deadline := time.Now().Add(30 * time.Second); takeStock() != before; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(30 * time.Second); countResources() != before; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			_ = pprof.Lookup("goroutine").WriteTo(os.Stderr, 1)
-			log.Fatalf("began with %+v, and ended with %+v", before, takeStock())
+			log.Fatalf("began with %+v, and ended with %+v", before, countResources())
 		}
 	}
 	if err := child.Wait(); child.ProcessState.ExitCode() != 42 {
@@ -123,13 +123,13 @@ func run(kind int, hosts []launcher.Host) error {
 	return nil
 }
 
-// A stock is what a process holds.
-type stock struct {
+// resources are what a process holds.
+type resources struct {
 	goroutines, descriptors, children int
 	signals                           string // which are ignored and caught
 }
 
-func takeStock() stock {
+func countResources() resources {
 	fds, err := os.ReadDir("/proc/self/fd")
 	status, statusErr := os.ReadFile("/proc/self/status")
 	if err := errors.Join(err, statusErr); err != nil {
@@ -144,5 +144,5 @@ func takeStock() stock {
 			children++
 		}
 	}
-	return stock{runtime.NumGoroutine(), len(fds), children, string(regexp.MustCompile(`SigIgn.*\nSigCgt.*`).Find(status))}
+	return resources{runtime.NumGoroutine(), len(fds), children, string(regexp.MustCompile(`SigIgn.*\nSigCgt.*`).Find(status))}
 }

@@ -19,21 +19,21 @@ import (
 
 const module = "github.com/golaunch/golaunch"
 
-var guestJobs = flag.Int("guest-jobs", 40, "how many jobs one process runs in the test for leaks")
+var embedderJobs = flag.Int("embedder-jobs", 40, "how many jobs one process runs in the test for leaks")
 
-var buildGuest = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(headDir, "guest")
+var buildEmbedder = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(headDir, "embedder")
 	if b, _ := build(); b.checked != b.release {
-		return path, tools.BuildWithRace(path, "./internal/guest")
+		return path, tools.BuildWithRace(path, "./internal/embedder")
 	}
-	return path, tools.Build(path, "./internal/guest")
+	return path, tools.Build(path, "./internal/embedder")
 })
 
-// guest prepares a run of a program that uses the library without calling Init.
-func guest(t *testing.T, args ...string) *job {
+// embedder prepares a run of a program that uses the library without calling Init.
+func embedder(t *testing.T, args ...string) *job {
 	t.Helper()
 	j := golaunch(t, args...)
-	path, err := buildGuest()
+	path, err := buildEmbedder()
 	check(t, err)
 	return j.instead(path)
 }
@@ -47,25 +47,25 @@ func readText(t *testing.T, path string) string {
 
 // It runs apart from other tests, which twenty jobs at a time would starve.
 func TestManyJobsLeaveNothingInTheCallingProcess(t *testing.T) {
-	hosts, n := "localhost", strconv.Itoa(*guestJobs)
+	hosts, n := "localhost", strconv.Itoa(*embedderJobs)
 	if site != nil {
 		needHosts(t)
 		hosts = "node1,node2"
 		// Under the race detector, compressing an upload for each job takes too long.
 		golaunch(t, "-H", hosts, "true").instead(built(t).release).succeeds()
 	}
-	j := guest(t, "-jobs", n, "-hosts", hosts, "-daemon", built(t).release).start()
+	j := embedder(t, "-jobs", n, "-hosts", hosts, "-daemon", built(t).release).start()
 	select {
 	case <-j.exited:
-	case <-time.After(time.Duration(*guestJobs/100) * *patience):
+	case <-time.After(time.Duration(*embedderJobs/100) * *patience):
 	}
 	j.succeeds().prints(n + " jobs left nothing")
 }
 
 func TestProgramThatForgotInitIsToldSo(t *testing.T) {
 	t.Parallel()
-	guest(t).exits(1).reports("launcher.Init", "Job.Daemons")
-	guest(t, "-daemon", "/no/golaunch").exits(1).reports("/no/golaunch", "no such file")
+	embedder(t).exits(1).reports("launcher.Init", "Job.Daemons")
+	embedder(t, "-daemon", "/no/golaunch").exits(1).reports("/no/golaunch", "no such file")
 }
 
 // buildOwnModule builds testdata/embed as a user would, outside this module.
@@ -116,7 +116,7 @@ func TestCommandReachesJobsOnlyThroughThePublicAPI(t *testing.T) {
 	allowed := map[string]bool{
 		"launcher":          true,
 		"internal/hostlist": true, "internal/plainlog": true, "internal/words": true, // text
-		// The stand-in for an MPICH singleton is a rank. It needs its own path and the number of PMI_FD.
+		// The proxy of an MPICH singleton is a rank. It needs its own path and the number of PMI_FD.
 		"internal/role": true, "internal/rankenv": true,
 		"internal/pipes": true, // its own stdout
 	}
