@@ -213,15 +213,6 @@ func (r *faultRunner) try(t *testing.T, seed uint64) {
 	r.isClean(j)
 }
 
-func (j *job) hasExited() bool {
-	select {
-	case <-j.exited:
-		return true
-	default:
-		return false
-	}
-}
-
 func (r *faultRunner) isClean(j *job) {
 	j.t.Helper()
 	for _, host := range r.hosts {

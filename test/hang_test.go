@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -71,12 +72,19 @@ func (j *job) shows(what string, done func(snapshot) bool, flags ...string) snap
 	return view.Snapshot
 }
 
-// stalling prepares a job that runs a script, and stalls only once stall is called.
+// stalling starts a job that runs a script, and stalls only once stall is called.
 // Until then its output is left unread, which does not count as silence.
 func stalling(t *testing.T, flags, text string) (j *job, stall func()) {
 	t.Helper()
-	j = watched(recorded(golaunch(t, with("--stall-timeout 2 --grace 0 "+flags, script("[ $RANK = 0 ] && seq 20000; "+text))...)))
-	out := j.pipe()
+	work := script("[ $RANK/${GOLAUNCH_RESTART:-0} = 0/0 ] && seq 20000; " + text)
+	var out io.Reader
+	j = startWithLimit(t, 2*time.Second, func(limit time.Duration) (*job, bool) {
+		j := watched(recorded(golaunch(t, with("--stall-timeout "+limit.String()+" --grace 0 "+flags, work)...)))
+		out = j.pipe()
+		j.start()
+		_, err := out.Read(make([]byte, 1))
+		return j, err == nil
+	})
 	return j, func() { go func() { _, _ = io.Copy(io.Discard, out) }() } // ends with the job
 }
 
@@ -117,7 +125,7 @@ func TestHangReportNamesTheOddRankFirst(t *testing.T) {
 			t.Run(test.how, func(t *testing.T) {
 				// The script stays, so the rank itself only ever sleeps.
 				j, stall := stalling(t, tree, lib.program(t, "hang")+" "+test.how+"; exit")
-				j.start().shows("the hang", test.ready)
+				j.shows("the hang", test.ready)
 				stall()
 				if first := j.leadsWith(test.line).hang().Groups[0].Ranks; len(first) != 1 || first[0].Rank != 11 {
 					j.fatalf("the first group in the JSON is %+v", first)
@@ -130,7 +138,7 @@ func TestHangReportNamesTheOddRankFirst(t *testing.T) {
 func TestHangReportNamesWhomABarrierAwaits(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		j, stall := stalling(t, strings.Join(p.flags(4), " "), "[ $RANK = 2 ] && exec probe pmi init hang; exec probe pmi init barrier")
-		j.start().shows("the barrier", func(s snapshot) bool { return s.count("waiting") == 3 && s.count("initialized") == 4 })
+		j.shows("the barrier", func(s snapshot) bool { return s.count("waiting") == 3 && s.count("initialized") == 4 })
 		stall()
 		j.leadsWith("rank 2 on ").says("has not reached a barrier in which others wait", "in a barrier, and").hang()
 	})
@@ -153,7 +161,7 @@ func TestTimeoutLooksAtTheRanksBeforeStoppingThem(t *testing.T) {
 func TestStallIsExplainedAndThenRestarted(t *testing.T) {
 	t.Parallel()
 	j, stall := stalling(t, "-np 2 --max-restarts 1", "[ $GOLAUNCH_RESTART = 1 ] && exit; [ $RANK = 1 ] && kill -STOP $$; "+forever)
-	j.start().shows("the stop", func(s snapshot) bool { return s.count("stopped") == 1 })
+	j.shows("the stop", func(s snapshot) bool { return s.count("stopped") == 1 })
 	stall()
 	j.exits(0).reports("rank 1 on ", " is stopped (sh", "restart 1 of 1")
 }
@@ -177,7 +185,7 @@ func TestStacksAreFoldedAndLeaveTheRanksAsTheyWere(t *testing.T) {
 	asBefore := func(s snapshot) bool {
 		return s.count("stopped") == 1 && s.count("sleep") == 2 && s.count("sleeping") == 2
 	}
-	j.start().shows("the ranks to settle", asBefore)
+	j.shows("the ranks to settle", asBefore)
 	s := j.shows("the stacks", asBefore, "--stacks")
 	skipUnlessAttached(t, s)
 	if len(s.Stacks) != 2 || !strings.Contains(s.Stacks[0].Frames, "kill") || !strings.Contains(s.Stacks[1].Frames, "sleep") {

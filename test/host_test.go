@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -86,9 +87,10 @@ func TestBothEndsGiveUpOnACutLink(t *testing.T) {
 	t.Parallel()
 	host := newHost(t)
 	hosts := "node1," + host.Name
-	// The limit covers logins too, so the daemon must be in the cache.
-	golaunch(t, "-H", hosts, "true").succeeds()
-	j := golaunch(t, with("--host-timeout 3 -H "+hosts, script("echo up; "+forever))...).start().await(2, "up")
+	j := startWithLimit(t, 3*time.Second, func(limit time.Duration) (*job, bool) {
+		j := golaunch(t, with("--host-timeout "+limit.String()+" -H "+hosts, script("echo up; "+forever))...)
+		return j, j.start().reaches(2, "up")
+	})
 	parents := j.daemonsAndKeepers()
 	check(t, host.Cut())
 	j.exits(125).reports("golaunch: host " + host.Name + ": ")

@@ -214,6 +214,41 @@ func (j *job) await(n int, text string) *job {
 	return j
 }
 
+// reaches is like await, but returns false if the job ends first.
+func (j *job) reaches(n int, text string) bool {
+	j.t.Helper()
+	seen := func() bool { return strings.Count(j.stdout.String(), text) >= n }
+	j.eventually(fmt.Sprintf("%d of %q on stdout", n, text), func() bool { return seen() || j.hasExited() })
+	return seen()
+}
+
+// startWithLimit is for a time limit that a test must wait out, but that also
+// covers the launch. It calls start with the shortest, and doubles it for as
+// long as the machine is too slow for the job to get under way.
+func startWithLimit(t *testing.T, shortest time.Duration, start func(limit time.Duration) (j *job, underWay bool)) *job {
+	t.Helper()
+	for limit := shortest; ; limit *= 2 {
+		j, underWay := start(limit)
+		if underWay {
+			return j
+		}
+		j.wait()
+		if limit > *patience/4 {
+			j.fatalf("the job did not get under way within %v", limit)
+		}
+		t.Logf("a limit of %v was too short: %s", limit, j.stderr.tail())
+	}
+}
+
+func (j *job) hasExited() bool {
+	select {
+	case <-j.exited:
+		return true
+	default:
+		return false
+	}
+}
+
 // until is like eventually, but gives up as soon as the job has ended.
 func (j *job) until(what string, done func() bool) {
 	j.t.Helper()

@@ -26,14 +26,13 @@ func TestTypedInputReachesTheRank(t *testing.T) {
 
 func TestCtrlZSuspendsTheRanksAndFgResumesThem(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
-		const hostTimeout = 3 * time.Second
-		j := p.golaunch(t, 2, with("--host-timeout "+hostTimeout.String(), except(0, reader, "echo other is up; exec probe await end"))...)
-		if p.remote {
-			// The limit covers logins too, so the daemon must be in the cache.
-			p.golaunch(t, 2, "true").succeeds()
-		}
-		shell := j.inShell()
-		shell.press("\"$@\"\n").await(2, "is up")
+		var shell *terminal
+		var hostTimeout time.Duration
+		startWithLimit(t, 3*time.Second, func(limit time.Duration) (*job, bool) {
+			work := except(0, reader, "echo other is up; exec probe await end")
+			shell, hostTimeout = p.golaunch(t, 2, with("--host-timeout "+limit.String(), work)...).inShell(), limit
+			return shell.job, shell.press(`"$@"; [ $? = 125 ] && exit`+"\n").reaches(2, "is up")
+		})
 		ranks := shell.ranks()
 		if len(ranks) != 2 {
 			shell.fatalf("found the ranks %v, want 2", ranks)
