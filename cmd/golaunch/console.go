@@ -157,9 +157,9 @@ func (terminalReader) Read(p []byte) (int, error) {
 	}
 }
 
-// terminal returns the size of the ranks' terminal, or nil for pipes.
-func (o *options) terminal() *launcher.TerminalSize {
-	if o.pty == "never" || o.pty == "auto" && !term.IsTerminal(1) {
+// terminalSize returns the size of the ranks' terminal, or nil for pipes.
+func terminalSize(pty string) *launcher.TerminalSize {
+	if pty == "never" || pty == "auto" && !term.IsTerminal(1) {
 		return nil
 	}
 	if columns, rows, err := term.GetSize(1); err == nil {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -23,7 +24,7 @@ const (
 
 // rankFiles writes the ranks' output to the files that the flags name.
 type rankFiles struct {
-	out   *output
+	out   *cli.Output
 	label func(launcher.Source) string
 
 	mu      sync.Mutex
@@ -35,18 +36,18 @@ type rankFiles struct {
 
 // newRankFiles makes the folders at once, so that a bad path costs no work.
 // It returns nil if no files are asked for.
-func newRankFiles(out *output) (*rankFiles, error) {
-	if out.files[0].path == nil && out.files[1].path == nil {
+func newRankFiles(out *cli.Output) (*rankFiles, error) {
+	if out.Files[0].Path == nil && out.Files[1].Path == nil {
 		return nil, nil
 	}
-	for _, d := range out.files {
-		if err := os.MkdirAll(cmp.Or(d.dir, "."), 0o777); err != nil {
+	for _, d := range out.Files {
+		if err := os.MkdirAll(cmp.Or(d.Dir, "."), 0o777); err != nil {
 			return nil, fileError(err)
 		}
 	}
 	return &rankFiles{
 		out:     out,
-		label:   out.labeller(),
+		label:   out.Labeller(),
 		open:    make(map[string]*os.File),
 		created: make(map[string]bool),
 		held:    make(map[launcher.Source][]byte),
@@ -58,11 +59,11 @@ func fileError(err error) error {
 }
 
 // destination returns where a stream goes, and the source by which to name its file.
-func (f *rankFiles) destination(s launcher.Source) (destination, launcher.Source) {
-	if s.Stderr = s.Stderr && !f.out.merge; s.Stderr {
-		return f.out.files[1], s
+func (f *rankFiles) destination(s launcher.Source) (cli.Destination, launcher.Source) {
+	if s.Stderr = s.Stderr && !f.out.Merge; s.Stderr {
+		return f.out.Files[1], s
 	}
-	return f.out.files[0], s
+	return f.out.Files[0], s
 }
 
 // started creates a rank's files, so that those of an earlier run cannot pass
@@ -80,7 +81,7 @@ func (f *rankFiles) write(s launcher.Source, data []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	d, _ := f.destination(s)
-	if d.path != nil && (d.shared || f.label != nil) {
+	if d.Path != nil && (d.Shared || f.label != nil) {
 		held := append(f.held[s], data...)
 		end := 0
 		if i := bytes.LastIndexByte(data, '\n'); i >= 0 {
@@ -112,10 +113,10 @@ func (f *rankFiles) lines(s launcher.Source, text []byte) (result []byte) {
 
 func (f *rankFiles) append(s launcher.Source, data []byte) {
 	d, s := f.destination(s)
-	if d.path == nil || f.err != nil {
+	if d.Path == nil || f.err != nil {
 		return
 	}
-	file, err := f.file(d.path(s))
+	file, err := f.file(d.Path(s))
 	if err == nil && len(data) > 0 {
 		_, err = file.Write(data)
 	}

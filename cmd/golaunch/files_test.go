@@ -6,16 +6,29 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/launcher"
 )
 
 func filesFor(t *testing.T, flags string) *rankFiles {
 	t.Helper()
-	f, err := newRankFiles(&mustPrepare(t, flags+" a").output)
+	opts, err := cli.Parse(strings.Fields(flags), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	f, err := newRankFiles(&opts.Output)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return f
+}
+
+// besideFile moves the test to a new folder that holds the file.
+func besideFile(t *testing.T, name, text string) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func holds(t *testing.T, path, want string) {
@@ -27,7 +40,7 @@ func holds(t *testing.T, path, want string) {
 
 func TestManyRanksShareFewDescriptors(t *testing.T) {
 	const ranks = 3 * maxOpenFiles
-	inFolder(t, map[string]string{"out.0": "from an earlier run"})
+	besideFile(t, "out.0", "from an earlier run")
 	f := filesFor(t, "-outfile-pattern out.%r")
 	for _, text := range []string{"a", "b"} {
 		for rank := range ranks {
@@ -45,7 +58,7 @@ func TestManyRanksShareFewDescriptors(t *testing.T) {
 }
 
 func TestLinesStayWholeInASharedFile(t *testing.T) {
-	inFolder(t, nil)
+	t.Chdir(t.TempDir())
 	f := filesFor(t, "-l -outfile-pattern logs/%h")
 	for i, text := range []string{"ze", "o", "ro\nla", "ne\n", "st"} {
 		if err := f.write(launcher.Source{Rank: i % 2, Host: "ash"}, []byte(text)); err != nil {
@@ -59,7 +72,7 @@ func TestLinesStayWholeInASharedFile(t *testing.T) {
 }
 
 func TestAFileThatCannotBeMadeIsAnError(t *testing.T) {
-	inFolder(t, map[string]string{"0": "in the way"})
+	besideFile(t, "0", "in the way")
 	f := filesFor(t, "-outfile-pattern %r/out")
 	f.started(launcher.Event{})
 	if err := f.close(); err == nil || !strings.Contains(err.Error(), "not a directory") {

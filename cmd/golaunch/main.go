@@ -10,11 +10,14 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"syscall"
 
+	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/status"
 	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/launcher"
@@ -32,14 +35,14 @@ func run(args []string) int {
 	}
 	con := newConsole()
 	var report *launcher.Report
-	if opts, err := parseArgs(args, os.Environ()); err == nil && opts.question != "" {
+	if opts, err := cli.Parse(args, os.Environ()); err == nil && opts.IsQuestion() {
 		report = failed(printAnswer(opts))
-	} else if err == nil && opts.status {
-		report = failed(printStatus(os.Stdout, opts))
+	} else if err == nil && opts.Status {
+		report = failed(printStatus(opts))
 	} else {
-		report = record(opts.report, func() *launcher.Report {
+		report = record(opts.Report, func() *launcher.Report {
 			if err == nil {
-				err = opts.prepare()
+				err = opts.Prepare()
 			}
 			if err != nil {
 				return failed(err)
@@ -59,36 +62,57 @@ func run(args []string) int {
 	return code
 }
 
-func printAnswer(opts *options) error {
-	text, err := answer(opts.question, opts.topic, filepath.Base(os.Args[0]))
+func printAnswer(opts *cli.Options) error {
+	text, err := opts.Answer(filepath.Base(os.Args[0]), version())
 	if err == nil {
 		_, err = os.Stdout.WriteString(text)
 	}
 	return err
 }
 
-func launch(opts *options, con *console) *launcher.Report {
-	job := opts.job
-	job.Logger = slog.New(plainlog.New(con.diagnostics(), opts.level))
-	for _, w := range opts.warnings {
+// printStatus lists the user's jobs, or shows the one that follows --status.
+func printStatus(opts *cli.Options) error {
+	pid, err := opts.StatusJob()
+	if err != nil {
+		return err
+	}
+	var text []byte
+	if pid == 0 {
+		text, err = status.List(opts.JSON)
+	} else {
+		text, err = status.Show(pid, opts.Job.Stacks, opts.JSON)
+	}
+	if err != nil {
+		return fmt.Errorf("--status: %w", err)
+	}
+	if _, err := os.Stdout.Write(text); err != nil {
+		return fmt.Errorf("cannot print the status: %w", err)
+	}
+	return nil
+}
+
+func launch(opts *cli.Options, con *console) *launcher.Report {
+	job := opts.Job
+	job.Logger = slog.New(plainlog.New(con.diagnostics(), opts.Level))
+	for _, w := range opts.Warnings {
 		job.Logger.Warn(w)
 	}
-	if opts.check {
-		return failed(printCheck(os.Stdout, job))
+	if opts.Check {
+		return failed(cli.PrintCheck(os.Stdout, job))
 	}
-	if opts.dryRun {
-		return failed(printPlan(os.Stdout, job))
+	if opts.DryRun {
+		return failed(cli.PrintPlan(os.Stdout, job))
 	}
-	if opts.displayMap {
-		if err := printPlan(con.diagnostics(), job); err != nil {
+	if opts.DisplayMap {
+		if err := cli.PrintPlan(con.diagnostics(), job); err != nil {
 			return failed(err)
 		}
 	}
-	files, err := newRankFiles(&opts.output)
+	files, err := newRankFiles(&opts.Output)
 	if err != nil {
 		return failed(err)
 	}
-	opts.connect(con, files)
+	connect(opts, con, files)
 
 	signals := catchSignals()
 	if err := job.Start(); err != nil {
@@ -98,7 +122,7 @@ func launch(opts *options, con *console) *launcher.Report {
 	defer cancel()
 	go relaySignals(ctx, signals, job, con)
 	go con.showProgress(ctx, job)
-	defer offerStatus(job)()
+	defer status.Offer(job)()
 	report := job.Report()
 	if files != nil {
 		addFailure(report, files.close())
@@ -107,29 +131,29 @@ func launch(opts *options, con *console) *launcher.Report {
 }
 
 // connect gives the job its input, and places for its output.
-func (o *options) connect(con *console, files *rankFiles) {
-	job := o.job
-	job.Stdin, job.Label = newStdin(), o.output.labeller()
-	if !o.output.silent[0] {
+func connect(o *cli.Options, con *console, files *rankFiles) {
+	job := o.Job
+	job.Stdin, job.Label = newStdin(), o.Output.Labeller()
+	if !o.Output.Silent[0] {
 		job.Stdout = con.stdout()
 	}
-	if o.output.merge {
+	if o.Output.Merge {
 		job.Stderr = job.Stdout
-	} else if !o.output.silent[1] {
+	} else if !o.Output.Silent[1] {
 		job.Stderr = con
 	}
-	if !o.output.silent[0] || o.pty == "always" {
-		job.Terminal = o.terminal()
+	if !o.Output.Silent[0] || o.Pty == "always" {
+		job.Terminal = terminalSize(o.Pty)
 	}
 	if files != nil {
 		job.Output = files.write
 	}
-	if files != nil || o.reportBindings {
+	if files != nil || o.ReportBindings {
 		job.Notify = func(e launcher.Event) {
 			if e.Kind == launcher.RankStarted && files != nil {
 				files.started(e)
 			}
-			if e.Kind == launcher.RankStarted && o.reportBindings {
+			if e.Kind == launcher.RankStarted && o.ReportBindings {
 				con.report(binding(e))
 			}
 		}

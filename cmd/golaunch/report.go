@@ -72,3 +72,21 @@ func writeReport(f *os.File, report *launcher.Report) error {
 	}
 	return nil
 }
+
+// binding returns the line of --report-bindings for a rank that has started.
+func binding(e launcher.Event) string {
+	line := fmt.Sprintf("golaunch: rank %d ", e.Rank)
+	if e.Job > 0 {
+		line += fmt.Sprintf("of spawned job %d ", e.Job)
+	}
+	line += fmt.Sprintf("on %s (pid %d) ", e.Host, e.Pid)
+	if e.CPUs == "" {
+		line += "is not bound"
+	} else {
+		line += "is bound to CPUs " + e.CPUs
+	}
+	if len(e.GPUs) > 0 {
+		line += ", with GPUs " + strings.Join(e.GPUs, ",")
+	}
+	return line + "\n"
+}

@@ -1,9 +1,6 @@
 package main
 
-import (
-	"runtime/debug"
-	"strings"
-)
+import "runtime/debug"
 
 // release is set by the linker in packaged builds.
 var release string
@@ -17,19 +14,4 @@ func version() string {
 		return info.Main.Version
 	}
 	return "(devel)"
-}
-
-// versionText is the answer to --version in a command called name. Tools such
-// as Horovod search it for a launcher's name, to choose which flags to write.
-// It gives no such launcher's version number, from which more might be inferred.
-func versionText(name string) string {
-	text := "golaunch " + version() + "\n"
-	switch command, variant, _ := strings.Cut(name, "."); {
-	case command != "mpirun" && command != "mpiexec":
-	case variant == "hydra" || variant == "mpich":
-		text += "As " + name + ", it is compatible with the command line of MPICH's Hydra.\n"
-	default:
-		text += "As " + name + ", it is compatible with the command line of Open MPI, and takes Hydra's flags too.\n"
-	}
-	return text
 }

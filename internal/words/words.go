@@ -1,4 +1,4 @@
-// Package words puts numbers into the words of error messages.
+// Package words puts numbers, names and commands into the words of messages.
 package words
 
 import (
@@ -36,6 +36,21 @@ func Printable(text string) string {
 		text = text[size:]
 	}
 	return b.String()
+}
+
+// Command returns a command on one line, as it would be typed.
+func Command(args []string) string {
+	quoted := make([]string, len(args))
+	for i, arg := range args {
+		switch {
+		case strings.ContainsFunc(arg, func(c rune) bool { return !unicode.IsPrint(c) || c == unicode.ReplacementChar }):
+			arg = strconv.Quote(arg)
+		case arg == "" || strings.ContainsAny(arg, " !\"#$&'()*;<>?[\\]`{|}~"):
+			arg = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+		quoted[i] = arg
+	}
+	return strings.Join(quoted, " ")
 }
 
 // maxItems keeps a list to about a line.

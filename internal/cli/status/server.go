@@ -1,4 +1,6 @@
-package main
+// Package status is both ends of golaunch --status. The head of each job listens
+// on a Unix socket, in a folder that only its user can open.
+package status
 
 import (
 	"context"
@@ -10,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -46,9 +49,9 @@ type jobView struct {
 	Err      string
 }
 
-// offerStatus answers golaunch --status for a job that has just started.
+// Offer answers golaunch --status for a job that has just started.
 // When the function that it returns has, nothing is left of that.
-func offerStatus(job *launcher.Job) (stop func()) {
+func Offer(job *launcher.Job) (stop func()) {
 	s := &statusServer{job: job, started: time.Now()}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
@@ -126,7 +129,7 @@ func (s *statusServer) answer(ctx context.Context, conn net.Conn) {
 func (s *statusServer) summary() jobSummary {
 	var commands []string
 	for _, p := range s.job.Programs {
-		commands = append(commands, quoteWords(p.Args))
+		commands = append(commands, words.Command(p.Args))
 	}
 	now := s.job.Status()
 	return jobSummary{

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -15,7 +15,7 @@ import (
 
 // resolveHosts decides the hosts of the job and of each program, and how they
 // are reached. A list narrows a host file, which replaces an allocation.
-func (o *options) resolveHosts() error {
+func (o *Options) resolveHosts() error {
 	named := o.common.namesHosts() || o.rankFile != "" || slices.ContainsFunc(o.segments, segment.namesHosts)
 	if o.access.launcher == "fork" {
 		if named {
@@ -37,11 +37,11 @@ func (o *options) resolveHosts() error {
 		return err
 	}
 	if o.rankFile != "" {
-		if o.job.Pins, err = launcher.ReadRankFile(o.rankFile, used); err != nil {
+		if o.Job.Pins, err = launcher.ReadRankFile(o.rankFile, used); err != nil {
 			return err
 		}
 		used = nil
-		for _, pin := range o.job.Pins {
+		for _, pin := range o.Job.Pins {
 			used = append(used, pin.Host)
 		}
 	}
@@ -52,7 +52,7 @@ func (o *options) resolveHosts() error {
 }
 
 // assignHosts sets the hosts of the job and its programs, and returns them all.
-func (o *options) assignHosts(all pool) (used []launcher.Host, err error) {
+func (o *Options) assignHosts(all pool) (used []launcher.Host, err error) {
 	// The first program's host file is the job's. So is its list, unless other
 	// programs have somewhere else to run.
 	first, others := &o.segments[0], o.segments[1:]
@@ -66,9 +66,9 @@ func (o *options) assignHosts(all pool) (used []launcher.Host, err error) {
 	if all, err = o.choose(o.common, all); err != nil {
 		return nil, err
 	}
-	o.job.Hosts = convert[launcher.Host](all.hosts)
+	o.Job.Hosts = convert[launcher.Host](all.hosts)
 
-	used = slices.Clone(o.job.Hosts)
+	used = slices.Clone(o.Job.Hosts)
 	homeless := false
 	for i, s := range o.segments {
 		if !s.namesHosts() {
@@ -82,8 +82,8 @@ func (o *options) assignHosts(all pool) (used []launcher.Host, err error) {
 		o.segments[i].Hosts = convert[launcher.Host](own.hosts)
 		used = append(used, o.segments[i].Hosts...)
 	}
-	if homeless && o.job.Hosts == nil {
-		o.job.Hosts = used // such a program joins the others, and not the head
+	if homeless && o.Job.Hosts == nil {
+		o.Job.Hosts = used // such a program joins the others, and not the head
 	}
 	return used, nil
 }
@@ -97,7 +97,7 @@ type pool struct {
 }
 
 // choose returns the hosts that a segment's flags select.
-func (o *options) choose(s segment, from pool) (_ pool, err error) {
+func (o *Options) choose(s segment, from pool) (_ pool, err error) {
 	if len(s.hostFiles) > 0 {
 		from.file = strings.Join(s.hostFiles, " or ")
 		if from.hosts, err = o.readHostFiles("host file", s.hostFiles...); err != nil {
@@ -123,7 +123,7 @@ func (o *options) choose(s segment, from pool) (_ pool, err error) {
 	return from, nil
 }
 
-func (o *options) readHostFiles(kind string, paths ...string) (hosts []hostlist.Host, err error) {
+func (o *Options) readHostFiles(kind string, paths ...string) (hosts []hostlist.Host, err error) {
 	l := hostlist.List{BareSlots: o.bareSlots}
 	for i, path := range paths {
 		err := hostlist.ReadFile(kind, path, func(r io.Reader) (err error) {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"os"
@@ -12,7 +12,7 @@ import (
 )
 
 func TestEveryNameHasOneMeaningAndIsInTheHelp(t *testing.T) {
-	help, man := strings.Fields(strings.ReplaceAll(helpText(true), ",", " ")), strings.ReplaceAll(manPage(), `\-`, "-")
+	help, man := strings.Fields(strings.ReplaceAll(helpText(true), ",", " ")), strings.ReplaceAll(manPage("v1"), `\-`, "-")
 	for f := range allFlags {
 		if (f.help == "") == (f.refusal == "") || f.env != "" && f.set == nil {
 			t.Errorf("the row of %s is incomplete", f.synopsis())
@@ -49,7 +49,7 @@ func TestDocumentsNameOnlyFlagsThatExist(t *testing.T) {
 
 func TestManualFormatsWithoutWarnings(t *testing.T) {
 	cmd := exec.Command(testenv.Program(t, "groff"), "-man", "-Tutf8", "-ww", "-z")
-	cmd.Stdin = strings.NewReader(manPage())
+	cmd.Stdin = strings.NewReader(manPage("v1"))
 	if out, err := cmd.CombinedOutput(); err != nil || len(out) > 0 {
 		t.Errorf("groff: %v\n%s", err, out)
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -12,18 +12,18 @@ import (
 
 // readAppFile reads a segment from each line of the file of --app. The flags
 // on the command line then hold for all of them.
-func (o *options) readAppFile() error {
+func (o *Options) readAppFile() error {
 	outer := o.segment
 	if len(o.segments) > 0 || outer.Ranks > 0 {
 		return errors.New("an app file names the programs and their ranks; move -n and the program from the command line into it")
 	}
-	o.job.ForceEnv = append(o.job.ForceEnv, outer.ForceEnv...)
-	o.job.Dir = cmp.Or(outer.Dir, o.job.Dir)
+	o.Job.ForceEnv = append(o.Job.ForceEnv, outer.ForceEnv...)
+	o.Job.Dir = cmp.Or(outer.Dir, o.Job.Dir)
 	o.common.hostLists = append(o.common.hostLists, outer.hostLists...)
 	o.common.hostFiles = outer.hostFiles
 	o.segment, o.dangling = segment{}, false
 
-	path, report := o.appFile, o.report
+	path, report := o.appFile, o.Report
 	o.appFile = ""
 	return hostlist.ReadFile("app file", path, func(r io.Reader) error {
 		continued := ""
@@ -36,7 +36,7 @@ func (o *options) readAppFile() error {
 			if continued = ""; err == nil {
 				err = o.parseSegments(words)
 			}
-			if o.appFile != "" || o.question != "" || o.report != report {
+			if o.appFile != "" || o.question != "" || o.Report != report {
 				return errors.New("--app, --report, --help and their like belong on the command line; move them there")
 			}
 			return err

@@ -1,4 +1,10 @@
-package main
+// Package cli turns golaunch's command line into a job, and answers the flags
+// that run none, such as --help and --dry-run.
+//
+// One table, in flags.go, drives parsing, help, the manual and completion.
+// [Parse] reads the words, and [Options.Prepare] then adds what variables, files
+// and the scheduler say.
+package cli
 
 import (
 	"errors"
@@ -13,9 +19,19 @@ import (
 	"github.com/golaunch/golaunch/launcher"
 )
 
-// options is what the command line asks for.
-type options struct {
-	job *launcher.Job
+// Options is what the command line asks for.
+type Options struct {
+	Job *launcher.Job // complete only after Prepare
+
+	Output Output
+	Pty    string // always, never or auto
+	Report string // the name of a file
+	Level  slog.Level
+
+	DryRun, DisplayMap, ReportBindings bool
+	Check, Status, JSON                bool
+
+	Warnings []string
 
 	segments []segment
 	segment  segment // the one being read
@@ -28,18 +44,9 @@ type options struct {
 	rankFile        string
 	mapping         mapping
 	access          access
-
-	iface  string
-	output output
-	pty    string
-	report string
-	level  slog.Level
-
-	dryRun, displayMap, reportBindings bool
-	check, status, json                bool
+	iface           string
 
 	question, topic string // such as "help" and "all", in place of a job
-	warnings        []string
 
 	environ  []string
 	settings map[string]string // variables that flags such as --mca set for us too
@@ -54,38 +61,38 @@ type segment struct {
 }
 
 // A setter applies a flag's value. These functions make the common ones.
-type setter = func(o *options, value string) error
+type setter = func(o *Options, value string) error
 
-func on(field func(*options) *bool) setter {
-	return func(o *options, _ string) error {
+func on(field func(*Options) *bool) setter {
+	return func(o *Options, _ string) error {
 		*field(o) = true
 		return nil
 	}
 }
 
-func text(field func(*options) *string) setter {
-	return func(o *options, v string) error {
+func text(field func(*Options) *string) setter {
+	return func(o *Options, v string) error {
 		*field(o) = v
 		return nil
 	}
 }
 
-func list(field func(*options) *[]string) setter {
-	return func(o *options, v string) error {
+func list(field func(*Options) *[]string) setter {
+	return func(o *Options, v string) error {
 		*field(o) = append(*field(o), v)
 		return nil
 	}
 }
 
-func number(field func(*options) *int) setter {
-	return func(o *options, v string) (err error) {
+func number(field func(*Options) *int) setter {
+	return func(o *Options, v string) (err error) {
 		*field(o), err = count(v)
 		return err
 	}
 }
 
-func period(field func(*options) *time.Duration) setter {
-	return func(o *options, v string) (err error) {
+func period(field func(*Options) *time.Duration) setter {
+	return func(o *Options, v string) (err error) {
 		*field(o), err = duration(v)
 		return err
 	}
@@ -93,73 +100,73 @@ func period(field func(*options) *time.Duration) setter {
 
 // means makes a flag short for another with a value.
 func means(set setter, value string) setter {
-	return func(o *options, _ string) error { return set(o, value) }
+	return func(o *Options, _ string) error { return set(o, value) }
 }
 
 // asks makes a flag that prints something in place of running a job.
 func asks(question string) setter {
-	return func(o *options, topic string) error {
+	return func(o *Options, topic string) error {
 		o.question, o.topic = question, topic
 		return nil
 	}
 }
 
-func (o *options) setRanks(v string) (err error) {
+func (o *Options) setRanks(v string) (err error) {
 	if o.segment.Ranks = 0; v != "0" { // Open MPI's way to ask for the default
 		o.segment.Ranks, err = count(v)
 	}
 	return err
 }
 
-func (o *options) setUniverse(v string) (err error) {
-	if o.job.Universe = 0; !strings.EqualFold(v, "system") { // Hydra's word for our default
-		o.job.Universe, err = count(v)
+func (o *Options) setUniverse(v string) (err error) {
+	if o.Job.Universe = 0; !strings.EqualFold(v, "system") { // Hydra's word for our default
+		o.Job.Universe, err = count(v)
 	}
 	return err
 }
 
-func (o *options) setHostTimeout(v string) (err error) {
-	if o.job.HostTimeout, err = duration(v); err == nil && o.job.HostTimeout == 0 {
+func (o *Options) setHostTimeout(v string) (err error) {
+	if o.Job.HostTimeout, err = duration(v); err == nil && o.Job.HostTimeout == 0 {
 		return errors.New("the time must be more than 0")
 	}
 	return err
 }
 
-func (o *options) setTimeout(v string) (err error) {
-	if o.job.Timeout = 0; v != "-1" { // Hydra's value for no limit
-		o.job.Timeout, err = duration(v)
+func (o *Options) setTimeout(v string) (err error) {
+	if o.Job.Timeout = 0; v != "-1" { // Hydra's value for no limit
+		o.Job.Timeout, err = duration(v)
 	}
 	return err
 }
 
-func (o *options) setGrace(v string) (err error) {
-	if o.job.Grace, err = duration(v); o.job.Grace == 0 {
-		o.job.Grace = -1 // to the library, zero is the default
+func (o *Options) setGrace(v string) (err error) {
+	if o.Job.Grace, err = duration(v); o.Job.Grace == 0 {
+		o.Job.Grace = -1 // to the library, zero is the default
 	}
 	return err
 }
 
-func (o *options) setMaxRestarts(v string) (err error) {
-	if o.job.MaxRestarts = 0; v != "0" {
-		o.job.MaxRestarts, err = count(v)
+func (o *Options) setMaxRestarts(v string) (err error) {
+	if o.Job.MaxRestarts = 0; v != "0" {
+		o.Job.MaxRestarts, err = count(v)
 	}
 	return err
 }
 
-func (o *options) setSpares(v string) error {
+func (o *Options) setSpares(v string) error {
 	hosts, err := launcher.ParseHosts(v)
-	o.job.SpareHosts = append(o.job.SpareHosts, hosts...)
+	o.Job.SpareHosts = append(o.Job.SpareHosts, hosts...)
 	return err
 }
 
-func (o *options) setStdin(v string) error {
+func (o *Options) setStdin(v string) error {
 	switch n, err := strconv.Atoi(v); {
 	case v == "all":
-		o.job.StdinRank = launcher.AllRanks
+		o.Job.StdinRank = launcher.AllRanks
 	case v == "none":
-		o.job.StdinRank = launcher.NoRank
+		o.Job.StdinRank = launcher.NoRank
 	case err == nil && n >= 0:
-		o.job.StdinRank = n
+		o.Job.StdinRank = n
 	default:
 		return fmt.Errorf("%q is not a rank, all or none", v)
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) {
 }
 
 // prepared reads a line in which variables come first, as in a shell.
-func prepared(t *testing.T, line string) (*options, error) {
+func prepared(t *testing.T, line string) (*Options, error) {
 	t.Helper()
 	words, err := splitWords(line)
 	if err != nil {
@@ -37,14 +38,14 @@ func prepared(t *testing.T, line string) (*options, error) {
 	for n < len(words) && words[n][0] != '-' && strings.Contains(words[n], "=") {
 		n++
 	}
-	o, err := parseArgs(words[n:], words[:n])
+	o, err := Parse(words[n:], words[:n])
 	if err == nil {
-		err = o.prepare()
+		err = o.Prepare()
 	}
 	return o, err
 }
 
-func mustPrepare(t *testing.T, line string) *options {
+func mustPrepare(t *testing.T, line string) *Options {
 	t.Helper()
 	o, err := prepared(t, line)
 	if err != nil {
@@ -107,7 +108,7 @@ func TestRanksLandWhereTheFlagsSay(t *testing.T) {
 		"-mca rmaps_base_mapping_policy node -f pool a":           "ash elm ash elm",
 		"HYDRA_HOST_FILE=pool -mca orte_default_hostfile other a": "oak",
 	} {
-		plan, err := mustPrepare(t, line).job.Plan()
+		plan, err := mustPrepare(t, line).Job.Plan()
 		var hosts []string
 		for _, a := range plan {
 			hosts = append(hosts, a.Host)
@@ -167,7 +168,7 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 		{"-bootstrap-exec-args -q a", hasShell, true},
 		{"HYDRA_LAUNCHER_EXEC=/opt/kubexec a", hasShell, true},
 	} {
-		if got := test.field(mustPrepare(t, test.line).job); !reflect.DeepEqual(got, test.want) {
+		if got := test.field(mustPrepare(t, test.line).Job); !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s: got %v, want %v", test.line, got, test.want)
 		}
 	}
@@ -193,7 +194,7 @@ func TestSchedulerStartsDaemonsOnlyOnItsOwnHosts(t *testing.T) {
 		"--remote-shell 'ssh -q' a":  "false [g1:4 g2:4]",
 		"-launcher fork a":           "false []",
 	} {
-		job := mustPrepare(t, line).job
+		job := mustPrepare(t, line).Job
 		var hosts []string
 		for _, h := range job.Hosts {
 			hosts = append(hosts, h.Name+":"+strconv.Itoa(h.Slots))
@@ -263,8 +264,8 @@ func TestReportIsKnownPastABadFlagButNotPastTheProgram(t *testing.T) {
 		"--nope a --report r": "",
 		"-n x a --report r":   "",
 	} {
-		if o, err := prepared(t, line); err == nil || o.report != want {
-			t.Errorf("%s: the report is %q, and the error %v; want %q", line, o.report, err, want)
+		if o, err := prepared(t, line); err == nil || o.Report != want {
+			t.Errorf("%s: the report is %q, and the error %v; want %q", line, o.Report, err, want)
 		}
 	}
 }
@@ -298,20 +299,20 @@ func TestEverySpellingOfAJobGivesTheSamePrograms(t *testing.T) {
 				{pick("--allow-run-as-root", "-q", "-oversubscribe")},
 			}
 			rng.Shuffle(len(flags), func(i, j int) { flags[i], flags[j] = flags[j], flags[i] })
-			words := slices.Concat(slices.Concat(flags...), strings.Fields(pick("", "--")), p.Args)
-			want, args = append(want, p), append(append(args, words...), ":")
-			file.WriteString(quoteWords(words) + pick("\n", "\r\n", " # note\n\n"))
+			line := slices.Concat(slices.Concat(flags...), strings.Fields(pick("", "--")), p.Args)
+			want, args = append(want, p), append(append(args, line...), ":")
+			file.WriteString(words.Command(line) + pick("\n", "\r\n", " # note\n\n"))
 		}
 		if err := os.WriteFile("app", []byte(file.String()), 0o644); err != nil {
 			t.Fatal(err)
 		}
 		for _, args := range [][]string{args, args[:len(args)-1], {"--app", "app"}} {
-			o, err := parseArgs(args, nil)
+			o, err := Parse(args, nil)
 			if err == nil {
-				err = o.prepare()
+				err = o.Prepare()
 			}
-			if err != nil || !reflect.DeepEqual(o.job.Programs, want) {
-				t.Fatalf("%q gave %+v, %v; want %+v\napp file:\n%s", args, o.job.Programs, err, want, &file)
+			if err != nil || !reflect.DeepEqual(o.Job.Programs, want) {
+				t.Fatalf("%q gave %+v, %v; want %+v\napp file:\n%s", args, o.Job.Programs, err, want, &file)
 			}
 		}
 	}
@@ -326,7 +327,7 @@ func FuzzProgramsGetTheirArgumentsUnchanged(f *testing.F) {
 		if err != nil {
 			return
 		}
-		o, err := parseArgs(args, []string{"A=1"})
+		o, err := Parse(args, []string{"A=1"})
 		if err != nil {
 			return
 		}
@@ -336,8 +337,8 @@ func FuzzProgramsGetTheirArgumentsUnchanged(f *testing.F) {
 				t.Fatalf("%q gave the program %+v", args, s.Program)
 			}
 		}
-		if _ = o.resolveMapping(); o.output.label != nil {
-			o.output.label(launcher.Source{})
+		if _ = o.resolveMapping(); o.Output.label != nil {
+			o.Output.label(launcher.Source{})
 		}
 	})
 }

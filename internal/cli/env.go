@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -19,7 +19,7 @@ func lookupEnv(env []string, name string) (value string, ok bool) {
 
 // export adds NAME=VALUE to env, or our own value of NAME, or of every name
 // that starts as NAME* does. Values may be secrets, so no message shows one.
-func (o *options) export(env *[]string, pair string) error {
+func (o *Options) export(env *[]string, pair string) error {
 	name, _, hasValue := strings.Cut(pair, "=")
 	prefix, isPattern := strings.CutSuffix(name, "*")
 	switch {
@@ -39,85 +39,85 @@ func (o *options) export(env *[]string, pair string) error {
 		if value, ok := lookupEnv(o.environ, name); ok {
 			*env = append(*env, name+"="+value)
 		} else {
-			o.warnings = append(o.warnings, "-x "+name+" has no effect, because that variable is not set")
+			o.Warnings = append(o.Warnings, "-x "+name+" has no effect, because that variable is not set")
 		}
 	}
 	return nil
 }
 
-func (o *options) exportList(v string) error {
+func (o *Options) exportList(v string) error {
 	for pair := range strings.FieldsFuncSeq(v, func(c rune) bool { return c == ';' }) {
-		if err := o.export(&o.job.ForceEnv, strings.TrimSpace(pair)); err != nil {
+		if err := o.export(&o.Job.ForceEnv, strings.TrimSpace(pair)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (o *options) setGlobal(pair string) error {
+func (o *Options) setGlobal(pair string) error {
 	// Intel's launcher takes its own settings from -genv too.
 	if name, value, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "I_MPI_") {
 		o.settings[name] = value
 	}
-	return o.export(&o.job.ForceEnv, pair)
+	return o.export(&o.Job.ForceEnv, pair)
 }
 
 // mca makes a flag that passes a setting to the ranks' library. The few that
 // are meant for a launcher act here too, as their variables do.
 func mca(prefix string) setter {
-	return func(o *options, pair string) error {
+	return func(o *Options, pair string) error {
 		key, value, _ := strings.Cut(pair, "=")
 		if key == "" {
 			return errors.New("the setting's name is missing; write KEY VALUE")
 		}
 		o.settings[prefix+key] = value
-		return o.export(&o.job.ForceEnv, prefix+pair)
+		return o.export(&o.Job.ForceEnv, prefix+pair)
 	}
 }
 
 // keepOnly limits what ranks inherit. PATH stays, since programs are found on it.
-func (o *options) keepOnly(names string) error {
-	if o.job.Env == nil {
-		o.job.Env = []string{}
+func (o *Options) keepOnly(names string) error {
+	if o.Job.Env == nil {
+		o.Job.Env = []string{}
 	}
 	for name := range strings.SplitSeq("PATH,"+names, ",") {
 		if value, ok := lookupEnv(o.environ, name); ok {
-			o.job.Env = append(o.job.Env, name+"="+value)
+			o.Job.Env = append(o.Job.Env, name+"="+value)
 		}
 	}
 	return nil
 }
 
-func (o *options) setPrefix(dir string) error {
+func (o *Options) setPrefix(dir string) error {
 	for _, v := range [][2]string{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
 		name, path := v[0], filepath.Join(dir, v[1])
 		if old, _ := lookupEnv(o.environ, name); old != "" {
 			path += ":" + old
 		}
-		o.job.ForceEnv = append(o.job.ForceEnv, name+"="+path)
+		o.Job.ForceEnv = append(o.Job.ForceEnv, name+"="+path)
 	}
 	return nil
 }
 
-func (o *options) setRankEnv(v string) error {
+func (o *Options) setRankEnv(v string) error {
 	switch v = strings.ReplaceAll(strings.ToLower(v), " ", ""); v {
 	case "all":
-		o.job.RankEnv = nil
+		o.Job.RankEnv = nil
 	case "none":
-		o.job.RankEnv = []string{}
+		o.Job.RankEnv = []string{}
 	default:
-		o.job.RankEnv = strings.Split(v, ",") // the launcher checks the names
+		o.Job.RankEnv = strings.Split(v, ",") // the launcher checks the names
 	}
 	return nil
 }
 
 // interfaceEnv tells each library of --iface, unless the user has told it
 // otherwise. UCX_NET_DEVICES is left alone: it would turn InfiniBand off.
-func (o *options) interfaceEnv() (env []string) {
+func (o *Options) interfaceEnv() (env []string) {
 	if o.iface == "" {
 		return nil
 	}
-	user := slices.Concat(o.environ, o.job.ForceEnv)
+	user := slices.Concat(o.environ, o.Job.ForceEnv)
 	for _, s := range o.segments {
 		user = append(user, s.ForceEnv...)
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -23,9 +24,9 @@ const (
 	clockSlack  = time.Second
 )
 
-// printCheck tries the job's hosts and writes a row for each. The error says
+// PrintCheck tries the job's hosts and writes a row for each. The error says
 // what is wrong with those that cannot be used.
-func printCheck(w io.Writer, job *launcher.Job) error {
+func PrintCheck(w io.Writer, job *launcher.Job) error {
 	hosts, unusable := job.Check()
 	if hosts == nil {
 		return unusable
@@ -109,7 +110,7 @@ func checkColumns(hosts []launcher.HostInfo) []column {
 	for _, name := range slices.Sorted(maps.Keys(programs)) {
 		title := "PROGRAM"
 		if len(programs) > 1 {
-			title = quoteWords([]string{filepath.Base(name)})
+			title = words.Command([]string{filepath.Base(name)})
 		}
 		columns = append(columns, column{title, func(h info) string { return programCell(h, name) }, nil})
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ type access struct {
 const podWait = time.Minute
 
 // setShell takes Open MPI's list of alternatives too, as in "ssh : rsh".
-func (o *options) setShell(v string) error {
+func (o *Options) setShell(v string) error {
 	if o.fromEnv && o.access.launcher == "slurm" {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (o *options) setShell(v string) error {
 	return nil
 }
 
-func (o *options) setShellArgs(v string) (err error) {
+func (o *Options) setShellArgs(v string) (err error) {
 	// Slurm puts this option of srun into Hydra's variables, in every job.
 	if v != "--external-launcher" {
 		o.access.args, err = splitWords(v)
@@ -53,7 +53,7 @@ func (o *options) setShellArgs(v string) (err error) {
 	return err
 }
 
-func (o *options) setLauncher(v string) error {
+func (o *Options) setLauncher(v string) error {
 	if o.fromEnv {
 		// Schedulers set these variables themselves, to what is our default.
 		// Only a wish for SSH is news, and Open MPI calls that rsh.
@@ -70,21 +70,21 @@ func (o *options) setLauncher(v string) error {
 
 // chooseTransport prefers a named remote shell to the scheduler's way, if it
 // has one, and that to SSH. Options for ssh need the ssh program.
-func (o *options) chooseTransport(scheduler launcher.Transport) error {
+func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 	a := o.access
 	switch {
 	case a.launcher == "slurm" && (scheduler == nil || a.shell != nil):
 		return errors.New("--launcher slurm needs the hosts of a Slurm allocation, and no remote shell; run under sbatch or salloc, or drop it")
 	case a.shell != nil:
-		o.job.Transport = launcher.RemoteShell(slices.Concat(a.shell, a.args)...)
+		o.Job.Transport = launcher.RemoteShell(slices.Concat(a.shell, a.args)...)
 	case scheduler != nil && (a.launcher == "" || a.launcher == "slurm"):
-		o.job.Transport = scheduler
+		o.Job.Transport = scheduler
 	case len(a.args) > 0 || a.launcher == "rsh":
-		o.job.Transport = launcher.RemoteShell(append([]string{cmp.Or(a.launcher, "ssh")}, a.args...)...)
+		o.Job.Transport = launcher.RemoteShell(append([]string{cmp.Or(a.launcher, "ssh")}, a.args...)...)
 	}
 	_, wait := o.firstSet([]string{"GOLAUNCH_WAIT_FOR_HOSTS"})
 	if !o.given["wait-for-hosts"] && wait == "" && slices.ContainsFunc(a.args, asksForRetries) {
-		o.job.WaitForHosts = podWait
+		o.Job.WaitForHosts = podWait
 	}
 	return nil
 }

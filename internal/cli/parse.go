@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -32,13 +32,13 @@ func lookup(word string) *flag {
 	return flagsByName()[strings.TrimPrefix(name, "-")]
 }
 
-// parseArgs reads a command line, and the variables that stand in for flags.
+// Parse reads a command line, and the variables that stand in for flags.
 // It opens no files. With an error, it still returns what it could understand.
-func parseArgs(args, environ []string) (*options, error) {
-	o := &options{
-		job:      launcher.Command(context.Background(), ""),
-		pty:      "auto",
-		level:    slog.LevelWarn,
+func Parse(args, environ []string) (*Options, error) {
+	o := &Options{
+		Job:      launcher.Command(context.Background(), ""),
+		Pty:      "auto",
+		Level:    slog.LevelWarn,
 		environ:  environ,
 		settings: make(map[string]string),
 		given:    make(map[string]bool),
@@ -48,7 +48,7 @@ func parseArgs(args, environ []string) (*options, error) {
 
 // parseSegments reads programs, each after its flags. It goes on past a bad
 // flag, so that a later --report can record the error.
-func (o *options) parseSegments(args []string) (first error) {
+func (o *Options) parseSegments(args []string) (first error) {
 	for len(args) > 0 && o.question == "" {
 		var err error
 		switch word := args[0]; {
@@ -67,7 +67,7 @@ func (o *options) parseSegments(args []string) (first error) {
 var errNoProgram = errors.New("no program was named; try golaunch -np 4 ./program, or golaunch --help")
 
 // parseProgram ends the segment, and returns what follows its colon.
-func (o *options) parseProgram(args []string) (rest []string, err error) {
+func (o *Options) parseProgram(args []string) (rest []string, err error) {
 	if i := slices.Index(args, ":"); i == 0 {
 		return args[1:], errors.New("a program is missing before a colon; write -n 1 ./first : -n 2 ./second")
 	} else if i > 0 {
@@ -83,7 +83,7 @@ func (o *options) parseProgram(args []string) (rest []string, err error) {
 
 // parseFlag applies the flag that starts args, and returns what follows it.
 // Its errors never show a value, which may be a secret: a setter decides that.
-func (o *options) parseFlag(args []string) (rest []string, err error) {
+func (o *Options) parseFlag(args []string) (rest []string, err error) {
 	o.dangling = true
 	word, value, attached := strings.Cut(args[0], "=")
 	f := lookup(word)
@@ -141,7 +141,7 @@ func (f *flag) takeValue(word, value string, attached bool, args []string) (_ st
 }
 
 // applyVariables sets what no flag did from the variables that stand for it.
-func (o *options) applyVariables() error {
+func (o *Options) applyVariables() error {
 	o.fromEnv = true
 	for f := range allFlags {
 		if f.env == "" || o.given[f.names] {
@@ -158,7 +158,7 @@ func (o *options) applyVariables() error {
 
 // firstSet returns the first of the variables that has a value. One that the
 // command line sets comes before any that was inherited.
-func (o *options) firstSet(names []string) (name, value string) {
+func (o *Options) firstSet(names []string) (name, value string) {
 	for _, name := range names {
 		if value, ok := o.settings[name]; ok {
 			return name, value
@@ -172,18 +172,18 @@ func (o *options) firstSet(names []string) (name, value string) {
 	return "", ""
 }
 
-// prepare completes the job, from variables, files and the scheduler.
-func (o *options) prepare() error {
+// Prepare completes the job, from variables, files and the scheduler.
+func (o *Options) Prepare() error {
 	if o.appFile != "" {
 		if err := o.readAppFile(); err != nil {
 			return err
 		}
 	}
-	if o.check && len(o.segments) == 0 {
+	if o.Check && len(o.segments) == 0 {
 		_, _ = o.parseProgram([]string{""}) // fails only on a colon
 	}
 	switch {
-	case o.json:
+	case o.JSON:
 		return errors.New("--json goes with --status; for a job's result as JSON, use --report")
 	case len(o.segments) == 0:
 		return errNoProgram
@@ -195,10 +195,30 @@ func (o *options) prepare() error {
 			return err
 		}
 	}
-	o.job.Args = nil
-	o.job.ForceEnv = append(o.interfaceEnv(), o.job.ForceEnv...)
+	o.Job.Args = nil
+	o.Job.ForceEnv = append(o.interfaceEnv(), o.Job.ForceEnv...)
 	for _, s := range o.segments {
-		o.job.Programs = append(o.job.Programs, s.Program)
+		o.Job.Programs = append(o.Job.Programs, s.Program)
 	}
 	return nil
+}
+
+// StatusJob returns the job that was named, or 0. The parser has taken it for
+// a program, and the flags after it for arguments.
+func (o *Options) StatusJob() (int, error) {
+	if len(o.segments) == 0 {
+		if o.Job.Stacks {
+			return 0, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
+		}
+		return 0, nil
+	}
+	words := o.segments[0].Args
+	if err := o.parseSegments(words[1:]); err != nil {
+		return 0, err
+	}
+	pid, err := count(words[0])
+	if err != nil || len(o.segments) > 1 {
+		return 0, errors.New("--status takes one job's number at most; golaunch --status lists them")
+	}
+	return pid, nil
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -19,14 +19,14 @@ type mapping struct {
 	strict  bool // no more ranks than slots
 }
 
-func (o *options) setMapBy(v string) error {
+func (o *Options) setMapBy(v string) error {
 	if !o.fromEnv || o.mapping.by == "" && o.mapping.perUnit == "" && o.rankFile == "" {
 		o.mapping.by = strings.ToLower(v)
 	}
 	return nil
 }
 
-func (o *options) setPerHost(v string) error {
+func (o *Options) setPerHost(v string) error {
 	if o.fromEnv && (o.mapping.perUnit != "" || o.rankFile != "" || !fillsHosts(o.mapping.by)) {
 		return nil // a flag has said how to place ranks
 	}
@@ -43,41 +43,41 @@ func (o *options) setPerHost(v string) error {
 	return nil
 }
 
-func (o *options) setPerSocket(v string) error {
+func (o *Options) setPerSocket(v string) error {
 	n, err := count(v)
 	o.mapping.perUnit = fmt.Sprintf("ppr:%d:socket", n)
-	o.job.BindTo = cmp.Or(o.job.BindTo, "socket")
+	o.Job.BindTo = cmp.Or(o.Job.BindTo, "socket")
 	return err
 }
 
-func (o *options) setBindTo(v string) error {
-	if !o.fromEnv || o.job.BindTo == "" {
-		o.job.BindTo = v
+func (o *Options) setBindTo(v string) error {
+	if !o.fromEnv || o.Job.BindTo == "" {
+		o.Job.BindTo = v
 	}
 	return nil
 }
 
 // setIntelPin follows as much of Intel's pinning as --bind-to can express.
-func (o *options) setIntelPin(string) error {
-	if _, pin := o.firstSet([]string{"I_MPI_PIN"}); isOff(pin) || o.job.BindTo != "" || o.rankFile != "" {
+func (o *Options) setIntelPin(string) error {
+	if _, pin := o.firstSet([]string{"I_MPI_PIN"}); isOff(pin) || o.Job.BindTo != "" || o.rankFile != "" {
 		return nil
 	}
 	name, value := o.firstSet([]string{"I_MPI_PIN_DOMAIN", "I_MPI_PIN_PROCESSOR_LIST", "I_MPI_PIN"})
 	if name == "I_MPI_PIN_DOMAIN" && slices.Contains([]string{"core", "socket", "numa"}, value) {
-		o.job.BindTo = value
+		o.Job.BindTo = value
 	} else {
-		o.warnings = append(o.warnings, name+"="+value+" binds no rank here; use --bind-to, which also ends this warning")
+		o.Warnings = append(o.Warnings, name+"="+value+" binds no rank here; use --bind-to, which also ends this warning")
 	}
 	return nil
 }
 
-func (o *options) setDisplay(v string) error {
+func (o *Options) setDisplay(v string) error {
 	for item := range strings.SplitSeq(strings.ToLower(v), ",") {
 		switch item {
 		case "map", "allocation", "alloc":
-			o.displayMap = true
+			o.DisplayMap = true
 		case "bind", "bindings":
-			o.reportBindings = true
+			o.ReportBindings = true
 		default:
 			return fmt.Errorf("%q cannot be displayed; choose map or bindings", item)
 		}
@@ -92,7 +92,7 @@ func fillsHosts(policy string) bool {
 }
 
 // resolveMapping leaves it to the launcher to check the policy itself.
-func (o *options) resolveMapping() error {
+func (o *Options) resolveMapping() error {
 	m := o.mapping
 	if strings.HasPrefix(m.by, ":") { // Open MPI 5 allows modifiers alone
 		m.by = "slot" + m.by
@@ -112,14 +112,14 @@ func (o *options) resolveMapping() error {
 		m.by = cmp.Or(m.by, "slot") + ":PE=" + strconv.Itoa(m.cores)
 	}
 	if m.threads && strings.Contains(strings.ToLower(m.by), "pe=") {
-		if o.job.BindTo = cmp.Or(o.job.BindTo, "hwthread"); strings.HasPrefix(strings.ToLower(o.job.BindTo), "core") {
+		if o.Job.BindTo = cmp.Or(o.Job.BindTo, "hwthread"); strings.HasPrefix(strings.ToLower(o.Job.BindTo), "core") {
 			return errors.New("--use-hwthread-cpus counts hardware threads, but --bind-to core binds to whole cores; use --bind-to hwthread")
 		}
 	}
 	if m.strict {
 		m.by = cmp.Or(m.by, "slot") + ":NOOVERSUBSCRIBE"
 	}
-	o.job.MapBy = m.by
+	o.Job.MapBy = m.by
 
 	unit, _, _ := strings.Cut(m.by, ":")
 	rankBy := strings.ToLower(m.rankBy)

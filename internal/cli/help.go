@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -24,17 +24,35 @@ var examples = [][2]string{
 	{"golaunch -n 1 ./boss : -n 8 ./worker", "two programs in one job"},
 }
 
-// answer returns what a flag such as --help prints, in a command called name.
-func answer(question, topic, name string) (string, error) {
-	switch question {
+// IsQuestion reports whether a flag such as --help has taken the place of a job.
+func (o *Options) IsQuestion() bool { return o.question != "" }
+
+// Answer returns what that flag prints, in a command of this name and version.
+func (o *Options) Answer(name, version string) (string, error) {
+	switch o.question {
 	case "version":
-		return versionText(name), nil
+		return versionText(name, version), nil
 	case "man":
-		return manPage(), nil
+		return manPage(version), nil
 	case "completion":
-		return completion(topic)
+		return completion(o.topic)
 	}
-	return helpText(topic == "all"), nil
+	return helpText(o.topic == "all"), nil
+}
+
+// versionText is the answer to --version in a command called name. Tools such
+// as Horovod search it for a launcher's name, to choose which flags to write.
+// It gives no such launcher's version number, from which more might be inferred.
+func versionText(name, version string) string {
+	text := "golaunch " + version + "\n"
+	switch command, variant, _ := strings.Cut(name, "."); {
+	case command != "mpirun" && command != "mpiexec":
+	case variant == "hydra" || variant == "mpich":
+		text += "As " + name + ", it is compatible with the command line of MPICH's Hydra.\n"
+	default:
+		text += "As " + name + ", it is compatible with the command line of Open MPI, and takes Hydra's flags too.\n"
+	}
+	return text
 }
 
 func helpText(all bool) string {

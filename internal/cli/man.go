@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -6,14 +6,14 @@ import (
 )
 
 // manPage returns golaunch(1) in roff.
-func manPage() string {
+func manPage(version string) string {
 	var b strings.Builder
 	escape := strings.NewReplacer(`\`, `\e`, "-", `\-`, `"`, `\(dq`, "'", `\(aq`).Replace
 	// The empty glyph keeps a line that starts with a dot from being a request.
 	write := func(request, text string) { fmt.Fprintf(&b, "%s\n\\&%s\n", request, escape(text)) }
 	item := func(heading string) { fmt.Fprintf(&b, ".TP\n\\fB%s\\fR", escape(heading)) }
 
-	fmt.Fprintf(&b, ".TH GOLAUNCH 1 \"\" \"golaunch %s\"\n.nh\n.ad l\n", escape(version()))
+	fmt.Fprintf(&b, ".TH GOLAUNCH 1 \"\" \"golaunch %s\"\n.nh\n.ad l\n", escape(version))
 	b.WriteString(".SH NAME\ngolaunch \\- run a program as many ranks, on this host and others\n")
 	write(".SH SYNOPSIS", usage)
 	write(".SH DESCRIPTION", about)

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -10,21 +10,23 @@ import (
 	"github.com/golaunch/golaunch/launcher"
 )
 
-// output is what the flags ask of the ranks' output.
-type output struct {
-	label            func(launcher.Source) string
-	timestamp, merge bool
+// Output is what the flags ask of the ranks' output.
+type Output struct {
+	label     func(launcher.Source) string
+	timestamp bool
+
+	Merge bool // stderr goes where stdout does
 
 	// For stdout and stderr:
-	files  [2]destination
-	silent [2]bool // it is not printed
+	Files  [2]Destination
+	Silent [2]bool // it is not printed
 }
 
-// A destination names the file for each rank's stream. Its zero value is none.
-type destination struct {
-	path   func(launcher.Source) string
-	dir    string // the folder that all the paths are under
-	shared bool   // several ranks have the same path
+// A Destination names the file for each rank's stream. Its zero value is none.
+type Destination struct {
+	Path   func(launcher.Source) string
+	Dir    string // the folder that all the paths are under
+	Shared bool   // several ranks have the same path
 }
 
 func rankLabel(s launcher.Source) string {
@@ -48,8 +50,8 @@ func streamName(s launcher.Source) string {
 
 func now() string { return time.Now().Format("2006-01-02T15:04:05.000") }
 
-// labeller returns what starts each line, or nil.
-func (out *output) labeller() func(launcher.Source) string {
+// Labeller returns what starts each line, or nil.
+func (out *Output) Labeller() func(launcher.Source) string {
 	if out.label == nil && !out.timestamp {
 		return nil
 	}
@@ -57,7 +59,7 @@ func (out *output) labeller() func(launcher.Source) string {
 		if out.timestamp {
 			label = now() + " "
 		}
-		if s.Stderr = s.Stderr && !out.merge; out.label != nil {
+		if s.Stderr = s.Stderr && !out.Merge; out.label != nil {
 			label += out.label(s)
 		}
 		return label
@@ -98,41 +100,41 @@ func parsePattern(pattern, fields string) (func(launcher.Source) string, error) 
 	}, nil
 }
 
-func (o *options) setLabel(pattern string) (err error) {
-	o.output.label, err = parsePattern(pattern, "rhgt")
+func (o *Options) setLabel(pattern string) (err error) {
+	o.Output.label, err = parsePattern(pattern, "rhgt")
 	return err
 }
 
 // redirect sends stdout (0) or stderr (1) to files alone.
-func (out *output) redirect(stream int, pattern string) error {
+func (out *Output) redirect(stream int, pattern string) error {
 	path, err := parsePattern(pattern, "rhg")
 	if err != nil {
 		return err
 	}
 	fixed, _, _ := strings.Cut(pattern, "%")
 	shared := path(launcher.Source{Rank: 0}) == path(launcher.Source{Rank: 1})
-	out.files[stream], out.silent[stream] = destination{path, filepath.Dir(fixed), shared}, true
+	out.Files[stream], out.Silent[stream] = Destination{path, filepath.Dir(fixed), shared}, true
 	return nil
 }
 
-func (o *options) setOutputDir(v string) error {
+func (o *Options) setOutputDir(v string) error {
 	dir, silent := strings.CutSuffix(v, ":nocopy")
-	d := destination{dir: filepath.Clean(dir), path: func(s launcher.Source) string {
+	d := Destination{Dir: filepath.Clean(dir), Path: func(s launcher.Source) string {
 		return filepath.Join(dir, strconv.Itoa(s.Job+1), "rank."+strconv.Itoa(s.Rank), streamName(s))
 	}}
-	o.output.files, o.output.silent = [2]destination{d, d}, [2]bool{silent, silent}
+	o.Output.Files, o.Output.Silent = [2]Destination{d, d}, [2]bool{silent, silent}
 	return nil
 }
 
-func (o *options) setOutput(v string) error {
+func (o *Options) setOutput(v string) error {
 	for item := range strings.SplitSeq(v, ",") {
 		switch key, dir, _ := strings.Cut(item, "="); strings.ToLower(key) {
 		case "tag":
-			o.output.label = tagLabel
+			o.Output.label = tagLabel
 		case "timestamp":
-			o.output.timestamp = true
+			o.Output.timestamp = true
 		case "merge", "merge-stderr-to-stdout":
-			o.output.merge = true
+			o.Output.Merge = true
 		case "dir", "directory":
 			if dir == "" {
 				return fmt.Errorf("%q names no folder; write dir=DIR", item)

@@ -1,0 +1,103 @@
+package status
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+var errNoJob = errors.New("no such job of yours runs on this host; golaunch --status lists them")
+
+// ask calls a job's head. It reads a view into view unless that is nil.
+func ask(dir statusDir, pid int, stacks bool, view *jobView) (summary jobSummary, err error) {
+	conn, err := net.DialTimeout("unix", dir.socket(pid), summaryWait)
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		return summary, errNoJob
+	} else if err != nil {
+		return summary, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(summaryWait)) // fails only once closed
+	dec := json.NewDecoder(conn)
+	if err = json.NewEncoder(conn).Encode(statusRequest{view != nil, stacks}); err == nil {
+		err = dec.Decode(&summary)
+	}
+	if err == nil && view != nil {
+		_ = conn.SetDeadline(time.Now().Add(viewWait))
+		err = dec.Decode(view)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		return summary, errNoJob // it has just ended
+	}
+	return summary, err
+}
+
+// silent is the state of a job whose head does not answer.
+const silent = "silent"
+
+// List returns a table of the user's jobs on this host.
+func List(asJSON bool) ([]byte, error) {
+	dir := userStatusDir()
+	pids, err := dir.jobs()
+	if err != nil {
+		return nil, err
+	}
+	dir.tidy()
+	jobs := make([]jobSummary, len(pids))
+	var calls sync.WaitGroup
+	for i, pid := range pids {
+		calls.Go(func() {
+			if summary, err := ask(dir, pid, false, nil); err == nil {
+				jobs[i] = summary
+			} else if !errors.Is(err, errNoJob) {
+				jobs[i] = jobSummary{Job: pid, State: silent}
+			}
+		})
+	}
+	calls.Wait()
+	if jobs = slices.DeleteFunc(jobs, func(j jobSummary) bool { return j.Job == 0 }); asJSON {
+		return indentJSON(jobs)
+	}
+	return jobTable(jobs...), nil
+}
+
+// Show returns what the ranks of a job are doing.
+func Show(pid int, stacks, asJSON bool) ([]byte, error) {
+	dir := userStatusDir()
+	if _, err := dir.jobs(); err != nil {
+		return nil, err
+	}
+	var view jobView
+	summary, err := ask(dir, pid, stacks, &view)
+	switch {
+	case errors.Is(err, errNoJob):
+		return nil, fmt.Errorf("job %d: %w", pid, err)
+	case err != nil:
+		return nil, fmt.Errorf("job %d does not answer: %w; if it is suspended, continue it with fg or kill -CONT %[1]d", pid, err)
+	case view.Err != "":
+		return nil, fmt.Errorf("job %d: %s", pid, view.Err)
+	case asJSON:
+		return indentJSON(struct {
+			jobSummary
+			Snapshot json.RawMessage `json:"snapshot"`
+		}{summary, view.Snapshot})
+	}
+	return append(jobTable(summary), "\n"+view.Text...), nil
+}
+
+func indentJSON(v any) ([]byte, error) {
+	var b bytes.Buffer
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", "  ")
+	err := enc.Encode(v)
+	return b.Bytes(), err
+}
