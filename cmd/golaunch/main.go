@@ -122,7 +122,7 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 	defer cancel()
 	go relaySignals(ctx, signals, job, con)
 	go con.showProgress(ctx, job)
-	defer status.Offer(job)()
+	defer status.Serve(job)()
 	report := job.Report()
 	if files != nil {
 		addFailure(report, files.close())

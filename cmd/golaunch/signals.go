@@ -12,10 +12,10 @@ import (
 	"github.com/golaunch/golaunch/launcher"
 )
 
-// echoWait is how long we wait for a copy of the first SIGINT before acting on
+// duplicateWait is how long we wait for a copy of the first SIGINT before acting on
 // it. timeout(1) sends two, one to us and one to our process group, and the
 // second must not pass for an impatient user.
-const echoWait = 20 * time.Millisecond
+const duplicateWait = 20 * time.Millisecond
 
 func catchSignals() <-chan os.Signal {
 	// A broken stdout then gives an error, and the ranks are ended in order.
@@ -51,7 +51,7 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 			if sig == syscall.SIGINT {
 				select {
 				case <-signals:
-				case <-time.After(echoWait):
+				case <-time.After(duplicateWait):
 				}
 			}
 			_ = job.Stop(sig)

@@ -27,21 +27,21 @@ import (
 //
 //	mpiexec -pmi_args PORT default_interface default_key PID
 //
-// We then run a job whose only rank stands in for the singleton, by relaying
+// We then run a job whose only rank is a proxy for the singleton, and relays
 // between that port and its own PMI socket. The rest is an ordinary spawn.
 
-// standInArg makes this program that rank.
-const standInArg = "--golaunch-stand-in"
+// proxyArg makes this program that rank.
+const proxyArg = "--golaunch-singleton-proxy"
 
 // singletonGrace is the time from TERM to KILL, as for any rank.
 const singletonGrace = 10 * time.Second
 
-// singleton plays either part, if args ask for one.
+// singleton acts as the launcher or as the proxy, if args ask for one.
 func singleton(args []string) (code int, ok bool) {
 	con := newConsole()
 	switch {
-	case len(args) == 2 && args[0] == standInArg:
-		err := standIn(args[1])
+	case len(args) == 2 && args[0] == proxyArg:
+		err := runProxy(args[1])
 		if errors.Is(err, errUnfinalized) {
 			return unfinalizedCode, true
 		} else if err != nil {
@@ -103,7 +103,7 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 	if err != nil {
 		return failed(fmt.Errorf("cannot find this program, to serve a spawn: %w; start the program with golaunch -n 1", err))
 	}
-	job := launcher.Command(context.Background(), self, standInArg, strconv.Itoa(port))
+	job := launcher.Command(context.Background(), self, proxyArg, strconv.Itoa(port))
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Logger = slog.New(plainlog.New(con.diagnostics(), slog.LevelWarn))
 	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" {
@@ -121,7 +121,7 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 	go relaySignals(ctx, signals, job, con)
 	report := job.Report()
 
-	// Nobody has heard of the stand-in, so its failures are told as the singleton's.
+	// Nobody has heard of the proxy, so its failures are told as the singleton's.
 	e, ok := errors.AsType[*launcher.RankError](report.Err)
 	switch {
 	case !ok || e.Job != 0:
@@ -153,11 +153,11 @@ func endParent(pid int) {
 
 var errUnfinalized = errors.New("the singleton left without MPI_Finalize")
 
-// unfinalizedCode is the exit code by which the stand-in reports that.
+// unfinalizedCode is the exit code by which the proxy reports that.
 const unfinalizedCode = 1
 
-// standIn relays the singleton's PMI connection for as long as it lasts.
-func standIn(port string) error {
+// runProxy relays the singleton's PMI connection for as long as it lasts.
+func runProxy(port string) error {
 	conn, err := net.Dial("tcp", net.JoinHostPort("127.0.0.1", port))
 	if err != nil {
 		return fmt.Errorf("cannot reach the program that asked for a launcher: %w; start it with golaunch -n 1", err)

@@ -21,7 +21,7 @@ func (o *Options) readAppFile() error {
 	o.Job.Dir = cmp.Or(outer.Dir, o.Job.Dir)
 	o.common.hostLists = append(o.common.hostLists, outer.hostLists...)
 	o.common.hostFiles = outer.hostFiles
-	o.segment, o.dangling = segment{}, false
+	o.segment, o.trailingFlags = segment{}, false
 
 	path, report := o.appFile, o.Report
 	o.appFile = ""
@@ -46,7 +46,7 @@ func (o *Options) readAppFile() error {
 			return err
 		case continued != "":
 			return errors.New("its last line ends with a backslash; remove that")
-		case len(o.segments) == 0 || o.dangling:
+		case len(o.segments) == 0 || o.trailingFlags:
 			return errors.New(`it does not end with a program; write each line as in "-n 2 ./program"`)
 		}
 		return nil

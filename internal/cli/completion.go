@@ -18,8 +18,8 @@ func completion(shell string) (string, error) {
 	return "", fmt.Errorf("--completion: there is no script for %q; choose bash, zsh or fish", shell)
 }
 
-// offered yields the names that are worth completing, with their flags.
-func offered(yield func(string, *flag) bool) {
+// completable yields the names that are worth completing, with their flags.
+func completable(yield func(string, *flag) bool) {
 	for f := range allFlags {
 		for _, name := range f.spellings() {
 			if f.refusal == "" && !yield(name, f) {
@@ -67,7 +67,7 @@ func bashCompletion() string {
 	var byWords [3][]string
 	var names []string
 	var values strings.Builder
-	for name, f := range offered {
+	for name, f := range completable {
 		names = append(names, dashed(name))
 		n := len(strings.Fields(f.value))
 		byWords[n] = append(byWords[n], name)
@@ -82,7 +82,7 @@ func zshCompletion() string {
 	var b strings.Builder
 	escape := strings.NewReplacer("'", `'\''`, "[", `\[`, "]", `\]`, ":", `\:`).Replace
 	b.WriteString("#compdef golaunch\n_golaunch() {\n\t_arguments -S \\\n")
-	for name, f := range offered {
+	for name, f := range completable {
 		action := " "
 		switch {
 		case f.value == "FILE":
@@ -110,7 +110,7 @@ func zshCompletion() string {
 func fishCompletion() string {
 	var b strings.Builder
 	escape := strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace
-	for name, f := range offered {
+	for name, f := range completable {
 		kind, value := "-o", ""
 		if strings.HasPrefix(dashed(name), "--") {
 			kind = "-l"

@@ -25,7 +25,7 @@ func (o *Options) resolveHosts() error {
 	}
 	// A broken allocation or default file is no obstacle to a job that names its hosts.
 	granted, scheduler, err := launcher.Allocation()
-	all := pool{hosts: convert[hostlist.Host](granted)}
+	all := candidates{hosts: convert[hostlist.Host](granted)}
 	if o.defaultHostFile != "" {
 		all.hosts, err = o.readHostFiles("default host file", o.defaultHostFile)
 	}
@@ -52,7 +52,7 @@ func (o *Options) resolveHosts() error {
 }
 
 // assignHosts sets the hosts of the job and its programs, and returns them all.
-func (o *Options) assignHosts(all pool) (used []launcher.Host, err error) {
+func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) {
 	// The first program's host file is the job's. So is its list, unless other
 	// programs have somewhere else to run.
 	first, others := &o.segments[0], o.segments[1:]
@@ -69,10 +69,10 @@ func (o *Options) assignHosts(all pool) (used []launcher.Host, err error) {
 	o.Job.Hosts = convert[launcher.Host](all.hosts)
 
 	used = slices.Clone(o.Job.Hosts)
-	homeless := false
+	someNameNone := false
 	for i, s := range o.segments {
 		if !s.namesHosts() {
-			homeless = true
+			someNameNone = true
 			continue
 		}
 		own, err := o.choose(s, all)
@@ -82,7 +82,7 @@ func (o *Options) assignHosts(all pool) (used []launcher.Host, err error) {
 		o.segments[i].Hosts = convert[launcher.Host](own.hosts)
 		used = append(used, o.segments[i].Hosts...)
 	}
-	if homeless && o.Job.Hosts == nil {
+	if someNameNone && o.Job.Hosts == nil {
 		o.Job.Hosts = used // such a program joins the others, and not the head
 	}
 	return used, nil
@@ -90,14 +90,14 @@ func (o *Options) assignHosts(all pool) (used []launcher.Host, err error) {
 
 func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 0 }
 
-// A pool is the hosts from which a list chooses.
-type pool struct {
+// candidates are the hosts from which a list chooses.
+type candidates struct {
 	hosts []hostlist.Host
 	file  string // if set, a list may name no others
 }
 
 // choose returns the hosts that a segment's flags select.
-func (o *Options) choose(s segment, from pool) (_ pool, err error) {
+func (o *Options) choose(s segment, from candidates) (_ candidates, err error) {
 	if len(s.hostFiles) > 0 {
 		from.file = strings.Join(s.hostFiles, " or ")
 		if from.hosts, err = o.readHostFiles("host file", s.hostFiles...); err != nil {

@@ -33,11 +33,11 @@ type Options struct {
 
 	Warnings []string
 
-	segments []segment
-	segment  segment // the one being read
-	common   segment // what holds for all
-	dangling bool    // flags have come since the last program
-	appFile  string
+	segments      []segment
+	segment       segment // the one being read
+	common        segment // what holds for all
+	trailingFlags bool    // flags have come since the last program
+	appFile       string
 
 	defaultHostFile string
 	bareSlots       int
@@ -91,15 +91,15 @@ func number(field func(*Options) *int) setter {
 	}
 }
 
-func period(field func(*Options) *time.Duration) setter {
+func timeSpan(field func(*Options) *time.Duration) setter {
 	return func(o *Options, v string) (err error) {
 		*field(o), err = duration(v)
 		return err
 	}
 }
 
-// means makes a flag short for another with a value.
-func means(set setter, value string) setter {
+// shortFor makes a flag short for another with a value.
+func shortFor(set setter, value string) setter {
 	return func(o *Options, _ string) error { return set(o, value) }
 }
 

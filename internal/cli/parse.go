@@ -77,14 +77,14 @@ func (o *Options) parseProgram(args []string) (rest []string, err error) {
 		o.segment.Args = args
 		o.segments, o.segment = append(o.segments, o.segment), segment{}
 	}
-	o.dangling = len(args) == 0
+	o.trailingFlags = len(args) == 0
 	return rest, nil
 }
 
 // parseFlag applies the flag that starts args, and returns what follows it.
 // Its errors never show a value, which may be a secret: a setter decides that.
 func (o *Options) parseFlag(args []string) (rest []string, err error) {
-	o.dangling = true
+	o.trailingFlags = true
 	word, value, attached := strings.Cut(args[0], "=")
 	f := lookup(word)
 	switch {
@@ -187,7 +187,7 @@ func (o *Options) Prepare() error {
 		return errors.New("--json goes with --status; for a job's result as JSON, use --report")
 	case len(o.segments) == 0:
 		return errNoProgram
-	case o.dangling:
+	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
 	for _, step := range []func() error{o.applyVariables, o.resolveMapping, o.resolveHosts} {

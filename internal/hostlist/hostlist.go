@@ -134,11 +134,11 @@ func (l *List) Hosts() ([]Host, error) {
 	return hosts, nil
 }
 
-// Narrow completes the list's hosts with what a larger pool says of them: their
+// Narrow completes the list's hosts with what a larger list says of them: their
 // logins, their ceilings and, where the list has no count, their slots.
-// It returns the names that the pool lacks.
-func (l *List) Narrow(pool []Host) (missing []string) {
-	known := byName(pool)
+// It returns the names that the larger list lacks.
+func (l *List) Narrow(larger []Host) (missing []string) {
+	known := byName(larger)
 	for i := range l.hosts {
 		h := &l.hosts[i]
 		p, ok := known[strings.ToLower(h.Name)]

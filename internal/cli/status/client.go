@@ -16,8 +16,8 @@ import (
 
 var errNoJob = errors.New("no such job of yours runs on this host; golaunch --status lists them")
 
-// ask calls a job's head. It reads a view into view unless that is nil.
-func ask(dir statusDir, pid int, stacks bool, view *jobView) (summary jobSummary, err error) {
+// query calls a job's head. It reads a view into view unless that is nil.
+func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSummary, err error) {
 	conn, err := net.DialTimeout("unix", dir.socket(pid), summaryWait)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
 		return summary, errNoJob
@@ -27,7 +27,7 @@ func ask(dir statusDir, pid int, stacks bool, view *jobView) (summary jobSummary
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(summaryWait)) // fails only once closed
 	dec := json.NewDecoder(conn)
-	if err = json.NewEncoder(conn).Encode(statusRequest{view != nil, stacks}); err == nil {
+	if err = json.NewEncoder(conn).Encode(request{view != nil, stacks}); err == nil {
 		err = dec.Decode(&summary)
 	}
 	if err == nil && view != nil {
@@ -45,17 +45,17 @@ const silent = "silent"
 
 // List returns a table of the user's jobs on this host.
 func List(asJSON bool) ([]byte, error) {
-	dir := userStatusDir()
+	dir := userDir()
 	pids, err := dir.jobs()
 	if err != nil {
 		return nil, err
 	}
-	dir.tidy()
+	dir.removeIfEmpty()
 	jobs := make([]jobSummary, len(pids))
 	var calls sync.WaitGroup
 	for i, pid := range pids {
 		calls.Go(func() {
-			if summary, err := ask(dir, pid, false, nil); err == nil {
+			if summary, err := query(dir, pid, false, nil); err == nil {
 				jobs[i] = summary
 			} else if !errors.Is(err, errNoJob) {
 				jobs[i] = jobSummary{Job: pid, State: silent}
@@ -71,12 +71,12 @@ func List(asJSON bool) ([]byte, error) {
 
 // Show returns what the ranks of a job are doing.
 func Show(pid int, stacks, asJSON bool) ([]byte, error) {
-	dir := userStatusDir()
+	dir := userDir()
 	if _, err := dir.jobs(); err != nil {
 		return nil, err
 	}
 	var view jobView
-	summary, err := ask(dir, pid, stacks, &view)
+	summary, err := query(dir, pid, stacks, &view)
 	switch {
 	case errors.Is(err, errNoJob):
 		return nil, fmt.Errorf("job %d: %w", pid, err)

@@ -13,20 +13,20 @@ import (
 	"syscall"
 )
 
-// A statusDir holds a socket for each of the user's running jobs, named by the
+// A socketDir holds a socket for each of the user's running jobs, named by the
 // process id of its head. It exists only while there are some.
-type statusDir string
+type socketDir string
 
-// userStatusDir ignores TMPDIR and XDG_RUNTIME_DIR, because they differ between
+// userDir ignores TMPDIR and XDG_RUNTIME_DIR, because they differ between
 // a batch job and a login, and the second is removed at logout.
-func userStatusDir() statusDir {
-	return statusDir(cmp.Or(os.Getenv("GOLAUNCH_STATUS_DIR"), fmt.Sprintf("/tmp/golaunch-status-%d", os.Getuid())))
+func userDir() socketDir {
+	return socketDir(cmp.Or(os.Getenv("GOLAUNCH_STATUS_DIR"), fmt.Sprintf("/tmp/golaunch-status-%d", os.Getuid())))
 }
 
-func (d statusDir) socket(pid int) string { return filepath.Join(string(d), strconv.Itoa(pid)) }
+func (d socketDir) socket(pid int) string { return filepath.Join(string(d), strconv.Itoa(pid)) }
 
 // verify makes sure that nobody else can listen or connect in the folder.
-func (d statusDir) verify() error {
+func (d socketDir) verify() error {
 	info, err := os.Lstat(string(d))
 	if err != nil {
 		return err
@@ -39,7 +39,7 @@ func (d statusDir) verify() error {
 
 // jobs returns the process ids of the jobs in the folder, in order.
 // It removes the sockets of heads that were killed.
-func (d statusDir) jobs() ([]int, error) {
+func (d socketDir) jobs() ([]int, error) {
 	var entries []fs.DirEntry
 	err := d.verify()
 	if err == nil {
@@ -60,7 +60,7 @@ func (d statusDir) jobs() ([]int, error) {
 
 // removeStale needs two signs: a head that is about to listen refuses too, and
 // one in another container has an id that means nothing here.
-func (d statusDir) removeStale(pid int) bool {
+func (d socketDir) removeStale(pid int) bool {
 	if pid != os.Getpid() && syscall.Kill(pid, 0) == nil {
 		return false
 	}
@@ -72,7 +72,7 @@ func (d statusDir) removeStale(pid int) bool {
 }
 
 // listen opens this process's socket. Closing the listener removes it.
-func (d statusDir) listen() (l net.Listener, err error) {
+func (d socketDir) listen() (l net.Listener, err error) {
 	for range 3 { // a job that ends may remove the folder under us
 		if err = os.Mkdir(string(d), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			break
@@ -88,5 +88,5 @@ func (d statusDir) listen() (l net.Listener, err error) {
 	return l, err
 }
 
-// tidy removes the folder if it is empty.
-func (d statusDir) tidy() { _ = syscall.Rmdir(string(d)) }
+// removeIfEmpty leaves the folder to any job that still has a socket in it.
+func (d socketDir) removeIfEmpty() { _ = syscall.Rmdir(string(d)) }

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// statusDelay spares a short job the cost of a socket.
-	statusDelay = 500 * time.Millisecond
+	// listenDelay spares a short job the cost of a socket.
+	listenDelay = 500 * time.Millisecond
 
 	// summaryWait and viewWait are how long each answer may take.
 	// The second allows for silent hosts, and for stacks.
@@ -28,9 +28,9 @@ const (
 	maxCallers = 8
 )
 
-// A caller sends one statusRequest, as JSON. It gets a jobSummary at once,
+// A caller sends one request, as JSON. It gets a jobSummary at once,
 // and then a jobView if it asked for one.
-type statusRequest struct{ View, Stacks bool }
+type request struct{ View, Stacks bool }
 
 type jobSummary struct {
 	Job          int       `json:"job"`
@@ -49,15 +49,15 @@ type jobView struct {
 	Err      string
 }
 
-// Offer answers golaunch --status for a job that has just started.
+// Serve answers golaunch --status for a job that has just started.
 // When the function that it returns has, nothing is left of that.
-func Offer(job *launcher.Job) (stop func()) {
-	s := &statusServer{job: job, started: time.Now()}
+func Serve(job *launcher.Job) (stop func()) {
+	s := &server{job: job, started: time.Now()}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
-	timer := time.AfterFunc(statusDelay, func() {
+	timer := time.AfterFunc(listenDelay, func() {
 		defer close(ended)
-		if err := s.serve(ctx, userStatusDir()); err != nil {
+		if err := s.serve(ctx, userDir()); err != nil {
 			job.Logger.Debug("--status will not show this job", "error", err)
 		}
 	})
@@ -68,17 +68,17 @@ func Offer(job *launcher.Job) (stop func()) {
 	}
 }
 
-type statusServer struct {
+type server struct {
 	job     *launcher.Job
 	started time.Time
 }
 
-func (s *statusServer) serve(ctx context.Context, dir statusDir) error {
+func (s *server) serve(ctx context.Context, dir socketDir) error {
 	l, err := dir.listen()
 	if err != nil {
 		return err
 	}
-	defer dir.tidy()
+	defer dir.removeIfEmpty()
 	var callers sync.WaitGroup
 	for range maxCallers {
 		callers.Go(func() {
@@ -100,22 +100,22 @@ func (s *statusServer) serve(ctx context.Context, dir statusDir) error {
 }
 
 // answer ignores the errors of conn, which only the caller could care about.
-func (s *statusServer) answer(ctx context.Context, conn net.Conn) {
+func (s *server) answer(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = conn.SetReadDeadline(time.Now().Add(summaryWait))
 	_ = conn.SetWriteDeadline(time.Now().Add(viewWait))
-	var request statusRequest
-	if json.NewDecoder(io.LimitReader(conn, 1024)).Decode(&request) != nil {
+	var req request
+	if json.NewDecoder(io.LimitReader(conn, 1024)).Decode(&req) != nil {
 		return
 	}
 	enc := json.NewEncoder(conn)
 	enc.SetEscapeHTML(false)
-	if enc.Encode(s.summary()) != nil || !request.View {
+	if enc.Encode(s.summary()) != nil || !req.View {
 		return
 	}
 	var view jobView
-	snapshot, err := s.job.Inspect(ctx, request.Stacks)
+	snapshot, err := s.job.Inspect(ctx, req.Stacks)
 	if err == nil {
 		view.Text = snapshot.String() + "\n" + rankTable(snapshot)
 		view.Snapshot, err = snapshot.MarshalJSON()
@@ -126,7 +126,7 @@ func (s *statusServer) answer(ctx context.Context, conn net.Conn) {
 	_ = enc.Encode(view)
 }
 
-func (s *statusServer) summary() jobSummary {
+func (s *server) summary() jobSummary {
 	var commands []string
 	for _, p := range s.job.Programs {
 		commands = append(commands, words.Command(p.Args))
