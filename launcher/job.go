@@ -51,6 +51,9 @@ type Job struct {
 	// excess is spread evenly. Nil means this host, with one slot.
 	Hosts []Host
 
+	// ListedHostsOnly refuses a spawn on a host that is not in the job's host list.
+	ListedHostsOnly bool
+
 	// MapBy changes how ranks are placed, in the words of Open MPI's --map-by:
 	// "node" deals them over the hosts in turn, "ppr:2:node" puts two on each,
 	// and "ppr:1:gpu" one on each GPU. Other units are "socket", "numa", "core"

@@ -57,6 +57,8 @@ var groups = []group{
 			set: text(func(o *Options) *string { return &o.defaultHostFile })},
 		{env: "OMPI_MCA_orte_set_default_slots PRTE_MCA_prte_set_default_slots", help: "slots of a host file's bare names (default: 1)",
 			set: number(func(o *Options) *int { return &o.bareSlots })},
+		{names: "listed-hosts-only", help: "refuse a spawn on a host that is not in the job's host list",
+			set: on(func(o *Options) *bool { return &o.Job.ListedHostsOnly })},
 		{names: "wait-for-hosts", env: "GOLAUNCH_WAIT_FOR_HOSTS", value: "TIME", help: "keep trying hosts that are not up yet, for this long",
 			set: timeSpan(func(o *Options) *time.Duration { return &o.Job.WaitForHosts })},
 		{names: "host-timeout", value: "TIME", help: "silence after which a host is lost (default: 30s)",

@@ -160,6 +160,7 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 		{"-mca orte_abort_on_non_zero_status 0 a", func(j *job) any { return j.KeepGoing }, true},
 		{"MPIEXEC_UNIVERSE_SIZE=9 a", func(j *job) any { return j.Universe }, 9},
 		{"-s all a", func(j *job) any { return j.StdinRank }, launcher.AllRanks},
+		{"--listed-hosts-only a", func(j *job) any { return j.ListedHostsOnly }, true},
 		{"--wait-for-hosts 5m a", wait, 5 * time.Minute},
 		{"'HYDRA_LAUNCH_EXTRA_ARGS=-o ConnectionAttempts=10' a", wait, podWait},
 		{"'OMPI_MCA_plm_rsh_args=-o ConnectionAttempts=10' --wait-for-hosts 0 a", wait, time.Duration(0)},
