@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/backoff"
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/daemonconn"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -102,7 +103,8 @@ func (r *run) attend(h *host) {
 
 // keepDialing retries a host that may still be coming up.
 func (d *dialer) keepDialing(daemon *daemonconn.Daemon) (*wire.Link, error) {
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	pauses := backoff.New(100*time.Millisecond, 2*time.Second)
+	for {
 		link, err := daemon.Dial(d.dialing)
 		// A wrong key stays wrong. Other transports do not say what failed.
 		_, unreachable := errors.AsType[net.Error](err)
@@ -112,10 +114,8 @@ func (d *dialer) keepDialing(daemon *daemonconn.Daemon) (*wire.Link, error) {
 			return link, err
 		}
 		daemon.Log.Debug("will try the host again", "host", daemon.Setup.Name, "error", err)
-		select {
-		case <-d.dialing.Done():
+		if !pauses.Wait(d.dialing) {
 			return nil, err
-		case <-time.After(pause):
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/backoff"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/tail"
 	"github.com/golaunch/golaunch/wire"
@@ -39,7 +40,8 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link) {
 		case cause = <-link.Broken():
 		}
 		d.Log.Info("reconnecting", "host", d.Setup.Name, "error", cause)
-		for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		pauses := backoff.New(20*time.Millisecond, time.Second)
+		for {
 			err := d.reattach(ctx, link)
 			if errors.Is(err, errGone) {
 				link.Fail(fmt.Errorf("%w, and %w", cause, errGone))
@@ -49,10 +51,8 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link) {
 				break
 			}
 			d.Log.Debug("cannot reconnect yet", "host", d.Setup.Name, "error", err)
-			select {
-			case <-ctx.Done():
+			if !pauses.Wait(ctx) {
 				return
-			case <-time.After(pause):
 			}
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"strings"
@@ -12,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/golaunch/golaunch/internal/backoff"
 )
 
 // A connection is an authenticated SSH connection and what it runs over.
@@ -93,6 +94,7 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
+	pauses := backoff.New(firstPause, maxPause)
 	for try := 0; ; try++ {
 		c.log.Debug("connecting", "host", s.alias, "address", s.address(), "user", s.user, "try", try+1)
 		var conn *connection
@@ -113,13 +115,10 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 			return nil, err
 		}
 		if try < maxRetries {
-			pause := min(firstPause<<try, maxPause)
-			select {
-			case <-time.After(pause/2 + rand.N(pause)):
+			if pauses.Wait(ctx) {
 				continue
-			case <-ctx.Done():
-				err = fmt.Errorf("%w, and then %w", err, cause(ctx))
 			}
+			err = fmt.Errorf("%w, and then %w", err, cause(ctx))
 		}
 		return nil, fmt.Errorf("%w; check that %s is an SSH server, and its MaxStartups", err, s.address())
 	}
