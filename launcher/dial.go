@@ -97,7 +97,7 @@ func (r *run) attend(h *host) {
 	daemon.Serve(r.dialer.linked, link, daemonconn.Parent{
 		Mergers: r.stdio.mergers,
 		Receive: func(head proto.Header, m proto.Message) { r.post(func() { r.receive(h, r.hosts[head.From], m) }) },
-		Gone:    gone,
+		Gone:    func(err error, _ bool) { gone(err) },
 	})
 }
 

@@ -41,7 +41,7 @@ func attach() error {
 
 // awaitAttach gives the link each new connection that proves to be its parent's.
 func (d *daemon) awaitAttach() error {
-	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: daemonconn.Address(d.Pool, d.Host)})
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: daemonconn.Address(d.Setup)})
 	if err != nil {
 		return fmt.Errorf("cannot listen for reconnections: %w", err)
 	}

@@ -85,7 +85,11 @@ func serve(local bool) error {
 	messages, lost := make(chan proto.Message, 16), make(chan error, 1)
 	go func() { // ends with the link
 		for {
-			_, m, err := d.relay.Receive()
+			var m proto.Message
+			kind, payload, err := d.relay.Receive()
+			if err == nil {
+				_, m, err = proto.Decode(kind, payload)
+			}
 			if err != nil {
 				lost <- err
 				return

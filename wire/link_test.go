@@ -407,7 +407,7 @@ func TestBadFramesAreErrorsAndAllocateLittle(t *testing.T) {
 // replay returns a stream on which frames arrive, and which is then lost.
 func replay(frames []byte, limit int) *Stream {
 	conn := new(transport)
-	conn.fail(errPeerClosed)
+	conn.fail(ErrPeerClosed)
 	return &Stream{conn: conn, raw: bytes.NewBuffer(frames), limit: limit}
 }
 

@@ -106,6 +106,9 @@ func (p *rope) lose(s *strand, cause error) {
 		p.abort(cause)
 		return
 	}
+	if errors.Is(cause, ErrPeerClosed) {
+		cause = errors.New(cause.Error()) // the peer may be waiting for a new connection
+	}
 	p.strand = nil
 	p.changed.Broadcast()
 	p.tasks.Go(func() { _ = s.conn.Close() })
@@ -188,7 +191,7 @@ func (p *rope) takeHeader(s *strand, header [recordHeader]byte) {
 	switch {
 	case length == goodbye:
 		s.parted = true
-		p.end(errPeerClosed)
+		p.end(ErrPeerClosed)
 		return
 	case length > maxRecord || confirmed < p.confirmed || confirmed-p.confirmed > uint64(p.replay.Len()):
 		p.end(errors.New("the link carried a damaged record"))
@@ -361,7 +364,7 @@ func (p *rope) expectEnd() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.final = true; p.strand == nil {
-			p.end(errPeerClosed)
+			p.end(ErrPeerClosed)
 		}
 	}
 }

@@ -257,7 +257,7 @@ func TestGoodbyeGetsThroughAServerThatDropsWhatItHoldsOnClose(t *testing.T) {
 		parent, daemon := ropeOn(&laggard{Conn: a}, time.Hour), ropeOn(b, time.Hour)
 		defer daemon.Close()
 		go parent.Close()
-		if _, err := daemon.Read(make([]byte, 1)); !errors.Is(describeEnd(err), errPeerClosed) || len(daemon.broken) > 0 {
+		if _, err := daemon.Read(make([]byte, 1)); !errors.Is(describeEnd(err), ErrPeerClosed) || len(daemon.broken) > 0 {
 			t.Errorf("the daemon waited, and then got %v", err)
 		}
 	})

@@ -11,10 +11,11 @@ import (
 	"sync/atomic"
 )
 
-var (
-	errClosed     = errors.New("the link was closed on this end")
-	errPeerClosed = errors.New("the connection was closed")
-)
+// ErrPeerClosed is the error of a link that the other end has left without
+// calling [Link.End]. A break that a resumable link could have outlived is not that.
+var ErrPeerClosed = errors.New("the connection was closed")
+
+var errClosed = errors.New("the link was closed on this end")
 
 // maxJoined is the largest body that is copied to go with its header.
 const maxJoined = 2 << 10
@@ -61,7 +62,7 @@ func describeEnd(err error) error {
 		return e.error
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errPeerClosed
+		return ErrPeerClosed
 	}
 	if strings.HasPrefix(err.Error(), "the ") {
 		return fmt.Errorf("%v", err) // a sentence already, but it must not pass for EOF

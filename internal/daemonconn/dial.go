@@ -18,6 +18,7 @@ import (
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/tail"
 	"github.com/golaunch/golaunch/wire"
 )
@@ -39,6 +40,9 @@ type Daemon struct {
 
 // Dial starts the daemon and sets it up. The context governs only that.
 func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
+	if d.Setup.Timeout < ticks {
+		return nil, fmt.Errorf("cannot start the daemon: %v is too short for %v", d.Setup.Timeout, setting.HostTimeout)
+	}
 	setup, err := proto.Encode(proto.Header{}, d.Setup)
 	if err != nil {
 		return nil, err
@@ -128,6 +132,9 @@ func explain(err, closeErr error, stderr *tail.Buffer) error {
 	return err
 }
 
+// ticks is how often a start is looked at within its timeout.
+const ticks = 8
+
 // A watchedConn tells a slow upload from one that has stalled.
 type watchedConn struct {
 	io.ReadWriteCloser
@@ -137,7 +144,8 @@ type watchedConn struct {
 func (c *watchedConn) Write(p []byte) (n int, err error) {
 	for part := range slices.Chunk(p, 64<<10) {
 		m, err := c.ReadWriteCloser.Write(part)
-		if n += m; err != nil {
+		n += m
+		if err != nil {
 			return n, err
 		}
 		c.moved.Store(true)
@@ -149,7 +157,6 @@ func (c *watchedConn) Write(p []byte) (n int, err error) {
 // for timeout. It counts ticks, so time that this process was stopped is free.
 // The function that it returns ends the watch.
 func (c *watchedConn) watch(ctx context.Context, timeout time.Duration) (stop func() (silent bool)) {
-	const ticks = 8
 	stopped, result := make(chan struct{}), make(chan bool, 1)
 	go func() {
 		ticker := time.NewTicker(timeout / ticks)
@@ -162,7 +169,8 @@ func (c *watchedConn) watch(ctx context.Context, timeout time.Duration) (stop fu
 				return
 			case <-ctx.Done():
 			case <-ticker.C:
-				if idle++; c.moved.Swap(false) {
+				idle++
+				if c.moved.Swap(false) {
 					idle = 0
 				}
 			}

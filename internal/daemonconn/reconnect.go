@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/backoff"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/tail"
 	"github.com/golaunch/golaunch/wire"
@@ -25,13 +27,40 @@ const (
 
 // Address names the socket on which a daemon waits for new connections. It is
 // abstract, so it leaves no file and is the same whatever a login's /tmp is.
-func Address(run string, host int) string { return fmt.Sprintf("@golaunch-%s-%d", run, host) }
+// The generation lets a new daemon start beside an old one.
+func Address(s *proto.Setup) string {
+	return fmt.Sprintf("@golaunch-%s-%d-%d", s.Pool, s.Host, s.Generation)
+}
 
 var errGone = errors.New("its daemon is no longer running: it was killed, or the host was restarted")
 
+// keepConnected adds a task that reconnects a resumable link. Once stop has
+// returned, report is called no more, though a login may still be ending.
+func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync.WaitGroup, report func(restored bool)) (stop func()) {
+	if link.Broken() == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var mu sync.Mutex
+	tasks.Go(func() {
+		d.reconnect(ctx, link, func(restored bool) {
+			mu.Lock()
+			defer mu.Unlock()
+			if report != nil && ctx.Err() == nil {
+				report(restored)
+			}
+		})
+	})
+	return func() {
+		mu.Lock()
+		defer mu.Unlock()
+		cancel()
+	}
+}
+
 // reconnect reconnects the link each time that it breaks, until ctx ends.
 // The link keeps the time limit itself.
-func (d *Daemon) reconnect(ctx context.Context, link *wire.Link) {
+func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(restored bool)) {
 	for {
 		var cause error
 		select {
@@ -40,6 +69,7 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link) {
 		case cause = <-link.Broken():
 		}
 		d.Log.Info("reconnecting", "host", d.Setup.Name, "error", cause)
+		report(false)
 		pauses := backoff.New(20*time.Millisecond, time.Second)
 		for {
 			err := d.reattach(ctx, link)
@@ -48,6 +78,7 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link) {
 				return
 			} else if err == nil {
 				d.Log.Info("reconnected", "host", d.Setup.Name)
+				report(true)
 				break
 			}
 			d.Log.Debug("cannot reconnect yet", "host", d.Setup.Name, "error", err)
@@ -99,7 +130,7 @@ func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error)
 			}
 		}
 		// The secret travels here, since a command line is for all users to see.
-		if _, err := fmt.Fprintln(conn, Address(d.Setup.Pool, d.Setup.Host), d.Setup.Secret); err != nil {
+		if _, err := fmt.Fprintln(conn, Address(d.Setup), d.Setup.Secret); err != nil {
 			return err
 		}
 		switch answer, err := ReadLine(conn); {

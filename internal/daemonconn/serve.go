@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"os/exec"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -25,9 +25,21 @@ type Parent struct {
 	// Receive gets each message. Until it returns, the link's Last is that one.
 	Receive func(proto.Header, proto.Message)
 
-	// Gone is called when the daemon has ended, with nil if it did so in order.
-	// Should its remaining output then prove damaged, Gone is called again.
-	Gone func(error)
+	// AfterOutput, if set, gets the message of each [Mark] in place of the merger,
+	// once the merger has taken or abandoned the output before it. It is called
+	// from the goroutine of each of the two streams, possibly after Gone.
+	AfterOutput func(proto.Header, proto.Message)
+
+	// Reconnecting, if set, is called when a resumable link breaks, and when it
+	// is restored. It is never called after Gone.
+	Reconnecting func(restored bool)
+
+	// Gone is called when the link has ended, with nil if it did so in order.
+	// Should the remaining output then prove damaged, Gone is called again.
+	//
+	// Ended says that the daemon is known to be dead, or to have seen the end of
+	// its link. Otherwise its ranks may run until it notices.
+	Gone func(err error, ended bool)
 }
 
 // Serve reads a link from Dial, and closes it when the daemon or ctx ends.
@@ -35,62 +47,71 @@ type Parent struct {
 func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
 	defer d.closeStdout()
-	var ended atomic.Bool
 	var tasks sync.WaitGroup
-	defer tasks.Wait()
+	var outputErrs [2]error
 	for i, stream := range []*wire.Stream{link.Stdout, link.Stderr} {
 		tasks.Go(func() {
-			if err := copyOutput(p.Mergers[i].NewFeed(), stream, i+1); err != nil {
-				if link.Fail(err); ended.Load() {
-					p.Gone(err)
-				}
+			outputErrs[i] = p.copyOutput(stream, i+1)
+			if outputErrs[i] != nil {
+				link.Fail(outputErrs[i])
 			}
 		})
 	}
-	reconnecting, stopReconnecting := context.WithCancel(ctx)
-	defer stopReconnecting()
-	if link.Broken() != nil {
-		tasks.Go(func() { d.reconnect(reconnecting, link) })
-	}
-
-	h, m, err := proto.Receive(link)
-	for ; err == nil; h, m, err = proto.Receive(link) {
-		p.Receive(h, m)
-	}
+	stopReconnecting := d.keepConnected(ctx, link, &tasks, p.Reconnecting)
+	err := receiveAll(link, p.Receive)
+	stopReconnecting()
 	if !errors.Is(err, io.EOF) {
-		if err = explain(err, link.Close(), d.stderr); d.Setup.Reconnect == 0 && !strings.Contains(err.Error(), "\n") {
-			err = fmt.Errorf("%w; check the host and its network, or ride out such breaks with --reconnect", err)
-		}
-		p.Gone(err)
+		closeErr := link.Close()
+		p.Gone(d.explainLoss(err, closeErr), d.hasEnded(err, closeErr))
+		tasks.Wait()
 		return
 	}
 	// The output was sent before that last message, so it has all arrived.
-	ended.Store(true)
 	link.End()
 	select {
 	case <-link.Done():
 	case <-time.After(exitWait):
 	}
 	_ = link.Close() // the daemon has said all that matters
-	p.Gone(nil)
+	p.Gone(nil, true)
+	tasks.Wait()
+	for _, err := range outputErrs {
+		if err != nil {
+			p.Gone(err, true)
+			return
+		}
+	}
 }
 
-// copyOutput forwards a daemon's stream for descriptor fd to its end.
-func copyOutput(feed *output.Feed, stream *wire.Stream, fd int) error {
-	var pieces []output.Piece
-	for abandoned := false; ; {
-		batch, err := stream.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+// receiveAll returns the error that ends a link's messages.
+func receiveAll(link *wire.Link, receive func(proto.Header, proto.Message)) error {
+	for {
+		h, m, err := proto.Receive(link)
+		if err != nil {
 			return err
 		}
-		if abandoned {
-			continue // the daemon cannot finish until its stream is read
-		}
-		if pieces, err = output.ParseRecords(pieces[:0], batch, fd); err != nil {
-			return err
-		}
-		abandoned = feed.Put(pieces) != nil
+		receive(h, m)
 	}
+}
+
+// explainLoss adds the daemon's last output to the error of its link, or else advice.
+func (d *Daemon) explainLoss(err, closeErr error) error {
+	err = explain(err, closeErr, d.stderr)
+	if d.Setup.Reconnect == 0 && len(d.stderr.Lines(1)) == 0 {
+		err = fmt.Errorf("%w; check the host and its network, or ride out such breaks with %v", err, setting.Reconnect)
+	}
+	return err
+}
+
+// hasEnded reports whether the errors of a link show that its daemon knows of the end.
+func (d *Daemon) hasEnded(err, closeErr error) bool {
+	if errors.Is(err, errGone) {
+		return true
+	}
+	// A remote shell closes its output also when it loses its own connection.
+	// For that, ssh exits with 255.
+	if exit, ok := errors.AsType[*exec.ExitError](closeErr); ok && d.Setup.Remote && (exit.ExitCode() == 255 || !exit.Exited()) {
+		return false
+	}
+	return errors.Is(err, wire.ErrPeerClosed)
 }

@@ -38,8 +38,14 @@ func Text(label func(dst []byte, from Origin) []byte) Format {
 	}
 }
 
+// markRank stands in the place of the rank in a mark's record.
+const markRank = 1<<31 - 1
+
 // Records is the format in which output travels to the next merger.
 func Records(batch []byte, p Piece) []byte {
+	if p.Mark != "" {
+		p = Piece{From: Origin{Rank: markRank}, Data: []byte(p.Mark)}
+	}
 	size := uint64(len(p.Data)) << 1
 	if p.End {
 		size |= 1
@@ -68,7 +74,14 @@ func ParseRecords(pieces []Piece, batch []byte, fd int) ([]Piece, error) {
 		if size > len(batch) {
 			return nil, errDamaged
 		}
-		pieces = append(pieces, Piece{Origin{int(header[0]), int(header[1]), fd}, batch[:size], header[2]&1 != 0})
+		p := Piece{From: Origin{int(header[0]), int(header[1]), fd}, Data: batch[:size], End: header[2]&1 != 0}
+		if p.From.Rank == markRank {
+			if size == 0 || size > MaxMark {
+				return nil, errDamaged
+			}
+			p = Piece{Mark: string(p.Data)}
+		}
+		pieces = append(pieces, p)
 		batch = batch[size:]
 	}
 	return pieces, nil

@@ -47,6 +47,10 @@ type Piece struct {
 	From Origin
 	Data []byte
 	End  bool // nothing more comes from this origin
+
+	// Mark, if not empty, is all that the piece holds: up to [MaxMark] bytes
+	// that travel behind the output so far, and are no part of it.
+	Mark string
 }
 
 // A Format appends a piece to a batch that is about to be written.
@@ -77,6 +81,9 @@ type Merger struct {
 	open        *line // unfinished and shown
 	passed      int   // bytes of complete lines so far
 
+	marks     []heldMark // in order of arrival
+	marksSeen int
+
 	epoch time.Time // moved forward by the time spent writing
 }
 
@@ -95,6 +102,8 @@ type line struct {
 	since  time.Duration // when it began to wait, or was shown
 	passed int           // Merger.passed at that time
 	shown  int           // bytes shown
+
+	marksBefore int // Merger.marksSeen when it began
 }
 
 // NewMerger starts a merger that writes to w. If a write fails, it calls
@@ -156,6 +165,7 @@ func (m *Merger) run() {
 	defer timer.Stop()
 	for {
 		m.serveWaiting()
+		m.releaseMarks()
 		var f *Feed
 		var ok bool
 		select {
@@ -163,7 +173,9 @@ func (m *Merger) run() {
 		default:
 			var wake <-chan time.Time
 			delay, wanted := m.idle()
-			if m.flush(); wanted {
+			m.releaseMarks()
+			m.flush()
+			if wanted {
 				timer.Reset(delay)
 				wake = timer.C
 			}
@@ -177,6 +189,7 @@ func (m *Merger) run() {
 			for _, l := range m.pending {
 				m.add(l.feed, Piece{From: l.from, End: true})
 			}
+			m.releaseMarks()
 			m.flush()
 			close(m.done)
 			return
@@ -240,6 +253,10 @@ func (m *Merger) idle() (delay time.Duration, wanted bool) {
 
 // add takes a piece from a feed whose turn it is.
 func (m *Merger) add(f *Feed, p Piece) {
+	if p.Mark != "" {
+		m.addMark(p.Mark)
+		return
+	}
 	l := m.pending[p.From]
 	isOpen := m.open != nil && m.open.from == p.From
 	whole := bytes.LastIndexByte(p.Data, '\n') + 1
@@ -252,7 +269,7 @@ func (m *Merger) add(f *Feed, p Piece) {
 			m.emit(Piece{From: l.from, Data: m.take(l)})
 			l = nil
 		}
-		m.emit(Piece{p.From, p.Data[:whole], p.End})
+		m.emit(Piece{From: p.From, Data: p.Data[:whole], End: p.End})
 		m.passed += whole
 		m.open = nil
 	case isOpen:
@@ -265,7 +282,7 @@ func (m *Merger) add(f *Feed, p Piece) {
 		return
 	}
 	if l == nil {
-		l = &line{from: p.From, feed: f, since: m.now(), passed: m.passed}
+		l = &line{from: p.From, feed: f, since: m.now(), passed: m.passed, marksBefore: m.marksSeen}
 		m.pending[p.From] = l
 	}
 	l.data = append(l.data, rest...)
@@ -298,10 +315,12 @@ func (m *Merger) emit(p Piece) {
 		if len(p.Data) > batchSize {
 			part = Piece{From: p.From, Data: p.Data[:batchSize]}
 		}
-		if m.batch = m.format(m.batch, part); len(m.batch) >= batchSize {
+		m.batch = m.format(m.batch, part)
+		if len(m.batch) >= batchSize {
 			m.flush()
 		}
-		if p.Data = p.Data[len(part.Data):]; len(p.Data) == 0 {
+		p.Data = p.Data[len(part.Data):]
+		if len(p.Data) == 0 {
 			return
 		}
 	}

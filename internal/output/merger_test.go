@@ -343,7 +343,7 @@ func TestLabelsStartEveryLineOnce(t *testing.T) {
 }
 
 func TestACutRecordIsAnError(t *testing.T) {
-	batch := Records(nil, Piece{Origin{1, 300, 2}, []byte("text"), true})
+	batch := Records(nil, Piece{From: Origin{1, 300, 2}, Data: []byte("text"), End: true})
 	for n := 1; n < len(batch); n++ {
 		if pieces, err := ParseRecords(nil, batch[:n], 2); err == nil {
 			t.Errorf("the first %d bytes parsed as %v", n, pieces)
@@ -352,12 +352,13 @@ func TestACutRecordIsAnError(t *testing.T) {
 }
 
 func FuzzRecordsSurviveARoundTrip(f *testing.F) {
-	f.Add(Records(Records(nil, Piece{Origin{1, 300, 2}, []byte("text"), false}), Piece{End: true}))
+	f.Add(Records(Records(nil, Piece{From: Origin{1, 300, 2}, Data: []byte("text")}), Piece{End: true}))
+	f.Add(Records(nil, Piece{Mark: "mark"}))
 	f.Fuzz(func(t *testing.T, batch []byte) {
 		pieces, _ := ParseRecords(nil, batch, 2)
 		for _, p := range pieces {
 			again, err := ParseRecords(nil, Records(nil, p), 2)
-			if err != nil || len(again) != 1 || again[0].From != p.From || again[0].End != p.End || !bytes.Equal(again[0].Data, p.Data) {
+			if err != nil || len(again) != 1 || again[0].From != p.From || again[0].End != p.End || again[0].Mark != p.Mark || !bytes.Equal(again[0].Data, p.Data) {
 				t.Fatalf("%v came back as %v, %v", p, again, err)
 			}
 		}
@@ -367,7 +368,7 @@ func FuzzRecordsSurviveARoundTrip(f *testing.F) {
 func TestARestartedRankDoesNotContinueItsOldLine(t *testing.T) {
 	format, from := Text(nil), Origin{FD: 1}
 	var got []byte
-	for _, p := range []Piece{{from, []byte("old"), false}, {from, nil, true}, {from, []byte("new"), true}} {
+	for _, p := range []Piece{{From: from, Data: []byte("old")}, {From: from, End: true}, {From: from, Data: []byte("new"), End: true}} {
 		got = format(got, p)
 	}
 	if string(got) != "old\nnew" {

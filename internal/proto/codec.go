@@ -23,6 +23,9 @@ var kindOf = func() map[reflect.Type]byte {
 // Kind returns the number that stands for m's type on a link.
 func Kind(m Message) byte { return kindOf[reflect.TypeOf(m)] }
 
+// GoesUp reports whether m is of a type that daemons send towards the head.
+func GoesUp(m Message) bool { return Kind(m) >= firstUpward }
+
 // A Header precedes every message.
 type Header struct {
 	// Session is the run that the message belongs to, counted from 1. It is 0

@@ -13,6 +13,9 @@ import "time"
 // A Message is a pointer to one of the structs listed in kinds.
 type Message any
 
+// firstUpward is the lowest kind of a message that daemons send.
+const firstUpward = 32
+
 var kinds = map[byte]Message{
 	1:  (*Setup)(nil),
 	2:  (*Prepare)(nil),

@@ -28,7 +28,8 @@ type Reconnecting struct {
 	Restored bool
 }
 
-// Drop tells a daemon to close its link to a child. No Gone is needed.
+// Drop tells a daemon to close its link to a child, or to stop dialing it.
+// Gone follows as usual, unless it has been sent already.
 type Drop struct{ Host int }
 
 // AskLogin asks the head how to log in to a host. The answer is a Login.

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -15,32 +16,33 @@ import (
 // as when a firewall drops what hosts send each other.
 const loginLimit = 10 * time.Second
 
-// login returns a function that logs in to a child. The relay makes the
+// login logs in to a child with SSH. The relay makes the
 // connection, but the head judges the host key and makes the signature.
-func (r *Relay) login(child *proto.Setup) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
-	return func(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
-		ctx, cancel := context.WithTimeout(ctx, min(loginLimit, child.Timeout))
-		defer cancel()
-		login, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.AskLogin{Call: c, Target: child.Host} })
-		if err != nil {
-			return nil, err
-		}
-		d := sshlogin.DelegatedClient{
-			Address: login.Address, User: login.User, Algorithms: login.Algorithms, Keys: login.Keys,
-			CheckKey: func(key string) error {
-				_, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.CheckKey{Call: c, Target: child.Host, Key: key} })
-				return err
-			},
-			Sign: func(data string) (string, error) {
-				answer, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.Sign{Call: c, Target: child.Host, Data: data} })
-				if err != nil {
-					return "", err
-				}
-				return answer.Keys[0], nil
-			},
-		}
-		return d.Start(ctx, bootstrap.LoginLine(script), stderr)
+func (r *Relay) login(ctx context.Context, child *proto.Setup, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, min(loginLimit, child.Timeout))
+	defer cancel()
+	login, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.AskLogin{Call: c, Target: child.Host} })
+	if err != nil {
+		return nil, err
 	}
+	d := sshlogin.DelegatedClient{
+		Address: login.Address, User: login.User, Algorithms: login.Algorithms, Keys: login.Keys,
+		CheckKey: func(key string) error {
+			_, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.CheckKey{Call: c, Target: child.Host, Key: key} })
+			return err
+		},
+		Sign: func(data string) (string, error) {
+			answer, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.Sign{Call: c, Target: child.Host, Data: data} })
+			if err != nil {
+				return "", err
+			}
+			if len(answer.Keys) != 1 {
+				return "", fmt.Errorf("the head sent %d signatures in place of one", len(answer.Keys))
+			}
+			return answer.Keys[0], nil
+		},
+	}
+	return d.Start(ctx, bootstrap.LoginLine(script), stderr)
 }
 
 // ask sends the head a request about a login, and waits for the answer.

@@ -32,8 +32,8 @@ type part struct {
 func (r *Relay) hold(session int, m proto.Message) bool {
 	switch m.(type) {
 	case *proto.Share, *proto.Fence:
-	case *proto.Cleared:
-		r.flush() // nothing of the old attempt may follow it
+	case *proto.Cleared, *proto.Gone:
+		r.flush() // nothing of the old attempt, or of that host, may follow it
 		return false
 	default:
 		return false

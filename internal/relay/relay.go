@@ -30,24 +30,25 @@ type Options struct {
 	Mergers [2]*output.Merger
 	Log     *slog.Logger
 
-	// These are for simulations. Open, if set, replaces the SSH login and the
-	// bootstrap. Decode replaces [proto.Decode] for the parent's messages.
-	Open   func(ctx context.Context, child *proto.Setup) (io.ReadWriteCloser, error)
-	Decode func(kind byte, payload []byte) (proto.Header, proto.Message, error)
+	// Open runs a script on a child's host, and returns its standard input and
+	// output. Nil means an SSH login that the head authorizes.
+	Open func(ctx context.Context, child *proto.Setup, script string, stderr io.Writer) (io.ReadWriteCloser, error)
+
+	// Shipper supplies the script and the children's binary. Nil means a new one.
+	Shipper *bootstrap.Shipper
 }
 
 // A Relay stands between a daemon's link and the rest of it.
 type Relay struct {
 	Options
-	shipper *bootstrap.Shipper
-	tasks   sync.WaitGroup
+	tasks sync.WaitGroup // one for each child
 
-	linked, dialing context.Context
-	drop, cancel    context.CancelFunc
+	linked  context.Context
+	dropAll context.CancelFunc
 
 	mu       sync.Mutex
-	children []*wire.Link
-	routes   map[int]route // to each host below
+	children map[int]*child // by host, from Dial to Gone
+	routes   routes
 	finished bool
 	calls    map[int]chan *proto.Login
 	lastCall int
@@ -55,66 +56,90 @@ type Relay struct {
 	merge merge
 }
 
-type route struct {
-	link   *wire.Link
-	direct bool
-}
-
 // New returns a relay with no children.
 func New(o Options) *Relay {
-	r := &Relay{Options: o, routes: make(map[int]route), calls: make(map[int]chan *proto.Login)}
-	if r.Decode == nil {
-		r.Decode = proto.Decode
+	r := &Relay{Options: o, children: make(map[int]*child), routes: make(routes), calls: make(map[int]chan *proto.Login)}
+	if r.Open == nil {
+		r.Open = r.login
 	}
-	r.shipper = bootstrap.New(nil, o.Log)
-	r.linked, r.drop = context.WithCancel(context.Background())
-	r.dialing, r.cancel = context.WithCancel(r.linked)
+	if r.Shipper == nil {
+		r.Shipper = bootstrap.New(nil, o.Log)
+	}
+	r.linked, r.dropAll = context.WithCancel(context.Background())
 	return r
 }
 
-// Receive returns the parent's next message for this host, with the errors of
-// [wire.Link.Receive]. Meanwhile it passes on those for others.
-func (r *Relay) Receive() (proto.Header, proto.Message, error) {
+// The kinds of message that a relay acts on.
+var (
+	forwardKind = proto.Kind(&proto.Forward{})
+	treeKinds   = []byte{proto.Kind(&proto.Dial{}), proto.Kind(&proto.Drop{}), proto.Kind(&proto.Login{})}
+	finishKind  = proto.Kind(&proto.Finish{})
+)
+
+// Receive returns the parent's next message for this host's daemon, as
+// [wire.Link.Receive] does. Meanwhile it passes on those for other hosts, and
+// handles those that shape the tree.
+func (r *Relay) Receive() (kind byte, payload []byte, err error) {
 	for {
-		kind, payload, err := r.Parent.Receive()
+		kind, payload, err = r.next()
 		if err != nil {
-			return proto.Header{}, nil, err
+			return 0, nil, err
 		}
-		h, m, err := r.Decode(kind, payload)
-		if f, ok := m.(*proto.Forward); ok {
-			if kind, payload, err = r.Parent.Receive(); err != nil {
-				return proto.Header{}, nil, err
-			}
-			if r.forward(f.Hosts, r.Parent.Last()); !slices.Contains(f.Hosts, r.Host) {
-				continue
-			}
-			h, m, err = r.Decode(kind, payload)
+		if kind == finishKind {
+			r.finish()
+		}
+		if !slices.Contains(treeKinds, kind) {
+			return kind, payload, nil
+		}
+		_, m, err := proto.Decode(kind, payload)
+		if err != nil {
+			return 0, nil, err
 		}
 		switch m := m.(type) {
 		case *proto.Dial:
 			r.dial(&m.Setup)
-			continue
+		case *proto.Drop:
+			r.drop(m.Host)
 		case *proto.Login:
 			r.answer(m)
-			continue
-		case *proto.Finish:
-			r.finish()
 		}
-		return h, m, err
+	}
+}
+
+// next returns the next message that is addressed to this host.
+func (r *Relay) next() (kind byte, payload []byte, err error) {
+	for {
+		kind, payload, err = r.Parent.Receive()
+		if err != nil || kind != forwardKind {
+			return kind, payload, err
+		}
+		_, m, err := proto.Decode(kind, payload)
+		if err != nil {
+			return 0, nil, err
+		}
+		hosts := m.(*proto.Forward).Hosts
+		kind, payload, err = r.Parent.Receive()
+		if err != nil {
+			return 0, nil, err
+		}
+		r.forward(hosts, r.Parent.Last())
+		if slices.Contains(hosts, r.Host) {
+			return kind, payload, nil
+		}
 	}
 }
 
 func (r *Relay) forward(hosts []int, m wire.Message) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	byLink := make(map[*wire.Link][]int)
+	byChild := make(map[*child][]int)
 	for _, host := range hosts {
-		if to, ok := r.routes[host]; ok {
-			byLink[to.link] = append(byLink[to.link], host)
+		if c := r.routes.to(host); c != nil {
+			byChild[c] = append(byChild[c], host)
 		}
 	}
-	for link, hosts := range byLink {
-		SendDown(link, m, hosts, r.routes[hosts[0]].direct)
+	for c, hosts := range byChild {
+		SendDown(c.link, m, hosts, hosts[0] == c.host)
 	}
 }
 
@@ -138,72 +163,27 @@ func (r *Relay) Send(session int, m proto.Message) {
 func (r *Relay) sendUp(session int, m proto.Message) {
 	encoded, err := proto.Encode(proto.Header{Session: session, From: r.Host}, m)
 	if err != nil {
-		r.sendUp(0, &proto.DaemonError{Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
+		r.cannotSend(m, err)
 		return
 	}
 	r.Parent.Send(encoded)
 }
 
-func (r *Relay) dial(setup *proto.Setup) {
-	d := &daemonconn.Daemon{Setup: setup, Log: r.Log, Shipper: r.shipper, Open: r.login(setup)}
-	if r.Open != nil {
-		d.Shipper = nil
-		d.Open = func(ctx context.Context, _ string, _ io.Writer) (io.ReadWriteCloser, error) {
-			return r.Open(ctx, setup)
-		}
-	}
-	r.tasks.Go(func() {
-		link, err := d.Dial(r.dialing)
-		if err != nil {
-			r.sendUp(0, &proto.Gone{Host: setup.Host, Err: err.Error()})
-			return
-		}
-		r.adopt(setup.Host, link)
-		d.Serve(r.linked, link, daemonconn.Parent{
-			Mergers: r.Mergers,
-			Receive: func(h proto.Header, m proto.Message) { r.pass(link, h, m) },
-			Gone:    func(err error) { r.disown(setup.Host, link, err) },
-		})
-	})
+func (r *Relay) cannotSend(m proto.Message, err error) {
+	r.sendUp(0, &proto.DaemonError{Text: fmt.Sprintf("cannot send a %T: %v", m, err)})
 }
 
-func (r *Relay) adopt(host int, link *wire.Link) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.children = append(r.children, link)
-	r.routes[host] = route{link, true}
-	r.sendUp(0, &proto.Connected{Host: host})
-	if r.finished {
-		link.Send(finishMessage())
-	}
-}
-
-func (r *Relay) disown(host int, link *wire.Link, err error) {
-	r.mu.Lock()
-	r.children = slices.DeleteFunc(r.children, func(l *wire.Link) bool { return l == link })
-	for below, to := range r.routes {
-		if to.link == link {
-			delete(r.routes, below)
-		}
-	}
-	r.mu.Unlock()
-	gone := &proto.Gone{Host: host}
+// SendAfterOutput sends the head a small message within stdout and again within
+// stderr, behind every piece that the mergers have taken. It blocks until they
+// have taken it too, so it must return before they are closed.
+func (r *Relay) SendAfterOutput(session int, m proto.Message) {
+	mark, err := daemonconn.Mark(proto.Header{Session: session, From: r.Host}, m)
 	if err != nil {
-		gone.Err = err.Error()
+		r.cannotSend(m, err)
+		return
 	}
-	r.flush()
-	r.sendUp(0, gone)
-}
-
-// pass sends a child's message on to the head.
-func (r *Relay) pass(from *wire.Link, h proto.Header, m proto.Message) {
-	if c, ok := m.(*proto.Connected); ok {
-		r.mu.Lock()
-		r.routes[c.Host] = route{link: from}
-		r.mu.Unlock()
-	}
-	if !r.hold(h.Session, m) {
-		r.Parent.Send(from.Last())
+	for _, merger := range r.Mergers {
+		_ = merger.NewFeed().Put([]output.Piece{mark}) // a daemon never abandons output
 	}
 }
 
@@ -213,26 +193,23 @@ func (r *Relay) Inputs(wants func(host int) bool) []*wire.Stream {
 	defer r.mu.Unlock()
 	var streams []*wire.Stream
 	for host, to := range r.routes {
-		if wants(host) && !slices.Contains(streams, to.link.Stdin) {
-			streams = append(streams, to.link.Stdin)
+		if wants(host) && !slices.Contains(streams, to.child.link.Stdin) {
+			streams = append(streams, to.child.link.Stdin)
 		}
 	}
 	return streams
 }
 
-func finishMessage() wire.Message {
-	m, _ := proto.Encode(proto.Header{}, &proto.Finish{}) // it is empty
-	return m
-}
-
 // finish passes Finish to every child, also those that the head has not heard of.
 func (r *Relay) finish() {
-	r.cancel()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.finished {
+		return
+	}
 	r.finished = true
-	for _, link := range r.children {
-		link.Send(finishMessage())
+	for _, c := range r.children {
+		c.finish()
 	}
 }
 
@@ -246,11 +223,16 @@ func (r *Relay) Wait() {
 // Drop closes the children's links, which makes them end their ranks. It waits
 // for that, since a child that may reconnect must hear that this end is final.
 func (r *Relay) Drop() {
-	r.drop()
+	r.dropAll()
+	var links []*wire.Link
 	r.mu.Lock()
-	children := slices.Clone(r.children)
+	for _, c := range r.children {
+		if c.link != nil {
+			links = append(links, c.link)
+		}
+	}
 	r.mu.Unlock()
-	for _, link := range children {
+	for _, link := range links {
 		_ = link.Close() // all are closing already
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"log/slog"
 	"net/netip"
 	"time"
 
@@ -29,6 +28,8 @@ type daemon struct {
 	mergers [2]*output.Merger
 	relay   *relay.Relay
 	node    *exchange.Node
+	session int
+	job     *proto.Prepare
 	ranks   []*rank
 
 	sampled  bool
@@ -40,8 +41,11 @@ type daemon struct {
 func (s *site) serve(conn io.ReadWriteCloser, depth int) {
 	defer conn.Close()
 	d := &daemon{site: s, depth: depth}
+	// What the bootstrap says on finding the daemon in its cache.
+	_, _ = io.WriteString(conn, "golaunch-boot: exec simulated\n") // the handshake fails too
 	var err error
-	if d.link, err = wire.Accept(conn); err == nil {
+	d.link, err = wire.Accept(conn)
+	if err == nil {
 		err = d.run()
 	}
 	if err != nil {
@@ -77,22 +81,23 @@ func (d *daemon) setUp(setup *proto.Setup) {
 		d.mergers[i] = output.NewMerger(stream, output.Records, func(error) {}) // Close tells
 	}
 	d.relay = relay.New(relay.Options{
-		Host: d.Host, Parent: d.link, Mergers: d.mergers, Log: slog.New(slog.DiscardHandler), Decode: d.decode,
-		Open: func(ctx context.Context, _ *proto.Setup) (io.ReadWriteCloser, error) {
+		Host: d.Host, Parent: d.link, Mergers: d.mergers, Log: discard, Shipper: d.site.shipper,
+		Open: func(ctx context.Context, _ *proto.Setup, _ string, _ io.Writer) (io.ReadWriteCloser, error) {
 			return d.site.login(ctx, d.depth+1)
 		},
 	})
 	d.node = exchange.NewNode(exchange.Host{Run: d.Pool, Index: d.Host, Name: d.Name, Send: d.send})
 }
 
-func (d *daemon) send(m proto.Message) { d.relay.Send(1, m) }
+func (d *daemon) send(m proto.Message) { d.relay.Send(d.session, m) }
 
 var shareKind = proto.Kind(&proto.Share{})
 
 // decode sums the data of barriers, and outside the sample drops it.
 func (d *daemon) decode(kind byte, payload []byte) (proto.Header, proto.Message, error) {
 	if kind == shareKind {
-		if d.checksum = crc32.Update(d.checksum, crc32.IEEETable, payload); !d.sampled {
+		d.checksum = crc32.Update(d.checksum, crc32.IEEETable, payload)
+		if !d.sampled {
 			return proto.Header{}, &proto.Share{}, nil
 		}
 	}
@@ -102,12 +107,18 @@ func (d *daemon) decode(kind byte, payload []byte) (proto.Header, proto.Message,
 // obey handles the head's messages up to Finish.
 func (d *daemon) obey() error {
 	for {
-		_, m, err := d.relay.Receive()
+		kind, payload, err := d.relay.Receive()
+		if err != nil {
+			return err
+		}
+		h, m, err := d.decode(kind, payload)
 		if err != nil {
 			return err
 		}
 		switch m := m.(type) {
-		case *proto.Open, *proto.Close, *proto.Forget:
+		case *proto.Open:
+			d.session = h.Session
+		case *proto.Close, *proto.Forget:
 		case *proto.Prepare:
 			d.prepare(m)
 		case *proto.Start:
@@ -129,6 +140,7 @@ func (d *daemon) obey() error {
 }
 
 func (d *daemon) prepare(p *proto.Prepare) {
+	d.job = p
 	for _, member := range d.node.AddJob(p) {
 		d.ranks = append(d.ranks, newRank(member, d.site.ValueSize))
 	}
@@ -166,5 +178,7 @@ func (d *daemon) end() error {
 		r.Exit()
 		d.send(&proto.Exited{Proc: r.Proc})
 	}
-	return d.mergers[0].NewFeed().Put(lines)
+	err := d.mergers[0].NewFeed().Put(lines)
+	d.relay.SendAfterOutput(d.session, &proto.OutputDone{Restart: d.job.Restart, Job: d.job.Job})
+	return err
 }

@@ -21,6 +21,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
 )
 
 // A Config describes one run.
@@ -68,7 +70,7 @@ func Run(ctx context.Context, c Config) (Result, error) {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	s := &site{Config: c, fail: cancel, checksums: make(map[uint32]int)}
+	s := &site{Config: c, fail: cancel, shipper: bootstrap.New(nil, discard), checksums: make(map[uint32]int)}
 	s.tasks.Go(func() { s.accept(listener) })
 
 	orders, _ := json.Marshal(headOrders{c, socket}) // numbers and strings cannot fail

@@ -5,16 +5,22 @@ package simulation
 import (
 	"context"
 	"io"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
 )
+
+var discard = slog.New(slog.DiscardHandler)
 
 // A site is all the hosts of a run.
 type site struct {
 	Config
-	fail  func(error)
-	tasks sync.WaitGroup
+	fail    func(error)
+	shipper *bootstrap.Shipper // one for all relays, since each would hash this program
+	tasks   sync.WaitGroup
 
 	mu        sync.Mutex
 	launched  time.Time
@@ -32,8 +38,6 @@ func (s *site) accept(l net.Listener) {
 		}
 		s.tasks.Go(func() {
 			time.Sleep(s.Login)
-			// What the bootstrap says on finding the daemon in its cache.
-			_, _ = io.WriteString(conn, "golaunch-boot: exec simulated\n") // the handshake fails too
 			s.serve(conn, 1)
 		})
 	}
