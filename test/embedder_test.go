@@ -114,13 +114,15 @@ func TestDynamicCallerThatAHostCannotRunIsToldWhy(t *testing.T) {
 func TestCommandReachesJobsOnlyThroughThePublicAPI(t *testing.T) {
 	t.Parallel()
 	allowed := map[string]bool{
-		"launcher":          true,
+		"launcher":     true,
+		"internal/cli": true, "internal/cli/status": true, // its own parts, which are held to the same rule
+		"internal/setting":  true,                                                    // how messages name flags
 		"internal/hostlist": true, "internal/plainlog": true, "internal/words": true, // text
 		// The proxy of an MPICH singleton is a rank. It needs its own path and the number of PMI_FD.
 		"internal/role": true, "internal/rankenv": true,
 		"internal/pipes": true, // its own stdout
 	}
-	imports, err := exec.Command("go", "list", "-f", `{{join .Imports " "}}`, tools.Golaunch).Output()
+	imports, err := exec.Command("go", "list", "-f", `{{join .Imports " "}}`, tools.Golaunch, module+"/internal/cli/...").Output()
 	check(t, err)
 	for path := range strings.FieldsSeq(string(imports)) {
 		if name, ours := strings.CutPrefix(path, module+"/"); ours && !allowed[name] {
