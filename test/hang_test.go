@@ -180,6 +180,7 @@ func TestSilentHostIsNamedAndTheRestAreShown(t *testing.T) {
 
 func TestStacksAreFoldedAndLeaveTheRanksAsTheyWere(t *testing.T) {
 	t.Parallel()
+	testenv.Long(t, "a debugger")
 	testenv.Program(t, "gdb")
 	j, stall := stalling(t, "-np 3 --stacks", "[ $RANK = 1 ] && kill -STOP $$; "+forever)
 	asBefore := func(s snapshot) bool {

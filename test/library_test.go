@@ -78,6 +78,7 @@ func (lib library) program(t *testing.T, name string) string {
 
 func needFiles(t *testing.T, files ...string) {
 	t.Helper()
+	testenv.Long(t, "MPI or other installed software")
 	for _, file := range files {
 		if _, err := os.Stat(file); err != nil {
 			testenv.Missing(t, file)

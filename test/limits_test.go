@@ -7,10 +7,13 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // It is not parallel, since its ranks would starve the tests that have time limits.
 func TestThousandsOfRanksStartUnderTheUsualLimitOnFiles(t *testing.T) {
+	testenv.Long(t, "thousands of processes")
 	const ranks = 2000
 	var limit unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))

@@ -4,6 +4,7 @@
 //
 // As root, the whole suite runs on the head of one cluster. Otherwise the
 // tests that need hosts skip, and the rest run on the machine itself.
+// So they do under -short, which also leaves out MPI and further builds.
 package test
 
 import (
@@ -59,7 +60,10 @@ func TestMain(m *testing.M) {
 }
 
 func runSuite(m *testing.M) error {
-	site, whyNoSite = cluster.Enter()
+	whyNoSite = errors.New("-short makes none")
+	if !testing.Short() {
+		site, whyNoSite = cluster.Enter()
+	}
 	switch {
 	case whyNoSite == nil:
 		sharedDir, headDir = cluster.Shared, cluster.HeadOnly

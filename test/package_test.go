@@ -18,6 +18,7 @@ import (
 
 func TestPackages(t *testing.T) {
 	t.Parallel()
+	testenv.Long(t, "builds for every platform")
 	if runtime.GOARCH != "amd64" {
 		testenv.Missing(t, "an amd64 machine, on which packages are built")
 	}

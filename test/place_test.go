@@ -25,6 +25,7 @@ var commonUser = sync.OnceValues(func() (*cluster.User, error) {
 // breaks a host takes a [newHost].
 func needHosts(t *testing.T) []*cluster.Host {
 	t.Helper()
+	testenv.Long(t, "a cluster")
 	if site == nil {
 		testenv.Missing(t, fmt.Sprintf("a cluster (%v)", whyNoSite))
 	}

@@ -1,4 +1,5 @@
-// Package testenv lets a test depend on a component that a machine may lack.
+// Package testenv lets a test depend on a component that a machine may lack,
+// or that -short has no time for, and look at the module's source.
 package testenv
 
 import (
@@ -16,6 +17,15 @@ func Missing(t testing.TB, what string) {
 		t.Fatalf("missing %s, and CI=true allows no skips", what)
 	}
 	t.Skipf("missing %s", what)
+}
+
+// Long skips a test under -short, because it needs what takes too long for that.
+// Nothing is missing then, so CI=true makes no difference.
+func Long(t testing.TB, needs string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("-short leaves out tests that need %s", needs)
+	}
 }
 
 // Program returns the path of the named program, or calls [Missing].
