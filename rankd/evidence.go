@@ -39,7 +39,7 @@ func (d *daemon) evidence(r *rank, code int) proto.Evidence {
 		found = reported
 		found.Type = strings.Join(strings.Fields(found.Type), " ") // it goes in a headline
 	}
-	e.Exception = proto.Exception(found)
+	e.Exception = found
 	e.Consequence = exception.IsConsequence(found, clues)
 	if len(text) > sentStderr {
 		text = text[len(text)-sentStderr:]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/golaunch/golaunch/internal/pipes"
+	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -54,6 +56,10 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 // diagnostics returns the writer for our own lines.
 func (c *console) diagnostics() io.Writer {
 	return writerFunc(func(p []byte) (int, error) { return c.write(p, true) })
+}
+
+func (c *console) logger(level slog.Level) *slog.Logger {
+	return slog.New(plainlog.New(c.diagnostics(), level))
 }
 
 // stdout returns the writer for the ranks' stdout. It is the console itself if

@@ -11,14 +11,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/status"
-	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -93,7 +91,7 @@ func printStatus(opts *cli.Options) error {
 
 func launch(opts *cli.Options, con *console) *launcher.Report {
 	job := opts.Job
-	job.Logger = slog.New(plainlog.New(con.diagnostics(), opts.Level))
+	job.Logger = con.logger(opts.Level)
 	for _, w := range opts.Warnings {
 		job.Logger.Warn(w)
 	}
@@ -114,20 +112,30 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 	}
 	connect(opts, con, files)
 
-	signals := catchSignals()
-	if err := job.Start(); err != nil {
+	finish, err := start(job, con)
+	if err != nil {
 		return failed(err)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go relaySignals(ctx, signals, job, con)
-	go con.showProgress(ctx, job)
+	defer finish()
 	defer status.Serve(job)()
 	report := job.Report()
 	if files != nil {
 		addFailure(report, files.close())
 	}
 	return report
+}
+
+// start starts a job, passes our signals on to it and shows its progress,
+// until finish is called.
+func start(job *launcher.Job, con *console) (finish func(), err error) {
+	signals := catchSignals() // first, so that none can end us while ranks run
+	if err := job.Start(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	go relaySignals(ctx, signals, job, con)
+	go con.showProgress(ctx, job)
+	return cancel, nil
 }
 
 // connect gives the job its input, and places for its output.

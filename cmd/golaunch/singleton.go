@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/launcher"
@@ -105,20 +104,18 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 	}
 	job := launcher.Command(context.Background(), self, proxyArg, strconv.Itoa(port))
 	job.Stdout, job.Stderr = con.stdout(), con
-	job.Logger = slog.New(plainlog.New(con.diagnostics(), slog.LevelWarn))
+	job.Logger = con.logger(slog.LevelWarn)
 	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" {
 		if job.Universe, err = strconv.Atoi(size); err != nil {
 			return failed(fmt.Errorf("MPIEXEC_UNIVERSE_SIZE is %q; set it to a number of ranks, or unset it", size))
 		}
 	}
 
-	signals := catchSignals()
-	if err := job.Start(); err != nil {
+	finish, err := start(job, con)
+	if err != nil {
 		return failed(err)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go relaySignals(ctx, signals, job, con)
+	defer finish()
 	report := job.Report()
 
 	// Nobody has heard of the proxy, so its failures are told as the singleton's.

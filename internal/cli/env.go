@@ -5,17 +5,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-)
 
-// lookupEnv returns the value of a variable in env. The last entry wins.
-func lookupEnv(env []string, name string) (value string, ok bool) {
-	for _, pair := range slices.Backward(env) {
-		if len(pair) > len(name) && pair[len(name)] == '=' && pair[:len(name)] == name {
-			return pair[len(name)+1:], true
-		}
-	}
-	return "", false
-}
+	"github.com/golaunch/golaunch/internal/rankenv"
+)
 
 // export adds NAME=VALUE to env, or our own value of NAME, or of every name
 // that starts as NAME* does. Values may be secrets, so no message shows one.
@@ -36,7 +28,7 @@ func (o *Options) export(env *[]string, pair string) error {
 			}
 		}
 	default:
-		if value, ok := lookupEnv(o.environ, name); ok {
+		if value, ok := rankenv.Lookup(o.environ, name); ok {
 			*env = append(*env, name+"="+value)
 		} else {
 			o.Warnings = append(o.Warnings, "-x "+name+" has no effect, because that variable is not set")
@@ -81,7 +73,7 @@ func (o *Options) keepOnly(names string) error {
 		o.Job.Env = []string{}
 	}
 	for name := range strings.SplitSeq("PATH,"+names, ",") {
-		if value, ok := lookupEnv(o.environ, name); ok {
+		if value, ok := rankenv.Lookup(o.environ, name); ok {
 			o.Job.Env = append(o.Job.Env, name+"="+value)
 		}
 	}
@@ -91,7 +83,7 @@ func (o *Options) keepOnly(names string) error {
 func (o *Options) setPrefix(dir string) error {
 	for _, v := range [][2]string{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
 		name, path := v[0], filepath.Join(dir, v[1])
-		if old, _ := lookupEnv(o.environ, name); old != "" {
+		if old, _ := rankenv.Lookup(o.environ, name); old != "" {
 			path += ":" + old
 		}
 		o.Job.ForceEnv = append(o.Job.ForceEnv, name+"="+path)
@@ -125,9 +117,9 @@ func (o *Options) interfaceEnv() (env []string) {
 		"OMPI_MCA_btl_tcp_if_include", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "FI_TCP_IFACE", "FI_SOCKETS_IFACE",
 		"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME",
 	} {
-		_, set := lookupEnv(user, name)
+		_, set := rankenv.Lookup(user, name)
 		// Open MPI refuses to have both a list to include and one to exclude.
-		_, excluded := lookupEnv(user, strings.Replace(name, "_include", "_exclude", 1))
+		_, excluded := rankenv.Lookup(user, strings.Replace(name, "_include", "_exclude", 1))
 		if !set && !excluded {
 			env = append(env, name+"="+o.iface)
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -165,7 +166,7 @@ func (o *Options) firstSet(names []string) (name, value string) {
 		}
 	}
 	for _, name := range names {
-		if value, _ := lookupEnv(o.environ, name); value != "" {
+		if value, _ := rankenv.Lookup(o.environ, name); value != "" {
 			return name, value
 		}
 	}

@@ -8,7 +8,11 @@
 // Any change here needs a new version in package wire and in docs/wire.md.
 package proto
 
-import "time"
+import (
+	"time"
+
+	"github.com/golaunch/golaunch/internal/exception"
+)
 
 // A Message is a pointer to one of the structs listed in kinds.
 type Message any
@@ -300,7 +304,7 @@ type Evidence struct {
 }
 
 // An Exception is what a rank's runtime, or the rank itself, reported.
-type Exception struct{ Type, Message, Stack string }
+type Exception = exception.Exception
 
 // ChildFailed adds a line to the file in which a job's ranks on a host read
 // why a job that they spawned has failed.

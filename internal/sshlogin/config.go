@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/golaunch/golaunch/internal/tail"
 )
 
 // An answer is what ssh said about one target.
@@ -125,9 +127,9 @@ func (c *Client) runSSH(ctx context.Context, t Target) (stdout, stderr string, e
 
 	ctx, cancel := c.limit(ctx)
 	defer cancel()
-	out, log := tail{max: 1 << 20}, tail{max: 16 << 20}
+	out, log := tail.New(1<<20), tail.New(16<<20)
 	cmd := exec.CommandContext(ctx, program, append(args, "--", t.Host)...)
-	cmd.Stdout, cmd.Stderr = &out, &log
+	cmd.Stdout, cmd.Stderr = out, log
 	detach(cmd) // a Match exec has children
 	err = cmd.Run()
 	switch {
@@ -136,7 +138,7 @@ func (c *Client) runSSH(ctx context.Context, t Target) (stdout, stderr string, e
 	case err != nil && ctx.Err() != nil:
 		err = context.Cause(ctx)
 	}
-	return out.String(), log.String(), err
+	return out.Raw(), log.Raw(), err
 }
 
 const wrapperPrefix = "golaunch-ssh-config-"

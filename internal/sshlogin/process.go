@@ -14,17 +14,3 @@ func detach(cmd *exec.Cmd) {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGHUP) }
 	cmd.WaitDelay = 500 * time.Millisecond
 }
-
-// A tail keeps the last max bytes written to it.
-type tail struct {
-	max  int
-	data []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	t.data = append(t.data, p...)
-	t.data = t.data[max(0, len(t.data)-t.max):]
-	return len(p), nil
-}
-
-func (t *tail) String() string { return string(t.data) }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/rankenv"
-	lastlines "github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/internal/tail"
 )
 
 // Args returns the arguments by which the ssh program would reach t.
@@ -60,7 +60,7 @@ func (p Program) Start(ctx context.Context, script string, stderr io.Writer) (io
 		// Lacking a terminal, ssh would ask on a display that nobody may watch.
 		cmd.Env = append(cmd.Environ(), "SSH_ASKPASS_REQUIRE=never")
 	}
-	said := &heldWriter{held: lastlines.New(4 << 10)}
+	said := &heldWriter{held: tail.New(4 << 10)}
 	cmd.Stderr = said
 	c, err := startChild(cmd)
 	if err != nil {
@@ -103,7 +103,7 @@ func rootCause(err error) error {
 // A heldWriter keeps what is written to it until it is released.
 type heldWriter struct {
 	mu   sync.Mutex
-	held *lastlines.Buffer
+	held *tail.Buffer
 	w    io.Writer
 }
 

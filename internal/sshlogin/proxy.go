@@ -10,12 +10,14 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
+
+	"github.com/golaunch/golaunch/internal/tail"
 )
 
 // A proxyConn is the standard input and output of a ProxyCommand.
 type proxyConn struct {
 	net.Conn
-	stderr tail
+	stderr *tail.Buffer
 	stop   func()
 }
 
@@ -39,10 +41,10 @@ func startProxy(s *settings, a account) (net.Conn, error) {
 		return nil, fmt.Errorf("starting the ProxyCommand: %w", err)
 	}
 	defer func() { _ = far.Close() }()
-	p := &proxyConn{Conn: near, stderr: tail{max: 1024}}
+	p := &proxyConn{Conn: near, stderr: tail.New(1024)}
 	ctx, cancel := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", "exec "+command)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = far, far, &p.stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = far, far, p.stderr
 	detach(cmd)
 	if err := cmd.Start(); err != nil {
 		cancel()

@@ -33,10 +33,13 @@ func (b *Buffer) Write(p []byte) (int, error) {
 }
 
 // String returns the kept text, made safe by [Clean].
-func (b *Buffer) String() string {
+func (b *Buffer) String() string { return Clean(b.Raw()) }
+
+// Raw returns the kept bytes as they were written, for a parser.
+func (b *Buffer) Raw() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return Clean(string(b.data[max(0, len(b.data)-b.limit):]))
+	return string(b.data[max(0, len(b.data)-b.limit):])
 }
 
 // Lines returns the last n lines that are not blank.

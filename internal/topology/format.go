@@ -3,24 +3,16 @@ package topology
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/golaunch/golaunch/internal/words"
 )
 
 // Format writes a set of CPUs as the kernel does: "0-3,8".
 func Format(cpus []int) string {
-	cpus = union(cpus)
 	var items []string
-	for len(cpus) > 0 {
-		n := 1
-		for n < len(cpus) && cpus[n] == cpus[0]+n {
-			n++
-		}
-		item := strconv.Itoa(cpus[0])
-		if n > 1 {
-			item += "-" + strconv.Itoa(cpus[n-1])
-		}
-		items, cpus = append(items, item), cpus[n:]
+	for item := range words.Ranges(union(cpus)) {
+		items = append(items, item)
 	}
 	return strings.Join(items, ",")
 }

@@ -3,6 +3,7 @@ package words
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,20 +62,37 @@ func Ranks(ranks []int) string {
 	if len(ranks) == 1 {
 		return "rank " + strconv.Itoa(ranks[0])
 	}
-	ranks = slices.Sorted(slices.Values(ranks))
 	var items []string
-	for len(ranks) > 0 && len(items) < maxItems {
-		n := 1
-		for n < len(ranks) && ranks[n] == ranks[0]+n {
-			n++
+	more := len(ranks)
+	for item, count := range Ranges(slices.Sorted(slices.Values(ranks))) {
+		if len(items) == maxItems {
+			break
 		}
-		item := strconv.Itoa(ranks[0])
-		if n > 1 {
-			item += "-" + strconv.Itoa(ranks[n-1])
-		}
-		items, ranks = append(items, item), ranks[n:]
+		items = append(items, item)
+		more -= count
 	}
-	return "ranks " + join(items, len(ranks))
+	return "ranks " + join(items, more)
+}
+
+// Ranges yields each run of consecutive numbers as a text such as "0-3" or "8",
+// with how many numbers it holds.
+func Ranges(ascending []int) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		for rest := ascending; len(rest) > 0; {
+			n := 1
+			for n < len(rest) && rest[n] == rest[0]+n {
+				n++
+			}
+			item := strconv.Itoa(rest[0])
+			if n > 1 {
+				item += "-" + strconv.Itoa(rest[n-1])
+			}
+			if !yield(item, n) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
 }
 
 // Hosts returns a phrase such as "host ash" or "hosts ash, elm".
