@@ -65,8 +65,8 @@ const maxLines = 32
 
 // Boot talks to the script until it is about to become the daemon, and reads
 // nothing beyond that point. It has no time limit: close conn to end it.
-// Should the daemon then not answer, doubt holds a likely reason, if there is one.
-func (s *Shipper) Boot(conn io.ReadWriter) (doubt func() string, err error) {
+// Should the daemon then not answer, failureHint holds a likely reason, if there is one.
+func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error) {
 	bin, err := s.likeliest()
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func (s *Shipper) Boot(conn io.ReadWriter) (doubt func() string, err error) {
 		switch verb, rest, _ := strings.Cut(line, " "); verb {
 		case "exec":
 			s.log.Debug("starting the daemon", "path", rest)
-			return bin.doubt, nil
+			return bin.failureHint, nil
 		case "platform":
 			if bin, err = s.binaryFor(parseUname(rest)); err == nil {
 				err = announce(conn, bin)

@@ -7,9 +7,9 @@ import (
 	"os"
 )
 
-// doubt says why the binary may have failed to start on a host, or nothing.
+// failureHint says why the binary may have failed to start on a host, or nothing.
 // A shell that finds no loader says only that the program is "not found".
-func (b *binary) doubt() string {
+func (b *binary) failureHint() string {
 	f, err := os.Open(b.path)
 	if err != nil {
 		return ""

@@ -36,9 +36,9 @@ func (l *lineReader) next() (string, error) {
 	for ; l.total < maxOutput; l.total++ {
 		if _, err := io.ReadFull(l.r, b[:]); err != nil {
 			if errors.Is(err, io.EOF) {
-				return "", fmt.Errorf("the login ended before the daemon started%s: %w", lastWords(text), err)
+				return "", fmt.Errorf("the login ended before the daemon started%s: %w", lastLines(text), err)
 			}
-			return "", fmt.Errorf("waiting for the daemon to start%s: %w", lastWords(text), err)
+			return "", fmt.Errorf("waiting for the daemon to start%s: %w", lastLines(text), err)
 		}
 		if start >= 0 && b[0] == '\n' {
 			return printable(text[start:]), nil
@@ -51,9 +51,9 @@ func (l *lineReader) next() (string, error) {
 	return "", fmt.Errorf("the login printed over %d MiB before the daemon started; make the shell's start-up files quiet", maxOutput>>20)
 }
 
-// lastWords quotes the end of a login's output, which is where a locked
+// lastLines quotes the end of a login's output, which is where a locked
 // account or a forced command explains itself.
-func lastWords(text []byte) string {
+func lastLines(text []byte) string {
 	text = bytes.TrimSpace(text)
 	if len(text) == 0 {
 		return ""

@@ -138,7 +138,7 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	var signers []ssh.Signer
 	for _, blob := range d.Keys {
 		if key, err := ssh.ParsePublicKey([]byte(blob)); err == nil {
-			signers = append(signers, deputySigner{key, d})
+			signers = append(signers, delegatedSigner{key, d})
 		}
 	}
 	accepted := ""
@@ -175,14 +175,14 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	return s, nil
 }
 
-type deputySigner struct {
+type delegatedSigner struct {
 	key      ssh.PublicKey
 	delegate *DelegatedClient
 }
 
-func (s deputySigner) PublicKey() ssh.PublicKey { return s.key }
+func (s delegatedSigner) PublicKey() ssh.PublicKey { return s.key }
 
-func (s deputySigner) Sign(_ io.Reader, data []byte) (*ssh.Signature, error) {
+func (s delegatedSigner) Sign(_ io.Reader, data []byte) (*ssh.Signature, error) {
 	blob, err := s.delegate.Sign(string(data))
 	if err != nil {
 		return nil, err
@@ -192,6 +192,6 @@ func (s deputySigner) Sign(_ io.Reader, data []byte) (*ssh.Signature, error) {
 }
 
 // SignWithAlgorithm need not pass the algorithm on, since data names it.
-func (s deputySigner) SignWithAlgorithm(rand io.Reader, data []byte, _ string) (*ssh.Signature, error) {
+func (s delegatedSigner) SignWithAlgorithm(rand io.Reader, data []byte, _ string) (*ssh.Signature, error) {
 	return s.Sign(rand, data)
 }

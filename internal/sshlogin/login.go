@@ -106,7 +106,7 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 			c.log.Debug("logged in", "host", s.alias)
 			return conn, nil
 		}
-		// A failed ProxyCommand looks like a dropped connection, but will not mend.
+		// A failed ProxyCommand looks like a dropped connection, but a retry will not help.
 		if proxy, ok := transport.(*proxyConn); ok {
 			return nil, proxy.explain(err)
 		}

@@ -75,7 +75,7 @@ func (p Program) Start(ctx context.Context, script string, stderr io.Writer) (io
 		return c, nil
 	}
 	outcome := c.Close()
-	words := said.lastWords()
+	words := said.stderrTail()
 	switch {
 	case !inTime && !isTimeout(cause(ctx)):
 		return nil, cause(ctx)
@@ -127,6 +127,6 @@ func (h *heldWriter) release(w io.Writer) {
 	}
 }
 
-func (h *heldWriter) lastWords() string {
+func (h *heldWriter) stderrTail() string {
 	return aside(strings.Join(h.held.Lines(3), " "))
 }
