@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 const siblingPrefix = "golaunch-linux-"
@@ -38,7 +40,7 @@ func namedBinaries(named []string) ([]*binary, error) {
 	for _, path := range named {
 		p, err := platformOf(path)
 		if err != nil {
-			return nil, fmt.Errorf("cannot use %s as --daemon: %w", path, err)
+			return nil, fmt.Errorf("cannot use %s as %v: %w", path, setting.Daemons, err)
 		}
 		list = append(list, newBinary(path, p))
 	}

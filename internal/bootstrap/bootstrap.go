@@ -21,6 +21,8 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // A Shipper supplies the daemon to the hosts of one run.
@@ -134,8 +136,8 @@ func (s *Shipper) binaryFor(p platform) (*binary, error) {
 	if p.os != "linux" {
 		return nil, fmt.Errorf("the host is %s, and ranks run only on Linux; choose another host", p)
 	}
-	return nil, fmt.Errorf("the host is %s and no daemon at hand is built for that; build one for %[1]s, and name it with --daemon or put it beside this program as %s",
-		p, siblingPrefix+p.arch)
+	return nil, fmt.Errorf("the host is %s and no daemon at hand is built for that; build one for %[1]s, and name it with %v or put it beside this program as %s",
+		p, setting.Daemons, siblingPrefix+p.arch)
 }
 
 // likeliest returns the binary that hosts are expected to need.

@@ -370,7 +370,7 @@ func TestHostWithFewPrograms(t *testing.T) {
 
 func TestOtherPlatformWithoutABinaryIsExplained(t *testing.T) {
 	for uname, want := range map[string][]string{
-		"Linux s390x": {"golaunch-linux-s390x", "--daemon"},
+		"Linux s390x": {"golaunch-linux-s390x", "Job.Daemons"},
 		"SunOS sun4v": {"sunos/sun4v", "only on Linux"},
 	} {
 		h := newHost(t)
@@ -398,7 +398,7 @@ func TestBadDaemonOrArgumentIsRefused(t *testing.T) {
 	text := filepath.Join(t.TempDir(), "text")
 	must(t, os.WriteFile(text, []byte("#!/bin/sh\n"), 0o700))
 	for _, path := range []string{text, text + ".missing", t.TempDir()} {
-		if _, err := New([]string{path}, nil).Script(); err == nil || !strings.Contains(err.Error(), path+" as --daemon") {
+		if _, err := New([]string{path}, nil).Script(); err == nil || !strings.Contains(err.Error(), path+" as Job.Daemons") {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}

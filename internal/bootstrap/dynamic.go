@@ -5,6 +5,8 @@ import (
 	endian "encoding/binary"
 	"io"
 	"os"
+
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // failureHint says why the binary may have failed to start on a host, or nothing.
@@ -21,7 +23,7 @@ func (b *binary) failureHint() string {
 		return ""
 	}
 	return "it is dynamically linked, so the host needs " + loader + " and the same libraries as this one; " +
-		"build it with CGO_ENABLED=0, or name a static golaunch with --daemon or Job.Daemons"
+		"build it with CGO_ENABLED=0, or name a static golaunch with " + setting.Daemons.String()
 }
 
 // interpreter returns the loader that a 64-bit ELF program asks for, given the

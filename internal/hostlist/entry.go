@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // A nameError is about the form of a name, so the best advice depends on
@@ -103,10 +105,10 @@ func cutSlots(word string) (name, slots string, found bool) {
 	return strings.Cut(word, ":")
 }
 
-func (h *Host) set(setting string) (err error) {
-	key, value, ok := strings.Cut(setting, "=")
+func (h *Host) set(pair string) (err error) {
+	key, value, ok := strings.Cut(pair, "=")
 	if !ok {
-		return fmt.Errorf("%.40q is not a setting; write one host a line, and its slots as slots=N", setting)
+		return fmt.Errorf("%.40q is not a setting; write one host a line, and its slots as slots=N", pair)
 	}
 	number := func(least, most int) int {
 		n, convErr := strconv.Atoi(value)
@@ -117,7 +119,7 @@ func (h *Host) set(setting string) (err error) {
 	}
 	switch strings.ReplaceAll(strings.ToLower(key), "-", "_") {
 	case "binding":
-		return errors.New("the setting binding= is not supported; use --bind-to, or a rankfile")
+		return fmt.Errorf("the setting binding= is not supported; use %v, or a rankfile", setting.BindTo)
 	case "slots", "cpu", "count":
 		if h.Slots >= 0 {
 			return errors.New("its slots are given twice; keep one count")

@@ -6,6 +6,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // A Pin is one rank's line of a rankfile.
@@ -82,7 +84,7 @@ func rankHost(word string, hosts []Host, known map[string]Host) (Host, error) {
 	if index, ok := strings.CutPrefix(strings.ToLower(word), "+n"); ok {
 		i, err := strconv.Atoi(index)
 		if err != nil || i < 0 || i >= len(hosts) {
-			return Host{}, fmt.Errorf("%.40q is not among the job's %d listed hosts, of which +n0 is the first; list more with -H or --hostfile", word, len(hosts))
+			return Host{}, fmt.Errorf("%.40q is not among the job's %d listed hosts, of which +n0 is the first; list more with %v", word, len(hosts), setting.Hosts)
 		}
 		return hosts[i], nil
 	}

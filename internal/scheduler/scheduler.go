@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // A parser adds the hosts that a variable's value stands for.
@@ -56,7 +57,7 @@ func read(variable, value string, parse parser) (hosts []hostlist.Host, err erro
 }
 
 func unreadable(variable, value string, err error) error {
-	return fmt.Errorf("cannot read the allocation from %s=%.200q: %w; correct or unset that variable, or name the hosts with -H", variable, value, err)
+	return fmt.Errorf("cannot read the allocation from %s=%.200q: %w; correct or unset that variable, or name the hosts with %v", variable, value, err, setting.HostList)
 }
 
 // inFile returns a parser for the name of a file with such lines.

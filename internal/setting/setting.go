@@ -27,6 +27,7 @@ var (
 	Daemons         = Name{"--daemon", "Job.Daemons"}
 	Dir             = Name{"-wdir", "Job.Dir"}
 	GPUsPerRank     = Name{"--gpus-per-rank", "Job.GPUsPerRank"}
+	HostList        = Name{"-H", "Job.Hosts"}
 	Hosts           = Name{"-H or --hostfile", "Job.Hosts"}
 	HostTimeout     = Name{"--host-timeout", "Job.HostTimeout"}
 	ListedHostsOnly = Name{"--listed-hosts-only", "Job.ListedHostsOnly"}

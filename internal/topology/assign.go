@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/gpu"
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // A Request says how to place ranks within a host. The zero value binds nothing.
@@ -78,7 +79,7 @@ func (h *Host) check(r Request, ranks int) error {
 		return fmt.Errorf("the rankfile has slots for %s on this host, which runs %d", amount(len(r.Slots), "rank"), ranks)
 	}
 	if r.Width > 0 && (r.BindTo == socket || r.BindTo == numa) {
-		return fmt.Errorf("PE=%d binds to cores, which conflicts with --bind-to %s; leave one of them out", r.Width, r.BindTo)
+		return fmt.Errorf("PE=%d binds to cores, which conflicts with %s; leave one of them out", r.Width, setting.BindTo.With(r.BindTo))
 	}
 	if r.BindTo != "" && r.BindTo != "none" {
 		if _, err := h.Count(r.BindTo); err != nil {
@@ -96,7 +97,7 @@ func (h *Host) check(r Request, ranks int) error {
 		}
 	}
 	if r.GPUs > 0 && (ranks-1)/r.sharers() >= len(h.gpus)/r.GPUs {
-		advice := "run fewer ranks there, lower --gpus-per-rank, or share GPUs with --map-by ppr:N:gpu"
+		advice := fmt.Sprintf("run fewer ranks there, lower %v, or share GPUs with %s", setting.GPUsPerRank, setting.MapBy.With("ppr:N:gpu"))
 		if len(h.gpus) == 0 {
 			advice = findGPUs
 		}
@@ -257,14 +258,14 @@ func (h *Host) nearest(gpus []gpu.Device) ([]int, error) {
 	var near []int
 	for _, d := range gpus {
 		if d.CPUs == nil {
-			return nil, h.refuse(fmt.Sprintf("bind near GPU %s, whose nearest CPUs are unknown", d.ID), "map and bind by another unit, or try --bind-to none")
+			return nil, h.refuse(fmt.Sprintf("bind near GPU %s, whose nearest CPUs are unknown", d.ID), "map and bind by another unit, or try "+unbound())
 		}
 		near = union(near, d.CPUs)
 	}
 	cpus := h.cpusOf(hwthread, h.touching(hwthread, near))
 	if len(cpus) == 0 {
 		asked := fmt.Sprintf("bind near GPU %s, whose nearest CPUs are %s", gpus[0].ID, Format(gpus[0].CPUs))
-		return nil, h.refuse(asked, "allow the job some of those CPUs, or try --bind-to none")
+		return nil, h.refuse(asked, "allow the job some of those CPUs, or try "+unbound())
 	}
 	return cpus, nil
 }
@@ -283,9 +284,9 @@ func (p *plan) noRoom() error {
 	case p.Width > 1 && len(p.homes) > 1:
 		asked += ", within one " + noun(p.Unit)
 	}
-	advice := fmt.Sprintf("run fewer ranks there, or try --bind-to none or --bind-to %s:overload-allowed", cmp.Or(p.BindTo, p.target))
+	advice := fmt.Sprintf("run fewer ranks there, or try %s or %s", unbound(), setting.BindTo.With(cmp.Or(p.BindTo, p.target)+":overload-allowed"))
 	if p.Width > 1 {
-		advice = fmt.Sprintf("lower PE=%d, run fewer ranks there, or try --bind-to none", p.Width)
+		advice = fmt.Sprintf("lower PE=%d, run fewer ranks there, or try %s", p.Width, unbound())
 	}
 	return p.host.refuse(asked, advice)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
@@ -58,3 +59,6 @@ func (h *Host) String() string {
 func (h *Host) refuse(asked, advice string) error {
 	return fmt.Errorf("cannot %s: the host has %v; %s", asked, h, advice)
 }
+
+// unbound names the setting that leaves ranks unbound, for advice.
+func unbound() string { return setting.BindTo.With("none") }

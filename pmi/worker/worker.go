@@ -29,6 +29,8 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // ErrNotFound is the error of Get for a key that no rank has shared.
@@ -52,7 +54,7 @@ func Join() (*Worker, error) {
 		// Otherwise every rank of a larger job would take itself for the only one.
 		for _, name := range []string{"GOLAUNCH_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE"} {
 			if size := os.Getenv(name); size != "" && size != "1" {
-				return nil, fmt.Errorf("cannot join the job, because %s is %s but PMI_FD is not set; start it with golaunch, with pmi in any --rank-env", name, size)
+				return nil, fmt.Errorf("cannot join the job, because %s is %s but PMI_FD is not set; start it with golaunch, with pmi in any %s", name, size, setting.RankEnv.Flag)
 			}
 		}
 		return &Worker{size: 1, own: make(map[string][]byte)}, nil
