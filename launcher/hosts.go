@@ -36,11 +36,26 @@ type Host struct {
 // the number after a colon is a host's slots. The slots of a repeated host add
 // up, and a host with none is left out.
 func ParseHosts(list string) ([]Host, error) {
-	hosts, err := hostlist.Parse(list)
-	if err != nil {
-		return nil, fmt.Errorf("host list %.80q: %w", list, err)
+	hosts, _, err := ChooseHosts(list, nil)
+	return hosts, err
+}
+
+// ChooseHosts parses a list as [ParseHosts] does, and completes its hosts from
+// those of a host file or an [Allocation]: each gets its login, its MaxSlots and,
+// if the list gives no count, its slots. Hosts that from lacks stay as the list
+// has them, and their names are also returned in missing. The command refuses
+// those with a host file, and with an allocation it reaches them over SSH.
+func ChooseHosts(list string, from []Host) (hosts []Host, missing []string, err error) {
+	var l hostlist.List
+	if err := l.AddList(list); err != nil {
+		return nil, nil, fmt.Errorf("host list %.80q: %w", list, err)
 	}
-	return publicHosts(hosts), nil
+	missing = l.Narrow(internalHosts(from))
+	chosen, err := l.Hosts()
+	if err != nil {
+		return nil, nil, fmt.Errorf("host list %.80q: %w", list, err)
+	}
+	return publicHosts(chosen), missing, nil
 }
 
 // ReadHostFile reads a host file in the form of Open MPI or of MPICH, with
@@ -61,19 +76,23 @@ func ReadHostFile(path string) ([]Host, error) {
 // "rank 0=node1 slot=0:0-3", and returns a pin for each rank in order.
 // If hosts is not empty, the file may name no others, and +n0 is the first.
 func ReadRankFile(path string, hosts []Host) ([]Pin, error) {
-	listed := make([]hostlist.Host, len(hosts))
-	for i, h := range hosts {
-		listed[i] = hostlist.Host(h)
-	}
 	var pins []Pin
 	err := hostlist.ReadFile("rankfile", path, func(r io.Reader) error {
-		lines, err := hostlist.ReadRanks(r, listed)
+		lines, err := hostlist.ReadRanks(r, internalHosts(hosts))
 		for _, p := range lines {
 			pins = append(pins, Pin{Host: Host(p.Host), CPUs: p.CPUs})
 		}
 		return err
 	})
 	return pins, err
+}
+
+func internalHosts(hosts []Host) []hostlist.Host {
+	list := make([]hostlist.Host, len(hosts))
+	for i, h := range hosts {
+		list[i] = hostlist.Host(h)
+	}
+	return list
 }
 
 func publicHosts(list []hostlist.Host) []Host {

@@ -25,7 +25,7 @@ func (o *Options) resolveHosts() error {
 	}
 	// A broken allocation or default file is no obstacle to a job that names its hosts.
 	granted, scheduler, err := launcher.Allocation()
-	all := candidates{hosts: convert[hostlist.Host](granted)}
+	all := candidates{hosts: granted}
 	if o.defaultHostFile != "" {
 		all.hosts, err = o.readHostFiles("default host file", o.defaultHostFile)
 	}
@@ -66,7 +66,7 @@ func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) 
 	if all, err = o.choose(o.common, all); err != nil {
 		return nil, err
 	}
-	o.Job.Hosts = convert[launcher.Host](all.hosts)
+	o.Job.Hosts = all.hosts
 
 	used = slices.Clone(o.Job.Hosts)
 	someNameNone := false
@@ -79,7 +79,7 @@ func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) 
 		if err != nil {
 			return nil, err
 		}
-		o.segments[i].Hosts = convert[launcher.Host](own.hosts)
+		o.segments[i].Hosts = own.hosts
 		used = append(used, o.segments[i].Hosts...)
 	}
 	if someNameNone && o.Job.Hosts == nil {
@@ -92,7 +92,7 @@ func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 
 
 // candidates are the hosts from which a list chooses.
 type candidates struct {
-	hosts []hostlist.Host
+	hosts []launcher.Host
 	file  string // if set, a list may name no others
 }
 
@@ -107,28 +107,34 @@ func (o *Options) choose(s segment, from candidates) (_ candidates, err error) {
 	if len(s.hostLists) == 0 {
 		return from, nil
 	}
-	var l hostlist.List
 	text := strings.Join(s.hostLists, ",")
-	if err = l.AddList(text); err == nil {
-		if missing := l.Narrow(from.hosts); len(missing) > 0 && from.file != "" {
-			return from, fmt.Errorf("host file %s has no slots on %s; a host list chooses from the file, so add to it or drop it", from.file, words.Hosts(missing))
-		}
-		from.hosts, err = l.Hosts()
-	}
-	if _, statErr := os.Stat(text); err != nil && statErr == nil {
+	hosts, missing, err := launcher.ChooseHosts(text, from.hosts)
+	switch {
+	case err != nil && exists(text):
 		return from, fmt.Errorf("host list %.80q is the name of a file; use --hostfile", text)
-	} else if err != nil {
-		return from, fmt.Errorf("host list %.80q: %w", text, err)
+	case len(missing) > 0 && from.file != "":
+		return from, fmt.Errorf("host file %s has no slots on %s; a host list chooses from the file, so add to it or drop it", from.file, words.Hosts(missing))
 	}
-	return from, nil
+	return candidates{hosts, from.file}, err
 }
 
-func (o *Options) readHostFiles(kind string, paths ...string) (hosts []hostlist.Host, err error) {
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// readHostFiles reads several files as one, with the slots that Open MPI's
+// variables give to a bare name.
+func (o *Options) readHostFiles(kind string, paths ...string) (hosts []launcher.Host, err error) {
 	l := hostlist.List{BareSlots: o.bareSlots}
 	for i, path := range paths {
-		err := hostlist.ReadFile(kind, path, func(r io.Reader) (err error) {
-			if err = l.AddFile(r); err == nil && i == len(paths)-1 {
-				hosts, err = l.Hosts()
+		err := hostlist.ReadFile(kind, path, func(r io.Reader) error {
+			if err := l.AddFile(r); err != nil || i < len(paths)-1 {
+				return err
+			}
+			all, err := l.Hosts()
+			for _, h := range all {
+				hosts = append(hosts, launcher.Host(h))
 			}
 			return err
 		})
@@ -137,13 +143,6 @@ func (o *Options) readHostFiles(kind string, paths ...string) (hosts []hostlist.
 		}
 	}
 	return hosts, nil
-}
-
-func convert[To, From launcher.Host | hostlist.Host](hosts []From) (result []To) {
-	for _, h := range hosts {
-		result = append(result, To(h))
-	}
-	return result
 }
 
 // within reports whether a scheduler that granted some hosts can reach all of these.
