@@ -18,6 +18,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/plainlog"
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -55,7 +56,21 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // diagnostics returns the writer for our own lines.
 func (c *console) diagnostics() io.Writer {
-	return writerFunc(func(p []byte) (int, error) { return c.write(p, true) })
+	return printable{writerFunc(func(p []byte) (int, error) { return c.write(p, true) })}
+}
+
+// ownStdout is for all that we print on stdout ourselves, and not for the ranks.
+var ownStdout io.Writer = printable{os.Stdout}
+
+// A printable writer spells out control codes, which come with the names of
+// files, hosts and programs. Each Write must hold whole characters.
+type printable struct{ w io.Writer }
+
+func (p printable) Write(text []byte) (int, error) {
+	if _, err := io.WriteString(p.w, words.Printable(string(text))); err != nil {
+		return 0, err
+	}
+	return len(text), nil
 }
 
 func (c *console) logger(level slog.Level) *slog.Logger {
@@ -84,7 +99,7 @@ func (c *console) stdout() io.Writer {
 func (c *console) report(text string) {
 	printed := make(chan struct{})
 	go func() {
-		_, _ = c.write([]byte(text), true) // there is nowhere left to complain
+		_, _ = io.WriteString(c.diagnostics(), text) // there is nowhere left to complain
 		close(printed)
 	}()
 	for {

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -63,7 +64,7 @@ func run(args []string) int {
 func printAnswer(opts *cli.Options) error {
 	text, err := opts.Answer(filepath.Base(os.Args[0]), version())
 	if err == nil {
-		_, err = os.Stdout.WriteString(text)
+		_, err = io.WriteString(ownStdout, text)
 	}
 	return err
 }
@@ -74,7 +75,7 @@ func printStatus(opts *cli.Options) error {
 	if err != nil {
 		return err
 	}
-	var text []byte
+	var text string
 	if pid == 0 {
 		text, err = status.List(opts.JSON)
 	} else {
@@ -83,7 +84,7 @@ func printStatus(opts *cli.Options) error {
 	if err != nil {
 		return fmt.Errorf("--status: %w", err)
 	}
-	if _, err := os.Stdout.Write(text); err != nil {
+	if _, err := io.WriteString(ownStdout, text); err != nil {
 		return fmt.Errorf("cannot print the status: %w", err)
 	}
 	return nil
@@ -96,10 +97,10 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 		job.Logger.Warn(w)
 	}
 	if opts.Check {
-		return failed(cli.PrintCheck(os.Stdout, job))
+		return failed(cli.PrintCheck(ownStdout, job))
 	}
 	if opts.DryRun {
-		return failed(cli.PrintPlan(os.Stdout, job))
+		return failed(cli.PrintPlan(ownStdout, job))
 	}
 	if opts.DisplayMap {
 		if err := cli.PrintPlan(con.diagnostics(), job); err != nil {

@@ -2,13 +2,13 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -64,10 +64,11 @@ func createReport(path string) (*os.File, error) {
 }
 
 func writeReport(f *os.File, report *launcher.Report) error {
-	enc := json.NewEncoder(f)
-	enc.SetEscapeHTML(false)
-	enc.SetIndent("", "  ")
-	if err := errors.Join(enc.Encode(report), f.Close()); err != nil {
+	text, err := words.JSON(report)
+	if err == nil {
+		_, err = f.WriteString(text)
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
 		return fmt.Errorf("cannot write the report: %w", err)
 	}
 	return nil

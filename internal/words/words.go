@@ -2,6 +2,7 @@
 package words
 
 import (
+	"encoding/json"
 	"fmt"
 	"iter"
 	"slices"
@@ -37,6 +38,20 @@ func Printable(text string) string {
 		text = text[size:]
 	}
 	return b.String()
+}
+
+// JSON returns v as indented JSON that is as safe to show as [Printable] text.
+// Angle brackets, as in C++ types, stay readable.
+func JSON(v any) (string, error) {
+	var b strings.Builder
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", "  ")
+	err := enc.Encode(v)
+	// Of the codes that the encoder leaves, Printable writes all but DEL as JSON does.
+	// Invalid bytes can come from a MarshalJSON method.
+	text := strings.ReplaceAll(strings.ToValidUTF8(b.String(), `\ufffd`), "\x7f", `\u007f`)
+	return Printable(text), err
 }
 
 // Command returns a command on one line, as it would be typed.

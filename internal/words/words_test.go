@@ -1,6 +1,7 @@
 package words
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"syscall"
@@ -44,5 +45,17 @@ func TestControlCodesAreWrittenOut(t *testing.T) {
 		if got := Printable(text); got != want {
 			t.Errorf("%q is shown as %q, want %q", text, got, want)
 		}
+	}
+}
+
+func TestJSONHoldsNoControlCodeAndKeepsItsValue(t *testing.T) {
+	const odd = "a\x1b[2J\x7f\u009b\u202e\r\n\\x7f<é>"
+	text, err := JSON(odd)
+	if err != nil || text != Printable(text) || !strings.Contains(text, "<é>") {
+		t.Fatalf("got %q, %v", text, err)
+	}
+	var got string
+	if err := json.Unmarshal([]byte(text), &got); err != nil || got != odd {
+		t.Errorf("%s reads back as %q, %v", text, got, err)
 	}
 }

@@ -1,7 +1,6 @@
 package status
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/words"
 )
 
 var errNoJob = errors.New("no such job of yours runs on this host; golaunch --status lists them")
@@ -44,11 +45,11 @@ func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSumma
 const silent = "silent"
 
 // List returns a table of the user's jobs on this host.
-func List(asJSON bool) ([]byte, error) {
+func List(asJSON bool) (string, error) {
 	dir := userDir()
 	pids, err := dir.jobs()
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	dir.removeIfEmpty()
 	jobs := make([]jobSummary, len(pids))
@@ -64,40 +65,31 @@ func List(asJSON bool) ([]byte, error) {
 	}
 	calls.Wait()
 	if jobs = slices.DeleteFunc(jobs, func(j jobSummary) bool { return j.Job == 0 }); asJSON {
-		return indentJSON(jobs)
+		return words.JSON(jobs)
 	}
 	return jobTable(jobs...), nil
 }
 
 // Show returns what the ranks of a job are doing.
-func Show(pid int, stacks, asJSON bool) ([]byte, error) {
+func Show(pid int, stacks, asJSON bool) (string, error) {
 	dir := userDir()
 	if _, err := dir.jobs(); err != nil {
-		return nil, err
+		return "", err
 	}
 	var view jobView
 	summary, err := query(dir, pid, stacks, &view)
 	switch {
 	case errors.Is(err, errNoJob):
-		return nil, fmt.Errorf("job %d: %w", pid, err)
+		return "", fmt.Errorf("job %d: %w", pid, err)
 	case err != nil:
-		return nil, fmt.Errorf("job %d does not answer: %w; if it is suspended, continue it with fg or kill -CONT %[1]d", pid, err)
+		return "", fmt.Errorf("job %d does not answer: %w; if it is suspended, continue it with fg or kill -CONT %[1]d", pid, err)
 	case view.Err != "":
-		return nil, fmt.Errorf("job %d: %s", pid, view.Err)
+		return "", fmt.Errorf("job %d: %s", pid, view.Err)
 	case asJSON:
-		return indentJSON(struct {
+		return words.JSON(struct {
 			jobSummary
 			Snapshot json.RawMessage `json:"snapshot"`
 		}{summary, view.Snapshot})
 	}
-	return append(jobTable(summary), "\n"+view.Text...), nil
-}
-
-func indentJSON(v any) ([]byte, error) {
-	var b bytes.Buffer
-	enc := json.NewEncoder(&b)
-	enc.SetEscapeHTML(false)
-	enc.SetIndent("", "  ")
-	err := enc.Encode(v)
-	return b.Bytes(), err
+	return jobTable(summary) + "\n" + view.Text, nil
 }

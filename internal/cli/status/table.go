@@ -1,7 +1,6 @@
 package status
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -13,8 +12,8 @@ import (
 	"github.com/golaunch/golaunch/launcher"
 )
 
-func jobTable(jobs ...jobSummary) []byte {
-	var b bytes.Buffer
+func jobTable(jobs ...jobSummary) string {
+	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "JOB\tSTATE\tTIME\tHOSTS\tRANKS\tRESTARTS\tCOMMAND")
 	for _, j := range jobs {
@@ -26,7 +25,7 @@ func jobTable(jobs ...jobSummary) []byte {
 			j.Job, j.State, time.Since(j.Started).Truncate(time.Second), j.Hosts, j.RanksRunning, j.Ranks, j.Restarts, j.Command)
 	}
 	table.Flush()
-	return b.Bytes()
+	return b.String()
 }
 
 // rankRows is how many ranks the table shows, the odd ones first.
