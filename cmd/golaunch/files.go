@@ -60,7 +60,8 @@ func fileError(err error) error {
 
 // destination returns where a stream goes, and the source by which to name its file.
 func (f *rankFiles) destination(s launcher.Source) (cli.Destination, launcher.Source) {
-	if s.Stderr = s.Stderr && !f.out.Merge; s.Stderr {
+	s.Stderr = s.Stderr && !f.out.Merge
+	if s.Stderr {
 		return f.out.Files[1], s
 	}
 	return f.out.Files[0], s
@@ -90,7 +91,8 @@ func (f *rankFiles) write(s launcher.Source, data []byte) error {
 			end = len(held)
 		}
 		data = f.lines(s, held[:end])
-		if f.held[s] = held[end:]; end == len(held) {
+		f.held[s] = held[end:]
+		if end == len(held) {
 			delete(f.held, s)
 		}
 	}

@@ -106,7 +106,8 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Logger = con.logger(slog.LevelWarn)
 	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" {
-		if job.Universe, err = strconv.Atoi(size); err != nil {
+		job.Universe, err = strconv.Atoi(size)
+		if err != nil {
 			return failed(fmt.Errorf("MPIEXEC_UNIVERSE_SIZE is %q; set it to a number of ranks, or unset it", size))
 		}
 	}

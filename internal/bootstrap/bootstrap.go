@@ -85,7 +85,8 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 			s.log.Debug("starting the daemon", "path", rest)
 			return bin.failureHint, nil
 		case "platform":
-			if bin, err = s.binaryFor(parseUname(rest)); err == nil {
+			bin, err = s.binaryFor(parseUname(rest))
+			if err == nil {
 				err = announce(conn, bin)
 			}
 		case "send":

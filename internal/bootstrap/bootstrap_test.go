@@ -93,7 +93,8 @@ func (h *host) launch(limit int) (output string, sent int, err error) {
 	cmd.Env = []string{"HOME=" + h.home, "TMPDIR=" + h.tmp, "USER=tester", "PATH=" + h.path}
 	cmd.Stderr = h.t.Output()
 	l := &link{limit: limit}
-	if l.stdin, err = cmd.StdinPipe(); err != nil {
+	l.stdin, err = cmd.StdinPipe()
+	if err != nil {
 		return "", 0, err
 	}
 	stdout, err := cmd.StdoutPipe()

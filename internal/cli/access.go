@@ -62,7 +62,8 @@ func (o *Options) setLauncher(v string) error {
 		}
 		return nil
 	}
-	if o.access.launcher = strings.ToLower(v); !slices.Contains([]string{"ssh", "rsh", "slurm", "fork"}, o.access.launcher) {
+	o.access.launcher = strings.ToLower(v)
+	if !slices.Contains([]string{"ssh", "rsh", "slurm", "fork"}, o.access.launcher) {
 		return fmt.Errorf("%q is not supported; choose ssh, rsh, slurm or fork, or name a command with --remote-shell", v)
 	}
 	return nil

@@ -33,7 +33,8 @@ func (o *Options) readAppFile() error {
 				return nil
 			}
 			words, err := splitWords(continued + line)
-			if continued = ""; err == nil {
+			continued = ""
+			if err == nil {
 				err = o.parseSegments(words)
 			}
 			if o.appFile != "" || o.question != "" || o.Report != report {

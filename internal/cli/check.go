@@ -66,7 +66,8 @@ func checkTable(hosts []launcher.HostInfo) []byte {
 			if h.User == "" && i == 0 {
 				cell = "failed"
 			} else if h.User != "" && c.cell(h) != "" {
-				if cell = c.cell(h); c.like(h) != usual {
+				cell = c.cell(h)
+				if c.like(h) != usual {
 					cell, legend = cell+"*", "* differs from the other hosts\n"
 				}
 			}

@@ -92,7 +92,8 @@ func (o *Options) setPrefix(dir string) error {
 }
 
 func (o *Options) setRankEnv(v string) error {
-	switch v = strings.ReplaceAll(strings.ToLower(v), " ", ""); v {
+	v = strings.ReplaceAll(strings.ToLower(v), " ", "")
+	switch v {
 	case "all":
 		o.Job.RankEnv = nil
 	case "none":

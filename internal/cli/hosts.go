@@ -37,7 +37,8 @@ func (o *Options) resolveHosts() error {
 		return err
 	}
 	if o.rankFile != "" {
-		if o.Job.Pins, err = launcher.ReadRankFile(o.rankFile, used); err != nil {
+		o.Job.Pins, err = launcher.ReadRankFile(o.rankFile, used)
+		if err != nil {
 			return err
 		}
 		used = nil
@@ -63,7 +64,8 @@ func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) 
 	if len(o.common.hostFiles) == 0 {
 		o.common.hostFiles, first.hostFiles = first.hostFiles, nil
 	}
-	if all, err = o.choose(o.common, all); err != nil {
+	all, err = o.choose(o.common, all)
+	if err != nil {
 		return nil, err
 	}
 	o.Job.Hosts = all.hosts
@@ -100,7 +102,8 @@ type candidates struct {
 func (o *Options) choose(s segment, from candidates) (_ candidates, err error) {
 	if len(s.hostFiles) > 0 {
 		from.file = strings.Join(s.hostFiles, " or ")
-		if from.hosts, err = o.readHostFiles("host file", s.hostFiles...); err != nil {
+		from.hosts, err = o.readHostFiles("host file", s.hostFiles...)
+		if err != nil {
 			return from, err
 		}
 	}

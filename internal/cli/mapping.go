@@ -112,7 +112,8 @@ func (o *Options) resolveMapping() error {
 		m.by = cmp.Or(m.by, "slot") + ":PE=" + strconv.Itoa(m.cores)
 	}
 	if m.threads && strings.Contains(strings.ToLower(m.by), "pe=") {
-		if o.Job.BindTo = cmp.Or(o.Job.BindTo, "hwthread"); strings.HasPrefix(strings.ToLower(o.Job.BindTo), "core") {
+		o.Job.BindTo = cmp.Or(o.Job.BindTo, "hwthread")
+		if strings.HasPrefix(strings.ToLower(o.Job.BindTo), "core") {
 			return errors.New("--use-hwthread-cpus counts hardware threads, but --bind-to core binds to whole cores; use --bind-to hwthread")
 		}
 	}

@@ -112,42 +112,48 @@ func asks(question string) setter {
 }
 
 func (o *Options) setRanks(v string) (err error) {
-	if o.segment.Ranks = 0; v != "0" { // Open MPI's way to ask for the default
+	o.segment.Ranks = 0
+	if v != "0" { // Open MPI's way to ask for the default
 		o.segment.Ranks, err = count(v)
 	}
 	return err
 }
 
 func (o *Options) setUniverse(v string) (err error) {
-	if o.Job.Universe = 0; !strings.EqualFold(v, "system") { // Hydra's word for our default
+	o.Job.Universe = 0
+	if !strings.EqualFold(v, "system") { // Hydra's word for our default
 		o.Job.Universe, err = count(v)
 	}
 	return err
 }
 
 func (o *Options) setHostTimeout(v string) (err error) {
-	if o.Job.HostTimeout, err = duration(v); err == nil && o.Job.HostTimeout == 0 {
+	o.Job.HostTimeout, err = duration(v)
+	if err == nil && o.Job.HostTimeout == 0 {
 		return errors.New("the time must be more than 0")
 	}
 	return err
 }
 
 func (o *Options) setTimeout(v string) (err error) {
-	if o.Job.Timeout = 0; v != "-1" { // Hydra's value for no limit
+	o.Job.Timeout = 0
+	if v != "-1" { // Hydra's value for no limit
 		o.Job.Timeout, err = duration(v)
 	}
 	return err
 }
 
 func (o *Options) setGrace(v string) (err error) {
-	if o.Job.Grace, err = duration(v); o.Job.Grace == 0 {
+	o.Job.Grace, err = duration(v)
+	if o.Job.Grace == 0 {
 		o.Job.Grace = -1 // to the library, zero is the default
 	}
 	return err
 }
 
 func (o *Options) setMaxRestarts(v string) (err error) {
-	if o.Job.MaxRestarts = 0; v != "0" {
+	o.Job.MaxRestarts = 0
+	if v != "0" {
 		o.Job.MaxRestarts, err = count(v)
 	}
 	return err

@@ -59,7 +59,8 @@ func (out *Output) Labeller() func(launcher.Source) string {
 		if out.timestamp {
 			label = now() + " "
 		}
-		if s.Stderr = s.Stderr && !out.Merge; out.label != nil {
+		s.Stderr = s.Stderr && !out.Merge
+		if out.label != nil {
 			label += out.label(s)
 		}
 		return label
@@ -72,7 +73,8 @@ func parsePattern(pattern, fields string) (func(launcher.Source) string, error) 
 		if pattern[i] != '%' {
 			continue
 		}
-		if i++; i == len(pattern) || !strings.Contains(fields+"%", pattern[i:i+1]) {
+		i++
+		if i == len(pattern) || !strings.Contains(fields+"%", pattern[i:i+1]) {
 			return nil, fmt.Errorf("%q has a field that is not supported; use %%%s, or %%%% for a percent sign",
 				pattern, strings.Join(strings.Split(fields, ""), ", %"))
 		}
@@ -81,10 +83,12 @@ func parsePattern(pattern, fields string) (func(launcher.Source) string, error) 
 		var b strings.Builder
 		for rest := pattern; ; rest = rest[1:] {
 			text, after, found := strings.Cut(rest, "%")
-			if b.WriteString(text); !found {
+			b.WriteString(text)
+			if !found {
 				return b.String()
 			}
-			switch rest = after; rest[0] {
+			rest = after
+			switch rest[0] {
 			case 'r':
 				b.WriteString(strconv.Itoa(s.Rank))
 			case 'h':

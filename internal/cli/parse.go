@@ -94,7 +94,8 @@ func (o *Options) parseFlag(args []string) (rest []string, err error) {
 	case f.refusal != "":
 		return args[1:], fmt.Errorf("%s is not supported: %s", word, f.refusal)
 	}
-	if value, rest, err = f.takeValue(word, value, attached, args[1:]); err != nil || f.set == nil {
+	value, rest, err = f.takeValue(word, value, attached, args[1:])
+	if err != nil || f.set == nil {
 		return rest, err
 	}
 	o.given[f.names] = true

@@ -275,7 +275,8 @@ func TestEverySpellingOfAJobGivesTheSamePrograms(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	pick := func(choices ...string) string { return choices[rng.IntN(len(choices))] }
 	spell := func(name, value string) []string {
-		if name = pick("-", "--") + name; rng.IntN(2) == 0 {
+		name = pick("-", "--") + name
+		if rng.IntN(2) == 0 {
 			return []string{name + "=" + value}
 		}
 		return []string{name, value}
@@ -338,7 +339,8 @@ func FuzzProgramsGetTheirArgumentsUnchanged(f *testing.F) {
 				t.Fatalf("%q gave the program %+v", args, s.Program)
 			}
 		}
-		if _ = o.resolveMapping(); o.Output.label != nil {
+		_ = o.resolveMapping()
+		if o.Output.label != nil {
 			o.Output.label(launcher.Source{})
 		}
 	})

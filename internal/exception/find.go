@@ -79,7 +79,8 @@ func Find(stderr string) Exception {
 		case r.role == followUp && cause.Stack == "":
 			cause.Stack = r.Stack
 		}
-		if stray += countStray(s.lines[min(max(r.own, 1), len(s.lines)):]); stray > maxStray {
+		stray += countStray(s.lines[min(max(r.own, 1), len(s.lines)):])
+		if stray > maxStray {
 			cause = report{}
 		}
 	}
@@ -125,7 +126,8 @@ func splitLines(text string) []string {
 	for i, line := range lines {
 		if rest, ok := strings.CutPrefix(line, "[rank"); ok {
 			_, rest = span(rest, isDigit)
-			if rest, ok = strings.CutPrefix(rest, "]:"); ok {
+			rest, ok = strings.CutPrefix(rest, "]:")
+			if ok {
 				line = strings.TrimPrefix(rest, " ")
 			}
 		}

@@ -17,11 +17,10 @@ func startsGo(lines []string, i int) bool {
 
 func parseGo(lines []string) report {
 	var r report
-	var ok bool
-	if r.Message, ok = after(lines[0], "fatal error: "); ok && !strings.HasPrefix(lines[0], "panic: ") {
-		r.Type = "fatal error"
-	} else if r.Message, ok = after(lines[0], "panic: "); ok {
-		r.Type = "panic"
+	if message, ok := after(lines[0], "fatal error: "); ok && !strings.HasPrefix(lines[0], "panic: ") {
+		r.Type, r.Message = "fatal error", message
+	} else if message, ok := after(lines[0], "panic: "); ok {
+		r.Type, r.Message = "panic", message
 	} else { // a signal, which C code may have raised
 		r.Type, r.Message, _ = strings.Cut(lines[0], ": ")
 		r.role = followUp

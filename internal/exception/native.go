@@ -30,7 +30,8 @@ func parseTerminate(lines []string) report {
 		}
 		first, lines = strings.TrimPrefix(lines[i], "  what():"), lines[i:]
 	} else if rest, ok := after(lines[0], "uncaught exception of type "); ok {
-		if r.Type, first, ok = strings.Cut(rest, ": "); !ok {
+		r.Type, first, ok = strings.Cut(rest, ": ")
+		if !ok {
 			return r
 		}
 	} else {
@@ -60,7 +61,9 @@ func parseAssertion(line string) report {
 	} else if rest, ok := strings.CutPrefix(line, "Assertion failed in file "); ok {
 		place, condition, _ := strings.Cut(rest, ": ")
 		message = condition + " (" + place + ")"
-	} else if message, ok = strings.CutPrefix(line, "Assertion failed: "); !ok {
+	} else if rest, ok := strings.CutPrefix(line, "Assertion failed: "); ok {
+		message = rest
+	} else {
 		return report{}
 	}
 	return report{Exception: Exception{Type: "assertion failed", Message: message}}

@@ -17,7 +17,8 @@ func mask(cards []card, visible string, knowsMIG bool) []Device {
 	var devices []Device
 	for entry := range strings.SplitSeq(visible, ",") {
 		var found []Device
-		switch entry = strings.TrimSpace(entry); {
+		entry = strings.TrimSpace(entry)
+		switch {
 		case strings.HasPrefix(entry, "GPU-"):
 			found = byUUID(cards, entry)
 		case strings.HasPrefix(entry, "MIG-") && knowsMIG:

@@ -101,7 +101,8 @@ func parseSpans(text string) (spans []span, count int, err error) {
 		case last < first:
 			return nil, 0, fmt.Errorf("the range %s runs backwards; write %s-%s", item, to, from)
 		}
-		if count += int(last-first) + 1; count > MaxHosts {
+		count += int(last-first) + 1
+		if count > MaxHosts {
 			return nil, 0, errTooMany
 		}
 		spans = append(spans, span{int(first), int(last), len(from)})

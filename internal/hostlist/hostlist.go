@@ -52,7 +52,8 @@ func (l *List) Add(h Host) error {
 	}
 	key := Host{Name: strings.ToLower(h.Name), User: h.User, Port: h.Port}
 	i, ok := l.index[key]
-	if l.mentions++; l.mentions > maxLines || !ok && len(l.hosts) == MaxHosts {
+	l.mentions++
+	if l.mentions > maxLines || !ok && len(l.hosts) == MaxHosts {
 		return errTooMany
 	}
 	if !ok {

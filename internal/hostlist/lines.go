@@ -41,7 +41,8 @@ func RawLines(r io.Reader, each func(number int, line string) error) error {
 	lines.Split(scanLines)
 	n := 0
 	for lines.Scan() {
-		if n++; n > maxLines {
+		n++
+		if n > maxLines {
 			return fmt.Errorf("it has more than %d lines; is this the right file?", maxLines)
 		}
 		if err := each(n, lines.Text()); err != nil {

@@ -56,7 +56,8 @@ func parseRank(words []string) (rank int, host, cpus string, err error) {
 		return 0, "", "", fmt.Errorf("%.40q places no rank; %s", strings.Join(words, " "), rankAdvice)
 	}
 	number, host, _ := strings.Cut(words[1], "=")
-	if rank, err = strconv.Atoi(number); err != nil || rank < 0 {
+	rank, err = strconv.Atoi(number)
+	if err != nil || rank < 0 {
 		return 0, "", "", fmt.Errorf("%.40q is not a rank; %s", number, rankAdvice)
 	}
 	if len(words) == 2 {
@@ -64,7 +65,8 @@ func parseRank(words []string) (rank int, host, cpus string, err error) {
 	}
 	text := strings.ReplaceAll(strings.Join(words[2:], " "), ", ", ",")
 	key, cpus, _ := strings.Cut(text, "=")
-	if key = strings.ToLower(key); key != "slot" && key != "slots" || !isSlotList(cpus) {
+	key = strings.ToLower(key)
+	if key != "slot" && key != "slots" || !isSlotList(cpus) {
 		return 0, "", "", fmt.Errorf("%.40q is not a list of cores; write slot=0-3,6, or slot=1:0-2 for cores of socket 1", text)
 	}
 	return rank, host, cpus, nil

@@ -47,7 +47,8 @@ func Hosts(getenv func(string) string) ([]hostlist.Host, error) {
 
 func read(variable, value string, parse parser) (hosts []hostlist.Host, err error) {
 	var l hostlist.List
-	if err = parse(&l, value); err == nil {
+	err = parse(&l, value)
+	if err == nil {
 		hosts, err = l.Hosts()
 	}
 	if err != nil {

@@ -104,7 +104,8 @@ func TestEverySchedulersSpellingGivesTheSameHosts(t *testing.T) {
 		first := random.IntN(120)
 		for range 1 + random.IntN(6) {
 			slots, nodes := 1+random.IntN(5), 1+random.IntN(3)
-			if tasks = append(tasks, fmt.Sprint(slots)); nodes > 1 {
+			tasks = append(tasks, fmt.Sprint(slots))
+			if nodes > 1 {
 				tasks[len(tasks)-1] += fmt.Sprintf("(x%d)", nodes)
 			}
 			for range nodes {

@@ -34,7 +34,8 @@ func slurmHosts(variable string, getenv func(string) string) ([]hostlist.Host, e
 		tasks = getenv(slotsVariable)
 	}
 	if tasks != "" {
-		if slots, err = counts(tasks); err == nil && len(slots) != len(names) {
+		slots, err = counts(tasks)
+		if err == nil && len(slots) != len(names) {
 			err = fmt.Errorf("it describes %d nodes, but %s names %d", len(slots), variable, len(names))
 		}
 		if err != nil {

@@ -89,7 +89,8 @@ func (c *child) Read(p []byte) (int, error) {
 
 func (c *child) Write(p []byte) (int, error) {
 	n, err := c.stdin.Write(p)
-	if err = c.failure(err); errors.Is(err, syscall.EPIPE) {
+	err = c.failure(err)
+	if errors.Is(err, syscall.EPIPE) {
 		err = explain(err, "%s has stopped reading", c.name)
 	}
 	return n, err
@@ -124,7 +125,8 @@ func (c *child) shutDown() error {
 		}
 		return nil
 	}
-	if c.signal(syscall.SIGTERM); !wait(c.ended) {
+	c.signal(syscall.SIGTERM)
+	if !wait(c.ended) {
 		c.signal(syscall.SIGKILL)
 	}
 	<-c.ended

@@ -50,7 +50,8 @@ func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
 
 	ans := sv.first
 	if class := sv.rules.classOf(t); class != sv.rules.classOf(ans.target) {
-		if ans, err = c.configs.get(ctx, c.tasks, class, ask); err != nil {
+		ans, err = c.configs.get(ctx, c.tasks, class, ask)
+		if err != nil {
 			return settings{}, err
 		}
 	}
@@ -58,7 +59,8 @@ func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
 		if s, ok := sv.rules.transfer(ans, t); ok {
 			return s, nil
 		}
-		if ans, err = c.configs.get(ctx, c.tasks, class{Target: t}, ask); err != nil {
+		ans, err = c.configs.get(ctx, c.tasks, class{Target: t}, ask)
+		if err != nil {
 			return settings{}, err
 		}
 	}

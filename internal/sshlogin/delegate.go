@@ -48,7 +48,8 @@ func (c *Client) GrantLogin(ctx context.Context, t Target) (*LoginGrant, error) 
 		return nil, errors.New("it is reached through this machine's loopback")
 	}
 	p := &LoginGrant{Address: s.address(), User: s.user}
-	if p.check, err = c.newHostCheck(ctx, &s); err != nil {
+	p.check, err = c.newHostCheck(ctx, &s)
+	if err != nil {
 		return nil, err
 	}
 	ring, err := c.keyringFor(ctx, &s)
@@ -165,7 +166,8 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	transport := &tcpConn{Conn: tcp}
 	stop := context.AfterFunc(ctx, func() { _ = transport.Close() })
 	conn, channels, requests, err := ssh.NewClientConn(transport, d.Address, config)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return nil, fmt.Errorf("logging in to %s: %w", d.Address, errors.Join(err, context.Cause(ctx)))
 	}
 	s, err := startSession(ctx, &connection{ssh.NewClient(conn, channels, requests), transport}, command, stderr)

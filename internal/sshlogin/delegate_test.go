@@ -74,7 +74,8 @@ func TestDelegateGetsNoSignatureForAnUntrustedHost(t *testing.T) {
 	for known, want := range map[string]string{"": "unknown", "far " + newKey(t).line(): "has changed"} {
 		l.write("known_hosts", known)
 		p := l.grant()
-		if wantError(t, l.delegate(p), want); p.used > 0 {
+		wantError(t, l.delegate(p), want)
+		if p.used > 0 {
 			t.Error("the delegate went on to ask for a signature")
 		}
 	}

@@ -83,7 +83,8 @@ func (f *knownHosts) addLine(line string) {
 	if err != nil {
 		return
 	}
-	if k.key, err = ssh.ParsePublicKey(blob); err != nil {
+	k.key, err = ssh.ParsePublicKey(blob)
+	if err != nil {
 		return
 	}
 	if hashed, ok := strings.CutPrefix(fields[0], "|1|"); ok {

@@ -122,7 +122,8 @@ func (h *heldWriter) Write(p []byte) (int, error) {
 func (h *heldWriter) release(w io.Writer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.w = w; w != nil {
+	h.w = w
+	if w != nil {
 		_, _ = io.WriteString(w, h.held.String())
 	}
 }

@@ -64,7 +64,8 @@ func parseJumps(list string) ([]Target, error) {
 		}
 		if host, port, err := net.SplitHostPort(t.Host); err == nil {
 			t.Host = host
-			if t.Port, err = strconv.Atoi(port); err != nil {
+			t.Port, err = strconv.Atoi(port)
+			if err != nil {
 				return nil, fmt.Errorf("ProxyJump %q in the ssh config has a bad port", spec)
 			}
 		}

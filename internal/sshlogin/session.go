@@ -134,7 +134,8 @@ func (s *session) Read(p []byte) (int, error) {
 func (s *session) Write(p []byte) (int, error) {
 	n, err := s.channel.Write(p)
 	if err != nil {
-		if err = s.failure(err); errors.Is(err, io.EOF) {
+		err = s.failure(err)
+		if errors.Is(err, io.EOF) {
 			err = explain(io.ErrClosedPipe, "the command has ended")
 		}
 	}

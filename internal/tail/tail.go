@@ -49,7 +49,8 @@ func (b *Buffer) Lines(n int) []string { return Lines(b.String(), n) }
 func Lines(text string, n int) []string {
 	var lines []string
 	for line := range strings.Lines(text) {
-		if line = strings.TrimRightFunc(line, unicode.IsSpace); line != "" {
+		line = strings.TrimRightFunc(line, unicode.IsSpace)
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

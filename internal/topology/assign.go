@@ -63,7 +63,8 @@ func (h *Host) Assign(r Request, ranks int) ([]Binding, error) {
 	bindings := make([]Binding, ranks)
 	for rank := range bindings {
 		var err error
-		if bindings[rank], err = p.assignRank(rank); err != nil {
+		bindings[rank], err = p.assignRank(rank)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -169,7 +170,8 @@ func (p *plan) assignRank(rank int) (Binding, error) {
 				binding.GPUs = append(binding.GPUs, p.host.gpus[g])
 			}
 			var err error
-			if binding.CPUs, err = p.chooseCPUs(rank, p.homes[n], binding.GPUs, overload); err != nil {
+			binding.CPUs, err = p.chooseCPUs(rank, p.homes[n], binding.GPUs, overload)
+			if err != nil {
 				return Binding{}, err
 			}
 			if binding.CPUs == nil && p.target != "" {
@@ -220,7 +222,8 @@ func (p *plan) chooseCPUs(rank int, home []int, gpus []gpu.Device, overload bool
 	}
 	if p.Unit == device || p.BindTo == device {
 		var err error
-		if home, err = p.host.nearest(gpus); err != nil {
+		home, err = p.host.nearest(gpus)
+		if err != nil {
 			return nil, err
 		}
 	}

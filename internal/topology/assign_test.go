@@ -212,7 +212,8 @@ func brokenPromise(h *Host, r Request, ranks int, bindings []Binding, err error)
 		var near []int
 		for _, d := range binding.GPUs {
 			near = append(near, d.CPUs...)
-			if owners[d.ID]++; r.GPUs > 0 && owners[d.ID] > r.sharers() {
+			owners[d.ID]++
+			if r.GPUs > 0 && owners[d.ID] > r.sharers() {
 				return "a GPU is shared"
 			}
 		}

@@ -101,13 +101,16 @@ func readPositions(root fs.FS, cpus []int) ([]position, error) {
 		dir := fmt.Sprintf("sys/devices/system/cpu/cpu%d/topology/", cpu)
 		p := position{numa: nodes[cpu], cpu: cpu}
 		// Not core_id, which repeats between the dies of one socket.
-		if p.core, err = readFirst(root, dir+"thread_siblings_list", cpu); err != nil {
+		p.core, err = readFirst(root, dir+"thread_siblings_list", cpu)
+		if err != nil {
 			return nil, err
 		}
 		// The id is -1 where the firmware does not say, as on some Arm and POWER machines.
 		id, _ := fs.ReadFile(root, dir+"physical_package_id")
-		if p.socket, err = strconv.Atoi(strings.TrimSpace(string(id))); err != nil || p.socket < 0 {
-			if p.socket, err = readFirst(root, dir+"core_siblings_list", 0); err != nil {
+		p.socket, err = strconv.Atoi(strings.TrimSpace(string(id)))
+		if err != nil || p.socket < 0 {
+			p.socket, err = readFirst(root, dir+"core_siblings_list", 0)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -97,7 +97,8 @@ func read(t testing.TB, root fstest.MapFS, allowed string, near ...string) *Host
 func change(root fstest.MapFS, part string, file *fstest.MapFile) fstest.MapFS {
 	for name := range root {
 		if strings.Contains(name, part) {
-			if root[name] = file; file == nil {
+			root[name] = file
+			if file == nil {
 				delete(root, name)
 			}
 		}

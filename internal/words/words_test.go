@@ -31,7 +31,8 @@ func TestPhrasesAreShortAndReadWell(t *testing.T) {
 
 func TestRanksLeavesItsArgumentUnsorted(t *testing.T) {
 	ranks := []int{2, 1}
-	if Ranks(ranks); !slices.Equal(ranks, []int{2, 1}) {
+	Ranks(ranks)
+	if !slices.Equal(ranks, []int{2, 1}) {
 		t.Errorf("the slice is now %v", ranks)
 	}
 }

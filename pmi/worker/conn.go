@@ -34,7 +34,8 @@ func handshake(file *os.File) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.maxValue, _ = strconv.Atoi(reply["vallen_max"]); c.maxValue < 16 {
+	c.maxValue, _ = strconv.Atoi(reply["vallen_max"])
+	if c.maxValue < 16 {
 		return nil, fmt.Errorf("the launcher gave %q as its limit on values", reply["vallen_max"])
 	}
 	reply, err = c.call("get_my_kvsname")

@@ -29,7 +29,8 @@ func (w *Worker) Finish(errp *error) {
 		err = *errp
 	}
 	if err == nil {
-		if err = w.Close(); err == nil {
+		err = w.Close()
+		if err == nil {
 			return
 		}
 	}

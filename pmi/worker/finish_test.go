@@ -78,7 +78,8 @@ func TestRanksEndTheSameWayAloneAndUnderHydra(t *testing.T) {
 			cmd.Dir = t.TempDir()
 			out, _ := cmd.CombinedOutput()
 			stderr, _ := os.ReadFile(cmd.Dir + "/stderr")
-			if out = append(out, stderr...); !strings.Contains(string(out), want.text) {
+			out = append(out, stderr...)
+			if !strings.Contains(string(out), want.text) {
 				t.Errorf("%q is missing from %q", want.text, out)
 			}
 			return cmd.ProcessState.ExitCode()

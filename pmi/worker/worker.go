@@ -63,7 +63,8 @@ func Join() (*Worker, error) {
 	var fd int
 	for name, n := range map[string]*int{"PMI_FD": &fd, "PMI_RANK": &w.rank, "PMI_SIZE": &w.size} {
 		var err error
-		if *n, err = strconv.Atoi(os.Getenv(name)); err != nil || *n < 0 {
+		*n, err = strconv.Atoi(os.Getenv(name))
+		if err != nil || *n < 0 {
 			return nil, fmt.Errorf("cannot join the job, because %s is %q and not a number", name, os.Getenv(name))
 		}
 	}
@@ -75,7 +76,8 @@ func Join() (*Worker, error) {
 	}
 	syscall.CloseOnExec(fd) // a child's requests would mix with ours
 	var err error
-	if w.conn, err = handshake(os.NewFile(uintptr(fd), "PMI_FD")); err != nil {
+	w.conn, err = handshake(os.NewFile(uintptr(fd), "PMI_FD"))
+	if err != nil {
 		return nil, w.failed("join the job", err)
 	}
 	return &w, nil
@@ -198,7 +200,8 @@ func (w *Worker) get(key string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if text = append(text, word[1:]...); word[0] != morePart {
+		text = append(text, word[1:]...)
+		if word[0] != morePart {
 			return base64.RawURLEncoding.AppendDecode([]byte{}, text)
 		}
 	}

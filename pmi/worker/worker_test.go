@@ -49,7 +49,8 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer w.Finish(&err)
-	if err = role(w); err == nil {
+	err = role(w)
+	if err == nil {
 		fmt.Printf("%d of %d\n", w.Rank(), w.Size())
 	}
 }

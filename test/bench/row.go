@@ -136,7 +136,8 @@ func (r row) warmUp(s *site, l launcher, hosts []string) error {
 		return nil
 	}
 	// Ranks that do not find their launcher run alone, and exit 0 all the same.
-	if _, output, err = s.run(l.command(nil, r.ranks, r.command)); err != nil {
+	_, output, err = s.run(l.command(nil, r.ranks, r.command))
+	if err != nil {
 		return err
 	}
 	if strings.Count(output.String(), fmt.Sprintf(" of %d: ", r.ranks)) != r.ranks {

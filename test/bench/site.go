@@ -33,7 +33,8 @@ type site struct {
 func newSite() (s *site, err error) {
 	s = new(site)
 	s.cluster, s.whyNoCluster = cluster.Enter()
-	if s.head, err = os.Hostname(); err != nil {
+	s.head, err = os.Hostname()
+	if err != nil {
 		return nil, err
 	}
 	switch {

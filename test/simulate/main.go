@@ -34,7 +34,8 @@ func main() {
 	fmt.Printf("%7s %6s %9s %9s %9s %12s\n", "hosts", "depth", "launch", "total", "head CPU", "head memory")
 	for _, arg := range flag.Args() {
 		var err error
-		if c.Hosts, err = strconv.Atoi(arg); err != nil {
+		c.Hosts, err = strconv.Atoi(arg)
+		if err != nil {
 			log.Fatalf("%q is not a number of hosts", arg)
 		}
 		r, err := simulation.Run(context.Background(), c)

@@ -28,7 +28,8 @@ func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSumma
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(summaryWait)) // fails only once closed
 	dec := json.NewDecoder(conn)
-	if err = json.NewEncoder(conn).Encode(request{view != nil, stacks}); err == nil {
+	err = json.NewEncoder(conn).Encode(request{view != nil, stacks})
+	if err == nil {
 		err = dec.Decode(&summary)
 	}
 	if err == nil && view != nil {
@@ -64,7 +65,8 @@ func List(asJSON bool) (string, error) {
 		})
 	}
 	calls.Wait()
-	if jobs = slices.DeleteFunc(jobs, func(j jobSummary) bool { return j.Job == 0 }); asJSON {
+	jobs = slices.DeleteFunc(jobs, func(j jobSummary) bool { return j.Job == 0 })
+	if asJSON {
 		return words.JSON(jobs)
 	}
 	return jobTable(jobs...), nil

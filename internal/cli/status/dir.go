@@ -77,7 +77,8 @@ func (d socketDir) listen() (l net.Listener, err error) {
 		if err = os.Mkdir(string(d), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			break
 		}
-		if err = d.verify(); err == nil {
+		err = d.verify()
+		if err == nil {
 			_, _ = d.jobs() // only to clear it
 			l, err = net.Listen("unix", d.socket(os.Getpid()))
 		}

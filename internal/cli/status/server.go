@@ -62,7 +62,8 @@ func Serve(job *launcher.Job) (stop func()) {
 		}
 	})
 	return func() {
-		if cancel(); !timer.Stop() {
+		cancel()
+		if !timer.Stop() {
 			<-ended
 		}
 	}
