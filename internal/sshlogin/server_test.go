@@ -106,7 +106,7 @@ func newLab(t *testing.T) *lab {
 		"HostCertificate " + l.write("host_key-cert.pub", l.authority.certify(t, l.hostKey, ssh.HostCert, "127.0.0.1")),
 		"AuthorizedKeysFile " + l.write("authorized_keys", l.userKey.line()+"cert-authority "+l.authority.line()),
 		"SetEnv HOME=" + l.dir,
-		"StrictModes no", "UsePAM no", "GrantUserRC no", "PasswordAuthentication no", "LogLevel QUIET", "",
+		"StrictModes no", "UsePAM no", "PermitUserRC no", "PasswordAuthentication no", "LogLevel QUIET", "",
 	}, "\n"))
 
 	// With -i, sshd serves one connection, so the test owns the port and can count.
