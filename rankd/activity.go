@@ -130,9 +130,9 @@ func (p process) wraps() bool { return p.hasChildren && len(p.threads) == 1 }
 
 func percent(cpu, window time.Duration) int { return int(max(0, 100*cpu/window)) }
 
-// sight sums up two readings of a rank's processes, taken a window apart.
+// sample sums up two readings of a rank's processes, taken a window apart.
 // It reports false if none of them is left.
-func sight(proc fs.FS, before, after []process, window time.Duration) (best proto.RankSample, ok bool) {
+func sample(proc fs.FS, before, after []process, window time.Duration) (best proto.RankSample, ok bool) {
 	var cpu time.Duration
 	earlier := make(map[int]process)
 	for _, p := range before {

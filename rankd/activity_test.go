@@ -44,7 +44,7 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 		{"briefly blocked", "11 10 10 a 0 SS", "11 10 10 a 0 SD", proto.RankSample{Activity: proto.Sleeping, Command: "a", KernelWait: "wait_S"}},
 	} {
 		before, after := fakeProc(script, stranger, test.before), fakeProc(script, stranger, test.after)
-		got, _ := sight(after, readFamilies(before, 1, []int{10})[10], readFamilies(after, 1, []int{10})[10], time.Second)
+		got, _ := sample(after, readFamilies(before, 1, []int{10})[10], readFamilies(after, 1, []int{10})[10], time.Second)
 		if test.want.Pid = 11; got != test.want {
 			t.Errorf("%s: got %+v, want %+v", test.name, got, test.want)
 		}

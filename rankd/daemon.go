@@ -40,7 +40,7 @@ type daemon struct {
 	jobs      map[int]*job
 	unstarted []*rank
 	running   map[int]*rank  // by pid
-	widowed   map[int]*exit  // by process group; see reaped
+	draining  map[int]*exit  // by process group; see reaped
 	stopping  syscall.Signal // with which the run is being ended
 	suspended bool
 	shm       string // a private folder in memory, if the host has one
@@ -57,7 +57,7 @@ type daemon struct {
 	node    *exchange.Node
 	ranks   map[*exchange.Rank]*rank
 	sockets map[int]*socket
-	litter  litter
+	cleanup cleanupList
 	readBuf []byte
 	poller  *poller
 }
@@ -112,7 +112,7 @@ func serve(local bool) error {
 		select {
 		case m := <-messages:
 			if _, ok := m.(*proto.Suspend); ok { // the last output can take a while
-				d.obey(m)
+				d.handle(m)
 			}
 		case <-lost:
 			d.relay.Drop()
@@ -198,20 +198,20 @@ func connect(local bool) (*daemon, error) {
 	}
 	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
 	d := &daemon{
-		Setup:   setup,
-		link:    link,
-		cleaned: make(chan struct{}),
-		gpus:    gpu.Watch(),
-		oom:     newOOMCounter(os.DirFS("/")),
-		jobs:    make(map[int]*job),
-		widowed: make(map[int]*exit),
-		running: make(map[int]*rank),
-		output:  newOutputs(link),
-		ranks:   make(map[*exchange.Rank]*rank),
-		sockets: make(map[int]*socket),
-		litter:  litter{keeper: os.NewFile(keeperFD, "keeper")},
-		readBuf: make([]byte, 32<<10),
-		poller:  poller,
+		Setup:    setup,
+		link:     link,
+		cleaned:  make(chan struct{}),
+		gpus:     gpu.Watch(),
+		oom:      newOOMCounter(os.DirFS("/")),
+		jobs:     make(map[int]*job),
+		draining: make(map[int]*exit),
+		running:  make(map[int]*rank),
+		output:   newOutputs(link),
+		ranks:    make(map[*exchange.Rank]*rank),
+		sockets:  make(map[int]*socket),
+		cleanup:  cleanupList{keeper: os.NewFile(keeperFD, "keeper")},
+		readBuf:  make([]byte, 32<<10),
+		poller:   poller,
 	}
 	d.log = slog.New(&logHandler{d: d})
 	d.relay = relay.New(relay.Options{Host: d.Host, Parent: link, Mergers: d.output.mergers, Log: d.log})
@@ -232,7 +232,7 @@ func (d *daemon) newNode() *exchange.Node {
 // send may be called from any goroutine.
 func (d *daemon) send(m proto.Message) { d.relay.Send(1, m) }
 
-// run obeys the parent until told to finish, or returns why the link was lost.
+// run serves the parent until told to finish, or returns why the link was lost.
 func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, terminated <-chan os.Signal) error {
 	always := make(chan struct{})
 	close(always)
@@ -247,7 +247,7 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 			d.startSome()
 		case <-ended:
 			reap(d.reaped)
-			d.releaseWidowed()
+			d.releaseDrained()
 		case sig := <-terminated:
 			d.relay.Send(0, &proto.DaemonError{Text: "its daemon was sent " + words.Signal(sig.(syscall.Signal))})
 		case err := <-lost:
@@ -257,12 +257,12 @@ func (d *daemon) run(messages <-chan proto.Message, lost <-chan error, ended, te
 				clear(d.running) // from here on, sweep reaps them
 				return nil
 			}
-			d.obey(m)
+			d.handle(m)
 		}
 	}
 }
 
-func (d *daemon) obey(m proto.Message) {
+func (d *daemon) handle(m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Open, *proto.Close:
 	case *proto.Prepare:
@@ -313,7 +313,7 @@ func (d *daemon) signal(sig syscall.Signal) {
 	for pid := range d.running {
 		signalRank(pid, sig)
 	}
-	for group := range d.widowed {
+	for group := range d.draining {
 		_ = syscall.Kill(-group, sig)
 	}
 }
@@ -326,7 +326,7 @@ func (d *daemon) stop(sig syscall.Signal) {
 	d.mu.Unlock()
 	d.signal(sig)
 	d.signal(syscall.SIGCONT) // a stopped rank must wake to die
-	d.releaseWidowed()
+	d.releaseDrained()
 }
 
 func (d *daemon) cancel(j *job) {
@@ -356,7 +356,7 @@ func (d *daemon) clear() {
 	err := sweep()
 	d.output.cutOff()
 	clear(d.running)
-	clear(d.widowed)
+	clear(d.draining)
 	clear(d.jobs)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -364,10 +364,10 @@ func (d *daemon) clear() {
 		s.close()
 	}
 	clear(d.ranks)
-	if err = errors.Join(err, d.litter.remove()); err != nil {
+	if err = errors.Join(err, d.cleanup.remove()); err != nil {
 		d.log.Warn("could not clean up", "error", err)
 	}
-	d.litter.paths, d.unstarted, d.stopping, d.node = nil, nil, 0, d.newNode()
+	d.cleanup.paths, d.unstarted, d.stopping, d.node = nil, nil, 0, d.newNode()
 	d.send(&proto.Cleared{})
 }
 
@@ -394,5 +394,5 @@ func (d *daemon) cleanUp() error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return errors.Join(err, d.litter.remove())
+	return errors.Join(err, d.cleanup.remove())
 }

@@ -22,14 +22,14 @@ const (
 // evidence collects what a rank has said about why it is failing.
 // The code is its exit code, or 0 if it still runs.
 func (d *daemon) evidence(r *rank, code int) proto.Evidence {
-	e := proto.Evidence{StopRequested: d.ordered(r)}
+	e := proto.Evidence{StopRequested: d.stopRequested(r)}
 	if r.stderr == nil {
 		return e
 	}
 	e.GPUErrors = describeXids(d.gpus.Errors(), r)
-	text := r.stderr.lastWords()
+	text := r.stderr.stderrTail()
 	clues := text
-	if struckDown(code) && !e.StopRequested {
+	if killedExternally(code) && !e.StopRequested {
 		clues = ""
 	}
 	found := exception.Find(clues)
@@ -51,10 +51,10 @@ func (d *daemon) evidence(r *rank, code int) proto.Evidence {
 	return e
 }
 
-// struckDown reports whether an exit code stands for a signal that no runtime
+// killedExternally reports whether an exit code stands for a signal that no runtime
 // raises to end a failing program. An exception on such a rank's stderr is one
 // that it had handled, and says nothing of its death.
-func struckDown(code int) bool {
+func killedExternally(code int) bool {
 	switch syscall.Signal(code - 128) {
 	case syscall.SIGKILL, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGXCPU:
 		return true
@@ -62,9 +62,9 @@ func struckDown(code int) bool {
 	return false
 }
 
-// ordered reports whether we have begun to end r. The caller holds daemon.mu,
+// stopRequested reports whether we have begun to end r. The caller holds daemon.mu,
 // or is the goroutine of run.
-func (d *daemon) ordered(r *rank) bool { return d.stopping != 0 || r.job.cancelled }
+func (d *daemon) stopRequested(r *rank) bool { return d.stopping != 0 || r.job.cancelled }
 
 // A backend serves a rank's PMI requests: from the exchange, but for those
 // that concern the process.
@@ -83,9 +83,9 @@ func (b backend) Abort(code int, message string) {
 
 // Log also counts as stderr, since Open MPI 5 reports its fatal errors this way.
 func (b backend) Log(topic, text string) {
-	b.r.stderr.lastWords() // so that what the rank wrote before comes first
+	b.r.stderr.stderrTail() // so that what the rank wrote before comes first
 	_, _ = io.WriteString(b.r.stderr.tail, text)
 	b.d.send(&proto.Notice{Proc: b.Proc, Topic: topic, Text: text})
 }
 
-func (b backend) RemoveLater(path string) { b.d.litter.add(path) }
+func (b backend) RemoveLater(path string) { b.d.cleanup.add(path) }

@@ -19,7 +19,7 @@ func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	if m.Evidence.StopRequested = d.ordered(r); m.Code != 0 {
+	if m.Evidence.StopRequested = d.stopRequested(r); m.Code != 0 {
 		m.Evidence = d.evidence(r, m.Code)
 		// A shell passes on the death of its child as an exit code.
 		killed := m.Code == 128+int(syscall.SIGKILL)
@@ -29,7 +29,7 @@ func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
 	// A wrapper script dies at once of SIGTERM. The program inside it still
 	// deserves the grace period, so the rank lasts as long as its group.
 	if sig := status.Signal(); sig == d.stopping && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
-		d.widowed[pid] = &exit{r, m}
+		d.draining[pid] = &exit{r, m}
 	} else {
 		d.exited(r, m)
 	}
@@ -41,10 +41,10 @@ type exit struct {
 	message *proto.Exited
 }
 
-func (d *daemon) releaseWidowed() {
-	for group, e := range d.widowed {
+func (d *daemon) releaseDrained() {
+	for group, e := range d.draining {
 		if d.stopping == syscall.SIGKILL || syscall.Kill(-group, 0) != nil {
-			delete(d.widowed, group)
+			delete(d.draining, group)
 			d.exited(e.rank, e.message)
 		}
 	}

@@ -64,16 +64,16 @@ func (in *inspector) watch(ranks []int) map[int]proto.RankSample {
 	before := readFamilies(proc, os.Getpid(), ranks)
 	time.Sleep(watchTime)
 	window := time.Since(began)
-	sightings := make(map[int]proto.RankSample)
+	samples := make(map[int]proto.RankSample)
 	for pid, family := range readFamilies(proc, os.Getpid(), ranks) {
 		for i, p := range family {
 			if _, ours := in.held.Load(p.pid); ours && p.state == 't' {
 				family[i].state = 'S' // another look is taking its stack
 			}
 		}
-		if s, ok := sight(proc, before[pid], family, window); ok {
-			sightings[pid] = s
+		if s, ok := sample(proc, before[pid], family, window); ok {
+			samples[pid] = s
 		}
 	}
-	return sightings
+	return samples
 }

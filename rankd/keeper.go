@@ -60,13 +60,13 @@ func keep(local bool) error {
 		}
 	}()
 
-	var litter litter
+	var cleanup cleanupList
 	for paths := bufio.NewReader(r); ; {
 		path, err := paths.ReadString(0)
 		if err != nil {
 			break
 		}
-		litter.paths = append(litter.paths, strings.TrimSuffix(path, "\x00"))
+		cleanup.paths = append(cleanup.paths, strings.TrimSuffix(path, "\x00"))
 	}
 	dying.Store(true)
 	var status syscall.WaitStatus
@@ -78,7 +78,7 @@ func keep(local bool) error {
 	if status.Exited() && status.ExitStatus() == 0 {
 		return nil
 	}
-	err = errors.Join(sweep(), litter.remove())
+	err = errors.Join(sweep(), cleanup.remove())
 	if status.Signaled() {
 		return errors.Join(fmt.Errorf("the daemon died of %s", words.Signal(status.Signal())), err)
 	}

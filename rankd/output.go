@@ -22,7 +22,7 @@ const (
 type outputs struct {
 	streams [2]*wire.Stream
 	mergers [2]*output.Merger
-	outlets []*outlet
+	pipes   []*rankPipe
 	widened atomic.Int32
 	pumps   sync.WaitGroup
 }
@@ -37,10 +37,10 @@ func newOutputs(link *wire.Link) *outputs {
 }
 
 // add forwards what arrives on fd, and closes it at its end.
-func (o *outputs) add(fd int, from output.Origin) *outlet {
-	out := newOutlet(fd, from)
+func (o *outputs) add(fd int, from output.Origin) *rankPipe {
+	out := newRankPipe(fd, from)
 	out.onFlood = o.widen
-	o.outlets = append(o.outlets, out)
+	o.pipes = append(o.pipes, out)
 	o.pumps.Go(func() {
 		out.pump(o.mergers[from.FD-1].NewFeed())
 		close(out.done)
@@ -58,12 +58,12 @@ func (o *outputs) widen(fd int) {
 // linger waits for the output to end by itself, within the limits above.
 func (o *outputs) linger(lost <-chan struct{}) {
 	ended := make(chan struct{})
-	go func(outlets []*outlet) {
-		for _, out := range outlets {
+	go func(pipes []*rankPipe) {
+		for _, out := range pipes {
 			<-out.done
 		}
 		close(ended)
-	}(o.outlets)
+	}(o.pipes)
 	const step = 20 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
@@ -85,10 +85,10 @@ func (o *outputs) linger(lost <-chan struct{}) {
 // cutOff ends each pipe with what it holds now. It does not wait for EOF,
 // because a process outside the job may have been given a pipe.
 func (o *outputs) cutOff() {
-	for _, out := range o.outlets {
+	for _, out := range o.pipes {
 		out.readAhead(true)
 	}
-	o.outlets = nil
+	o.pipes = nil
 }
 
 // close forwards what is left and ends the streams.

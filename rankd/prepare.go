@@ -42,7 +42,7 @@ func (d *daemon) prepare(p *proto.Prepare) {
 	if p.Survey && hostIndex < 0 {
 		return
 	} else if p.Survey {
-		if err := d.seat(j, reply); err != nil {
+		if err := d.assign(j, reply); err != nil {
 			reply.Err = prepareError(proto.CodeLauncher, "%v", err)
 		}
 		d.send(reply)
@@ -70,11 +70,11 @@ func (d *daemon) prepare(p *proto.Prepare) {
 	if reply.Err = d.check(j); reply.Err.Code != 0 {
 		return
 	}
-	if err := d.seat(j, reply); err != nil {
+	if err := d.assign(j, reply); err != nil {
 		reply.Err = prepareError(proto.CodeLauncher, "%v", err)
 		return
 	}
-	d.expectLitter(j)
+	d.expectFiles(j)
 	if slices.Contains(p.Families, "pmix") {
 		if err := d.listenPMIx(); err != nil {
 			reply.Err = prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of --rank-env to do without", err)

@@ -31,7 +31,7 @@ type rank struct {
 	gpus    []string
 	started time.Time
 	stdin   *os.File // our end, if it gets input
-	stderr  *outlet
+	stderr  *rankPipe
 	sockets []*socket // guarded by daemon.mu
 }
 
@@ -50,7 +50,7 @@ func (d *daemon) startSome() {
 	var next atomic.Int64
 	work := func() {
 		for i := next.Add(1) - 1; i < int64(len(batch)); i = next.Add(1) - 1 {
-			if !d.ordered(batch[i]) {
+			if !d.stopRequested(batch[i]) {
 				pids[i], errs[i] = d.start(batch[i])
 			}
 		}
@@ -99,7 +99,7 @@ func (d *daemon) start(r *rank) (pid int, err error) {
 	if err := unblockSignals(); err != nil {
 		return 0, err
 	}
-	files, err := d.plumb(r)
+	files, err := d.openStdio(r)
 	defer closeAll(files...)
 	if err != nil {
 		return 0, err
@@ -128,9 +128,9 @@ func forkExec(path string, args []string, attr *syscall.ProcAttr) (int, error) {
 	}
 }
 
-// plumb connects a rank to the daemon, and returns the rank's descriptors in
+// openStdio connects a rank to the daemon, and returns the rank's descriptors in
 // order. All are blocking. The caller closes them, also after an error.
-func (d *daemon) plumb(r *rank) (files []int, err error) {
+func (d *daemon) openStdio(r *rank) (files []int, err error) {
 	var ours, theirs int
 	if j := r.job; j.Stdin == proto.StdinAll || j.Stdin == r.Rank {
 		if theirs, ours, err = pipe(); err == nil {

@@ -109,7 +109,7 @@ func (s *socket) turn(write bool) {
 // reject fails the rank for what it sent.
 func (s *socket) reject(why string) {
 	if s.rank != nil {
-		s.d.send(&proto.RankFault{Proc: s.rank.Proc, Kind: proto.FaultProtocol, Code: 1, Text: why, Evidence: proto.Evidence{StopRequested: s.d.ordered(s.rank)}})
+		s.d.send(&proto.RankFault{Proc: s.rank.Proc, Kind: proto.FaultProtocol, Code: 1, Text: why, Evidence: proto.Evidence{StopRequested: s.d.stopRequested(s.rank)}})
 	} else {
 		s.d.log.Warn("closed a PMIx connection from an unknown process", "error", why)
 	}

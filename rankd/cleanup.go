@@ -12,25 +12,25 @@ import (
 	"strings"
 )
 
-// maxLitter bounds the bytes of paths that ranks can register for removal.
-const maxLitter = 16 << 20
+// maxCleanup bounds the bytes of paths that ranks can register for removal.
+const maxCleanup = 16 << 20
 
-// litter lists the files and folders that must not outlive the run.
-type litter struct {
+// A cleanupList lists the files and folders that must not outlive the run.
+type cleanupList struct {
 	paths  []string
 	size   int
 	keeper io.Writer // told of each, in case the daemon is killed
 }
 
-func (l *litter) add(path string) {
-	if l.size += len(path) + 1; l.size > maxLitter || strings.Contains(path, "\x00") {
+func (l *cleanupList) add(path string) {
+	if l.size += len(path) + 1; l.size > maxCleanup || strings.Contains(path, "\x00") {
 		return
 	}
 	l.paths = append(l.paths, path)
 	_, _ = io.WriteString(l.keeper, path+"\x00") // the daemon can do without its keeper
 }
 
-func (l *litter) remove() error {
+func (l *cleanupList) remove() error {
 	var errs []error
 	for _, path := range l.paths {
 		if _, err := os.Lstat(path); err == nil {
@@ -62,22 +62,22 @@ func (d *daemon) makeFolder(parent string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	d.litter.add(dir) // first, so that there is no moment to be killed in
+	d.cleanup.add(dir) // first, so that there is no moment to be killed in
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return "", err
 	}
 	return dir, nil
 }
 
-// expectLitter registers the shared memory of MPICH 5, which removes it only
+// expectFiles registers the shared memory of MPICH 5, which removes it only
 // if the job gets far enough. Its name is a hash of the job's.
-func (d *daemon) expectLitter(j *job) {
+func (d *daemon) expectFiles(j *job) {
 	hash := fnv.New32a()
 	_, _ = io.WriteString(hash, j.ranks[0].self.Job.Name)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, kind := range []string{"shm", "vci"} {
-		d.litter.add(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), j.hostIndex))
+		d.cleanup.add(fmt.Sprintf("/dev/shm/mpich_%s_%x_%d", kind, hash.Sum32(), j.hostIndex))
 	}
 }
 
@@ -89,7 +89,7 @@ func (b backend) Put(key, value string) error {
 		name, _ := hex.DecodeString(value)
 		path := filepath.Clean(strings.TrimSuffix(string(name), "\x00"))
 		if strings.HasPrefix(path, "/dev/shm/mpich_shar_tmp") || strings.HasPrefix(path, "/dev/shm/Intel_MPI_") {
-			b.d.litter.add(path)
+			b.d.cleanup.add(path)
 		}
 	}
 	return b.Rank.Put(key, value)

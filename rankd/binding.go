@@ -13,9 +13,9 @@ import (
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// seat works out the CPUs and GPUs of a job's ranks, from this host's own
+// assign works out the CPUs and GPUs of a job's ranks, from this host's own
 // topology and the CPUs that this daemon may use. For a survey it only counts.
-func (d *daemon) seat(j *job, reply *proto.Prepared) error {
+func (d *daemon) assign(j *job, reply *proto.Prepared) error {
 	b := j.Binding
 	if !j.NeedsTopology() {
 		return nil
@@ -47,8 +47,8 @@ func (d *daemon) seat(j *job, reply *proto.Prepared) error {
 			request.Slots = append(request.Slots, j.CPUs[r.Rank])
 		}
 	}
-	seats, err := host.Assign(request, len(j.ranks))
-	for i, s := range seats {
+	bindings, err := host.Assign(request, len(j.ranks))
+	for i, s := range bindings {
 		r := j.ranks[i]
 		r.cpus = s.CPUs
 		for _, device := range s.GPUs {

@@ -17,8 +17,8 @@ import (
 // maxPipe is the most that an unprivileged process can make a pipe hold.
 const maxPipe = 1 << 20
 
-// An outlet is our end of a rank's stdout or stderr.
-type outlet struct {
+// A rankPipe is our end of a rank's stdout or stderr.
+type rankPipe struct {
 	file *os.File
 	fd   int
 	from output.Origin
@@ -33,16 +33,16 @@ type outlet struct {
 	drained bool // the pipe is not to be read again
 }
 
-func newOutlet(fd int, from output.Origin) *outlet {
-	o := &outlet{file: pollable(fd), fd: fd, from: from, done: make(chan struct{})}
+func newRankPipe(fd int, from output.Origin) *rankPipe {
+	o := &rankPipe{file: pollable(fd), fd: fd, from: from, done: make(chan struct{})}
 	if from.FD == 2 {
 		o.tail = tail.New(keptStderr)
 	}
 	return o
 }
 
-// pump feeds the outlet to a merger until it ends, and closes it.
-func (o *outlet) pump(feed *output.Feed) {
+// pump feeds the pipe to a merger until it ends, and closes it.
+func (o *rankPipe) pump(feed *output.Feed) {
 	defer o.file.Close()
 	raw, _ := o.file.SyscallConn() // fails only for a nil file
 	for ended := false; !ended; {
@@ -59,7 +59,7 @@ func (o *outlet) pump(feed *output.Feed) {
 }
 
 // ready looks without reading, since the buffer comes only with our turn.
-func (o *outlet) ready(uintptr) bool {
+func (o *rankPipe) ready(uintptr) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.early) > 0 || o.drained {
@@ -69,7 +69,7 @@ func (o *outlet) ready(uintptr) bool {
 	return n != 0
 }
 
-func (o *outlet) next(buf []byte) output.Piece {
+func (o *rankPipe) next(buf []byte) output.Piece {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	p := output.Piece{From: o.from, Data: o.early}
@@ -80,7 +80,7 @@ func (o *outlet) next(buf []byte) output.Piece {
 	return p
 }
 
-func (o *outlet) read(buf []byte) []byte {
+func (o *rankPipe) read(buf []byte) []byte {
 	for !o.drained {
 		switch n, err := syscall.Read(o.fd, buf); {
 		case n > 0:
@@ -102,7 +102,7 @@ func (o *outlet) read(buf []byte) []byte {
 }
 
 // readAhead takes what the pipe holds now, even under back-pressure.
-func (o *outlet) readAhead(last bool) {
+func (o *rankPipe) readAhead(last bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.drained {
@@ -123,8 +123,8 @@ func (o *outlet) readAhead(last bool) {
 	_ = o.file.SetReadDeadline(time.Now()) // wakes the pump
 }
 
-// lastWords returns the end of all that the rank has written so far.
-func (o *outlet) lastWords() string {
+// stderrTail returns the end of all that the rank has written so far.
+func (o *rankPipe) stderrTail() string {
 	o.readAhead(false)
 	return o.tail.String()
 }
