@@ -160,6 +160,11 @@ func (r *run) receiveForJob(from *host, m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Prepared:
 		r.prepared(r.worlds[m.Job], from, m)
+	case *proto.Surveyed:
+		if w := r.worlds[0]; w.spec.Survey && w.unready[from] {
+			r.prepared(w, from, &proto.Prepared{Units: m.Units, Err: m.Err})
+		}
+	case *proto.OutputDone:
 	case *proto.Progress:
 		r.progress(r.rank(m.Proc), m)
 	case *proto.RankFault:

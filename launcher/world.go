@@ -61,7 +61,11 @@ func (r *run) addWorld(spec *proto.Prepare, hostOf []int) (*world, error) {
 	spec.Job = len(r.worlds)
 	w := &world{spec: spec, ranks: make([]rank, len(hostOf)), unready: make(map[*host]bool), unfit: make(map[*host]bool)}
 	var err error
-	if w.prepare, err = proto.Encode(session, spec); err != nil {
+	var m proto.Message = spec
+	if spec.Survey {
+		m = &proto.Survey{Binding: spec.Binding, Env: spec.Env, AppEnv: spec.Apps[0].Env}
+	}
+	if w.prepare, err = proto.Encode(session, m); err != nil {
 		return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
 	}
 	n := 0

@@ -43,7 +43,7 @@ type Rank struct {
 	Rank     int
 	App      int // index of its program within the job
 	Local    int // index in Job.Local
-	HostRank int // index among this host's ranks of all jobs
+	HostRank int // unique among this host's running ranks of all jobs
 }
 
 // A Proc names a rank of any job of the run.

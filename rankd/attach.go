@@ -77,17 +77,9 @@ func (d *daemon) admit(conn *net.UnixConn) error {
 		closeAll(fds...)
 		return errors.New("it did not know the job's secret")
 	}
-	login := attached{stdio{pollable(fds[0]), pollable(fds[1])}, conn}
+	login := d.conns.add(pollable(fds[0]), pollable(fds[1]), conn) // closing conn releases the login
 	if _, err := io.WriteString(login, daemonconn.AttachFound); err != nil {
 		return errors.Join(err, login.Close())
 	}
 	return d.link.Reattach(login)
 }
-
-// An attached is a later login's connection. Closing it releases that login.
-type attached struct {
-	stdio
-	holder io.Closer
-}
-
-func (a attached) Close() error { return errors.Join(a.stdio.Close(), a.holder.Close()) }

@@ -21,32 +21,28 @@ import (
 	"github.com/golaunch/golaunch/internal/rankenv"
 )
 
-// describe answers m, also if a file system hangs. The goroutine that is stuck
-// in one ends with the daemon.
-func (d *daemon) describe(m *proto.Check) {
-	env := m.Env
-	if d.Remote {
-		env = rankenv.Relocate(env, os.Environ())
+// check returns the answer to m, also if a file system hangs.
+func (d *daemon) check(m *proto.Check) *proto.Checked {
+	if len(m.Apps) == 0 || slices.ContainsFunc(m.Apps, func(app proto.App) bool { return len(app.Args) == 0 }) {
+		return &proto.Checked{Err: prepareError(proto.CodeLauncher, "its daemon was asked to check no program")}
 	}
-	reply := describeHost(slices.Concat(env, m.Apps[0].Env))
-	found := make(chan proto.Program, len(m.Apps))
-	go func() {
-		for _, app := range m.Apps {
-			found <- describeProgram(app, env)
-		}
-	}()
+	env := d.localEnv(m.Env)
+	reply, ok := resultWithin(d.Timeout, func() *proto.Checked { return describeHost(slices.Concat(env, m.Apps[0].Env)) })
+	if !ok {
+		return &proto.Checked{Err: hung("the host could not be described", d.Timeout)}
+	}
 	for _, app := range m.Apps {
-		select {
-		case p := <-found:
-			reply.Programs = append(reply.Programs, p)
-		case <-time.After(d.Timeout):
-			reply.Err = prepareError(proto.CodeLauncher, "program %s could not be found and read within %v; look for a hung file system, or raise --host-timeout", app.Args[0], d.Timeout)
-			d.send(reply)
-			return
+		p, ok := resultWithin(d.Timeout, func() proto.Program { return describeProgram(app, env) })
+		if !ok {
+			reply.Err = hung("program "+app.Args[0]+" could not be found and read", d.Timeout)
+			break
 		}
+		reply.Programs = append(reply.Programs, p)
 	}
-	d.send(reply)
+	return reply
 }
+
+func tellTime() *proto.Time { return &proto.Time{UnixNano: time.Now().UnixNano()} }
 
 // describeHost leaves out what it cannot learn. A job that needs it will say why.
 func describeHost(env []string) *proto.Checked {

@@ -8,62 +8,80 @@ import (
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// reaped takes the status of any child, which may be a rank's orphan.
-func (d *daemon) reaped(pid int, status syscall.WaitStatus) {
-	r := d.running[pid]
+// shutdownWait is how long the news of a rank that someone else has told to end
+// is held back. A host that shuts down tells the daemon too, and the head must
+// hear that first, or it would blame the rank.
+const shutdownWait = 50 * time.Millisecond
+
+// reaped takes the status of any child.
+func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
+	r := a.running[pid]
 	if r == nil {
+		if a.batch != nil {
+			a.early[pid] = status
+		}
 		return
 	}
-	delete(d.running, pid)
-	m := &proto.Exited{Proc: r.Proc, Code: status.ExitStatus(), Runtime: time.Since(r.started)}
+	delete(a.running, pid)
+	m := &proto.Exited{Proc: r.Proc, Code: status.ExitStatus(), Runtime: time.Since(r.began)}
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	if m.Evidence.StopRequested = d.stopRequested(r); m.Code != 0 {
-		m.Evidence = d.evidence(r, m.Code)
-		// A shell passes on the death of its child as an exit code.
-		killed := m.Code == 128+int(syscall.SIGKILL)
-		m.KilledByUs = m.Evidence.StopRequested && (killed || m.Code == 128+int(d.stopping) || d.stopping == syscall.SIGINT || d.stopping == syscall.SIGQUIT)
-		m.OOM = killed && !m.KilledByUs && d.oom.claim()
+	m.Evidence.StopRequested = r.job.stopRequested()
+	if m.Code != 0 && m.Evidence.StopRequested {
+		stop := a.stopSignal
+		m.KilledByUs = diedOf(m, syscall.SIGKILL) || diedOf(m, stop) || stop == syscall.SIGINT || stop == syscall.SIGQUIT
 	}
 	// A wrapper script dies at once of SIGTERM. The program inside it still
 	// deserves the grace period, so the rank lasts as long as its group.
-	if sig := status.Signal(); sig == d.stopping && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
-		d.draining[pid] = &exit{r, m}
+	if sig := status.Signal(); sig == a.stopSignal && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
+		r.state, r.exit, a.draining[pid] = rankDraining, m, r
 	} else {
-		d.exited(r, m)
+		r.exited(m)
 	}
 }
 
-// An exit is the end of a rank that has yet to be reported.
-type exit struct {
-	rank    *rank
-	message *proto.Exited
-}
+// diedOf goes by the exit code, as which a shell passes on the death of its child.
+func diedOf(m *proto.Exited, sig syscall.Signal) bool { return m.Code == 128+int(sig) }
 
-func (d *daemon) releaseDrained() {
-	for group, e := range d.draining {
-		if d.stopping == syscall.SIGKILL || syscall.Kill(-group, 0) != nil {
-			delete(d.draining, group)
-			d.exited(e.rank, e.message)
+func (a *attempt) releaseDrained() {
+	for group, r := range a.draining {
+		if a.stopSignal == syscall.SIGKILL || r.job.cancelled || syscall.Kill(-group, 0) != nil {
+			delete(a.draining, group)
+			r.exited(r.exit)
 		}
 	}
 }
 
-func (d *daemon) exited(r *rank, m *proto.Exited) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// exited completes m and sends it. Nothing about r follows.
+func (r *rank) exited(m *proto.Exited) {
+	a := r.job.attempt
+	r.state, r.exit = rankExited, nil
 	for _, s := range r.sockets {
 		s.drain()
 		s.close()
 	}
-	d.send(m)
-	r.member.Exit()
-	if r.stderr != nil {
-		r.stderr.tail.Reset()
+	r.sockets = nil
+	if r.job.Stdin == proto.StdinAll {
+		r.closeStdin() // or an idle child of it would hold up the other readers
 	}
-	delete(d.ranks, r.member)
-	if r.stdin != nil && r.job.Stdin == proto.StdinAll {
-		_ = r.stdin.Close() // or an idle child of it would hold up the other readers
+	var gather func()
+	if m.Code != 0 {
+		now := time.Now()
+		gather = func() {
+			m.Evidence = r.evidence(m.Code, m.Evidence.StopRequested)
+			m.OOM = diedOf(m, syscall.SIGKILL) && !m.KilledByUs && a.d.oom.Claim()
+			if !m.Evidence.StopRequested && (diedOf(m, syscall.SIGTERM) || diedOf(m, syscall.SIGINT) || diedOf(m, syscall.SIGQUIT)) {
+				time.Sleep(shutdownWait - time.Since(now))
+			}
+		}
 	}
+	a.inOrder(gather, func() {
+		a.send(m)
+		r.member.Exit()
+		if r.stderr != nil {
+			r.stderr.dropTail()
+		}
+		r.job.rankExited()
+	})
 }

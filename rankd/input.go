@@ -10,55 +10,80 @@ import (
 	"github.com/golaunch/golaunch/wire"
 )
 
-// An input copies the stdin stream to the ranks that get it.
+// An input copies the link's stdin stream to the last job that asked for it.
 type input struct {
-	stream   *wire.Stream
-	unwanted func() // called when no rank will read any more
+	stream *wire.Stream
+	begin  sync.Once
+	next   chan *readers // holds one at most
+}
+
+// readers are where a job's input goes from this host.
+type readers struct {
 	pipes    []*os.File
+	children []*wire.Stream
+	unwanted func() // called when no rank of ours will read any more
 }
 
-func newInput(stream *wire.Stream, unwanted func()) *input {
-	return &input{stream: stream, unwanted: sync.OnceFunc(unwanted)}
+func newInput(stream *wire.Stream) *input {
+	return &input{stream: stream, next: make(chan *readers, 1)}
 }
 
-// add must precede start.
-func (in *input) add(pipe *os.File) { in.pipes = append(in.pipes, pipe) }
-
-// start copies until the stream ends, at the pace of the slowest rank or child.
-func (in *input) start(children []*wire.Stream) {
-	if len(in.pipes) == 0 && len(children) == 0 {
+// copyTo never blocks. Calls must not overlap.
+func (in *input) copyTo(to *readers) {
+	if len(to.pipes) == 0 && len(to.children) == 0 {
 		return
 	}
-	open := slices.Clone(in.pipes)
-	go func() { // ends with the link
-		for {
-			chunk, err := in.stream.Next()
-			if errors.Is(err, io.EOF) {
-				in.close()
-				for _, child := range children {
-					_ = child.End() // the link's reader reports its loss
-				}
-			}
-			if err != nil {
-				return // after a lost link, EOF would make cut input look complete
-			}
-			// A rank that closes its stdin has done nothing wrong.
-			open = slices.DeleteFunc(open, func(pipe *os.File) bool {
-				_, err := pipe.Write(chunk)
-				return err != nil
-			})
-			for _, child := range children {
-				_, _ = child.Write(chunk)
-			}
-			if len(open) == 0 && len(in.pipes) > 0 {
-				in.unwanted() // and keep draining, since other hosts may want more
-			}
-		}
-	}()
+	select {
+	case <-in.next:
+	default:
+	}
+	in.next <- to
+	in.begin.Do(func() { go in.run() })
 }
 
-func (in *input) close() {
-	for _, pipe := range in.pipes {
-		_ = pipe.Close() // may be the second time
+// run copies at the pace of the slowest rank or child, for as long as the link lasts.
+func (in *input) run() {
+	to := <-in.next
+	for {
+		chunk, err := in.stream.Next()
+		select {
+		case to = <-in.next:
+		default:
+		}
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return // after a lost link, EOF would make cut input look complete
+		}
+		to.write(chunk)
+	}
+	for ended := make(map[*wire.Stream]bool); ; to = <-in.next {
+		for _, pipe := range to.pipes {
+			_ = pipe.Close() // may be the second time
+		}
+		for _, child := range to.children {
+			if !ended[child] {
+				ended[child] = true
+				_ = child.End() // the link's reader reports its loss
+			}
+		}
+	}
+}
+
+func (to *readers) write(chunk []byte) {
+	wanted := len(to.pipes) > 0
+	// A rank that closes its stdin has done nothing wrong.
+	to.pipes = slices.DeleteFunc(to.pipes, func(pipe *os.File) bool {
+		_, err := pipe.Write(chunk)
+		if err != nil {
+			_ = pipe.Close()
+		}
+		return err != nil
+	})
+	for _, child := range to.children {
+		_, _ = child.Write(chunk)
+	}
+	if wanted && len(to.pipes) == 0 {
+		to.unwanted() // and keep draining, since other hosts may want more
 	}
 }

@@ -4,19 +4,37 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
-	"strings"
+	"slices"
+	"strconv"
 	"sync/atomic"
 	"syscall"
+	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// keeperFD is where the daemon finds its pipe to the keeper. It writes each
-// path that must not outlive it there, followed by a NUL.
+// keeperFD is where the daemon finds its pipe to the keeper. It writes notes
+// there, each a byte for its kind, a text and a NUL.
 const keeperFD = 3
+
+// The kinds of note.
+const (
+	noteFolder    = '+' // a private folder is about to be made
+	noteRemoved   = '-' // it is gone, or was not made
+	noteMark      = 'm' // the daemon's proc.Mark, in decimal
+	noteResumable = 'r' // the link may outlive its first connection
+)
+
+// frozenAfter is how long a daemon may outlive its link. By then it has killed
+// its ranks, and the keeper can do the rest as well.
+const frozenAfter = 3 * time.Second
 
 // stdoutFD is where a local daemon finds the pipe that its keeper got as 3.
 const stdoutFD = 4
@@ -24,7 +42,7 @@ const stdoutFD = 4
 // keep runs the daemon and cleans up after it. The keeper holds the link open
 // until then, so that the parent's EOF means that the host is clean.
 func keep(local bool) error {
-	if _, err := becomeSubreaper(); err != nil {
+	if _, err := proc.BecomeSubreaper(); err != nil {
 		return err
 	}
 	self, err := role.Self()
@@ -60,14 +78,9 @@ func keep(local bool) error {
 		}
 	}()
 
-	var cleanup cleanupList
-	for paths := bufio.NewReader(r); ; {
-		path, err := paths.ReadString(0)
-		if err != nil {
-			break
-		}
-		cleanup.paths = append(cleanup.paths, strings.TrimSuffix(path, "\x00"))
-	}
+	notes := &notes{pipe: int(r.Fd()), killDaemon: func() { syscall.Kill(daemon, syscall.SIGKILL) }}
+	notes.readAll()
+	_ = r.Close()
 	dying.Store(true)
 	var status syscall.WaitStatus
 	for {
@@ -78,9 +91,90 @@ func keep(local bool) error {
 	if status.Exited() && status.ExitStatus() == 0 {
 		return nil
 	}
-	err = errors.Join(sweep(), cleanup.remove())
+	err = errors.Join(proc.Sweep(), removeFolders(notes.folders, func(f *folder) error {
+		if !isPrivateFolder(f.path) {
+			return nil
+		}
+		return errors.Join(removePaths(f.registered()), f.remove())
+	}))
 	if status.Signaled() {
 		return errors.Join(fmt.Errorf("the daemon died of %s", words.Signal(status.Signal())), err)
 	}
 	return errors.Join(fmt.Errorf("the daemon exited with code %d", status.ExitStatus()), err)
+}
+
+// A keeperPipe is the daemon's end of the pipe for notes.
+type keeperPipe int
+
+func openKeeperPipe() keeperPipe {
+	_ = syscall.SetNonblock(keeperFD, true)
+	return keeperFD
+}
+
+// tell never blocks, since the daemon can do without a keeper that is stopped or
+// dead. A pipe takes a write of this size whole, or not at all.
+func (k keeperPipe) tell(kind byte, text string) {
+	if note := string(kind) + text + "\x00"; len(note) <= 4096 {
+		_, _ = syscall.Write(int(k), []byte(note))
+	}
+}
+
+// notes is what a keeper has been told.
+type notes struct {
+	pipe       int
+	killDaemon func()
+
+	folders   []*folder
+	resumable bool
+	deadline  time.Time // for the daemon's end, once its link has closed
+}
+
+// readAll returns when the daemon has ended.
+func (n *notes) readAll() {
+	for r := bufio.NewReader(n); ; {
+		note, err := r.ReadString(0)
+		if err != nil {
+			return
+		}
+		switch text := note[min(1, len(note)-1) : len(note)-1]; note[0] {
+		case noteFolder:
+			n.folders = append(n.folders, &folder{path: text})
+		case noteRemoved:
+			n.folders = slices.DeleteFunc(n.folders, func(f *folder) bool { return f.path == text })
+		case noteMark: // so that a later daemon ends us too
+			mark, _ := strconv.ParseUint(text, 10, 64)
+			_ = proc.Mark(mark).Set() // it fails as it did for the daemon
+		case noteResumable:
+			n.resumable = true
+		}
+	}
+}
+
+// Read waits for the pipe, and meanwhile kills a daemon that outlives its link.
+// That ends the notes, because a child that is stuck before its exec may hold
+// the pipe open.
+func (n *notes) Read(buf []byte) (int, error) {
+	for {
+		fds, timeout := []unix.PollFd{{Fd: int32(n.pipe), Events: unix.POLLIN}}, -1
+		switch {
+		case n.resumable:
+		case n.deadline.IsZero():
+			fds = append(fds, unix.PollFd{Fd: 0, Events: pollPeerClosed})
+		default:
+			timeout = max(0, int(time.Until(n.deadline).Milliseconds()))
+		}
+		switch ready, err := unix.Poll(fds, timeout); {
+		case err != nil: // a signal
+		case ready == 0:
+			n.killDaemon()
+			return 0, io.EOF
+		case fds[0].Revents == 0:
+			n.deadline = time.Now().Add(frozenAfter)
+		default:
+			if count, _ := syscall.Read(n.pipe, buf); count > 0 {
+				return count, nil
+			}
+			return 0, io.EOF
+		}
+	}
 }

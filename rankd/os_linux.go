@@ -1,9 +1,6 @@
 package rankd
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
 	"net"
 	"os"
 	"strconv"
@@ -12,45 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// becomeSubreaper reports whether this process now adopts its orphaned
-// descendants. Some emulators, such as QEMU 7.2, do not know the request.
-func becomeSubreaper() (adopts bool, err error) {
-	err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-	if err != nil && !errors.Is(err, unix.EINVAL) {
-		return false, fmt.Errorf("cannot become a subreaper: %w", err)
-	}
-	// Started as /proc/self/exe, the process would show as "exe" in top.
-	_ = os.WriteFile("/proc/self/comm", []byte("golaunch"), 0)
-	return err == nil, nil
-}
-
-func unblockSignals() error { return unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil) }
+// pollPeerClosed is how poll tells that a socket will deliver no more.
+const pollPeerClosed = unix.POLLRDHUP
 
 func rankAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-}
-
-// children lists this process's children.
-func children() ([]int, error) {
-	entries, err := os.ReadDir("/proc")
-	if err != nil {
-		return nil, err
-	}
-	self := strconv.Itoa(os.Getpid())
-	var pids []int
-	for _, e := range entries {
-		pid, err := strconv.Atoi(e.Name())
-		if err != nil {
-			continue
-		}
-		// The name, in parentheses, can hold anything. State and parent follow it.
-		stat, _ := os.ReadFile("/proc/" + e.Name() + "/stat")
-		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		if len(fields) > 1 && string(fields[1]) == self {
-			pids = append(pids, pid)
-		}
-	}
-	return pids, nil
 }
 
 func pipe() (r, w int, err error) {
@@ -62,6 +25,10 @@ func pipe() (r, w int, err error) {
 func socketPair() (a, b int, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	return fds[0], fds[1], err
+}
+
+func tcpSocket() (int, error) {
+	return unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 }
 
 // terminal returns the two ends of a terminal that passes output unchanged.

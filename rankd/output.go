@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,19 +13,27 @@ import (
 
 const (
 	// lingerFor is how long a rank's leftover children, such as tee, may go on
-	// writing after the job. Time under back-pressure does not count, until
-	// lingerBytes have passed: a child that never stops must not hold the job.
-	lingerFor   = time.Second
+	// writing after the job.
+	lingerFor = time.Second
+
+	// lingerBytes keeps a child that never stops from holding the job.
 	lingerBytes = 4 << 20
+)
+
+// A lingerMode says whether time under back-pressure counts towards lingerFor.
+type lingerMode int
+
+const (
+	lingerBriefly   lingerMode = iota // it does, since the next attempt is waiting
+	lingerForReader                   // not until lingerBytes have passed
 )
 
 // outputs forwards the stdout and stderr of all ranks.
 type outputs struct {
 	streams [2]*wire.Stream
 	mergers [2]*output.Merger
-	pipes   []*rankPipe
 	widened atomic.Int32
-	pumps   sync.WaitGroup
+	feeders sync.WaitGroup // the goroutines that use the mergers
 }
 
 func newOutputs(link *wire.Link) *outputs {
@@ -36,16 +45,30 @@ func newOutputs(link *wire.Link) *outputs {
 	return o
 }
 
-// add forwards what arrives on fd, and closes it at its end.
-func (o *outputs) add(fd int, from output.Origin) *rankPipe {
-	out := newRankPipe(fd, from)
-	out.onFlood = o.widen
-	o.pipes = append(o.pipes, out)
-	o.pumps.Go(func() {
-		out.pump(o.mergers[from.FD-1].NewFeed())
-		close(out.done)
+// add forwards p to its end, and then calls ended.
+func (o *outputs) add(p *rankPipe, ended func()) {
+	p.onFlood = o.widen
+	o.feeders.Go(func() {
+		p.pump(o.mergers[p.from.FD-1].NewFeed())
+		ended()
 	})
-	return out
+}
+
+// after calls f, which may use the mergers, when they have taken all of some pipes
+// or, of those that stay open for lingerFor, what these hold by then.
+func (o *outputs) after(pipes []*rankPipe, f func()) {
+	o.feeders.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), lingerFor)
+		defer cancel()
+		for _, p := range pipes {
+			select {
+			case <-p.done:
+			case <-ctx.Done():
+				p.flush()
+			}
+		}
+		f()
+	})
 }
 
 // widen gives a pipe more room, if it is among the first few to need it.
@@ -55,46 +78,29 @@ func (o *outputs) widen(fd int) {
 	}
 }
 
-// linger waits for the output to end by itself, within the limits above.
-func (o *outputs) linger(lost <-chan struct{}) {
-	ended := make(chan struct{})
-	go func(pipes []*rankPipe) {
-		for _, out := range pipes {
-			<-out.done
-		}
-		close(ended)
-	}(o.pipes)
+// linger waits for some pipes to end by themselves, within the limits above.
+func (o *outputs) linger(ctx context.Context, pipes []*rankPipe, mode lingerMode) {
 	const step = 20 * time.Millisecond
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
 	before, _ := output.Progress(o.mergers[:]...)
-	for waited := time.Duration(0); waited < lingerFor; {
+	for waited := time.Duration(0); len(pipes) > 0 && waited < lingerFor; {
 		select {
-		case <-ended:
-			return
-		case <-lost:
+		case <-pipes[0].done:
+			pipes = pipes[1:]
+		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			if written, blocked := output.Progress(o.mergers[:]...); !blocked || written-before > lingerBytes {
+			if written, blocked := output.Progress(o.mergers[:]...); mode == lingerBriefly || !blocked || written-before > lingerBytes {
 				waited += step
 			}
 		}
 	}
 }
 
-// cutOff ends each pipe with what it holds now. It does not wait for EOF,
-// because a process outside the job may have been given a pipe.
-func (o *outputs) cutOff() {
-	for _, out := range o.pipes {
-		out.readAhead(true)
-	}
-	o.pipes = nil
-}
-
-// close forwards what is left and ends the streams.
+// close forwards what is left and ends the streams. Every pipe has been cut off.
 func (o *outputs) close() {
-	o.cutOff()
-	o.pumps.Wait()
+	o.feeders.Wait()
 	for i, m := range o.mergers {
 		if m.Close() == nil {
 			_ = o.streams[i].End() // as in newOutputs

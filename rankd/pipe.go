@@ -22,109 +22,168 @@ type rankPipe struct {
 	file *os.File
 	fd   int
 	from output.Origin
-	tail *tail.Buffer // nil for stdout
 
 	onFlood func(fd int)  // called when the pipe is first found full
 	done    chan struct{} // closed when all has been forwarded
 
 	mu      sync.Mutex
-	early   []byte // read ahead of the merger, which gets it first
+	early   []byte       // read ahead of the merger, which gets it first
+	tail    *tail.Buffer // of stderr, until the rank's exit has been reported
 	flooded bool
 	drained bool // the pipe is not to be read again
+
+	flushed   chan struct{} // nil unless a flush is under way
+	unflushed int           // the most bytes that it may still have to wait for
+}
+
+// pollable wraps our end of a pipe so that waiting on it takes no thread.
+func pollable(fd int) *os.File {
+	_ = syscall.SetNonblock(fd, true) // fails only on a closed descriptor
+	return os.NewFile(uintptr(fd), "pipe")
 }
 
 func newRankPipe(fd int, from output.Origin) *rankPipe {
-	o := &rankPipe{file: pollable(fd), fd: fd, from: from, done: make(chan struct{})}
+	p := &rankPipe{file: pollable(fd), fd: fd, from: from, done: make(chan struct{})}
 	if from.FD == 2 {
-		o.tail = tail.New(keptStderr)
+		p.tail = tail.New(keptStderr)
 	}
-	return o
+	return p
 }
 
 // pump feeds the pipe to a merger until it ends, and closes it.
-func (o *rankPipe) pump(feed *output.Feed) {
-	defer o.file.Close()
-	raw, _ := o.file.SyscallConn() // fails only for a nil file
+func (p *rankPipe) pump(feed *output.Feed) {
+	defer close(p.done)
+	defer p.file.Close()
+	raw, _ := p.file.SyscallConn() // fails only for a nil file
 	for ended := false; !ended; {
-		if raw.Read(o.ready) != nil {
-			_ = o.file.SetReadDeadline(time.Time{}) // it was only to wake us
+		if raw.Read(p.ready) != nil {
+			_ = p.file.SetReadDeadline(time.Time{}) // it was only to wake us
 			continue
 		}
-		_ = feed.Fill(func(buf []byte) output.Piece { // a daemon never abandons output
-			p := o.next(buf)
-			ended = p.End
-			return p
+		var flushed chan struct{}
+		_ = feed.Fill(func(buf []byte) (piece output.Piece) { // a daemon never abandons output
+			piece, flushed = p.next(buf)
+			ended = piece.End
+			return piece
 		})
+		if flushed != nil {
+			close(flushed)
+		}
 	}
 }
 
 // ready looks without reading, since the buffer comes only with our turn.
-func (o *rankPipe) ready(uintptr) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if len(o.early) > 0 || o.drained {
+func (p *rankPipe) ready(uintptr) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.early) > 0 || p.drained || p.flushed != nil {
 		return true
 	}
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(o.fd), Events: unix.POLLIN}}, 0)
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(p.fd), Events: unix.POLLIN}}, 0)
 	return n != 0
 }
 
-func (o *rankPipe) next(buf []byte) output.Piece {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	p := output.Piece{From: o.from, Data: o.early}
-	if o.early = nil; len(p.Data) == 0 {
-		p.Data = o.read(buf)
+// next also returns the channel of a flush that the piece completes.
+func (p *rankPipe) next(buf []byte) (piece output.Piece, flushed chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	piece = output.Piece{From: p.from, Data: p.early}
+	p.early = nil
+	if len(piece.Data) == 0 {
+		piece.Data = p.read(buf)
 	}
-	p.End = o.drained
-	return p
+	piece.End = p.drained
+	if p.flushed != nil {
+		p.unflushed -= len(piece.Data)
+		if len(piece.Data) == 0 || p.unflushed <= 0 {
+			flushed, p.flushed = p.flushed, nil
+		}
+	}
+	return piece, flushed
 }
 
-func (o *rankPipe) read(buf []byte) []byte {
-	for !o.drained {
-		switch n, err := syscall.Read(o.fd, buf); {
+func (p *rankPipe) read(buf []byte) []byte {
+	for !p.drained {
+		switch n, err := syscall.Read(p.fd, buf); {
 		case n > 0:
-			if n == pipes.DefaultSize && !o.flooded {
-				o.flooded = true
-				o.onFlood(o.fd)
+			if n == pipes.DefaultSize && !p.flooded {
+				p.flooded = true
+				p.onFlood(p.fd)
 			}
-			if o.tail != nil {
-				_, _ = o.tail.Write(buf[:n])
+			if p.tail != nil {
+				_, _ = p.tail.Write(buf[:n])
 			}
 			return buf[:n]
 		case errors.Is(err, syscall.EAGAIN):
 			return nil
 		case !errors.Is(err, syscall.EINTR):
-			o.drained = true // a terminal reports its end as EIO
+			p.drained = true // a terminal reports its end as EIO
 		}
 	}
 	return nil
 }
 
-// readAhead takes what the pipe holds now, even under back-pressure.
-func (o *rankPipe) readAhead(last bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.drained {
+// readAhead takes what the pipe holds now, even under back-pressure, until early
+// has limit bytes. The caller holds mu.
+func (p *rankPipe) readAhead(limit int) {
+	if p.drained {
 		return
 	}
-	limit := maxPipe
-	if last {
-		limit += len(o.early)
-	}
-	for buf := make([]byte, 4<<10); len(o.early) < limit; {
-		data := o.read(buf)
+	for buf := make([]byte, 4<<10); len(p.early) < limit; {
+		data := p.read(buf)
 		if len(data) == 0 {
 			break
 		}
-		o.early = append(o.early, data...)
+		p.early = append(p.early, data...)
 	}
-	o.drained = o.drained || last
-	_ = o.file.SetReadDeadline(time.Now()) // wakes the pump
+	p.wake()
 }
 
-// stderrTail returns the end of all that the rank has written so far.
-func (o *rankPipe) stderrTail() string {
-	o.readAhead(false)
-	return o.tail.String()
+func (p *rankPipe) wake() { _ = p.file.SetReadDeadline(time.Now()) }
+
+// cutOff ends the pipe with what it holds now. It does not wait for EOF, because
+// a process outside the job may have been given the pipe.
+func (p *rankPipe) cutOff() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.readAhead(len(p.early) + maxPipe)
+	p.drained = true
+}
+
+// flush waits until what the pipe holds now has been forwarded: until it is found
+// empty, or has yielded as much as it can hold. Calls must not overlap.
+func (p *rankPipe) flush() {
+	flushed := make(chan struct{})
+	p.mu.Lock()
+	p.flushed, p.unflushed = flushed, len(p.early)+maxPipe
+	p.wake()
+	p.mu.Unlock()
+	select {
+	case <-flushed:
+	case <-p.done:
+	}
+}
+
+// readTail returns the end of all that the rank has written so far.
+func (p *rankPipe) readTail() string {
+	p.mu.Lock()
+	p.readAhead(maxPipe)
+	tail := p.tail
+	p.mu.Unlock()
+	return tail.String()
+}
+
+// addToTail counts text as written after all that has been so far.
+func (p *rankPipe) addToTail(text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.readAhead(maxPipe)
+	_, _ = p.tail.Write([]byte(text))
+}
+
+// dropTail must be the last of the methods about the tail.
+func (p *rankPipe) dropTail() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tail = nil
 }

@@ -4,49 +4,67 @@ import (
 	"errors"
 	"net"
 
-	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/pmi/pmix"
 )
 
-// listenPMIx starts the PMIx server, unless it is running.
-func (d *daemon) listenPMIx() error {
-	if d.pmix != nil {
-		return nil
+// listenPMIx starts the PMIx server, unless it is running, and returns its port.
+// The caller does not hold daemon.mu.
+func (s *session) listenPMIx() (port int, err error) {
+	s.listening.Lock()
+	defer s.listening.Unlock()
+	if s.pmix != nil {
+		return s.pmix.Port(), nil
 	}
-	l, err := pmix.Listen(d.log)
+	l, err := pmix.Listen(s.d.log)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	d.pmix = l
-	go func() { // ends when cleanUp closes the listener
-		var err error
-		for err == nil {
-			var fd int
-			if fd, err = l.Accept(); err == nil {
-				err = d.servePMIx(fd)
-			}
-		}
-		if !errors.Is(err, net.ErrClosed) {
-			d.relay.Send(0, &proto.DaemonError{Text: "its daemon cannot accept a rank's PMIx connection: " + err.Error() + "; check ulimit -n"})
-		}
-	}()
-	return nil
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	if s.state == sessionClosed {
+		return 0, errors.Join(net.ErrClosed, l.Close())
+	}
+	s.pmix = l
+	go s.acceptPMIx(l)
+	return l.Port(), nil
 }
 
-func (d *daemon) servePMIx(fd int) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s, err := d.newSocket(fd)
+// acceptPMIx returns when the session closes l.
+func (s *session) acceptPMIx(l *pmix.Listener) {
+	for {
+		fd, err := l.Accept()
+		if err == nil {
+			s.d.locked(func() { err = s.attempt.servePMIx(fd) })
+		}
+		if err != nil {
+			if !errors.Is(err, net.ErrClosed) {
+				s.d.fail("its daemon cannot accept a rank's PMIx connection: %v; check ulimit -n", err)
+			}
+			return
+		}
+	}
+}
+
+func (a *attempt) servePMIx(fd int) error {
+	if a.state == attemptEnded {
+		closeAll(fd)
+		return nil
+	}
+	s, err := a.newSocket(fd)
 	if err != nil {
 		return err
 	}
-	s.session = pmix.NewSession(func(job string, rank int) pmix.Backend {
-		r := d.ranks[d.node.Find(job, rank)]
-		if r == nil || r.stderr == nil { // or it has yet to start
+	s.protocol = pmix.NewSession(func(job string, rank int) pmix.Backend {
+		member := a.node.Find(job, rank)
+		if member == nil {
+			return nil
+		}
+		r := a.rank(member.Proc)
+		if r == nil || r.stderr == nil || r.state == rankExited { // no process of it can be asking
 			return nil
 		}
 		s.rank, r.sockets = r, append(r.sockets, s)
-		return backend{r.member, d, r}
+		return backend{member, r}
 	}, s)
 	return nil
 }

@@ -1,7 +1,6 @@
 package rankd
 
 import (
-	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,19 +11,11 @@ import (
 // PMI is all tiny round trips. A goroutine per rank would pay a failed read
 // and a trip through the scheduler for each. Even nesting our epoll in the
 // runtime's would wake a second thread for every request.
-type poller struct {
-	fd   int
-	stop int // an eventfd
-}
+type poller struct{ fd int }
 
 func newPoller() (*poller, error) {
-	fd, err1 := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	stop, err2 := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	p := &poller{fd, stop}
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, err
-	}
-	return p, p.add(stop)
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	return &poller{fd}, err
 }
 
 // add watches fd for reading.
@@ -44,21 +35,16 @@ func (p *poller) turn(fd int, write bool) error {
 // remove must precede closing fd, of which a child that is starting holds a copy.
 func (p *poller) remove(fd int) { _ = unix.EpollCtl(p.fd, unix.EPOLL_CTL_DEL, fd, nil) }
 
-// run calls ready for each descriptor that is, until the poller is closed.
+// run calls ready for each descriptor that is, for the life of the process.
 func (p *poller) run(ready func(fd int)) {
 	events := make([]unix.EpollEvent, 256)
 	for {
 		n, _ := unix.EpollWait(p.fd, events, -1) // only a signal can fail it
 		for i := range n {
-			if int(events[i].Fd) == p.stop {
-				return
-			}
 			ready(int(events[i].Fd))
 		}
 	}
 }
-
-func (p *poller) close() { _, _ = unix.Write(p.stop, []byte{7: 1}) }
 
 // readNow and writeNow are for descriptors that never block. They keep the
 // call from the scheduler, which would hand our P to another thread whenever

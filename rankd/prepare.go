@@ -1,187 +1,206 @@
 package rankd
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/topology"
 )
 
-// A job is this host's share of one job.
-type job struct {
-	*proto.Prepare
-	start     *proto.Start
-	hostIndex int
-	env       []string
-	programs  map[int]string // by app, as found on this host
-	ranks     []*rank
-	crowded   bool // the host has more ranks than CPUs
-	cancelled bool
+// maxRanks is more than a head puts in one job, or a pool has hosts.
+const maxRanks = 1 << 22
+
+// A plan is what preparing a job has found out.
+type plan struct {
+	env             []string
+	programs        map[int]string // by app
+	bindings        []topology.Binding
+	allowed         []int // the daemon's CPUs, if ranks are bound
+	tempDir, shmDir string
+	pmixPort        int
 }
 
-// prepare checks all that can be checked before any rank starts, on any host.
-func (d *daemon) prepare(p *proto.Prepare) {
-	_, hosts, hostIndex := p.Layout.Dense(d.Host)
-	j := &job{Prepare: p, hostIndex: hostIndex, env: p.Env, programs: make(map[int]string)}
-	if d.Remote {
-		j.env = rankenv.Relocate(p.Env, os.Environ())
+// prepare makes a job known at once, since other hosts may name it, and checks in
+// the background all that can be checked before any rank starts, on any host.
+func (a *attempt) prepare(m *proto.Prepare) {
+	d := a.d
+	err := validate(m)
+	if a.node.Knows(m.Job) {
+		err = errors.New("its number is taken")
 	}
-	reply := &proto.Prepared{Job: p.Job, Name: d.node.Name}
-	if p.Survey && hostIndex < 0 {
-		return
-	} else if p.Survey {
-		if err := d.assign(j, reply); err != nil {
-			reply.Err = prepareError(proto.CodeLauncher, "%v", err)
-		}
-		d.send(reply)
+	if err != nil {
+		d.fail("its daemon cannot make sense of job %d: %v", m.Job, err)
 		return
 	}
-	d.jobs[p.Job] = j
-	d.mu.Lock()
-	scratchErr := d.makeScratch()
-	for _, member := range d.node.AddJob(p) {
-		r := &rank{self: member.Self(), Proc: member.Proc, member: member, job: j}
-		j.ranks, d.ranks[member] = append(j.ranks, r), r
+	_, hosts, hostIndex := m.Layout.Dense(d.Host)
+	j := &job{Prepare: m, attempt: a, hostIndex: hostIndex}
+	j.starts, j.stopStarting = context.WithCancel(context.Background())
+	for _, member := range a.node.AddJob(m) {
+		j.ranks = append(j.ranks, &rank{Proc: member.Proc, self: member.Self(), member: member, job: j})
 	}
-	d.mu.Unlock()
-	if hostIndex < 0 {
+	a.jobs[m.Job] = j
+	if len(j.ranks) == 0 {
+		j.state = jobPrepared
 		return
 	}
-	makeRoom(len(d.running) + len(j.ranks))
-	j.crowded = len(d.running)+len(j.ranks) > runtime.NumCPU()
+	load := len(a.running) + len(a.queued) + len(j.ranks)
+	j.crowded = load > runtime.NumCPU()
 
-	defer d.send(reply)
-	if scratchErr != nil {
-		reply.Err = prepareError(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", scratchErr)
-		return
+	type result struct {
+		plan  plan
+		reply proto.Prepared
 	}
-	if reply.Err = d.check(j); reply.Err.Code != 0 {
-		return
-	}
-	if err := d.assign(j, reply); err != nil {
-		reply.Err = prepareError(proto.CodeLauncher, "%v", err)
-		return
-	}
-	d.expectFiles(j)
-	if slices.Contains(p.Families, "pmix") {
-		if err := d.listenPMIx(); err != nil {
-			reply.Err = prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of --rank-env to do without", err)
-			return
+	go func() {
+		<-a.clean
+		r, ok := resultWithin(d.Timeout, func() (r result) {
+			r.reply.Err = j.makePlan(&r.plan, &r.reply, hosts, load)
+			return r
+		})
+		if !ok {
+			r.reply.Err = hung("the program, its working directory and the temporary folder could not be checked", d.Timeout)
+		}
+		d.locked(func() { j.prepared(r.plan, &r.reply) })
+	}()
+}
+
+// validate refuses a job whose parts do not fit together.
+func validate(m *proto.Prepare) error {
+	placed := 0
+	for _, s := range m.Layout {
+		if s.First < 0 || s.Hosts < 1 || s.Each < 1 || max(s.First, s.Hosts, s.Each) > maxRanks {
+			return errors.New("its layout is out of range")
+		}
+		placed += s.Hosts * s.Each
+		if placed > maxRanks {
+			return errors.New("it has too many ranks")
 		}
 	}
-	if slices.Contains(p.Families, "torch") {
+	ranks := 0
+	for _, app := range m.Apps {
+		if len(app.Args) == 0 || app.Ranks < 0 || app.Ranks > placed {
+			return errors.New("a program has no name, or an impossible number of ranks")
+		}
+		ranks += app.Ranks
+	}
+	if placed == 0 || ranks != placed || len(m.CPUs) > 0 && len(m.CPUs) < placed {
+		return errors.New("its layout, programs and CPUs are not for the same ranks")
+	}
+	return nil
+}
+
+func (j *job) prepared(p plan, reply *proto.Prepared) {
+	a := j.attempt
+	if j.state != jobPreparing || a.state == attemptEnded {
+		return
+	}
+	j.state = jobRefused
+	if reply.Err.Code == 0 {
+		j.state, j.plan = jobPrepared, p
+		j.ranks[0].self.Job.TempDir = p.tempDir
+		for i, b := range p.bindings {
+			j.ranks[i].cpus, j.ranks[i].gpus = b.CPUs, gpuIDs(b)
+		}
+		a.scratch.register(j.Job, j.expectedFiles()...)
+	}
+	reply.Job, reply.Name = j.Job, a.d.hostName
+	a.send(reply)
+}
+
+// makePlan runs without daemon.mu, and may outlast the job. The job has so many
+// hosts, and this one will have load ranks in all.
+func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.PrepareError {
+	a, d := j.attempt, j.attempt.d
+	if d.survivors != nil {
+		return prepareError(proto.CodeLauncher, "%v", d.survivors)
+	}
+	var err error
+	if p.tempDir, p.shmDir, err = a.scratch.create(); err != nil {
+		return prepareError(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", err)
+	}
+	p.env, p.programs = d.localEnv(j.Env), make(map[int]string)
+	for _, r := range j.ranks {
+		if p.programs[r.self.App] != "" {
+			continue
+		}
+		path, problem := locate(*r.app(), p.env)
+		if problem.Code != 0 {
+			return problem
+		}
+		preload(path)
+		p.programs[r.self.App] = path
+		d.log.Debug("found the program", "path", path)
+	}
+	if err := reserveDescriptors(len(j.ranks), load); err != nil {
+		return prepareError(proto.CodeLauncher, "%v", err)
+	}
+	if err := j.assign(p, reply); err != nil {
+		return prepareError(proto.CodeLauncher, "%v", err)
+	}
+	if slices.Contains(j.Families, "pmix") {
+		if p.pmixPort, err = a.session.listenPMIx(); err != nil {
+			return prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of %s to do without", err, setting.RankEnv)
+		}
+	}
+	if slices.Contains(j.Families, "torch") {
 		if err := d.describeNetwork(reply, hosts > 1, j.hostIndex == 0); err != nil {
-			reply.Err = prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of --rank-env to do without", err)
+			return prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of %s to do without", err, setting.RankEnv)
 		}
 	}
+	return proto.PrepareError{}
 }
 
-// makeRoom readies the process to start many ranks.
-func makeRoom(ranks int) {
-	if ranks <= 8 {
-		return
+// localEnv returns the head's environment as it should be on this host.
+func (d *daemon) localEnv(env []string) []string {
+	if d.Remote {
+		return rankenv.Relocate(env, os.Environ())
 	}
-	// A thread in vfork keeps its P, so the rest of the daemon needs others.
-	runtime.GOMAXPROCS(spawners(ranks) + 2)
+	return env
+}
+
+// reserveDescriptors readies the process for more ranks, which make load in all.
+func reserveDescriptors(ranks, load int) error {
+	// Each rank costs us its stdout and stderr, two PMI sockets, and maybe its stdin.
+	need := 5*load + 32
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < uint64(need) {
+		return fmt.Errorf("%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", ranks, need, limit.Max)
+	}
 	// Each time that a process with threads outgrows its table of descriptors,
 	// the kernel pauses it for a whole RCU grace period. Once is enough.
-	if fd, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 4*ranks); err == nil {
-		closeAll(fd)
+	if load > 8 {
+		if fd, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 4*load); err == nil {
+			closeAll(fd)
+		}
 	}
+	return nil
 }
 
 func prepareError(code int, format string, args ...any) proto.PrepareError {
 	return proto.PrepareError{Code: code, Text: fmt.Sprintf(format, args...)}
 }
 
-func (d *daemon) check(j *job) proto.PrepareError {
-	for _, r := range j.ranks {
-		if j.programs[r.self.App] != "" {
-			continue
-		}
-		path, p := locate(j.Apps[r.self.App], j.env)
-		if p.Code != 0 {
-			return p
-		}
-		j.programs[r.self.App] = path
-		d.log.Debug("found the program", "path", path)
-	}
-
-	// Each rank costs us its stdout and stderr, two PMI sockets, and maybe its stdin.
-	need := 5*(len(d.running)+len(j.ranks)) + 32
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < uint64(need) {
-		return prepareError(proto.CodeLauncher, "%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", len(j.ranks), need, limit.Max)
-	}
-	return proto.PrepareError{}
-}
-
-// locate returns the program that app would run, in the environment env.
-func locate(app proto.App, env []string) (string, proto.PrepareError) {
-	if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
-		return "", prepareError(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with -wdir or a spawn's wdir key", app.Dir, err)
-	}
-	search, ok := rankenv.Lookup(slices.Concat(env, app.Env), "PATH")
-	if !ok {
-		search = cmp.Or(os.Getenv("PATH"), "/bin:/usr/bin") // as execvp does
-	}
-	if app.Path != "" {
-		search = app.Path + ":" + search
-	}
-	return findProgram(app.Args[0], app.Dir, search)
-}
-
-// findProgram looks a name up as a shell in dir would, and then, as Open MPI
-// does, in dir itself.
-func findProgram(name, dir, search string) (string, proto.PrepareError) {
-	folders := []string{""}
-	missing := "copy it there, or start from a folder that all hosts share"
-	if !strings.Contains(name, "/") {
-		folders = append(filepath.SplitList(search), "")
-		missing = "it is neither on PATH nor in " + dir + "; install it there, or give its full path"
-	}
-	result := prepareError(proto.CodeNotFound, "program %s not found: %s", name, missing)
-	for _, folder := range folders {
-		// Not filepath.Join, which would resolve ".." without regard to links.
-		path := name
-		if folder != "" {
-			path = folder + "/" + name
-		}
-		if !filepath.IsAbs(path) {
-			path = dir + "/" + strings.TrimPrefix(path, "./")
-		}
-		info, err := os.Stat(path)
-		switch {
-		case errors.Is(err, fs.ErrPermission) && len(folders) == 1:
-			result = prepareError(proto.CodeNotExecutable, "program %s is in a folder that this user cannot enter; check the folder's permissions", path)
-		case err != nil, info.IsDir() && len(folders) > 1:
-		case info.IsDir():
-			result = prepareError(proto.CodeNotExecutable, "program %s is a directory", path)
-		case unix.Access(path, unix.X_OK) != nil:
-			result = prepareError(proto.CodeNotExecutable, "program %s is not executable; try chmod +x, and check that its file system is not mounted noexec", path)
-		default:
-			return path, proto.PrepareError{}
-		}
-	}
-	return "", result
+// hung says that something could not be done within the host's timeout.
+func hung(what string, timeout time.Duration) proto.PrepareError {
+	return prepareError(proto.CodeLauncher, "%s within %v; look for a hung file system, or raise %s", what, timeout, setting.HostTimeout)
 }
 
 // freePort asks the kernel for a TCP port that nobody is using.
 // net.Listen would first probe for IPv6 and multipath TCP.
 func freePort() (int, error) {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0) // no rank is starting now
+	fd, err := tcpSocket()
 	if err != nil {
 		return 0, err
 	}

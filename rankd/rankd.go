@@ -6,6 +6,11 @@
 // that it kills its ranks when the link is lost. The keeper is the daemon's
 // parent, and only cleans up after it.
 //
+// The daemon has a session for each run, a session has one attempt at a time,
+// and an attempt has jobs of ranks. One mutex guards them all, and the parent's
+// messages, signals and PMI requests are each handled under it. Whatever may
+// block, such as a file system or an exec, has another goroutine and a time limit.
+//
 // Both are subreapers, so no descendant of a rank can get away by forking or
 // by starting a session.
 package rankd

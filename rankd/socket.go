@@ -10,23 +10,24 @@ import (
 // maxUnsent bounds the replies that a rank may leave unread.
 const maxUnsent = 64 << 20
 
-// A socket is a rank's connection to a protocol session.
-// It is guarded by daemon.mu.
+// A socket is a rank's connection to a PMI protocol.
 type socket struct {
-	d       *daemon
-	fd      int   // -1 once closed
-	rank    *rank // nil until a PMIx client has said who it is
-	session interface{ Feed([]byte) error }
-	unsent  []byte // while there is any, nothing is read
+	d        *daemon
+	attempt  *attempt
+	fd       int   // -1 once closed
+	rank     *rank // nil until a PMIx client has said who it is
+	protocol interface{ Feed([]byte) error }
+	unsent   []byte // while there is any, nothing is read
 }
 
 // newSocket takes over fd, even if it fails.
-func (d *daemon) newSocket(fd int) (*socket, error) {
+func (a *attempt) newSocket(fd int) (*socket, error) {
+	d := a.d
 	if err := errors.Join(syscall.SetNonblock(fd, true), d.poller.add(fd)); err != nil {
 		closeAll(fd)
 		return nil, err
 	}
-	s := &socket{d: d, fd: fd}
+	s := &socket{d: d, attempt: a, fd: fd}
 	d.sockets[fd] = s
 	return s, nil
 }
@@ -61,7 +62,7 @@ func (s *socket) read() bool {
 		s.close() // no failure in itself: the exit status will tell
 		return false
 	}
-	if err := s.session.Feed(s.d.readBuf[:n]); err != nil {
+	if err := s.protocol.Feed(s.d.readBuf[:n]); err != nil {
 		s.reject(err.Error())
 	}
 	return true
@@ -78,11 +79,13 @@ func (s *socket) drain() {
 func (s *socket) Write(p []byte) (int, error) {
 	rest := p
 	if len(s.unsent) == 0 {
-		if rest = p[s.send(p):]; len(rest) > 0 {
+		rest = p[s.send(p):]
+		if len(rest) > 0 {
 			s.turn(true)
 		}
 	}
-	if s.unsent = append(s.unsent, rest...); len(s.unsent) > maxUnsent {
+	s.unsent = append(s.unsent, rest...)
+	if len(s.unsent) > maxUnsent {
 		s.reject("it keeps sending PMI requests and does not read the replies")
 	}
 	return len(p), nil
@@ -108,8 +111,11 @@ func (s *socket) turn(write bool) {
 
 // reject fails the rank for what it sent.
 func (s *socket) reject(why string) {
+	if s.fd < 0 {
+		return // and its Exited may have gone
+	}
 	if s.rank != nil {
-		s.d.send(&proto.RankFault{Proc: s.rank.Proc, Kind: proto.FaultProtocol, Code: 1, Text: why, Evidence: proto.Evidence{StopRequested: s.d.stopRequested(s.rank)}})
+		s.rank.send(&proto.RankFault{Proc: s.rank.Proc, Kind: proto.FaultProtocol, Code: 1, Text: why, Evidence: proto.Evidence{StopRequested: s.rank.job.stopRequested()}})
 	} else {
 		s.d.log.Warn("closed a PMIx connection from an unknown process", "error", why)
 	}

@@ -47,35 +47,46 @@ func (r *Rank) Fetch(p pmi.Proc, done func(string, error)) {
 	} else if j == nil || p.Rank < 0 || p.Rank >= j.Size {
 		done("", pmi.ErrNotFound)
 	} else if owner := j.find(p.Rank); owner != nil {
-		owner.awaitCommit(j.hostData, done)
+		owner.awaitCommit(fetcher{r.job, j.hostData, done})
 	} else {
 		// The reply is not kept, because no fence may come to refresh it.
-		call := r.node.call(func(m *proto.Reply, err error) { done(m.Value, err) })
+		call := r.call(func(m *proto.Reply, err error) { done(m.Value, err) })
 		r.node.Send(&proto.Fetch{Call: call, Owner: proto.Proc{Job: j.id, Rank: p.Rank}})
 	}
 }
 
 // serveFetch answers another host's request for a local rank's data.
 func (n *Node) serveFetch(m *proto.Fetch) {
-	j := n.jobs[m.Owner.Job]
-	j.find(m.Owner.Rank).awaitCommit(j.data, func(data string, err error) { n.Send(newReply(m.Call, data, err)) })
+	reply := func(data string, err error) { n.Send(newReply(m.Call, data, err)) }
+	if owner := n.jobs[m.Owner.Job].find(m.Owner.Rank); owner != nil {
+		owner.awaitCommit(fetcher{store: owner.job.data, done: reply})
+	} else {
+		reply("", pmi.ErrNotFound)
+	}
 }
 
-// awaitCommit calls done with r's data in store once it is there, or never can be.
-func (r *Rank) awaitCommit(store map[string]string, done func(string, error)) {
-	if data, ok := store[commitKey(r.Proc.Rank)]; ok {
-		done(data, nil)
+// A fetcher waits for a rank's data to appear in a store.
+type fetcher struct {
+	from  *job // nil for a rank on another host
+	store map[string]string
+	done  func(string, error)
+}
+
+// awaitCommit answers f once r's data is there, or never can be.
+func (r *Rank) awaitCommit(f fetcher) {
+	if data, ok := f.store[commitKey(r.Proc.Rank)]; ok {
+		f.done(data, nil)
 	} else if r.exited {
-		done("", pmi.ErrNotFound)
+		f.done("", pmi.ErrNotFound)
 	} else {
-		r.awaitingCommit = append(r.awaitingCommit, func() { r.awaitCommit(store, done) })
+		r.fetchers = append(r.fetchers, f)
 	}
 }
 
 func (r *Rank) wakeFetchers() {
-	waiting := r.awaitingCommit
-	r.awaitingCommit = nil
-	for _, retry := range waiting {
-		retry()
+	waiting := r.fetchers
+	r.fetchers = nil
+	for _, f := range waiting {
+		r.awaitCommit(f)
 	}
 }

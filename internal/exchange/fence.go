@@ -1,15 +1,20 @@
 package exchange
 
-import "github.com/golaunch/golaunch/internal/proto"
+import (
+	"slices"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
 
 // A fence is one host's part of a barrier.
 type fence struct {
-	key     string
-	members proto.Set
-	absent  map[*Rank]bool // live local members that have yet to enter
-	entered []entry
-	tagged  bool // needs a number from the hub
-	sent    bool
+	key       string
+	members   proto.Set
+	absent    map[*Rank]bool // live local members that have yet to enter
+	entered   []entry
+	forgotten int  // ranks that had entered, of jobs that are forgotten
+	tagged    bool // needs a number from the hub
+	sent      bool
 }
 
 type entry struct {
@@ -30,7 +35,7 @@ func (n *Node) enter(r *Rank, members proto.Set, tag string, done func(uint32, e
 	if f == nil {
 		f = &fence{key: key, members: members, tagged: tag != "", absent: make(map[*Rank]bool)}
 		for _, part := range members {
-			for _, local := range n.jobs[part.Job].ranks {
+			for _, local := range n.jobByID(part.Job).ranks {
 				if !local.exited && (proto.Set{part}).Has(local.Proc) {
 					f.absent[local] = true
 				}
@@ -60,14 +65,32 @@ func (n *Node) advance(f *fence) {
 			e.rank.fresh = nil
 		}
 	}
-	if len(f.entered) == f.members.Size() && !f.tagged {
+	entered := len(f.entered) + f.forgotten
+	if entered == f.members.Size() && !f.tagged {
 		n.release(&proto.Release{Key: f.key})
 		return
 	}
 	for _, share := range proto.Shares(f.key, fresh) {
 		n.Send(share)
 	}
-	n.Send(&proto.Fence{Hosts: []int{n.Index}, Key: f.key, Members: f.members, Entered: len(f.entered)})
+	n.Send(&proto.Fence{Hosts: []int{n.Index}, Key: f.key, Members: f.members, Entered: entered})
+}
+
+// forgetFences takes a job's ranks out of every fence, and drops the fences that
+// no rank of this host is left to enter or to leave.
+func (n *Node) forgetFences(j *job) {
+	for key, queue := range n.fences {
+		needed := false
+		for _, f := range queue {
+			before := len(f.entered)
+			f.entered = slices.DeleteFunc(f.entered, func(e entry) bool { return e.rank.job == j })
+			f.forgotten += before - len(f.entered)
+			needed = needed || len(f.entered)+len(f.absent) > 0
+		}
+		if !needed {
+			delete(n.fences, key)
+		}
+	}
 }
 
 func (n *Node) release(m *proto.Release) {
@@ -75,7 +98,8 @@ func (n *Node) release(m *proto.Release) {
 	if len(queue) == 0 {
 		return
 	}
-	if n.fences[m.Key] = queue[1:]; len(queue) == 1 {
+	n.fences[m.Key] = queue[1:]
+	if len(queue) == 1 {
 		delete(n.fences, m.Key)
 	}
 	for _, e := range queue[0].entered {

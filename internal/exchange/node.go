@@ -11,22 +11,23 @@ package exchange
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/pmi"
 )
 
-// maxPut bounds what the ranks of one host may put.
+// maxPut bounds what the ranks of one host have put in jobs that it still knows.
 const maxPut = 256 << 20
 
 // A Host is what a node needs from its daemon.
 type Host struct {
-	Run     string
-	Index   int
-	Name    string
-	TempDir string
+	Run   string
+	Index int
+	Name  string
 
 	Send func(proto.Message) // to the hub
 }
@@ -36,18 +37,30 @@ type Node struct {
 	Host
 	jobs     map[int]*job
 	named    map[string]*job
+	ended    map[int]endedJob
+	restart  int
 	fences   map[string][]*fence // by key, oldest first
-	calls    map[int]func(*proto.Reply)
+	calls    map[int]call
 	lastCall int
-	ranks    int // ever added
+	taken    []bool // by HostRank, whether a rank that has not exited has it
 	stored   int
+}
+
+// An endedJob is all that stays of a forgotten job, which others may still name.
+type endedJob struct{ size, hosts, apps int32 }
+
+// A call is a request that awaits its reply.
+type call struct {
+	from *job
+	done func(*proto.Reply, error)
 }
 
 type job struct {
 	pmi.Job
-	id    int
-	data  map[string]string
-	ranks []*Rank // those on this host
+	id     int
+	data   map[string]string
+	ranks  []*Rank // those on this host
+	stored int     // its share of Node.stored
 
 	hostData map[string]string
 	awaited  map[string][]func(value string, ok bool)
@@ -60,7 +73,8 @@ func NewNode(h Host) *Node {
 		jobs:   make(map[int]*job),
 		named:  make(map[string]*job),
 		fences: make(map[string][]*fence),
-		calls:  make(map[int]func(*proto.Reply)),
+		calls:  make(map[int]call),
+		ended:  make(map[int]endedJob),
 	}
 }
 
@@ -79,7 +93,7 @@ func (n *Node) AddJob(p *proto.Prepare) []*Rank {
 	j := &job{
 		Job: pmi.Job{
 			Name: jobName(n.Run, p.Restart, p.Job), Size: p.Layout.Size(), Hosts: hosts, Apps: len(p.Apps),
-			Universe: p.Universe, Mapping: mapping(dense), HostName: n.Name, HostIndex: n.Index, TempDir: n.TempDir,
+			Universe: p.Universe, Mapping: mapping(dense), HostName: n.Name, HostIndex: n.Index,
 		},
 		id:       p.Job,
 		data:     make(map[string]string),
@@ -93,17 +107,78 @@ func (n *Node) AddJob(p *proto.Prepare) []*Rank {
 		j.data[e.Key] = e.Value
 	}
 	n.jobs[p.Job], n.named[j.Name] = j, j
-	app, end := 0, p.Apps[0].Ranks
+	n.restart = p.Restart
+	app, end, hostRank := 0, p.Apps[0].Ranks, 0
 	for i, rank := range p.Layout.RanksOn(n.Index) {
 		for rank >= end {
 			app++
 			end += p.Apps[app].Ranks
 		}
-		j.Local = append(j.Local, pmi.Rank{Job: &j.Job, Rank: rank, App: app, Local: i, HostRank: n.ranks})
+		hostRank = n.takeHostRank(hostRank)
+		j.Local = append(j.Local, pmi.Rank{Job: &j.Job, Rank: rank, App: app, Local: i, HostRank: hostRank})
 		j.ranks = append(j.ranks, &Rank{Proc: proto.Proc{Job: p.Job, Rank: rank}, node: n, job: j, local: i})
-		n.ranks++
 	}
 	return j.ranks
+}
+
+// takeHostRank takes the lowest free number that is at least from. PMIx has only
+// 16 bits for them.
+func (n *Node) takeHostRank(from int) int {
+	if i := slices.Index(n.taken[from:], false); i >= 0 {
+		n.taken[from+i] = true
+		return from + i
+	}
+	n.taken = append(n.taken, true)
+	return len(n.taken) - 1
+}
+
+// Knows reports whether a job has been added, even if it has been forgotten since.
+func (n *Node) Knows(job int) bool { return n.jobByID(job) != nil }
+
+// Forget frees a job whose ranks have ended on every host, or will never start.
+func (n *Node) Forget(id int) {
+	j := n.jobs[id]
+	if j == nil {
+		return
+	}
+	for _, r := range j.ranks {
+		r.Exit()
+	}
+	n.forgetFences(j)
+	maps.DeleteFunc(n.calls, func(_ int, c call) bool { return c.from == j })
+	for _, other := range n.jobs {
+		for _, r := range other.ranks {
+			r.fetchers = slices.DeleteFunc(r.fetchers, func(f fetcher) bool { return f.from == j })
+		}
+	}
+	n.stored -= j.stored
+	n.ended[id] = endedJob{int32(j.Size), int32(j.Hosts), int32(j.Apps)}
+	delete(n.jobs, id)
+	delete(n.named, j.Name)
+}
+
+// jobByID returns a job, or nil. One that is forgotten has no ranks and no data.
+func (n *Node) jobByID(id int) *job {
+	e, ok := n.ended[id]
+	if !ok {
+		return n.jobs[id]
+	}
+	return &job{id: id, Job: pmi.Job{
+		Name: jobName(n.Run, n.restart, id), Size: int(e.size), Hosts: int(e.hosts), Apps: int(e.apps),
+		HostName: n.Name, HostIndex: n.Index,
+	}}
+}
+
+// jobByName is like jobByID.
+func (n *Node) jobByName(name string) *job {
+	if j := n.named[name]; j != nil {
+		return j
+	}
+	number, _ := strconv.Atoi(name[strings.LastIndexByte(name, '@')+1:])
+	if j := n.jobByID(number - 1); j != nil && j.Name == name {
+		return j
+	}
+	return nil
 }
 
 // Find returns a rank of this host, or nil.
@@ -120,14 +195,15 @@ func (j *job) find(rank int) *Rank {
 }
 
 // call registers what to do with the reply to a request.
-func (n *Node) call(done func(*proto.Reply, error)) proto.Call {
+func (r *Rank) call(done func(*proto.Reply, error)) proto.Call {
+	n := r.node
 	n.lastCall++
-	n.calls[n.lastCall] = func(m *proto.Reply) { done(m, toError(m.Cause, m.Err)) }
+	n.calls[n.lastCall] = call{r.job, done}
 	return proto.Call{Host: n.Index, ID: n.lastCall}
 }
 
-// store replaces a value in data, within the host's limit.
-func (n *Node) store(data map[string]string, key, value string) error {
+// store replaces a value in one of a job's stores, within the host's limit.
+func (n *Node) store(j *job, data map[string]string, key, value string) error {
 	growth := proto.Entry{Key: key, Value: value}.Size()
 	if old, ok := data[key]; ok {
 		growth = len(value) - len(old)
@@ -136,6 +212,7 @@ func (n *Node) store(data map[string]string, key, value string) error {
 		return fmt.Errorf("the ranks of this host have put more than the limit of %d MiB", maxPut>>20)
 	}
 	n.stored += growth
+	j.stored += growth
 	data[key] = value
 	return nil
 }
@@ -175,9 +252,9 @@ func (n *Node) Deliver(m proto.Message) bool {
 	case *proto.Release:
 		n.release(m)
 	case *proto.Reply:
-		if done := n.calls[m.ID]; done != nil {
+		if c, ok := n.calls[m.ID]; ok {
 			delete(n.calls, m.ID)
-			done(m)
+			c.done(m, toError(m.Cause, m.Err))
 		}
 	case *proto.Fetch:
 		n.serveFetch(m)

@@ -21,13 +21,13 @@ type Rank struct {
 	fresh  map[string]bool // keys put, and not yet shared with the whole job
 	exited bool
 
-	awaitingCommit []func()
+	fetchers []fetcher
 }
 
 func (r *Rank) Self() pmi.Rank { return r.job.Local[r.local] }
 
 func (r *Rank) Job(name string) *pmi.Job {
-	if j := r.node.named[name]; j != nil {
+	if j := r.node.jobByName(name); j != nil {
 		return &j.Job
 	}
 	return nil
@@ -44,7 +44,7 @@ func (r *Rank) reach(stage proto.Stage) {
 }
 
 func (r *Rank) Put(key, value string) error {
-	if err := r.node.store(r.job.data, key, value); err != nil {
+	if err := r.node.store(r.job, r.job.data, key, value); err != nil {
 		return err
 	}
 	if r.fresh == nil {
@@ -60,7 +60,7 @@ func (r *Rank) Get(key string) (string, bool) {
 }
 
 func (r *Rank) PutHost(key, value string) error {
-	if err := r.node.store(r.job.hostData, key, value); err != nil {
+	if err := r.node.store(r.job, r.job.hostData, key, value); err != nil {
 		return err
 	}
 	waiting := r.job.awaited[key]
@@ -85,7 +85,7 @@ func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
 		ranges = append(ranges, r.job.all())
 	}
 	for _, p := range members {
-		j := r.node.named[p.Job]
+		j := r.node.jobByName(p.Job)
 		switch {
 		case j == nil || p.Rank < pmi.AllRanks || p.Rank >= j.Size:
 			done(0, fmt.Errorf("rank %d of job %q: %w", p.Rank, p.Job, pmi.ErrNotFound))
@@ -106,17 +106,17 @@ func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
 func (j *job) all() proto.Range { return proto.Range{Job: j.id, Count: j.Size} }
 
 func (r *Rank) Publish(name, value string, once bool, done func(error)) {
-	call := r.node.call(func(_ *proto.Reply, err error) { done(err) })
+	call := r.call(func(_ *proto.Reply, err error) { done(err) })
 	r.node.Send(&proto.Publish{Call: call, Name: name, Value: value, Once: once})
 }
 
 func (r *Rank) Lookup(name string, wait time.Duration, done func(string, error)) {
-	call := r.node.call(func(m *proto.Reply, err error) { done(m.Value, err) })
+	call := r.call(func(m *proto.Reply, err error) { done(m.Value, err) })
 	r.node.Send(&proto.Lookup{Call: call, Name: name, Wait: wait})
 }
 
 func (r *Rank) Unpublish(name string, done func(error)) {
-	call := r.node.call(func(_ *proto.Reply, err error) { done(err) })
+	call := r.call(func(_ *proto.Reply, err error) { done(err) })
 	r.node.Send(&proto.Unpublish{Call: call, Name: name})
 }
 
@@ -129,11 +129,14 @@ func (r *Rank) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
 	for key, value := range s.Data {
 		m.Data = append(m.Data, proto.Entry{Key: key, Value: value})
 	}
-	m.Call = r.node.call(func(m *proto.Reply, err error) {
-		if err != nil {
+	m.Call = r.call(func(m *proto.Reply, err error) {
+		switch j := r.node.jobByID(m.Job); {
+		case err != nil:
 			done(nil, err)
-		} else {
-			done(&r.node.jobs[m.Job].Job, nil)
+		case j == nil:
+			done(nil, fmt.Errorf("the spawned job %d: %w", m.Job, pmi.ErrNotFound))
+		default:
+			done(&j.Job, nil)
 		}
 	})
 	r.node.Send(m)
@@ -141,7 +144,11 @@ func (r *Rank) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
 
 // Exit records that the rank's process has ended, so that nothing waits for it.
 func (r *Rank) Exit() {
+	if r.exited {
+		return
+	}
 	r.exited = true
+	r.node.taken[r.Self().HostRank] = false
 	r.wakeFetchers()
 	for _, queue := range r.node.fences {
 		for _, f := range queue {

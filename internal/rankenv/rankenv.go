@@ -104,7 +104,7 @@ type Identity struct {
 
 	Restart  int
 	Spawned  bool
-	HostRank int // index among the host's ranks of all jobs
+	HostRank int // unique among the host's running ranks of all jobs
 	HostName string
 	PMIxPort int
 	ShmDir   string // a private folder in memory, if the host has one

@@ -24,6 +24,6 @@ type Backend interface {
 	// same non-empty topic, only the first is shown.
 	Log(topic, text string)
 
-	// RemoveLater has a file, or a folder with all in it, removed with the run.
+	// RemoveLater has a file, or a folder with all in it, removed when the job has ended.
 	RemoveLater(path string)
 }

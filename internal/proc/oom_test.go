@@ -1,4 +1,4 @@
-package rankd
+package proc
 
 import (
 	"fmt"
@@ -26,12 +26,12 @@ func TestOOMCounterClaimsEachNewKillOnce(t *testing.T) {
 				root["sys/fs/cgroup/"+test.file] = &fstest.MapFile{Data: fmt.Appendf(nil, test.format, kills)}
 			}
 			count(3)
-			c := newOOMCounter(root)
-			if c.claim() {
+			c := NewOOMCounter(root)
+			if c.Claim() {
 				t.Error("claimed a kill from before the job")
 			}
 			count(5)
-			if got := [...]bool{c.claim(), c.claim(), c.claim()}; got != [...]bool{true, true, false} {
+			if got := [...]bool{c.Claim(), c.Claim(), c.Claim()}; got != [...]bool{true, true, false} {
 				t.Errorf("three claims after two kills gave %v", got)
 			}
 		})
@@ -45,7 +45,7 @@ func TestOOMCounterClaimsNothingWithoutACount(t *testing.T) {
 		"bad lines":  {"proc/self/cgroup": {Data: []byte("\n0\n0:\n0::../..\n")}},
 		"old kernel": {"proc/self/cgroup": {Data: []byte("4:memory:/\n")}, "sys/fs/cgroup/memory/memory.oom_control": {Data: []byte("oom_kill_disable 1\n")}},
 	} {
-		if newOOMCounter(root).claim() {
+		if NewOOMCounter(root).Claim() {
 			t.Errorf("%s: claimed a kill", name)
 		}
 	}

@@ -1,4 +1,4 @@
-package rankd
+package proc
 
 import (
 	"fmt"
@@ -18,7 +18,7 @@ func fakeProc(lines ...string) fstest.MapFS {
 	for _, line := range lines {
 		f := strings.Fields(line)
 		for i, state := range f[5] {
-			stat := &fstest.MapFile{Data: fmt.Appendf(nil, "%s (%s) %c %s %s 0 0 0 0 0 0 0 0 %s 0 0 0 20\n", f[0], f[3], state, f[1], f[2], f[4])}
+			stat := &fstest.MapFile{Data: fmt.Appendf(nil, "%s (%s) %c %s %s 0 0 0 0 0 0 0 0 %s 0 0 0 20 0 %d 0 99\n", f[0], f[3], state, f[1], f[2], f[4], len(f[5]))}
 			thread := fmt.Sprintf("%s/task/%[1]s%s", f[0], strings.Repeat("0", i))
 			proc[thread+"/stat"], proc[thread+"/wchan"] = stat, &fstest.MapFile{Data: fmt.Appendf(nil, "wait_%c.isra.0", state)}
 			if i == 0 {

@@ -1,81 +1,78 @@
-package rankd
+package proc
 
 import (
 	"cmp"
 	"io/fs"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
-// tick is the unit of CPU time in /proc, on every architecture that Go runs on.
-const tick = 10 * time.Millisecond
+// watchTime is how long ranks are watched, to tell how much CPU they use.
+const watchTime = 300 * time.Millisecond
 
 // busy is the share of a CPU, in percent, from which a process counts as
 // running although it was caught asleep.
 const busy = 10
 
-// A process is one reading of /proc/PID/stat.
+// A process is one reading of a process and its threads.
 type process struct {
-	pid, parent, group int
-	name               string
-	state              byte
-	cpu                time.Duration // with that of the children that it has reaped
-
+	stat
 	threads     map[string]byte // their states, by id
 	hasChildren bool
 }
 
-func readProcess(proc fs.FS, dir string) (p process, ok bool) {
-	data, _ := fs.ReadFile(proc, dir+"/stat") // it may have just ended
-	// The name, in parentheses, can hold anything.
-	pid, rest, _ := strings.Cut(string(data), " (")
-	end := strings.LastIndexByte(rest, ')')
-	fields := strings.Fields(rest[end+1:])
-	if end < 0 || len(fields) < 15 {
-		return p, false
+// An Inspector looks at what ranks are doing. It is safe for concurrent use.
+type Inspector struct {
+	tracing sync.Mutex // a process can have only one debugger
+	held    sync.Map   // the ids of the processes that ours are attached to
+}
+
+// Watch returns what each of some children does in the next moment, by its id.
+func (in *Inspector) Watch(ranks []int) map[int]proto.RankSample {
+	began := time.Now()
+	before := readFamilies(procFS, os.Getpid(), ranks)
+	time.Sleep(watchTime)
+	window := time.Since(began)
+	samples := make(map[int]proto.RankSample)
+	for pid, family := range readFamilies(procFS, os.Getpid(), ranks) {
+		for i, p := range family {
+			if _, ours := in.held.Load(p.pid); ours && p.state == 't' {
+				family[i].state = 'S' // another inspection is taking its stack
+			}
+		}
+		if s, ok := sample(procFS, before[pid], family, window); ok {
+			samples[pid] = s
+		}
 	}
-	number := func(s string) int {
-		n, _ := strconv.Atoi(s)
-		return n
-	}
-	p = process{pid: number(pid), name: rest[:end], state: fields[0][0], parent: number(fields[1]), group: number(fields[2])}
-	for _, ticks := range fields[11:15] {
-		p.cpu += time.Duration(number(ticks)) * tick
-	}
-	return p, true
+	return samples
 }
 
 // readFamilies returns the processes of each rank, parents first: its
 // descendants, and the orphans that the daemon has adopted from its group.
 func readFamilies(proc fs.FS, daemon int, ranks []int) map[int][]process {
-	entries, _ := fs.ReadDir(proc, ".") // the daemon does not start without /proc
-	children := make(map[int][]process)
-	for _, e := range entries {
-		if c := e.Name()[0]; c < '0' || c > '9' {
-			continue
-		}
-		if p, ok := readProcess(proc, e.Name()); ok {
-			children[p.parent] = append(children[p.parent], p)
-		}
-	}
+	children, _ := readChildren(proc) // the daemon does not start without /proc
 	families := make(map[int][]process)
 	for _, rank := range ranks {
 		var family []process
 		for _, p := range children[daemon] {
 			if p.pid == rank {
-				family = slices.Insert(family, 0, p)
+				family = slices.Insert(family, 0, process{stat: p})
 			} else if p.group == rank && !slices.Contains(ranks, p.pid) {
-				family = append(family, p)
+				family = append(family, process{stat: p})
 			}
 		}
 		for i := 0; i < len(family); i++ {
 			pid := family[i].pid
 			family[i].threads, family[i].hasChildren = readThreads(proc, pid), len(children[pid]) > 0
-			family = append(family, children[pid]...)
+			for _, child := range children[pid] {
+				family = append(family, process{stat: child})
+			}
 		}
 		families[rank] = family
 	}
@@ -87,7 +84,7 @@ func readThreads(proc fs.FS, pid int) map[string]byte {
 	entries, _ := fs.ReadDir(proc, dir) // it may have just ended
 	states := make(map[string]byte)
 	for _, e := range entries {
-		if t, ok := readProcess(proc, dir+"/"+e.Name()); ok {
+		if t, ok := readStat(proc, dir+"/"+e.Name()); ok {
 			states[e.Name()] = t.state
 		}
 	}
@@ -142,7 +139,8 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 	var bestScore int
 	var bestThread string
 	for _, p := range after {
-		if cpu += p.cpu; p.state == 'Z' && len(p.threads) <= 1 {
+		cpu += p.cpu
+		if p.ended() {
 			continue
 		}
 		activity, thread := p.activity(earlier[p.pid], window)

@@ -1,4 +1,4 @@
-package rankd
+package proc
 
 import (
 	"io/fs"
@@ -6,18 +6,21 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
-// An oomCounter tells whether the out-of-memory killer has been at work in the
+// An OOMCounter tells whether the out-of-memory killer has been at work in the
 // daemon's cgroup, which its ranks share. The kernel does not say on whom.
-type oomCounter struct {
+type OOMCounter struct {
 	root fs.FS
 	file string // empty if there is no counter
+
+	mu   sync.Mutex
 	seen int
 }
 
-// newOOMCounter finds the counter under root, the root of the file system.
-func newOOMCounter(root fs.FS) *oomCounter {
+// NewOOMCounter finds the counter under root, the root of the file system.
+func NewOOMCounter(root fs.FS) *OOMCounter {
 	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
 	for line := range strings.Lines(string(groups)) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
@@ -32,8 +35,9 @@ func newOOMCounter(root fs.FS) *oomCounter {
 		}
 		// A group may have no controller of its own, or be a container's root.
 		for group := path.Clean("/" + fields[2]); ; group = path.Dir(group) {
-			c := &oomCounter{root: root, file: path.Join(mount, group, name)}
-			if c.seen = c.read(); c.seen >= 0 {
+			c := &OOMCounter{root: root, file: path.Join(mount, group, name)}
+			c.seen = c.read()
+			if c.seen >= 0 {
 				return c
 			}
 			if group == "/" {
@@ -41,11 +45,11 @@ func newOOMCounter(root fs.FS) *oomCounter {
 			}
 		}
 	}
-	return &oomCounter{}
+	return &OOMCounter{}
 }
 
 // read returns the number of kills, or -1.
-func (c *oomCounter) read() int {
+func (c *OOMCounter) read() int {
 	text, _ := fs.ReadFile(c.root, c.file)
 	for line := range strings.Lines(string(text)) {
 		if count, ok := strings.CutPrefix(line, "oom_kill "); ok {
@@ -56,8 +60,10 @@ func (c *oomCounter) read() int {
 	return -1
 }
 
-// claim reports whether there has been a kill that no rank has accounted for.
-func (c *oomCounter) claim() bool {
+// Claim reports whether there has been a kill that no rank has accounted for.
+func (c *OOMCounter) Claim() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.file == "" || c.read() <= c.seen {
 		return false
 	}

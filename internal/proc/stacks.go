@@ -1,4 +1,4 @@
-package rankd
+package proc
 
 import (
 	"cmp"
@@ -15,7 +15,6 @@ import (
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/tail"
 )
 
@@ -27,26 +26,28 @@ const (
 	maxToolOutput = 1 << 20
 )
 
-// A target is a rank whose stack is wanted.
-type target struct {
+// A Target is a rank whose stack is wanted.
+type Target struct {
 	proto.RankSample
-	rank *rank
+
+	// Find returns the path of a debugger, or "" if there is none.
+	Find func(tool string) string
 }
 
-// trace returns the stacks of targets, with identical ones folded.
-func (in *inspector) trace(ctx context.Context, targets []target) []proto.Stack {
+// Trace returns the stacks of targets, with identical ones folded.
+func (in *Inspector) Trace(ctx context.Context, targets []Target) []proto.Stack {
 	ctx, cancel := context.WithTimeout(ctx, proto.StackTime)
 	defer cancel()
 	in.tracing.Lock() // whoever holds it has an earlier deadline
 	defer in.tracing.Unlock()
 
 	// Time may run out, so ranks that are unlike their neighbours go first.
-	kind := func(t target) string { return fmt.Sprint(t.Activity, t.Command, t.Waiting) }
+	kind := func(t Target) string { return fmt.Sprint(t.Activity, t.Command, t.Waiting) }
 	alike := make(map[string]int)
 	for _, t := range targets {
 		alike[kind(t)]++
 	}
-	slices.SortFunc(targets, func(a, b target) int { return cmp.Or(alike[kind(a)]-alike[kind(b)], a.Rank-b.Rank) })
+	slices.SortFunc(targets, func(a, b Target) int { return cmp.Or(alike[kind(a)]-alike[kind(b)], a.Rank-b.Rank) })
 
 	found := make([]proto.Stack, len(targets))
 	var tracers sync.WaitGroup
@@ -82,11 +83,11 @@ func (in *inspector) trace(ctx context.Context, targets []target) []proto.Stack 
 }
 
 // stack returns the frames of the main thread, innermost first.
-func (t target) stack(ctx context.Context) ([]string, error) {
+func (t Target) stack(ctx context.Context) ([]string, error) {
 	pid := strconv.Itoa(t.Pid)
 	err := errors.New("neither gdb nor, for Python, py-spy is on the host's PATH; install one there")
 	exe, _ := os.Readlink("/proc/" + pid + "/exe") // if that is refused, gdb will say why
-	if spy := t.find("py-spy"); spy != "" && strings.HasPrefix(filepath.Base(exe), "python") {
+	if spy := t.Find("py-spy"); spy != "" && strings.HasPrefix(filepath.Base(exe), "python") {
 		var out string
 		if out, err = runTool(ctx, spy, "dump", "--nonblocking", "--pid", pid); err != nil {
 			return nil, err
@@ -95,7 +96,7 @@ func (t target) stack(ctx context.Context) ([]string, error) {
 		}
 		err = toolError("py-spy", out, pid)
 	}
-	gdb := t.find("gdb")
+	gdb := t.Find("gdb")
 	if gdb == "" {
 		return nil, err
 	}
@@ -115,15 +116,6 @@ func (t target) stack(ctx context.Context) ([]string, error) {
 		return frames, nil
 	}
 	return nil, toolError("gdb", out, pid)
-}
-
-// find looks for a tool on the rank's PATH, which has its virtual environment,
-// and then on the login's. It returns "" if there is none.
-func (t target) find(tool string) string {
-	j := t.rank.job
-	search, _ := rankenv.Lookup(slices.Concat(j.env, j.Apps[t.rank.self.App].Env), "PATH")
-	path, _ := findProgram(tool, "/", search+":"+os.Getenv("PATH"))
-	return path
 }
 
 var errTooSlow = fmt.Errorf("the host's %v for stacks ran out; attach a debugger by hand", proto.StackTime)
@@ -148,18 +140,25 @@ func runTool(ctx context.Context, args ...string) (string, error) {
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "LC_ALL=") || strings.HasPrefix(v, "DEBUGINFOD_URLS=")
 	})
-	tool, err := os.StartProcess(args[0], args, &os.ProcAttr{Env: append(env, "LC_ALL=C"), Files: []*os.File{null, w, w}})
-	if w.Close(); err != nil {
-		return "", fmt.Errorf("%w; check that it runs on the host", err)
+	attr := &syscall.ProcAttr{Env: append(env, "LC_ALL=C"), Files: []uintptr{null.Fd(), w.Fd(), w.Fd()}}
+	var pid int
+	WithStarters(1, func() { pid, err = Start(ctx, args[0], args, attr) })
+	w.Close()
+	if err != nil && ctx.Err() != nil {
+		return "", errTooSlow
+	} else if err != nil {
+		return "", fmt.Errorf("cannot start %s: %w; check that it runs on the host", args[0], err)
 	}
-	defer func() { _ = tool.Release() }()
+	tool, running := readStat(procFS, strconv.Itoa(pid))
 	defer context.AfterFunc(ctx, func() { r.Close() })()
 	out, err := io.ReadAll(io.LimitReader(r, maxToolOutput))
 	if err == nil {
 		_, err = io.Copy(io.Discard, r) // it must get to detach
 	}
 	if err != nil {
-		tool.Kill() // by pidfd where there is one, so it does no harm after reaping
+		if running {
+			tool.kill()
+		}
 		return string(out), errTooSlow
 	}
 	return tail.Clean(string(out)), nil

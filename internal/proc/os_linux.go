@@ -1,0 +1,53 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// BecomeSubreaper reports whether this process now adopts its orphaned
+// descendants. Some emulators, such as QEMU 7.2, do not know the request.
+func BecomeSubreaper() (adopts bool, err error) {
+	err = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	if err != nil && !errors.Is(err, unix.EINVAL) {
+		return false, fmt.Errorf("cannot become a subreaper: %w", err)
+	}
+	// Started as /proc/self/exe, the process would show as "exe" in top.
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+	return err == nil, nil
+}
+
+func unblockSignals() error { return unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil) }
+
+func nameThread(name string) {
+	var buf [16]byte
+	copy(buf[:len(buf)-1], name)
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&buf)), 0) // fails only for a bad address
+}
+
+// pin returns a function that kills the process that has this id now. Before
+// Linux 5.3 it kills whichever has it then.
+func pin(pid int) (kill, release func()) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return func() { syscall.Kill(pid, syscall.SIGKILL) }, func() {}
+	}
+	return func() { _ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) }, func() { _ = unix.Close(fd) }
+}
+
+// Set puts m on this process. It fails where RLIMIT_LOCKS has a hard limit.
+func (m Mark) Set() error {
+	return unix.Prlimit(0, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(m), Max: unix.RLIM_INFINITY}, nil)
+}
+
+// markOf returns 0 for a process that has ended or is another user's.
+func markOf(pid int) Mark {
+	var limit unix.Rlimit
+	_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit)
+	return Mark(limit.Cur)
+}

@@ -1,0 +1,81 @@
+// Package proc starts, watches and ends the processes of a host, for a daemon
+// and its keeper. It knows nothing of jobs.
+//
+// Its caller must be a subreaper in a process of its own, because [Reap] and
+// [Sweep] take every child.
+package proc
+
+import (
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// tick is the unit of CPU time in /proc, on every architecture that Go runs on.
+const tick = 10 * time.Millisecond
+
+var procFS = os.DirFS("/proc")
+
+// A stat is one reading of /proc/PID/stat.
+type stat struct {
+	pid, parent, group int
+	name               string
+	state              byte
+	cpu                time.Duration // with that of the children that it has reaped
+	threadCount        int
+	began              int // in ticks since boot; tells it from a later owner of its id
+}
+
+// readStat reads the process or thread that has the folder dir within proc.
+func readStat(proc fs.FS, dir string) (s stat, ok bool) {
+	data, _ := fs.ReadFile(proc, dir+"/stat") // it may have just ended
+	// The name, in parentheses, can hold anything.
+	pid, rest, _ := strings.Cut(string(data), " (")
+	end := strings.LastIndexByte(rest, ')')
+	fields := strings.Fields(rest[end+1:])
+	if end < 0 || len(fields) < 20 {
+		return s, false
+	}
+	number := func(s string) int {
+		n, _ := strconv.Atoi(s)
+		return n
+	}
+	s = stat{
+		pid: number(pid), name: rest[:end], state: fields[0][0], parent: number(fields[1]), group: number(fields[2]),
+		threadCount: number(fields[17]), began: number(fields[19]),
+	}
+	for _, ticks := range fields[11:15] {
+		s.cpu += time.Duration(number(ticks)) * tick
+	}
+	return s, true
+}
+
+// ended reports whether nothing is left but an exit status. A process whose
+// first thread has ended shows as a zombie too.
+func (s stat) ended() bool { return (s.state == 'Z' || s.state == 'X') && s.threadCount <= 1 }
+
+// readChildren returns every process, by the id of its parent.
+func readChildren(proc fs.FS) (map[int][]stat, error) {
+	entries, err := fs.ReadDir(proc, ".")
+	children := make(map[int][]stat)
+	for _, e := range entries {
+		if c := e.Name()[0]; c < '0' || c > '9' {
+			continue
+		}
+		if s, ok := readStat(proc, e.Name()); ok {
+			children[s.parent] = append(children[s.parent], s)
+		}
+	}
+	return children, err
+}
+
+// kill sends SIGKILL to the process, unless its id has passed to another.
+func (s stat) kill() {
+	kill, release := pin(s.pid)
+	defer release()
+	if now, ok := readStat(procFS, strconv.Itoa(s.pid)); ok && now.began == s.began {
+		kill()
+	}
+}

@@ -1,0 +1,202 @@
+package rankd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// An attempt is all of a session that a restart replaces.
+type attempt struct {
+	d       *daemon
+	session *session
+	clean   <-chan struct{} // closed when all that came before it is gone
+	scratch *scratch
+	node    *exchange.Node
+
+	state      attemptState
+	stopSignal syscall.Signal
+	jobs       map[int]*job
+	pipes      map[*rankPipe]bool // not yet at their end, also of forgotten jobs
+
+	queued   []*rank
+	batch    chan struct{}              // closed when the present batch has started; nil if there is none
+	early    map[int]syscall.WaitStatus // of unknown children, reaped during a batch
+	running  map[int]*rank              // by process id
+	draining map[int]*rank              // by process group
+
+	steps   queue // see inOrder
+	pending int   // of those
+
+	tracing     context.Context // of debuggers
+	stopTracing context.CancelFunc
+}
+
+type attemptState int
+
+const (
+	attemptRunning  attemptState = iota
+	attemptStopping              // its ranks have got stopSignal, and no more start
+	attemptEnded                 // the head hears no more of it
+)
+
+func newAttempt(s *session) *attempt {
+	d := s.d
+	d.attempts++
+	a := &attempt{
+		d:       d,
+		session: s,
+		clean:   d.clean,
+		// No two share a name, so a removal that is late can do no harm.
+		scratch:  newScratch(fmt.Sprintf("%s%s-%d-%d-%d", folderPrefix, s.run, d.Host, d.Generation, d.attempts), d.keeper),
+		jobs:     make(map[int]*job),
+		pipes:    make(map[*rankPipe]bool),
+		early:    make(map[int]syscall.WaitStatus),
+		running:  make(map[int]*rank),
+		draining: make(map[int]*rank),
+	}
+	a.node = exchange.NewNode(exchange.Host{Run: s.run, Index: d.Host, Name: d.hostName, Send: a.sendForNode})
+	a.tracing, a.stopTracing = context.WithCancel(context.Background())
+	return a
+}
+
+func (a *attempt) send(m proto.Message) {
+	if a.state != attemptEnded {
+		a.session.send(m)
+	}
+}
+
+func (a *attempt) sendForNode(m proto.Message) {
+	if p, ok := m.(*proto.Progress); ok {
+		a.rank(p.Proc).send(m)
+	} else {
+		a.send(m)
+	}
+}
+
+// rank returns a rank of this host, or nil.
+func (a *attempt) rank(p proto.Proc) *rank {
+	j := a.jobs[p.Job]
+	if j == nil {
+		return nil
+	}
+	if i, ok := slices.BinarySearchFunc(j.ranks, p.Rank, func(r *rank, n int) int { return r.Rank - n }); ok {
+		return j.ranks[i]
+	}
+	return nil
+}
+
+// inOrder calls work, which may be nil, without daemon.mu, and next with it unless
+// the attempt has ended. Both come after those of earlier calls, since the head
+// tells cause from effect by the order of failures. Work must not take long.
+func (a *attempt) inOrder(work, next func()) {
+	if work == nil && a.pending == 0 {
+		next()
+		return
+	}
+	a.pending++
+	a.steps.add(func() {
+		if work != nil && !a.hasEnded() {
+			work()
+		}
+		a.d.locked(func() {
+			a.pending--
+			if a.state != attemptEnded {
+				next()
+			}
+		})
+	})
+}
+
+// hasEnded is for a caller that does not hold daemon.mu.
+func (a *attempt) hasEnded() bool {
+	a.d.mu.Lock()
+	defer a.d.mu.Unlock()
+	return a.state == attemptEnded
+}
+
+func (a *attempt) signal(sig syscall.Signal) {
+	for _, j := range a.jobs {
+		j.signal(sig)
+	}
+}
+
+func (a *attempt) stop(sig syscall.Signal) {
+	a.stopTracing() // debuggers would keep signals from the ranks
+	a.tracing, a.stopTracing = context.WithCancel(context.Background())
+	a.d.reap() // whoever is dead already did not die of this
+	a.state, a.stopSignal = attemptStopping, sig
+	a.signal(sig)
+	a.signal(syscall.SIGCONT) // a stopped rank must wake to die
+	for _, j := range a.jobs {
+		j.stopStarting()
+	}
+	a.dropQueued()
+	a.releaseDrained()
+}
+
+// end kills the ranks at once, and the rest of the attempt in the background.
+// It then calls done, without daemon.mu, with why some process may be left.
+func (a *attempt) end(linger lingerMode, done func(survivors error)) {
+	d := a.d
+	a.state = attemptEnded
+	a.stopTracing()
+	for _, j := range a.jobs {
+		j.stopStarting()
+		j.signal(syscall.SIGKILL)
+		for _, r := range j.ranks {
+			r.closeStdin()
+		}
+	}
+	a.queued = nil
+
+	batch, clean := a.batch, make(chan struct{})
+	d.clean = clean
+	go func() {
+		defer close(clean)
+		<-a.clean
+		if batch != nil { // the sweep reports a child that cannot be killed
+			within(fileWait, func() { <-batch })
+		}
+		d.output.linger(d.linked, a.openPipes(), linger)
+		survivors := d.sweep()
+		for _, p := range a.openPipes() {
+			p.cutOff()
+		}
+		d.locked(a.release)
+		if err := a.scratch.remove(); err != nil {
+			d.log.Warn("could not clean up", "error", err)
+		}
+		done(cmp.Or(survivors, d.survivors))
+	}()
+}
+
+// release lets go of what the processes of an ended attempt were connected to.
+func (a *attempt) release() {
+	for _, s := range a.d.sockets {
+		if s.attempt == a {
+			s.close()
+		}
+	}
+	for _, j := range a.jobs {
+		if j.state == jobStarted {
+			j.endOutput()
+		}
+	}
+	a.jobs, a.running, a.draining, a.node = nil, nil, nil, nil
+}
+
+// openPipes is for a caller that does not hold daemon.mu.
+func (a *attempt) openPipes() (pipes []*rankPipe) {
+	a.d.locked(func() {
+		for p := range a.pipes {
+			pipes = append(pipes, p)
+		}
+	})
+	return pipes
+}

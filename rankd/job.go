@@ -1,0 +1,183 @@
+package rankd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// maxSpawnErrors bounds a job's GOLAUNCH_SPAWN_ERRORS file.
+const maxSpawnErrors = 16 << 20
+
+// A job is this host's share of one job, which may be no ranks at all.
+type job struct {
+	*proto.Prepare
+	attempt   *attempt
+	ranks     []*rank
+	hostIndex int  // among the job's hosts
+	crowded   bool // the host has more ranks than CPUs
+
+	plan                // once prepared
+	master *proto.Start // once started
+
+	starts       context.Context // ends when no more of its ranks may start
+	stopStarting context.CancelFunc
+
+	state       jobState
+	cancelled   bool
+	unwanted    bool // to be forgotten as soon as it has ended
+	unstarted   int  // ranks
+	alive       int  // ranks whose Exited has not been sent
+	spawnErrors int  // bytes
+}
+
+type jobState int
+
+const (
+	jobPreparing jobState = iota
+	jobRefused
+	jobPrepared
+	jobStarted
+	jobEnded
+	jobForgotten
+)
+
+// stopRequested reports whether we have begun to end the job's ranks.
+func (j *job) stopRequested() bool { return j.attempt.state != attemptRunning || j.cancelled }
+
+func (j *job) start(m *proto.Start) {
+	if j.state != jobPrepared {
+		return
+	}
+	if len(j.ranks) == 0 {
+		j.state = jobEnded
+		j.startInput()
+		return
+	}
+	j.state, j.master = jobStarted, m
+	j.unstarted, j.alive = len(j.ranks), len(j.ranks)
+	a := j.attempt
+	a.queued = append(a.queued, j.ranks...)
+	if j.stopRequested() {
+		a.dropQueued()
+	}
+	a.startQueued()
+}
+
+func (j *job) signal(sig syscall.Signal) {
+	for _, r := range j.ranks {
+		r.signal(sig)
+	}
+}
+
+func (j *job) cancel() {
+	j.cancelled = true
+	j.stopStarting()
+	j.signal(syscall.SIGKILL)
+	j.attempt.dropQueued()
+	j.attempt.releaseDrained()
+}
+
+// rankExited is called when a rank's Exited has been sent.
+func (j *job) rankExited() {
+	j.alive--
+	if j.alive > 0 {
+		return
+	}
+	j.endOutput()
+	if j.unwanted {
+		j.forget()
+	}
+}
+
+// endOutput has OutputDone follow what the ranks have written.
+func (j *job) endOutput() {
+	j.state = jobEnded
+	var pipes []*rankPipe
+	for _, r := range j.ranks {
+		if r.stderr != nil {
+			pipes = append(pipes, r.stdout, r.stderr)
+		}
+	}
+	d, session, m := j.attempt.d, j.attempt.session.number, &proto.OutputDone{Restart: j.Restart, Job: j.Job}
+	d.output.after(pipes, func() { d.relay.SendAfterOutput(session, m) })
+}
+
+func (j *job) forget() {
+	if j.state == jobStarted {
+		j.unwanted = true
+		j.cancel()
+		return
+	}
+	j.state = jobForgotten
+	j.stopStarting()
+	for _, r := range j.ranks {
+r.closeStdin()
+}
+	a := j.attempt
+	delete(a.jobs, j.Job)
+	// A Reply about the job, or a line for its file, may still be waiting its turn.
+	a.inOrder(nil, func() {
+		a.node.Forget(j.Job)
+		if j.tempDir == "" {
+			return
+		}
+		files := []string{j.spawnErrorsFile()}
+		for _, r := range j.ranks {
+			files = append(files, r.errorFile())
+		}
+		a.scratch.forget(j.Job, files)
+	})
+}
+
+// startInput begins to pass stdin on, to our ranks and to the hosts behind us.
+func (j *job) startInput() {
+	if j.Stdin == proto.StdinNone {
+		return
+	}
+	a, reader := j.attempt, j.Layout.HostOf(j.Stdin)
+	to := &readers{
+		children: a.d.relay.Inputs(func(host int) bool {
+			return host == reader || j.Stdin == proto.StdinAll && j.Layout.Has(host)
+		}),
+		unwanted: func() { a.d.locked(func() { a.send(&proto.StdinClosed{}) }) },
+	}
+	for _, r := range j.ranks {
+		if r.stdin != nil {
+			to.pipes = append(to.pipes, r.stdin)
+		}
+	}
+	a.d.input.copyTo(to)
+}
+
+func (j *job) spawnErrorsFile() string {
+	return filepath.Join(j.tempDir, fmt.Sprintf("spawn-errors-%d.jsonl", j.Job))
+}
+
+// childFailed adds a line to the file in which the job's ranks read why a spawn failed.
+func (j *job) childFailed(line string) {
+	if j.tempDir == "" || j.spawnErrors+len(line) > maxSpawnErrors {
+		return
+	}
+	j.spawnErrors += len(line)
+	a := j.attempt
+	a.inOrder(func() {
+		if err := a.scratch.write(func() error { return appendFile(j.spawnErrorsFile(), line) }); err != nil {
+			a.d.log.Warn("cannot tell a job why its child failed", "error", err)
+		}
+	}, func() {})
+}
+
+func appendFile(path, text string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NONBLOCK, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	return errors.Join(err, f.Close())
+}

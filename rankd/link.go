@@ -1,0 +1,120 @@
+package rankd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// setupTimeout applies until the parent has said what the timeout is.
+const setupTimeout = 5 * time.Minute
+
+// connect makes the link to the parent, and takes its first message.
+func connect(conns *connections, local bool) (*wire.Link, *proto.Setup, error) {
+	files, err := takeStdio()
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot use standard input and output: %w", err)
+	}
+	conn := conns.add(files[0], files[1])
+	timer := time.AfterFunc(setupTimeout, func() { _ = conn.Close() })
+	defer timer.Stop()
+	link, err := wire.Accept(conn)
+	if err != nil {
+		return nil, nil, err
+	}
+	_, first, err := proto.Receive(link)
+	if err != nil {
+		return nil, nil, err
+	}
+	setup, ok := first.(*proto.Setup)
+	if !ok || setup.Timeout <= 0 {
+		return nil, nil, fmt.Errorf("the first message was a %T, and not a setup with a timeout", first)
+	}
+	link.Watch(setup.Timeout)
+	if local {
+		link.DivertStdout(os.NewFile(stdoutFD, "stdout"))
+	}
+	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
+	return link, setup, nil
+}
+
+// sealDescriptors keeps whatever the login passed to us from reaching ranks.
+func sealDescriptors() error {
+	entries, err := os.ReadDir("/dev/fd")
+	if err != nil {
+		return fmt.Errorf("cannot list open descriptors; is /proc mounted? %w", err)
+	}
+	for _, e := range entries {
+		if fd, err := strconv.Atoi(e.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return nil
+}
+
+// takeStdio moves the link to new descriptors, out of the way of any stray
+// print in the program that embeds us. Closing those interrupts a read.
+func takeStdio() (files [2]*os.File, err error) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return files, err
+	}
+	defer closeAll(null)
+	for std := range files {
+		fd, err := unix.FcntlInt(uintptr(std), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return files, err
+		}
+		if err := errors.Join(unix.SetNonblock(fd, true), unix.Dup2(null, std)); err != nil {
+			return files, err
+		}
+		files[std] = os.NewFile(uintptr(fd), "link")
+	}
+	return files, nil
+}
+
+// connections counts the open connections to the parent. The link closes one
+// that has broken, so with none it is waiting to reconnect, or has ended.
+type connections struct {
+	open   atomic.Int32
+	closed chan struct{} // has a value after any has been closed
+}
+
+func newConnections() *connections { return &connections{closed: make(chan struct{}, 1)} }
+
+func (c *connections) none() bool { return c.open.Load() == 0 }
+
+// add returns a connection whose Close closes r, w and the others.
+func (c *connections) add(r, w *os.File, others ...io.Closer) io.ReadWriteCloser {
+	c.open.Add(1)
+	return connection{r, w, sync.OnceValue(func() (err error) {
+		for _, part := range append(others, r, w) {
+			err = errors.Join(err, part.Close())
+		}
+		c.open.Add(-1)
+		select {
+		case c.closed <- struct{}{}:
+		default:
+		}
+		return err
+	})}
+}
+
+type connection struct {
+	io.Reader
+	io.Writer
+	close func() error
+}
+
+func (c connection) Close() error { return c.close() }

@@ -1,0 +1,79 @@
+package rankd
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/setting"
+)
+
+// locate returns the program that app would run, in the environment env.
+func locate(app proto.App, env []string) (string, proto.PrepareError) {
+	if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
+		return "", prepareError(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with %s or a spawn's wdir key", app.Dir, err, setting.Dir)
+	}
+	search, ok := rankenv.Lookup(slices.Concat(env, app.Env), "PATH")
+	if !ok {
+		search = cmp.Or(os.Getenv("PATH"), "/bin:/usr/bin") // as execvp does
+	}
+	if app.Path != "" {
+		search = app.Path + ":" + search
+	}
+	return findProgram(app.Args[0], app.Dir, search)
+}
+
+// findProgram looks a name up as a shell in dir would, and then, as Open MPI
+// does, in dir itself.
+func findProgram(name, dir, search string) (string, proto.PrepareError) {
+	folders := []string{""}
+	missing := "copy it there, or start from a folder that all hosts share"
+	if !strings.Contains(name, "/") {
+		folders = append(filepath.SplitList(search), "")
+		missing = "it is neither on PATH nor in " + dir + "; install it there, or give its full path"
+	}
+	result := prepareError(proto.CodeNotFound, "program %s not found: %s", name, missing)
+	for _, folder := range folders {
+		// Not filepath.Join, which would resolve ".." without regard to links.
+		path := name
+		if folder != "" {
+			path = folder + "/" + name
+		}
+		if !filepath.IsAbs(path) {
+			path = dir + "/" + strings.TrimPrefix(path, "./")
+		}
+		info, err := os.Stat(path)
+		switch {
+		case errors.Is(err, fs.ErrPermission) && len(folders) == 1:
+			result = prepareError(proto.CodeNotExecutable, "program %s is in a folder that this user cannot enter; check the folder's permissions", path)
+		case err != nil, info.IsDir() && len(folders) > 1:
+		case info.IsDir():
+			result = prepareError(proto.CodeNotExecutable, "program %s is a directory", path)
+		case unix.Access(path, unix.X_OK) != nil:
+			result = prepareError(proto.CodeNotExecutable, "program %s is not executable; try chmod +x, and check that its file system is not mounted noexec", path)
+		default:
+			return path, proto.PrepareError{}
+		}
+	}
+	return "", result
+}
+
+// preload opens a program and reads its start. A file system that hangs then
+// holds up this goroutine before any rank has started, and not an exec.
+func preload(path string) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return
+	}
+	if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil { // it can be run without being readable
+		_, _ = unix.Read(fd, make([]byte, 1))
+		closeAll(fd)
+	}
+}

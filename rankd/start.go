@@ -1,0 +1,232 @@
+package rankd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/pmi"
+)
+
+// starters returns how many threads start some ranks at once. Each sleeps from
+// its vfork until the child's exec, so one alone would leave CPUs idle.
+func starters(ranks int) int { return max(1, min(ranks/4, runtime.NumCPU(), 4)) }
+
+// startQueued begins a batch of starts, unless one is under way or none is due.
+func (a *attempt) startQueued() {
+	if a.batch != nil || !a.mayStart() {
+		return
+	}
+	threads, left := starters(len(a.queued)), proc.BatchSize
+	next := func() *rank {
+		a.d.mu.Lock()
+		defer a.d.mu.Unlock()
+		if left == 0 || !a.mayStart() {
+			return nil
+		}
+		left--
+		r := a.queued[0]
+		a.queued[0] = nil
+		a.queued = a.queued[1:]
+		r.state, r.began = rankStarting, time.Now()
+		return r
+	}
+	a.batch = make(chan struct{})
+	go func() {
+		proc.WithStarters(threads, func() {
+			for r := next(); r != nil; r = next() {
+				pid, err := r.start()
+				a.d.locked(func() { r.started(pid, err) })
+			}
+		})
+		a.d.locked(func() {
+			close(a.batch)
+			a.batch = nil
+			clear(a.early)
+			a.startQueued()
+		})
+	}()
+}
+
+func (a *attempt) mayStart() bool { return len(a.queued) > 0 && a.session.state == sessionActive }
+
+// dropQueued reports the ranks that are now never to start.
+func (a *attempt) dropQueued() {
+	queued := a.queued
+	a.queued = nil
+	for _, r := range queued {
+		if r.job.stopRequested() {
+			r.started(0, context.Canceled)
+		} else {
+			a.queued = append(a.queued, r)
+		}
+	}
+}
+
+// started takes the result of r.start.
+func (r *rank) started(pid int, err error) {
+	j, a := r.job, r.job.attempt
+	switch {
+	case a.state == attemptEnded:
+		if err == nil {
+proc.SignalGroup(pid, syscall.SIGKILL)
+}
+	case err == nil:
+		r.run(pid)
+	case errors.Is(err, context.Canceled):
+		r.exited(&proto.Exited{Proc: r.Proc, Evidence: proto.Evidence{StopRequested: true}})
+	default:
+		p := explainStart(err, j.programs[r.self.App], a.d.Timeout)
+		a.send(&proto.RankFault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
+		r.exited(&proto.Exited{Proc: r.Proc})
+	}
+	j.unstarted--
+	if j.unstarted == 0 && a.state != attemptEnded {
+		j.startInput()
+	}
+}
+
+// run records that r is the process pid, and catches up with what has happened to it.
+func (r *rank) run(pid int) {
+	a := r.job.attempt
+	r.state, r.pid, a.running[pid] = rankRunning, pid, r
+	r.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
+	for _, m := range r.held {
+		r.send(m)
+	}
+	// If the id is in use, the status was that of an orphan that had it before.
+	if status, ok := a.early[pid]; ok && syscall.Kill(pid, 0) != nil {
+		a.reaped(pid, status)
+	}
+	delete(a.early, pid)
+	for _, sig := range r.missed {
+		r.signal(sig)
+	}
+	r.held, r.missed = nil, nil
+	a.releaseDrained()
+}
+
+// start runs without daemon.mu, for several ranks at once.
+func (r *rank) start() (pid int, err error) {
+	j := r.job
+	files, err := r.openStdio()
+	defer closeAll(files...)
+	if err != nil {
+		return 0, err
+	}
+	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: r.environment(), Sys: rankAttr()}
+	for _, fd := range files {
+		attr.Files = append(attr.Files, uintptr(fd))
+	}
+	ctx, cancel := context.WithTimeout(j.starts, j.attempt.d.Timeout)
+	defer cancel()
+	err = r.bound(func() error {
+		pid, err = proc.Start(ctx, j.programs[r.self.App], r.app().Args, attr)
+		return err
+	})
+	return pid, err
+}
+
+// openStdio connects a rank to the daemon, and returns the rank's descriptors in
+// order. All are blocking. The caller closes them, also after an error.
+func (r *rank) openStdio() (files []int, err error) {
+	ours, files, err := r.job.openDescriptors(r.Rank)
+	a := r.job.attempt
+	a.d.mu.Lock()
+	defer a.d.mu.Unlock()
+	if err == nil && a.state == attemptEnded {
+		err = context.Canceled
+	}
+	if err != nil {
+		closeAll(ours...)
+		return files, err
+	}
+	if ours[0] >= 0 {
+		r.stdin = pollable(ours[0])
+	}
+	r.stdout = a.forward(ours[1], output.Origin{Job: r.Job, Rank: r.Rank, FD: 1})
+	r.stderr = a.forward(ours[2], output.Origin{Job: r.Job, Rank: r.Rank, FD: 2})
+	if len(ours) == 3 {
+		return files, nil
+	}
+	s, err := a.newSocket(ours[3])
+	if err != nil {
+		return files, fmt.Errorf("watching its PMI socket: %w", err)
+	}
+	s.rank, s.protocol = r, pmi.NewSession(backend{r.member, r}, s)
+	r.sockets = append(r.sockets, s)
+	return files, nil
+}
+
+// openDescriptors returns both ends of a rank's stdin, stdout, stderr and, if it
+// has one, PMI socket. After an error it returns those that it has made.
+func (j *job) openDescriptors(rank int) (ours, theirs []int, err error) {
+	add := func(what string, open func() (our, their int, err error)) {
+		if err != nil {
+			return
+		}
+		if our, their, openErr := open(); openErr != nil {
+			err = fmt.Errorf("creating its %s: %w", what, openErr)
+		} else {
+			ours, theirs = append(ours, our), append(theirs, their)
+		}
+	}
+	add("stdin", func() (our, their int, err error) {
+		if j.Stdin == proto.StdinAll || j.Stdin == rank {
+			their, our, err = pipe()
+			return our, their, err
+		}
+		their, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		return -1, their, err
+	})
+	if j.Terminal {
+		add("terminal, which "+setting.NoTerminal.String()+" avoids", func() (int, int, error) { return terminal(j.Rows, j.Columns) })
+	} else {
+		add("output pipes", pipe)
+	}
+	add("output pipes", pipe)
+	if slices.Contains(j.Families, "pmi") {
+		add("PMI socket", socketPair)
+	}
+	return ours, theirs, err
+}
+
+// forward passes on what arrives on fd, and closes it at its end.
+func (a *attempt) forward(fd int, from output.Origin) *rankPipe {
+	p := newRankPipe(fd, from)
+	a.pipes[p] = true
+	a.d.output.add(p, func() { a.d.locked(func() { delete(a.pipes, p) }) })
+	return p
+}
+
+// explainStart puts an error from starting a program that exists into words.
+func explainStart(err error, path string, timeout time.Duration) proto.PrepareError {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return hung(path+" could not be loaded", timeout)
+	}
+	errno, _ := err.(syscall.Errno) //nolint:errorlint // a wrapped one is about a pipe, not the program
+	switch errno {
+	case syscall.ENOENT:
+		return prepareError(proto.CodeNotFound, "the interpreter or loader that %s names was not found; check its #! line, also for Windows line ends", path)
+	case syscall.ENOEXEC:
+		return prepareError(proto.CodeNotExecutable, "%s is not a program for this host: it is built for another system, or is a script without a #! line", path)
+	case syscall.EACCES, syscall.EPERM, syscall.ETXTBSY, syscall.ELOOP:
+		return prepareError(proto.CodeNotExecutable, "%s or its interpreter cannot be executed: %v", path, err)
+	case syscall.E2BIG:
+		return prepareError(proto.CodeNotExecutable, "its arguments and variables are too long for this host; pass large values in a file")
+	case syscall.EAGAIN, syscall.ENOMEM:
+		return prepareError(proto.CodeLauncher, "no new process could be made: %v; check the host's memory and ulimit -u", err)
+	}
+	return prepareError(proto.CodeLauncher, "%v", err)
+}
