@@ -108,7 +108,7 @@ func newLink(t *transport, session *yamux.Session, next func() (*yamux.Stream, e
 // how the link was lost.
 func (l *Link) Receive() (kind byte, payload []byte, err error) {
 	if kind, payload, err = l.control.readFrame(); errors.Is(err, io.EOF) {
-		l.conn.rope.expectEnd()
+		l.conn.resumable.expectEnd()
 	}
 	return kind, payload, err
 }

@@ -27,15 +27,15 @@ func simulate(t *testing.T, test func(*testing.T)) {
 	synctest.Test(t, test)
 }
 
-// A cable is one end of a connection, whose outgoing half can be interfered with.
-type cable struct {
+// A faultyConn is one end of a connection, whose outgoing half can be interfered with.
+type faultyConn struct {
 	net.Conn
 	sent   atomic.Int64
 	muted  atomic.Bool // writes vanish
 	broken atomic.Bool // writes fail
 }
 
-func (c *cable) Write(p []byte) (int, error) {
+func (c *faultyConn) Write(p []byte) (int, error) {
 	switch {
 	case c.muted.Load():
 		return len(p), nil
@@ -46,21 +46,21 @@ func (c *cable) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// An end is a link and its cable.
+// An end is a link and its connection.
 type end struct {
 	*Link
-	cable *cable
+	conn *faultyConn
 }
 
 // join returns the two ends of a new link, whose parent starts with connect.
 func join(t *testing.T, connect func(io.ReadWriteCloser) (*Link, error)) (parent, daemon end) {
 	t.Helper()
 	a, b := net.Pipe()
-	parent, daemon = end{cable: &cable{Conn: a}}, end{cable: &cable{Conn: b}}
+	parent, daemon = end{conn: &faultyConn{Conn: a}}, end{conn: &faultyConn{Conn: b}}
 	var parentErr, daemonErr error
 	var wg sync.WaitGroup
-	wg.Go(func() { daemon.Link, daemonErr = Accept(daemon.cable) })
-	parent.Link, parentErr = connect(parent.cable)
+	wg.Go(func() { daemon.Link, daemonErr = Accept(daemon.conn) })
+	parent.Link, parentErr = connect(parent.conn)
 	wg.Wait()
 	if err := errors.Join(parentErr, daemonErr); err != nil {
 		t.Fatal(err)
@@ -202,14 +202,14 @@ func TestChunksAreCompressedOnlyWhenAskedAndWorthIt(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			bubble(t, func(t *testing.T, parent, daemon end) {
 				daemon.Stdout.Compress = c.compress
-				before := daemon.cable.sent.Load()
+				before := daemon.conn.sent.Load()
 				if _, err := daemon.Stdout.Write(c.data); err != nil {
 					t.Fatal(err)
 				}
 				if got, err := parent.Stdout.Next(); err != nil || !bytes.Equal(got, c.data) {
 					t.Fatalf("got %d bytes that differ, %v", len(got), err)
 				}
-				sent := int(daemon.cable.sent.Load() - before)
+				sent := int(daemon.conn.sent.Load() - before)
 				if sent < len(c.data) != c.shrunk || sent > len(c.data)+64 {
 					t.Errorf("%d bytes travelled as %d", len(c.data), sent)
 				}
@@ -244,7 +244,7 @@ func TestEndReadsAsEOFAndLaterMessagesAreDropped(t *testing.T) {
 func TestALostConnectionNeverReadsAsEOF(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, daemon end) {
 		_, _ = daemon.Stderr.raw.Write(appendHeader(nil, 10, formPlain, 0)) // cut inside a frame
-		_ = daemon.cable.Close()
+		_ = daemon.conn.Close()
 		parent.expectLoss(t, "the connection was closed")
 		for _, s := range []*Stream{parent.Stdout, parent.Stderr} {
 			_, err := s.Next()
@@ -285,10 +285,10 @@ func TestAStalledStreamDelaysNothingElseAndLosesNothing(t *testing.T) {
 	})
 }
 
-func TestLastWordsCanBeReadAfterTheConnectionHasEnded(t *testing.T) {
+func TestLastMessagesCanBeReadAfterTheConnectionHasEnded(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, daemon end) {
 		// A failed write is often the first sign of a peer that is going.
-		parent.cable.broken.Store(true)
+		parent.conn.broken.Store(true)
 		parent.send(t, 1, nil)
 		synctest.Wait()
 
@@ -353,7 +353,7 @@ func TestSilenceEndsTheLinkAfterTheTimeout(t *testing.T) {
 		if time.Sleep(10 * timeout); parent.isDone() || daemon.isDone() {
 			t.Fatal("heartbeats did not keep an idle link alive")
 		}
-		daemon.cable.muted.Store(true)
+		daemon.conn.muted.Store(true)
 		if time.Sleep(timeout - time.Second); parent.isDone() {
 			t.Fatal("the link ended before the timeout")
 		}
@@ -364,7 +364,7 @@ func TestSilenceEndsTheLinkAfterTheTimeout(t *testing.T) {
 	})
 }
 
-func TestPatienceOutlastsSilenceUntilItIsWithdrawn(t *testing.T) {
+func TestSilenceIsIgnoredOnlyWhileAskedFor(t *testing.T) {
 	bubble(t, func(t *testing.T, _, daemon end) {
 		const timeout = 8 * time.Second
 		daemon.Watch(timeout)
@@ -373,7 +373,7 @@ func TestPatienceOutlastsSilenceUntilItIsWithdrawn(t *testing.T) {
 		synctest.Wait()
 		daemon.SetPatient(false)
 		if time.Sleep(timeout - time.Second); daemon.isDone() {
-			t.Fatal("silence during patience was counted")
+			t.Fatal("ignored silence was counted")
 		}
 		daemon.expectLoss(t, "silent")
 	})

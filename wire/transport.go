@@ -23,12 +23,12 @@ const maxJoined = 2 << 10
 // A transport is the connection as yamux sees it. It remembers why the
 // connection ended, which yamux hides behind a plain EOF.
 type transport struct {
-	conn     io.ReadWriteCloser
-	r        io.Reader
-	buffered *bufio.Reader // has read the greeting, and maybe more
-	rope     *rope         // nil unless resumable
-	heard    atomic.Bool   // set by every read; the watch clears it
-	cause    atomic.Pointer[error]
+	conn      io.ReadWriteCloser
+	r         io.Reader
+	buffered  *bufio.Reader  // has read the greeting, and maybe more
+	resumable *resumableConn // nil unless resumable
+	heard     atomic.Bool    // set by every read; the watch clears it
+	cause     atomic.Pointer[error]
 
 	frame  []byte // a header that awaits its body
 	joined [2 * maxJoined]byte
@@ -43,8 +43,8 @@ func newTransport(conn io.ReadWriteCloser) *transport {
 }
 
 func (t *transport) makeResumable() {
-	t.rope = newRope(t.conn, t.buffered)
-	t.conn, t.r = t.rope, t.rope
+	t.resumable = newResumableConn(t.conn, t.buffered)
+	t.conn, t.r = t.resumable, t.resumable
 }
 
 func (t *transport) Read(p []byte) (int, error) {
@@ -58,7 +58,7 @@ func (t *transport) Read(p []byte) (int, error) {
 
 // describeEnd puts an error from reading a connection into words.
 func describeEnd(err error) error {
-	if e, ok := errors.AsType[ropeError](err); ok {
+	if e, ok := errors.AsType[resumeError](err); ok {
 		return e.error
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -71,7 +71,7 @@ func describeEnd(err error) error {
 }
 
 // Write hides errors. On seeing one, yamux would stop reading, and lose the
-// last words of a peer that has just gone. The reader finds the end by itself.
+// last messages of a peer that has just gone. The reader finds the end by itself.
 func (t *transport) Write(p []byte) (int, error) {
 	// yamux writes a data frame's header and body apart. Over SSH that would be
 	// two packets, and anywhere two wake-ups of the reader.

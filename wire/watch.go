@@ -14,12 +14,12 @@ const beatsPerTimeout = 8
 // It counts timer firings, not elapsed time. A process that was stopped for
 // an hour sees one firing when it continues, and so does not blame its peer.
 type watch struct {
-	mu      sync.Mutex
-	timer   *time.Timer
-	timeout time.Duration
-	missed  int
-	patient bool
-	stopped bool
+	mu            sync.Mutex
+	timer         *time.Timer
+	timeout       time.Duration
+	missed        int
+	ignoreSilence bool
+	stopped       bool
 }
 
 // Watch starts heartbeats, and gives up on the connection when the peer has been
@@ -41,7 +41,7 @@ func (l *Link) Watch(timeout time.Duration) {
 func (l *Link) SetPatient(patient bool) {
 	l.watch.mu.Lock()
 	defer l.watch.mu.Unlock()
-	l.watch.patient = patient
+	l.watch.ignoreSilence = patient
 }
 
 func (l *Link) beat() {
@@ -51,16 +51,16 @@ func (l *Link) beat() {
 	if w.stopped {
 		return
 	}
-	if w.missed++; l.conn.heard.Swap(false) || w.patient {
+	if w.missed++; l.conn.heard.Swap(false) || w.ignoreSilence {
 		w.missed = 0
 	}
 	if w.missed == beatsPerTimeout {
 		silence := fmt.Errorf("the connection was silent for %v, which is the --host-timeout", w.timeout)
-		if l.conn.rope == nil {
+		if l.conn.resumable == nil {
 			go l.Fail(silence) // closing may take a moment
 			return
 		}
-		l.conn.rope.cut(silence)
+		l.conn.resumable.cut(silence)
 		w.missed = 0
 	}
 	l.heartbeat()

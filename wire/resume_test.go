@@ -15,14 +15,14 @@ import (
 	"time"
 )
 
-// A fuse is a connection that breaks once it has carried so many bytes out.
+// A breakingConn is a connection that breaks once it has carried so many bytes out.
 // Some more vanish first, as those in a network's buffers do.
-type fuse struct {
+type breakingConn struct {
 	net.Conn
 	carried, lost int
 }
 
-func (f *fuse) Write(p []byte) (int, error) {
+func (f *breakingConn) Write(p []byte) (int, error) {
 	n := min(len(p), f.carried)
 	if f.carried -= n; n > 0 {
 		if _, err := f.Conn.Write(p[:n]); err != nil {
@@ -36,18 +36,18 @@ func (f *fuse) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func ropeOn(conn io.ReadWriteCloser, limit time.Duration) *rope {
-	p := newRope(conn, bufio.NewReader(conn))
+func resumableOn(conn io.ReadWriteCloser, limit time.Duration) *resumableConn {
+	p := newResumableConn(conn, bufio.NewReader(conn))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.limit = limit
 	return p
 }
 
-func (p *rope) kept() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.replay.Len()
+func (c *resumableConn) kept() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.replay.Len()
 }
 
 // anySize returns from 1 to limit, with every order of magnitude as likely.
@@ -55,7 +55,7 @@ func anySize(random *rand.Rand, limit int) int {
 	return 1 + random.IntN(max(1, limit>>random.IntN(18)))
 }
 
-func TestRopeCarriesExactBytesWhereverItIsCut(t *testing.T) {
+func TestResumableConnCarriesExactBytesWhereverItIsCut(t *testing.T) {
 	const maxWrite = 256 << 10
 	all := noise(3 * maxReplay)
 	for seed := range uint64(30) {
@@ -69,15 +69,15 @@ func TestRopeCarriesExactBytesWhereverItIsCut(t *testing.T) {
 				connect := func() (ends [2]io.ReadWriteCloser) {
 					a, b := net.Pipe()
 					for i, conn := range []net.Conn{a, b} {
-						ends[i] = &fuse{conn, anySize(random, max(size/8, 64)) + random.IntN(size/16), anySize(random, size/4) - 1}
+						ends[i] = &breakingConn{conn, anySize(random, max(size/8, 64)) + random.IntN(size/16), anySize(random, size/4) - 1}
 					}
 					return ends
 				}
 				conns := connect()
-				ropes := [2]*rope{ropeOn(conns[0], time.Hour), ropeOn(conns[1], time.Hour)}
+				ends := [2]*resumableConn{resumableOn(conns[0], time.Hour), resumableOn(conns[1], time.Hour)}
 				texts := [2][]byte{all[:size], all[len(all)-size:]}
 				var transfers, readers sync.WaitGroup
-				for i, p := range ropes {
+				for i, p := range ends {
 					transfers.Go(func() {
 						random := rand.New(rand.NewPCG(seed, uint64(1+i)))
 						for rest := texts[i]; len(rest) > 0; {
@@ -109,23 +109,23 @@ func TestRopeCarriesExactBytesWhereverItIsCut(t *testing.T) {
 					case <-done:
 						finished = true
 						continue
-					case <-ropes[0].broken:
+					case <-ends[0].broken:
 					case <-time.After(time.Second): // all is still, so bytes have vanished
-						ropes[0].cut(errors.New("silence"))
-						<-ropes[0].broken
+						ends[0].cut(errors.New("silence"))
+						<-ends[0].broken
 					}
 					// Either end may get the new connection first, and well before the other.
 					conns, first := connect(), random.IntN(2)
-					err := ropes[first].attach(conns[first])
+					err := ends[first].attach(conns[first])
 					if random.IntN(2) == 0 {
 						synctest.Wait()
 					}
-					if err := errors.Join(err, ropes[1-first].attach(conns[1-first])); err != nil {
+					if err := errors.Join(err, ends[1-first].attach(conns[1-first])); err != nil {
 						t.Errorf("after %d cuts: %v", cuts, err)
 						break
 					}
 				}
-				_, _ = ropes[0].Close(), ropes[1].Close()
+				_, _ = ends[0].Close(), ends[1].Close()
 				readers.Wait()
 				if cuts < 3 {
 					t.Errorf("only %d connections were used", cuts)
@@ -163,7 +163,7 @@ func TestSilenceBreaksAResumableLinkAndLosesNothing(t *testing.T) {
 	resumable(t, time.Hour, func(t *testing.T, parent, daemon end) {
 		for _, e := range []end{parent, daemon} {
 			e.Watch(time.Minute)
-			e.cable.muted.Store(true)
+			e.conn.muted.Store(true)
 			e.send(t, 1, []byte("into the void"))
 		}
 		checkLoss(t, <-parent.Broken(), "")
@@ -181,7 +181,7 @@ func TestSilenceBreaksAResumableLinkAndLosesNothing(t *testing.T) {
 func TestWritersWaitWhileTheReplayBufferIsFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := net.Pipe()
-		p := ropeOn(a, time.Hour)
+		p := resumableOn(a, time.Hour)
 		_ = b.Close()
 		go func() { _, _ = io.Copy(io.Discard, p) }()
 		written := make(chan int, 1)
@@ -192,14 +192,14 @@ func TestWritersWaitWhileTheReplayBufferIsFull(t *testing.T) {
 		synctest.Wait()
 		_ = p.Close()
 		if n := <-written; n != maxReplay {
-			t.Errorf("a broken rope took %d bytes, want %d", n, maxReplay)
+			t.Errorf("a broken stream took %d bytes, want %d", n, maxReplay)
 		}
 	})
 }
 
 func TestBothEndsGiveUpAtTheLimit(t *testing.T) {
 	resumable(t, time.Hour, func(t *testing.T, parent, daemon end) {
-		_ = parent.cable.Close()
+		_ = parent.conn.Close()
 		time.Sleep(time.Hour / 2)
 		// A connection on which the peer is never heard restores nothing.
 		mute, _ := net.Pipe()
@@ -229,7 +229,7 @@ func TestBothEndsGiveUpAtTheLimit(t *testing.T) {
 
 func TestEachBreakGetsTheWholeLimit(t *testing.T) {
 	resumable(t, time.Hour, func(t *testing.T, parent, daemon end) {
-		conn := parent.cable.Conn
+		conn := parent.conn.Conn
 		for range 3 {
 			_ = conn.Close()
 			time.Sleep(59 * time.Minute)
@@ -254,7 +254,7 @@ func TestPeerThatClosesIsNotWaitedFor(t *testing.T) {
 func TestGoodbyeGetsThroughAServerThatDropsWhatItHoldsOnClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := net.Pipe()
-		parent, daemon := ropeOn(&laggard{Conn: a}, time.Hour), ropeOn(b, time.Hour)
+		parent, daemon := resumableOn(&slowConn{Conn: a}, time.Hour), resumableOn(b, time.Hour)
 		defer daemon.Close()
 		go parent.Close()
 		if _, err := daemon.Read(make([]byte, 1)); !errors.Is(describeEnd(err), ErrPeerClosed) || len(daemon.broken) > 0 {
@@ -263,13 +263,13 @@ func TestGoodbyeGetsThroughAServerThatDropsWhatItHoldsOnClose(t *testing.T) {
 	})
 }
 
-// A laggard takes writes at once, and passes them on later if it is still open.
-type laggard struct {
+// A slowConn takes writes at once, and passes them on later if it is still open.
+type slowConn struct {
 	net.Conn
 	delay time.Duration
 }
 
-func (l *laggard) Write(p []byte) (int, error) {
+func (l *slowConn) Write(p []byte) (int, error) {
 	p = bytes.Clone(p)
 	l.delay += time.Millisecond // keeps them in order
 	time.AfterFunc(l.delay, func() { _, _ = l.Conn.Write(p) })
@@ -282,7 +282,7 @@ func TestBreakAfterTheLastMessageIsFinal(t *testing.T) {
 		if _, _, err := parent.Receive(); !errors.Is(err, io.EOF) {
 			t.Fatal(err)
 		}
-		if _ = daemon.cable.Close(); !parent.isDone() {
+		if _ = daemon.conn.Close(); !parent.isDone() {
 			t.Error("the parent waits for a daemon that has said all")
 		}
 	})
@@ -290,7 +290,7 @@ func TestBreakAfterTheLastMessageIsFinal(t *testing.T) {
 
 func TestDismissedDaemonStopsWaiting(t *testing.T) {
 	resumable(t, time.Hour, func(t *testing.T, parent, daemon end) {
-		_ = parent.cable.Close()
+		_ = parent.conn.Close()
 		a, b := net.Pipe()
 		go func() { _ = daemon.Reattach(b) }()
 		if err := Dismiss(a); err != nil || !daemon.isDone() {
@@ -303,9 +303,9 @@ func record(length uint32, confirmed uint64, data string) []byte {
 	return append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(nil, length), confirmed), data...)
 }
 
-// hear gives records to a rope that has sent ten bytes, and returns what it makes of them.
+// hear gives records to a stream that has sent ten bytes, and returns what it makes of them.
 func hear(records []byte) ([]byte, error) {
-	p := ropeOn(struct {
+	p := resumableOn(struct {
 		io.Reader
 		io.Writer
 		io.Closer
@@ -316,7 +316,7 @@ func hear(records []byte) ([]byte, error) {
 	return data, describeEnd(err)
 }
 
-func TestDamagedRecordEndsTheRope(t *testing.T) {
+func TestDamagedRecordEndsTheStream(t *testing.T) {
 	for name, bad := range map[string][]byte{
 		"too long":               record(maxRecord+1, 5, ""),
 		"confirms the unwritten": record(0, 11, ""),
@@ -329,7 +329,7 @@ func TestDamagedRecordEndsTheRope(t *testing.T) {
 	}
 }
 
-func FuzzRopeRecords(f *testing.F) {
+func FuzzResumableRecords(f *testing.F) {
 	f.Add(append(record(2, 0, "ab"), record(1, 10, "c")...))
 	f.Add(append(record(0, 3, ""), record(goodbye, 0, "more")...))
 	f.Add(record(maxRecord, 1<<63, "short"))
