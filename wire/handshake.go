@@ -6,13 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 )
 
 const (
 	marker = "golaunch-wire "
 
-	// version covers the frames and the messages inside them.
-	version = "1"
+	// version covers the streams and their frames.
+	version = "2"
+
+	// schema is a hash of the types of the messages, so that builds that differ
+	// in those refuse each other. A test in internal/proto computes it.
+	schema = "d8ab1d58aa69dd02"
 
 	// resumeOption ends the greeting of a parent that wants a resumable link.
 	resumeOption = " resume"
@@ -22,11 +27,11 @@ const (
 )
 
 func writeGreeting(t *transport, resumable bool) {
-	line := marker + version
+	line := marker + version + " " + schema
 	if resumable {
 		line += resumeOption
 	}
-	_, _ = io.WriteString(t, line+"\n") // see transport.Write
+	_, _ = io.WriteString(t.conn, line+"\n") // see transport.Write
 }
 
 // readGreeting skips to the peer's greeting, which may start in mid-line.
@@ -46,14 +51,21 @@ func readGreeting(r *bufio.Reader) (resumable bool, err error) {
 		line := seen[bytes.LastIndexByte(seen, '\n')+1:]
 		if _, theirs, ok := bytes.Cut(line, []byte(marker)); ok {
 			theirs, resumable = bytes.CutSuffix(theirs, []byte(resumeOption))
-			if string(theirs) != version {
-				return false, fmt.Errorf("the other end speaks protocol version %.20q and this one %q; use the same release of golaunch for both", theirs, version)
-			}
-			return resumable, nil
+			return resumable, checkVersion(string(theirs))
 		}
 		seen = append(seen, c)
 	}
 	return false, fmt.Errorf("no handshake in the first %d KiB%s", maxNoise>>10, quoteEnd(seen))
+}
+
+func checkVersion(greeting string) error {
+	switch theirVersion, theirSchema, _ := strings.Cut(greeting, " "); {
+	case theirVersion != version:
+		return fmt.Errorf("the other end speaks protocol version %.20q and this one %q; use the same release of golaunch for both", theirVersion, version)
+	case theirSchema != schema:
+		return fmt.Errorf("the other end was built with other messages (schema %.20q, and here %q); use the same build of golaunch for both", theirSchema, schema)
+	}
+	return nil
 }
 
 func quoteEnd(seen []byte) string {

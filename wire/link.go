@@ -3,8 +3,9 @@
 //
 // After a versioned handshake, a [Link] carries typed messages in both
 // directions and three bulk streams, each with its own flow control, so that
-// a stalled reader of output never delays a message. Both ends send
-// heartbeats. Messages and streams finish with an explicit last frame, so
+// a stalled reader of output never delays a message. The parent can open
+// further streams, each a [Conn]. Both ends send heartbeats.
+// Messages and streams finish with an explicit last frame, so
 // [io.EOF] always means "all was said" and never "the connection dropped".
 //
 // The package does not know what the messages mean. The bytes are specified
@@ -29,6 +30,7 @@ type Link struct {
 	control *Stream
 	queue   sendQueue
 	watch   watch
+	conns   conns
 	tasks   sync.WaitGroup
 }
 
@@ -47,14 +49,21 @@ func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
 	if _, err := readGreeting(t.buffered); err != nil {
 		return nil, err
 	}
-	if writeGreeting(t, resumable); resumable {
+	writeGreeting(t, resumable)
+	if resumable {
 		t.makeResumable()
 	}
 	session, err := yamux.Client(t, muxConfig())
 	if err != nil {
 		return nil, err
 	}
-	return newLink(t, session, session.OpenStream)
+	l, err := newLink(t, session, session.OpenStream)
+	if err != nil {
+		return nil, err
+	}
+	l.conns.slots = make(chan struct{}, maxConns)
+	l.tasks.Go(l.refuseConns)
+	return l, nil
 }
 
 // Accept makes the daemon's end of a link. It treats conn as [Connect] does.
@@ -136,6 +145,7 @@ func (l *Link) Close() error {
 	l.conn.fail(errClosed)
 	_ = l.session.Close() // always nil
 	l.watch.stop()
+	l.conns.stop()
 	l.tasks.Wait()
 	return l.conn.Close()
 }

@@ -350,14 +350,17 @@ func TestSilenceEndsTheLinkAfterTheTimeout(t *testing.T) {
 		const timeout = 8 * time.Second
 		parent.Watch(timeout)
 		daemon.Watch(timeout)
-		if time.Sleep(10 * timeout); parent.isDone() || daemon.isDone() {
+		time.Sleep(10 * timeout)
+		if parent.isDone() || daemon.isDone() {
 			t.Fatal("heartbeats did not keep an idle link alive")
 		}
 		daemon.conn.muted.Store(true)
-		if time.Sleep(timeout - time.Second); parent.isDone() {
+		time.Sleep(timeout - time.Second)
+		if parent.isDone() {
 			t.Fatal("the link ended before the timeout")
 		}
-		if time.Sleep(2 * time.Second); !parent.isDone() {
+		time.Sleep(2 * time.Second)
+		if !parent.isDone() {
 			t.Fatal("the link outlasted the timeout")
 		}
 		parent.expectLoss(t, "silent for 8s")
@@ -372,7 +375,8 @@ func TestSilenceIsIgnoredOnlyWhileAskedFor(t *testing.T) {
 		time.Sleep(100 * timeout)
 		synctest.Wait()
 		daemon.SetPatient(false)
-		if time.Sleep(timeout - time.Second); daemon.isDone() {
+		time.Sleep(timeout - time.Second)
+		if daemon.isDone() {
 			t.Fatal("ignored silence was counted")
 		}
 		daemon.expectLoss(t, "silent")
@@ -435,10 +439,13 @@ func (script) Close() error                { return nil }
 
 func TestAFailedHandshakeSaysWhy(t *testing.T) {
 	for name, c := range map[string]struct{ said, cause string }{
-		"other version": {marker + "999\n", `version "999"`},
-		"nothing":       {"", "closed before the handshake"},
-		"shell error":   {"sh: not found\n", `after "sh: not found\n"`},
-		"endless noise": {strings.Repeat("y\n", maxNoise), "no handshake in the first"},
+		"other version":  {marker + "999\n", `version "999"`},
+		"version 1":      {marker + "1 resume\n", `version "1"`},
+		"other messages": {marker + version + " 0123\n", `other messages (schema "0123"`},
+		"no schema":      {marker + version + "\n", "other messages"},
+		"nothing":        {"", "closed before the handshake"},
+		"shell error":    {"sh: not found\n", `after "sh: not found\n"`},
+		"endless noise":  {strings.Repeat("y\n", maxNoise), "no handshake in the first"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, open := range []func(io.ReadWriteCloser) (*Link, error){Connect, Accept} {
@@ -469,7 +476,7 @@ func TestNoiseBeforeTheGreetingIsSkipped(t *testing.T) {
 
 func TestNoiseAfterTheGreetingIsAnError(t *testing.T) {
 	simulate(t, func(t *testing.T) {
-		_, err := Accept(script{strings.NewReader(marker + version + "\nthis is not a yamux frame")})
+		_, err := Accept(script{strings.NewReader(marker + version + " " + schema + "\nthis is not a yamux frame")})
 		checkLoss(t, err, "damaged")
 	})
 }

@@ -149,7 +149,8 @@ func (c *resumableConn) Read(buf []byte) (int, error) {
 	defer c.mu.Unlock()
 	c.reading = true
 	defer func() {
-		if c.reading = false; c.err != nil {
+		c.reading = false
+		if c.err != nil {
 			c.changed.Broadcast() // Close reads the rest
 		}
 	}()
@@ -173,7 +174,8 @@ func (c *resumableConn) Read(buf []byte) (int, error) {
 		case s != c.current: // we have told the peer to send these bytes again
 		case n > 0:
 			s.left -= n
-			if c.received += uint64(n); c.received-c.told >= confirmEvery {
+			c.received += uint64(n)
+			if c.received-c.told >= confirmEvery {
 				c.changed.Broadcast()
 			}
 			return n, nil
@@ -363,7 +365,8 @@ func (c *resumableConn) expectEnd() {
 	if c != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.final = true; c.current == nil {
+		c.final = true
+		if c.current == nil {
 			c.end(ErrPeerClosed)
 		}
 	}

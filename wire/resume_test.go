@@ -24,12 +24,14 @@ type breakingConn struct {
 
 func (f *breakingConn) Write(p []byte) (int, error) {
 	n := min(len(p), f.carried)
-	if f.carried -= n; n > 0 {
+	f.carried -= n
+	if n > 0 {
 		if _, err := f.Conn.Write(p[:n]); err != nil {
 			return 0, err
 		}
 	}
-	if f.lost -= len(p) - n; f.lost < 0 {
+	f.lost -= len(p) - n
+	if f.lost < 0 {
 		_ = f.Close()
 		return n, io.ErrClosedPipe
 	}
@@ -82,7 +84,8 @@ func TestResumableConnCarriesExactBytesWhereverItIsCut(t *testing.T) {
 						random := rand.New(rand.NewPCG(seed, uint64(1+i)))
 						for rest := texts[i]; len(rest) > 0; {
 							n, err := p.Write(rest[:min(len(rest), anySize(random, maxWrite))])
-							if rest = rest[n:]; err != nil || p.kept() >= maxReplay+maxWrite {
+							rest = rest[n:]
+							if err != nil || p.kept() >= maxReplay+maxWrite {
 								t.Errorf("end %d keeps %d bytes after a write with error %v", i, p.kept(), err)
 								return
 							}
@@ -282,7 +285,8 @@ func TestBreakAfterTheLastMessageIsFinal(t *testing.T) {
 		if _, _, err := parent.Receive(); !errors.Is(err, io.EOF) {
 			t.Fatal(err)
 		}
-		if _ = daemon.conn.Close(); !parent.isDone() {
+		_ = daemon.conn.Close()
+		if !parent.isDone() {
 			t.Error("the parent waits for a daemon that has said all")
 		}
 	})

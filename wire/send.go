@@ -39,7 +39,8 @@ func (l *Link) enqueue(frame []byte, last bool) {
 		return
 	}
 	q.ended = last
-	if q.size += len(frame); q.size > maxQueued {
+	q.size += len(frame)
+	if q.size > maxQueued {
 		q.ended = true
 		go l.Fail(fmt.Errorf("the other end left %d MiB of messages unread", maxQueued>>20)) // closing may take a moment
 		return

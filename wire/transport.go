@@ -2,11 +2,9 @@ package wire
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -16,9 +14,6 @@ import (
 var ErrPeerClosed = errors.New("the connection was closed")
 
 var errClosed = errors.New("the link was closed on this end")
-
-// maxJoined is the largest body that is copied to go with its header.
-const maxJoined = 2 << 10
 
 // A transport is the connection as yamux sees it. It remembers why the
 // connection ended, which yamux hides behind a plain EOF.
@@ -30,8 +25,7 @@ type transport struct {
 	heard     atomic.Bool    // set by every read; the watch clears it
 	cause     atomic.Pointer[error]
 
-	frame  []byte // a header that awaits its body
-	joined [2 * maxJoined]byte
+	joiner joiner
 
 	closeOnce sync.Once
 	closeErr  error
@@ -56,6 +50,9 @@ func (t *transport) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// An explained error of a connection is a whole sentence for people.
+type explained interface{ Explained() }
+
 // describeEnd puts an error from reading a connection into words.
 func describeEnd(err error) error {
 	if e, ok := errors.AsType[resumeError](err); ok {
@@ -64,8 +61,8 @@ func describeEnd(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return ErrPeerClosed
 	}
-	if strings.HasPrefix(err.Error(), "the ") {
-		return fmt.Errorf("%v", err) // a sentence already, but it must not pass for EOF
+	if _, ok := err.(explained); ok { //nolint:errorlint // a wrapper would add words of its own
+		return err
 	}
 	return fmt.Errorf("the connection broke: %w", err)
 }
@@ -73,22 +70,7 @@ func describeEnd(err error) error {
 // Write hides errors. On seeing one, yamux would stop reading, and lose the
 // last messages of a peer that has just gone. The reader finds the end by itself.
 func (t *transport) Write(p []byte) (int, error) {
-	// yamux writes a data frame's header and body apart. Over SSH that would be
-	// two packets, and anywhere two wake-ups of the reader.
-	const headerLen, typeData = 12, 0
-	switch {
-	case len(t.frame) > 0 && len(p) <= maxJoined:
-		_, _ = t.conn.Write(append(t.frame, p...))
-	case len(t.frame) > 0:
-		_, _ = t.conn.Write(t.frame)
-		_, _ = t.conn.Write(p)
-	case len(p) == headerLen && p[1] == typeData && binary.BigEndian.Uint32(p[8:]) > 0:
-		t.frame = append(t.joined[:0], p...)
-		return len(p), nil
-	default:
-		_, _ = t.conn.Write(p)
-	}
-	t.frame = nil
+	t.joiner.write(t.conn, p)
 	return len(p), nil
 }
 
@@ -100,10 +82,18 @@ func (t *transport) Close() error {
 // fail records why the connection ended. The first cause wins.
 func (t *transport) fail(cause error) { t.cause.CompareAndSwap(nil, &cause) }
 
-// explain replaces an error from yamux with its cause.
-func (t *transport) explain(err error) error {
+// failure returns why the connection ended, or nil.
+func (t *transport) failure() error {
 	if cause := t.cause.Load(); cause != nil {
 		return *cause
+	}
+	return nil
+}
+
+// explain replaces an error from yamux with its cause.
+func (t *transport) explain(err error) error {
+	if cause := t.failure(); cause != nil {
+		return cause
 	}
 	// Not wrapped, because it may be the EOF that must not pass for an orderly end.
 	return errors.New("the link carried damaged data: " + err.Error())

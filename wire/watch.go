@@ -9,6 +9,13 @@ import (
 // beatsPerTimeout is how many heartbeats must be missed before a peer is lost.
 const beatsPerTimeout = 8
 
+// A SilenceError says that the peer was not heard for this long, the timeout of [Link.Watch].
+type SilenceError time.Duration
+
+func (e SilenceError) Error() string {
+	return fmt.Sprintf("the connection was silent for %v", time.Duration(e))
+}
+
 // A watch sends heartbeats and judges silence.
 //
 // It counts timer firings, not elapsed time. A process that was stopped for
@@ -51,11 +58,12 @@ func (l *Link) beat() {
 	if w.stopped {
 		return
 	}
-	if w.missed++; l.conn.heard.Swap(false) || w.ignoreSilence {
+	w.missed++
+	if l.conn.heard.Swap(false) || w.ignoreSilence {
 		w.missed = 0
 	}
 	if w.missed == beatsPerTimeout {
-		silence := fmt.Errorf("the connection was silent for %v, which is the --host-timeout", w.timeout)
+		silence := SilenceError(w.timeout)
 		if l.conn.resumable == nil {
 			go l.Fail(silence) // closing may take a moment
 			return

@@ -6,6 +6,7 @@ package daemonconn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -122,7 +123,7 @@ func explain(err, closeErr error, stderr *tail.Buffer) error {
 		lines = tail.Lines(e.Type+": "+e.Message+"\n"+e.Stack, len(e.Message)+len(e.Stack)+1)
 		lines = lines[:min(len(lines), maxLines)]
 	}
-	if closeErr != nil && !strings.Contains(err.Error(), closeErr.Error()) {
+	if closeErr != nil && !errors.Is(err, closeErr) {
 		err = fmt.Errorf("%w (%w)", err, closeErr)
 	}
 	if len(lines) > 0 {

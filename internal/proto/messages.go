@@ -5,7 +5,8 @@
 // hosts, jobs and ranks, never links, so their meaning does not depend on the
 // path that they take.
 //
-// Any change here needs a new version in package wire and in docs/wire.md.
+// Any change to a message needs a new schema hash in package wire, and a change
+// to docs/wire.md. The tests say which.
 package proto
 
 import (

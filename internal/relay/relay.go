@@ -36,6 +36,9 @@ type Options struct {
 
 	// Shipper supplies the script and the children's binary. Nil means a new one.
 	Shipper *bootstrap.Shipper
+
+	// Services are what the head can ask for with [OpenStream], by name.
+	Services map[string]Service
 }
 
 // A Relay stands between a daemon's link and the rest of it.
@@ -66,6 +69,7 @@ func New(o Options) *Relay {
 		r.Shipper = bootstrap.New(nil, o.Log)
 	}
 	r.linked, r.dropAll = context.WithCancel(context.Background())
+	go r.acceptStreams() // ends with the link
 	return r
 }
 

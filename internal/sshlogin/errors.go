@@ -22,6 +22,9 @@ type explained struct {
 func (e *explained) Error() string { return e.text }
 func (e *explained) Unwrap() error { return e.cause }
 
+// Explained tells package wire to add no words to the sentence.
+func (e *explained) Explained() {}
+
 func explain(cause error, format string, args ...any) error {
 	return &explained{fmt.Sprintf(format, args...), cause}
 }

@@ -119,7 +119,7 @@ func (s *session) watch(requests <-chan *ssh.Request) {
 	case err == nil || isHangUp(err) || errors.Is(err, net.ErrClosed):
 		s.outcome = explain(io.ErrUnexpectedEOF, "the SSH connection was closed from the other end")
 	default:
-		s.outcome = fmt.Errorf("the SSH connection broke: %w", err)
+		s.outcome = explain(err, "the SSH connection broke: %v", err)
 	}
 }
 
