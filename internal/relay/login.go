@@ -31,18 +31,20 @@ func (r *Relay) login(ctx context.Context, child *proto.Setup, script string, st
 			_, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.CheckKey{Call: c, Target: child.Host, Key: key} })
 			return err
 		},
-		Sign: func(data string) (string, error) {
-			answer, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.Sign{Call: c, Target: child.Host, Data: data} })
-			if err != nil {
-				return "", err
-			}
-			if len(answer.Keys) != 1 {
-				return "", fmt.Errorf("the head sent %d signatures in place of one", len(answer.Keys))
-			}
-			return answer.Keys[0], nil
-		},
+		Sign: func(data string) (string, error) { return r.sign(ctx, child.Host, data) },
 	}
 	return d.Start(ctx, bootstrap.LoginLine(script), stderr)
+}
+
+func (r *Relay) sign(ctx context.Context, target int, data string) (string, error) {
+	answer, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.Sign{Call: c, Target: target, Data: data} })
+	if err != nil {
+		return "", err
+	}
+	if len(answer.Keys) != 1 {
+		return "", fmt.Errorf("the head sent %d signatures in place of one", len(answer.Keys))
+	}
+	return answer.Keys[0], nil
 }
 
 // ask sends the head a request about a login, and waits for the answer.
