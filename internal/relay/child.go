@@ -34,6 +34,8 @@ func (r *Relay) dial(setup *proto.Setup) {
 	old := r.children[setup.Host]
 	var refusal error
 	switch {
+	case r.finished && old != nil:
+		return // its Gone is the answer
 	case r.finished:
 		refusal = errFinishing
 	case old != nil:
