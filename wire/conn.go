@@ -83,7 +83,14 @@ func (c *Conn) Read(p []byte) (int, error) {
 	case <-c.peerWrites.done:
 	case <-c.closed.done:
 	}
-	return 0, cmp.Or(c.closed.reason(), c.peerWrites.reason())
+	if err := c.closed.reason(); err != nil {
+		return 0, err
+	}
+	// The end of the link may have interrupted that read just before the last bytes came.
+	if n, _ := c.data.Read(p); n > 0 {
+		return n, nil
+	}
+	return 0, c.peerWrites.reason()
 }
 
 // Write blocks while the peer is behind, and fails once that has closed the stream.

@@ -38,7 +38,7 @@ func TestTheNumberOfConnsIsBoundedUntilBothEndsClose(t *testing.T) {
 
 func TestClosedConnsLeaveNothingBehind(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, daemon end) {
-		for i := range 2 * maxConns {
+		for i := range 300 { // more than yamux lets wait for an answer
 			near, far := openPair(t, parent, daemon)
 			_, _ = near.Write([]byte("unread"))
 			if i%2 == 0 {

@@ -30,7 +30,9 @@ type Link struct {
 	control *Stream
 	queue   sendQueue
 	watch   watch
-	conns   conns
+
+	slots   chan struct{} // one for each Conn, until both ends have closed it; nil in a daemon
+	pairing sync.Mutex    // keeps the two yamux streams of a Conn together
 	tasks   sync.WaitGroup
 }
 
@@ -61,7 +63,7 @@ func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.conns.slots = make(chan struct{}, maxConns)
+	l.slots = make(chan struct{}, maxConns)
 	l.tasks.Go(l.refuseConns)
 	return l, nil
 }
@@ -145,7 +147,6 @@ func (l *Link) Close() error {
 	l.conn.fail(errClosed)
 	_ = l.session.Close() // always nil
 	l.watch.stop()
-	l.conns.stop()
 	l.tasks.Wait()
 	return l.conn.Close()
 }

@@ -13,57 +13,78 @@ import (
 // window of data at either end.
 const maxConns = 1024
 
-// conns is what a link knows of its Conns.
-type conns struct {
-	slots   chan struct{} // one is taken until both ends have closed; nil in a daemon
-	pairing sync.Mutex    // keeps the two yamux streams of a Conn together
-
+// A connSet holds the open Conns of a link.
+type connSet struct {
 	mu      sync.Mutex
+	open    map[*Conn]bool
 	stopped bool
 }
 
-func (cs *conns) stop() {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	cs.stopped = true
+func (s *connSet) add(c *Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open == nil {
+		s.open = make(map[*Conn]bool)
+	}
+	s.open[c] = true
 }
 
-// spawn runs a task that ends with the link, unless that has been closed.
+func (s *connSet) remove(c *Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, c)
+}
+
+// stop ends all waiting on the Conns, as the link ends. What has arrived can
+// still be read. While yamux closes a session, whoever waits on a stream of it
+// spins, and a thousand of those would keep it from ever finishing.
+func (s *connSet) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	for c := range s.open {
+		_, _ = c.data.SetDeadline(longAgo), c.status.SetDeadline(longAgo) // always nil
+	}
+	s.open = nil
+}
+
+// spawn runs a task that ends with the link, unless that has ended.
 func (l *Link) spawn(task func()) bool {
-	l.conns.mu.Lock()
-	defer l.conns.mu.Unlock()
-	if !l.conns.stopped {
+	s := &l.conn.conns
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stopped {
 		l.tasks.Go(task)
 	}
-	return !l.conns.stopped
+	return !s.stopped
 }
 
 // OpenConn opens a stream to the daemon, which gets it from [Link.AcceptConn].
 // Only a parent can. At most 1,024 may be open at a time.
 func (l *Link) OpenConn() (*Conn, error) {
-	if l.conns.slots == nil {
+	if l.slots == nil {
 		return nil, errors.New("a daemon cannot open a stream to its parent")
 	}
 	select {
-	case l.conns.slots <- struct{}{}:
+	case l.slots <- struct{}{}:
 	default:
 		return nil, cmp.Or(l.conn.failure(), fmt.Errorf("%d streams are open on the link, which is the limit; close some first", maxConns))
 	}
-	return l.newConn(l.session.OpenStream, func() { <-l.conns.slots })
+	return l.newConn(l.session.OpenStream, func() { <-l.slots })
 }
 
 // AcceptConn returns the next stream that the parent opens.
 // It fails only when the link has ended.
 func (l *Link) AcceptConn() (*Conn, error) {
-	if l.conns.slots != nil {
+	if l.slots != nil {
 		return nil, errors.New("a parent cannot accept a stream from its daemon")
 	}
 	return l.newConn(l.session.AcceptStream, func() {})
 }
 
 func (l *Link) newConn(next func() (*yamux.Stream, error), release func()) (*Conn, error) {
-	l.conns.pairing.Lock()
-	defer l.conns.pairing.Unlock()
+	l.pairing.Lock()
+	defer l.pairing.Unlock()
 	c := &Conn{link: l}
 	for _, s := range []**yamux.Stream{&c.data, &c.status} {
 		raw, err := next()
@@ -76,8 +97,10 @@ func (l *Link) newConn(next func() (*yamux.Stream, error), release func()) (*Con
 	for _, e := range []*ending{&c.peerWrites, &c.peerReads, &c.closed} {
 		e.done = make(chan struct{})
 	}
+	l.conn.conns.add(c)
 	running := l.spawn(func() {
 		defer release()
+		defer l.conn.conns.remove(c)
 		c.readStatus()
 		select {
 		case <-c.closed.done:
@@ -86,7 +109,7 @@ func (l *Link) newConn(next func() (*yamux.Stream, error), release func()) (*Con
 	})
 	if !running {
 		release()
-		return nil, l.conn.failure()
+		return nil, l.conn.explain(yamux.ErrSessionShutdown)
 	}
 	return c, nil
 }

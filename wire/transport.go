@@ -26,6 +26,7 @@ type transport struct {
 	cause     atomic.Pointer[error]
 
 	joiner joiner
+	conns  connSet
 
 	closeOnce sync.Once
 	closeErr  error
@@ -75,12 +76,16 @@ func (t *transport) Write(p []byte) (int, error) {
 }
 
 func (t *transport) Close() error {
+	t.conns.stop()
 	t.closeOnce.Do(func() { t.closeErr = t.conn.Close() })
 	return t.closeErr
 }
 
 // fail records why the connection ended. The first cause wins.
-func (t *transport) fail(cause error) { t.cause.CompareAndSwap(nil, &cause) }
+func (t *transport) fail(cause error) {
+	t.cause.CompareAndSwap(nil, &cause)
+	t.conns.stop()
+}
 
 // failure returns why the connection ended, or nil.
 func (t *transport) failure() error {
