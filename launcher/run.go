@@ -128,6 +128,7 @@ func (r *run) newHub() *exchange.Hub {
 // receive handles a message that came through via, a child of the head.
 func (r *run) receive(via, from *host, m proto.Message) {
 	switch m := m.(type) {
+	case *proto.Reconnecting:
 	case *proto.Connected:
 		r.connected(r.hosts[m.Host])
 	case *proto.Gone:
