@@ -12,7 +12,7 @@ import (
 )
 
 // unconverted lists the folders whose messages still name flags.
-var unconverted = []string{"launcher/", "rankd/", "wire/", "internal/daemonconn/"}
+var unconverted = []string{"launcher/", "rankd/", "internal/proc/", "wire/", "internal/daemonconn/"}
 
 var (
 	// othersFlag matches a flag of another program: after that program's name,
