@@ -28,7 +28,7 @@ type attempt struct {
 	batch    chan struct{}              // closed when the present batch has started; nil if there is none
 	early    map[int]syscall.WaitStatus // of unknown children, reaped during a batch
 	running  map[int]*rank              // by process id
-	draining map[int]*rank              // by process group
+	draining map[int]*rank              // by process group; see rankDraining
 
 	steps   queue // see inOrder
 	pending int   // of those
@@ -72,9 +72,12 @@ func (a *attempt) send(m proto.Message) {
 }
 
 func (a *attempt) sendForNode(m proto.Message) {
-	if p, ok := m.(*proto.Progress); ok {
-		a.rank(p.Proc).send(m)
-	} else {
+	switch m := m.(type) {
+	case *proto.Progress:
+		a.rank(m.Proc).send(m)
+	case *proto.Spawn:
+		a.rank(m.Parent).send(m)
+	default:
 		a.send(m)
 	}
 }

@@ -163,30 +163,33 @@ func (d *daemon) takeOver() {
 // watch reaps children and takes signals until the daemon is to exit. It returns
 // why, unless the parent has seen it finish.
 func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) error {
-	var sent error // the signal that told us to end
+	var signalled error
 	for {
 		select {
 		case <-ended:
 			d.locked(d.reap)
-			continue
 		case err := <-lost:
-			if d.is(finishing) {
-				return nil
-			}
-			return err
+			return d.unlessFinishing(err)
 		case sig := <-terminated:
-			sent = errors.New("its daemon was sent " + words.Signal(sig.(syscall.Signal)))
-			d.fail("%v", sent)
-			if d.is(finishing) {
-				return sent
+			signalled = errors.New("its daemon was sent " + words.Signal(sig.(syscall.Signal)))
+			d.fail("%v", signalled)
+			if d.isFinishing() {
+				return signalled
 			}
 		case <-d.conns.closed:
 		}
-		// Nobody is there to stop the ranks in order.
-		if sent != nil && d.Reconnect > 0 && d.conns.none() && d.is(serving) {
-			return sent
+		if signalled != nil && d.conns.none() { // no head is there to stop the ranks
+			return d.unlessFinishing(signalled)
 		}
 	}
+}
+
+// unlessFinishing returns err, or nil if the end of the link is expected.
+func (d *daemon) unlessFinishing(err error) error {
+	if d.isFinishing() {
+		return nil
+	}
+	return err
 }
 
 func (d *daemon) locked(f func()) {
@@ -195,10 +198,10 @@ func (d *daemon) locked(f func()) {
 	f()
 }
 
-func (d *daemon) is(state daemonState) bool {
+func (d *daemon) isFinishing() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.state == state
+	return d.state == finishing
 }
 
 // fail tells the head that this host cannot go on as it should.

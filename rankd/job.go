@@ -117,8 +117,8 @@ func (j *job) forget() {
 	j.state = jobForgotten
 	j.stopStarting()
 	for _, r := range j.ranks {
-r.closeStdin()
-}
+		r.closeStdin()
+	}
 	a := j.attempt
 	delete(a.jobs, j.Job)
 	// A Reply about the job, or a line for its file, may still be waiting its turn.

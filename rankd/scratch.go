@@ -71,25 +71,30 @@ func (s *scratch) change(f func() error) error {
 func (s *scratch) create() (tempDir, shmDir string, err error) {
 	err = s.change(func() (err error) {
 		if s.tempDir == "" {
-			parents := scratchParents()
-			s.shmDir, err = s.addFolder(parents[0], parents) // without it, libraries choose for themselves
-			for _, parent := range parents[1:] {
-				var tempErr error
-				if s.tempDir, tempErr = s.addFolder(parent, parents); tempErr == nil {
-					break
-				} else if parent == parents[1] {
-					err = tempErr
-				}
-			}
-			s.tempDir = cmp.Or(s.tempDir, s.shmDir)
-		}
-		if s.tempDir == "" {
-			return err
+			err = s.addFolders(scratchParents())
 		}
 		tempDir, shmDir = s.tempDir, s.shmDir
-		return nil
+		return err
 	})
 	return tempDir, shmDir, err
+}
+
+func (s *scratch) addFolders(parents []string) error {
+	s.shmDir, _ = s.addFolder(parents[0], parents) // without it, libraries choose for themselves
+	var first error
+	for _, parent := range parents[1:] {
+		dir, err := s.addFolder(parent, parents)
+		if err == nil {
+			s.tempDir = dir
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	if s.shmDir == "" {
+		return first
+	}
+	s.tempDir = s.shmDir
+	return nil
 }
 
 func (s *scratch) addFolder(parent string, parents []string) (string, error) {
@@ -101,7 +106,7 @@ func (s *scratch) addFolder(parent string, parents []string) (string, error) {
 		return "", err
 	}
 	s.mu.Lock()
-	late := s.removed && s.folders == nil
+	late := s.removed && s.folders == nil // remove may have stopped waiting
 	if !late {
 		s.folders = append(s.folders, f)
 	}
@@ -174,7 +179,9 @@ func (s *scratch) forget(job int, files []string) {
 		_ = s.change(func() error {
 			s.mu.Lock()
 			paths := s.paths[job]
-			files = append(files, s.folders[0].list(job))
+			for _, f := range s.folders {
+				files = append(files, f.list(job))
+			}
 			own := s.unshared(job)
 			s.mu.Unlock()
 			if err := removePaths(slices.Concat(own, files)); err != nil {
@@ -212,7 +219,7 @@ func (s *scratch) remove() error {
 	s.mu.Lock()
 	s.removed = true
 	s.mu.Unlock()
-	within(fileWait, func() { _ = s.change(nil) })
+	within(fileWait, func() { _ = s.change(nil) }) // waits for the change that is under way
 
 	s.mu.Lock()
 	folders, paths := s.folders, slices.Concat(slices.Collect(maps.Values(s.paths))...)

@@ -80,8 +80,8 @@ func (r *rank) started(pid int, err error) {
 	switch {
 	case a.state == attemptEnded:
 		if err == nil {
-proc.SignalGroup(pid, syscall.SIGKILL)
-}
+			proc.SignalGroup(pid, syscall.SIGKILL)
+		}
 	case err == nil:
 		r.run(pid)
 	case errors.Is(err, context.Canceled):

@@ -403,3 +403,64 @@ func TestHostCannotPutWithoutBound(t *testing.T) {
 		}
 	}
 }
+
+func (w *world) forget(job int) {
+	for _, r := range w.ranks[job] {
+		w.exit(r)
+	}
+	for _, n := range w.nodes {
+		n.Forget(job)
+	}
+}
+
+func TestForgottenJobLeavesOnlyItsSize(t *testing.T) {
+	w := newWorld(t, 2, []int{0, 1}, []int{0, 1})
+	parent, child := w.ranks[0][0], w.ranks[1][0]
+	w.must(child.Put("key", "value"))
+	child.Lookup("nothing", time.Hour, func(string, error) {})
+	child.Fetch(procs(parent)[0], func(string, error) {})
+	w.fence(child).waits()
+	w.forget(1)
+	if n := w.nodes[0]; len(n.jobs) != 1 || len(n.named) != 1 || n.stored+len(n.calls)+len(n.fences)+len(parent.fetchers) != 0 {
+		t.Errorf("the node still holds %+v", n)
+	}
+
+	fetched := w.outcome()
+	parent.Fetch(procs(child)[0], fetched.set)
+	fetched.is("", pmi.ErrNotFound)
+	w.tell = true
+	w.fence(parent, procs(parent, child)...).fails("has exited")
+}
+
+func TestFenceCountsARankThatEnteredItAndWasForgotten(t *testing.T) {
+	w := newWorld(t, 1, []int{0}, []int{0})
+	parent, child := w.ranks[0][0], w.ranks[1][0]
+	both := procs(parent, child)
+	w.fence(child, both...).waits()
+	w.forget(1)
+	w.fence(parent, both...).is("", nil)
+}
+
+func TestForgottenJobsDataNoLongerCountsAgainstTheLimit(t *testing.T) {
+	w := newWorld(t, 1, []int{0}, []int{0})
+	half := strings.Repeat("x", maxPut/2)
+	w.must(w.ranks[1][0].Put("key", half))
+	if w.ranks[0][0].Put("key", half) == nil {
+		t.Fatal("the limit does not hold")
+	}
+	w.forget(1)
+	w.must(w.ranks[0][0].Put("key", half))
+}
+
+func TestHostRanksOfEndedRanksAreUsedAgain(t *testing.T) {
+	w := newWorld(t, 1, []int{0, 0, 0}, []int{0})
+	w.exit(w.ranks[0][1])
+	w.nodes[0].Forget(1) // never started
+	var got []int
+	for _, r := range w.nodes[0].AddJob(&proto.Prepare{Job: 2, Layout: proto.NewLayout([]int{0, 0, 0}), Apps: []proto.App{{Ranks: 3}}}) {
+		got = append(got, r.Self().HostRank)
+	}
+	if want := []int{1, 3, 4}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

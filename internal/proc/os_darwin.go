@@ -4,7 +4,7 @@ import "errors"
 
 // A Mac can be the head of a job, but runs no ranks. It has no subreapers, so
 // nothing could keep the promise that a rank's descendants end with the job.
-var errNotLinux = errors.New("ranks run only on Linux, and this host runs macOS; name Linux hosts for them, as with -H")
+var errNotLinux = errors.New("ranks run only on Linux, and this host runs macOS; name Linux hosts for them")
 
 // BecomeSubreaper is the first step of keeper and daemon, so the rest of this
 // file is only there for the compiler.
