@@ -62,7 +62,7 @@ func describeEnd(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return ErrPeerClosed
 	}
-	if _, ok := err.(explained); ok { //nolint:errorlint // a wrapper would add words of its own
+	if _, ok := err.(explained); ok { // not errors.As: a wrapper adds words of its own
 		return err
 	}
 	return fmt.Errorf("the connection broke: %w", err)

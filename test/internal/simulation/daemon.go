@@ -61,7 +61,7 @@ func (d *daemon) run() error {
 		return err
 	}
 	d.setUp(first.(*proto.Setup))
-	if err = d.obey(); err != nil {
+	if err = d.handleAll(); err != nil {
 		d.site.fail(fmt.Errorf("%s: %w", d.Name, err)) // before others fail for the lack of us
 		d.link.Fail(err)
 		d.relay.Drop()
@@ -104,8 +104,8 @@ func (d *daemon) decode(kind byte, payload []byte) (proto.Header, proto.Message,
 	return proto.Decode(kind, payload)
 }
 
-// obey handles the head's messages up to Finish.
-func (d *daemon) obey() error {
+// handleAll handles the head's messages up to Finish.
+func (d *daemon) handleAll() error {
 	for {
 		kind, payload, err := d.relay.Receive()
 		if err != nil {
