@@ -169,6 +169,15 @@ func byName(hosts []Host) map[string]Host {
 	return index
 }
 
+// Parse returns the hosts of one list.
+func Parse(list string) ([]Host, error) {
+	var l List
+	if err := l.AddList(list); err != nil {
+		return nil, err
+	}
+	return l.Hosts()
+}
+
 // Read returns the hosts of one host file.
 func Read(r io.Reader) ([]Host, error) {
 	var l List

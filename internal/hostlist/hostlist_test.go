@@ -28,7 +28,7 @@ func TestListsAreReadAsUsersWriteThem(t *testing.T) {
 		"[fd00::1]:2,[fd00::1]": {host("fd00::1", 3)},
 		"[fe80::1%eth0]:2":      {host("fe80::1%eth0", 2)},
 	} {
-		if got, err := parse(list); err != nil || !slices.Equal(got, want) {
+		if got, err := Parse(list); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q gave %v, %v; want %v", list, got, err, want)
 		}
 	}
@@ -91,7 +91,7 @@ func TestMistakesAreExplained(t *testing.T) {
 
 func TestAdviceAboutAListShowsAList(t *testing.T) {
 	for _, list := range []string{"ash;elm", "ash slots=4", "ash 4", "ash,4", ",", ":4"} {
-		if _, err := parse(list); err == nil || !strings.Contains(err.Error(), "node1:2,node2:2") {
+		if _, err := Parse(list); err == nil || !strings.Contains(err.Error(), "node1:2,node2:2") {
 			t.Errorf("%q gave the error %v", list, err)
 		}
 	}
@@ -121,7 +121,7 @@ func TestEverySpellingOfAListGivesTheSameHosts(t *testing.T) {
 				want = append(want, h)
 			}
 		}
-		if got, err := parse(list.String()); err != nil || !slices.Equal(got, want) {
+		if got, err := Parse(list.String()); err != nil || !slices.Equal(got, want) {
 			t.Fatalf("%q gave %v, %v; want %v", &list, got, err, want)
 		}
 		if got, err := read(file.String()); err != nil || !slices.Equal(got, want) {
@@ -134,7 +134,7 @@ func FuzzAcceptedHostsAreUsable(f *testing.F) {
 	f.Add("kim@ash:4,[::1]:2,ash")
 	f.Add("ash slots=2 max_slots=4 port=22 # note\n/* elm */ ash")
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, parse := range []func(string) ([]Host, error){parse, read} {
+		for _, parse := range []func(string) ([]Host, error){Parse, read} {
 			hosts, err := parse(text)
 			if (err == nil) == (len(hosts) == 0) {
 				t.Fatalf("got %v, %v", hosts, err)
@@ -146,13 +146,4 @@ func FuzzAcceptedHostsAreUsable(f *testing.F) {
 			}
 		}
 	})
-}
-
-// parse returns the hosts of one list.
-func parse(list string) ([]Host, error) {
-	var l List
-	if err := l.AddList(list); err != nil {
-		return nil, err
-	}
-	return l.Hosts()
 }
