@@ -120,8 +120,18 @@ func (r *run) newHub() *exchange.Hub {
 	return exchange.NewHub(exchange.Head{
 		Send:   r.sendTo,
 		Missed: r.missed,
-		HostOf: func(p proto.Proc) int { return r.rank(p).host.index },
-		After:  r.clock.after,
+		HostOf: func(p proto.Proc) (int, bool) { return r.rank(p).host.index, !r.rank(p).host.gone },
+		FirstEnded: func(members proto.Set) (proto.Proc, bool) {
+			for _, part := range members {
+				for _, k := range r.worlds[part.Job].ranks[part.First:][:part.Count] {
+					if k.ended {
+						return k.Proc, true
+					}
+				}
+			}
+			return proto.Proc{}, false
+		},
+		After: r.clock.after,
 	})
 }
 
@@ -179,7 +189,7 @@ func (r *run) receiveForJob(from *host, m proto.Message) {
 	case *proto.StdinClosed:
 		r.stdio.inputClosed()
 	default:
-		if !r.hub.Deliver(m) {
+		if !r.hub.Deliver(from.index, m) {
 			r.fail(fmt.Errorf("a daemon sent an unexpected %T", m))
 		}
 	}

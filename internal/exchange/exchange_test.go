@@ -26,6 +26,8 @@ type world struct {
 	sent   int // messages to the hub
 	tell   bool
 	missed []proto.Proc
+	exited []proto.Proc
+	lost   []int
 	alarms []func()
 }
 
@@ -39,8 +41,16 @@ func newWorld(t *testing.T, hosts int, jobs ...[]int) *world {
 			}
 		},
 		Missed: func(p proto.Proc) bool { w.missed = append(w.missed, p); return w.tell },
-		HostOf: func(p proto.Proc) int { return jobs[p.Job][p.Rank] },
-		After:  func(_ time.Duration, f func()) { w.alarms = append(w.alarms, f) },
+		HostOf: func(p proto.Proc) (int, bool) {
+			return jobs[p.Job][p.Rank], !slices.Contains(w.lost, jobs[p.Job][p.Rank])
+		},
+		FirstEnded: func(members proto.Set) (proto.Proc, bool) {
+			if i := slices.IndexFunc(w.exited, members.Has); i >= 0 {
+				return w.exited[i], true
+			}
+			return proto.Proc{}, false
+		},
+		After: func(_ time.Duration, f func()) { w.alarms = append(w.alarms, f) },
 	})
 	for host := range hosts {
 		w.nodes = append(w.nodes, NewNode(Host{Run: "run", Index: host, Send: func(m proto.Message) {
@@ -63,7 +73,7 @@ func newWorld(t *testing.T, hosts int, jobs ...[]int) *world {
 // step delivers one message, if the link that it picks has any.
 func (w *world) step() {
 	host := w.random.IntN(len(w.nodes))
-	queue, deliver := &w.up[host], w.hub.Deliver
+	queue, deliver := &w.up[host], func(m proto.Message) bool { return w.hub.Deliver(host, m) }
 	if w.random.IntN(2) == 0 {
 		queue, deliver = &w.down[host], w.nodes[host].Deliver
 	}
@@ -84,6 +94,7 @@ func (w *world) settle() {
 func (w *world) exit(r *Rank) {
 	r.Exit()
 	w.settle()
+	w.exited = append(w.exited, r.Proc)
 	w.hub.Exit(r.Proc)
 }
 
@@ -346,6 +357,7 @@ func TestFetchWaitsForTheOwnersCommit(t *testing.T) {
 	far.is("", pmi.ErrNotFound)
 
 	far = fetch(r[0], r[4]).waits()
+	w.lost = append(w.lost, 2)
 	w.hub.Lose(2)
 	far.is("", pmi.ErrNotFound)
 	fetch(r[0], r[4]).is("", pmi.ErrNotFound)

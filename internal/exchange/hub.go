@@ -1,8 +1,11 @@
 package exchange
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -21,8 +24,11 @@ type Head struct {
 	// It returns whether to tell the waiting ranks that the barrier has failed.
 	Missed func(proto.Proc) bool
 
-	// HostOf returns the host of a rank.
-	HostOf func(proto.Proc) int
+	// HostOf returns the host of a rank, unless that no longer has its data.
+	HostOf func(proto.Proc) (host int, ok bool)
+
+	// FirstEnded returns the first of some ranks to have ended, if any has.
+	FirstEnded func(proto.Set) (p proto.Proc, ok bool)
 
 	// After calls f after d, never concurrently with the hub's methods.
 	After func(d time.Duration, f func())
@@ -34,8 +40,6 @@ type Hub struct {
 	Head
 	barriers map[string]*barrier
 	releases int
-	exited   []proto.Proc
-	lost     map[int]bool
 	fetches  map[proto.Call]int // unanswered, with the host that was asked
 
 	names     map[string]*proto.Publish
@@ -48,7 +52,6 @@ func NewHub(head Head) *Hub {
 	return &Hub{
 		Head:     head,
 		barriers: make(map[string]*barrier),
-		lost:     make(map[int]bool),
 		fetches:  make(map[proto.Call]int),
 		names:    make(map[string]*proto.Publish),
 		lookups:  make(map[string][]*proto.Lookup),
@@ -61,11 +64,11 @@ type barrier struct {
 	hosts   []int
 	entries []proto.Entry
 	size    int
-	checked int // how many of Hub.exited are known not to be members
+	ended   *proto.Proc // the first member to have ended
 }
 
-// Deliver takes a message from a node, and reports whether it was one.
-func (h *Hub) Deliver(m proto.Message) bool {
+// Deliver takes a message from the node of a host, and reports whether it was one.
+func (h *Hub) Deliver(from int, m proto.Message) bool {
 	switch m := m.(type) {
 	case *proto.Share:
 		b := h.barrier(m.Key)
@@ -77,15 +80,23 @@ func (h *Hub) Deliver(m proto.Message) bool {
 		}
 	case *proto.Fence:
 		b := h.barrier(m.Key)
-		b.members = m.Members
+		if b.members == nil {
+			b.members = m.Members
+			if p, ok := h.FirstEnded(b.members); ok {
+				b.ended = &p
+			}
+		}
 		b.entered += m.Entered
 		b.hosts = append(b.hosts, m.Hosts...)
 		h.advance(m.Key, b)
 	case *proto.Fetch:
 		h.fetch(m)
 	case *proto.Reply:
-		delete(h.fetches, m.Call)
-		h.Send(m, m.Host)
+		// The caller's host may have been lost meanwhile.
+		if asked, ok := h.fetches[m.Call]; ok && asked == from {
+			delete(h.fetches, m.Call)
+			h.Send(m, m.Host)
+		}
 	case *proto.Publish:
 		h.publish(m)
 	case *proto.Lookup:
@@ -103,8 +114,8 @@ func (h *Hub) reply(c proto.Call, value string, err error) {
 }
 
 func (h *Hub) fetch(m *proto.Fetch) {
-	host := h.HostOf(m.Owner)
-	if h.lost[host] {
+	host, ok := h.HostOf(m.Owner)
+	if !ok {
 		h.reply(m.Call, "", pmi.ErrNotFound)
 		return
 	}
@@ -112,24 +123,38 @@ func (h *Hub) fetch(m *proto.Fetch) {
 	h.Send(m, host)
 }
 
-// Lose records that a host will answer no more.
+// Lose fails the calls that a host was to answer, and forgets its own. A later
+// daemon there numbers its calls afresh, and must not get those answers.
 func (h *Hub) Lose(host int) {
-	h.lost[host] = true
-	for call, asked := range h.fetches {
-		if asked == host {
+	byCaller := func(a, b proto.Call) int { return cmp.Or(a.Host-b.Host, a.ID-b.ID) }
+	for _, call := range slices.SortedFunc(maps.Keys(h.fetches), byCaller) {
+		if call.Host == host {
+			delete(h.fetches, call)
+		} else if h.fetches[call] == host {
 			delete(h.fetches, call)
 			h.reply(call, "", pmi.ErrNotFound)
+		}
+	}
+	for _, m := range slices.Concat(slices.Collect(maps.Values(h.lookups))...) {
+		if m.Host == host {
+			h.stopWaiting(m)
 		}
 	}
 }
 
 // Exit records that a rank has ended.
 func (h *Hub) Exit(p proto.Proc) {
-	h.exited = append(h.exited, p)
+	var keys []string
 	for key, b := range h.barriers {
-		if b.members != nil {
-			h.advance(key, b)
+		if b.members.Has(p) {
+			keys = append(keys, key)
 		}
+	}
+	slices.Sort(keys) // so that the same events always have the same effects
+	for _, key := range keys {
+		b := h.barriers[key]
+		b.ended = cmp.Or(b.ended, &p)
+		h.advance(key, b)
 	}
 }
 
@@ -143,13 +168,10 @@ func (h *Hub) barrier(key string) *barrier {
 func (h *Hub) advance(key string, b *barrier) {
 	release := &proto.Release{Key: key}
 	if b.entered < b.members.Size() {
-		for b.checked < len(h.exited) && !b.members.Has(h.exited[b.checked]) {
-			b.checked++
-		}
-		if b.checked == len(h.exited) || !h.Missed(h.exited[b.checked]) {
+		if b.ended == nil || !h.Missed(*b.ended) {
 			return
 		}
-		release.Err = fmt.Sprintf("rank %d has exited", h.exited[b.checked].Rank)
+		release.Err = fmt.Sprintf("rank %d has exited", b.ended.Rank)
 	} else if b.size > maxShared {
 		release.Err = fmt.Sprintf("the ranks put more than the limit of %d MiB", maxShared>>20)
 	} else {

@@ -57,7 +57,8 @@ func (h *Hub) stopWaiting(m *proto.Lookup) bool {
 	if i < 0 {
 		return false
 	}
-	if h.lookups[m.Name] = slices.Delete(h.lookups[m.Name], i, i+1); len(h.lookups[m.Name]) == 0 {
+	h.lookups[m.Name] = slices.Delete(h.lookups[m.Name], i, i+1)
+	if len(h.lookups[m.Name]) == 0 {
 		delete(h.lookups, m.Name)
 	}
 	return true

@@ -52,6 +52,9 @@ func Shares(key string, entries []Entry) []*Share {
 // A Call identifies a request that gets one Reply.
 type Call struct{ Host, ID int }
 
+// Caller returns the host that is to get the answer.
+func (c Call) Caller() int { return c.Host }
+
 // Reply answers a Call.
 type Reply struct {
 	Call

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -108,6 +109,23 @@ func Ranges(ascending []int) iter.Seq2[string, int] {
 			rest = rest[n:]
 		}
 	}
+}
+
+// JobRanks is like Ranks, but names any job other than the first, as in "rank 2 of job 1".
+func JobRanks(job int, ranks ...int) string {
+	if job == 0 {
+		return Ranks(ranks)
+	}
+	return fmt.Sprintf("%s of job %d", Ranks(ranks), job)
+}
+
+// RanksByJob is like JobRanks, for the ranks of several jobs.
+func RanksByJob(ranks map[int][]int) string {
+	var parts []string
+	for _, job := range slices.Sorted(maps.Keys(ranks)) {
+		parts = append(parts, JobRanks(job, ranks[job]...))
+	}
+	return strings.Join(parts, " and ")
 }
 
 // Hosts returns a phrase such as "host ash" or "hosts ash, elm".

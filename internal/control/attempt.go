@@ -1,0 +1,259 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// An attempt is one try at a run's job, with all that it spawns. A restart
+// replaces it whole.
+type attempt struct {
+	state   attemptState
+	restart int // how many came before
+	status  Status
+	timers  map[int]func()
+	hub     *exchange.Hub
+
+	check *hostCheck  // of the survey, and then of the first job
+	units map[int]int // the survey's result, by host
+
+	worlds  []*world // by job; nil for a spawn that was refused
+	open    []*world // those that have not ended
+	spawns  []*world // those of them whose hosts are checking themselves
+	uses    map[*host]*use
+	live    int // ranks that have been told to start and have not ended
+	ended   int
+	readers map[*host]bool // hosts that still want stdin
+	leavers []*host        // hosts whose daemons are to end with their ranks
+
+	marks map[share]int // how many OutputDone are still to come
+
+	failures  []*Failure     // in order of arrival
+	failed    map[*host]bool // lost, and not only for being behind another
+	stopWith  syscall.Signal // as requested
+	signalled syscall.Signal // as sent
+	overdue   bool           // ranks have outlived SIGKILL
+
+	uncleared map[*host]bool // once it is replaced, the hosts that the next waits for
+	pausing   bool           // and whether it waits for retryPause
+}
+
+// A use is what an attempt has on one host.
+type use struct {
+	load      int      // ranks that run or are about to
+	live      int      // ranks that run
+	unflushed int      // jobs whose output has not all arrived
+	cutShort  *Failure // its loss, which counts only if that output never does
+	cleared   bool     // it has been sent Clear
+}
+
+// A share is one host's part of one job.
+type share struct {
+	host *host
+	job  int
+}
+
+func (a *attempt) use(h *host) *use {
+	if a.uses[h] == nil {
+		a.uses[h] = new(use)
+	}
+	return a.uses[h]
+}
+
+// liveOn returns how many ranks run on h.
+func (a *attempt) liveOn(h *host) int {
+	if u := a.uses[h]; u != nil {
+		return u.live
+	}
+	return 0
+}
+
+// newAttempt plans an attempt, and starts nothing.
+func (r *Run) newAttempt() (*attempt, error) {
+	a := &attempt{
+		state: attemptSurveying, restart: len(r.restart.causes), timers: make(map[int]func()),
+		uses: make(map[*host]*use), marks: make(map[share]int), failed: make(map[*host]bool),
+	}
+	a.hub = exchange.NewHub(exchange.Head{
+		Send: r.sendTo, After: r.afterInAttempt,
+		Missed: r.missed, HostOf: a.hostOf, FirstEnded: a.firstEnded,
+	})
+	if !r.Plan.NeedsSurvey() {
+		return a, r.placeFirstJob(a)
+	}
+	a.units, a.check = make(map[int]int), newHostCheck(r.hosts.where(func(h *host) bool { return h.listed }))
+	a.status.Hosts = len(a.check.hosts)
+	for _, h := range a.check.hosts {
+		a.use(h)
+	}
+	return a, nil
+}
+
+func (r *Run) sendTo(m proto.Message, indexes ...int) {
+	hosts := make([]*host, len(indexes))
+	for i, index := range indexes {
+		hosts[i] = r.hosts.all[index]
+	}
+	r.send(m, hosts...)
+}
+
+// Survey returns the question that hosts answer before the first job is placed,
+// if the plan needs that.
+func (c *Config) Survey() *proto.Survey {
+	return &proto.Survey{Binding: c.Plan.Binding, Env: c.Job.Env, AppEnv: c.Plan.Apps[0].Env}
+}
+
+// FirstJob places the first job, given the result of the survey if there is
+// one. It returns the job, and the host of each rank.
+func (c *Config) FirstJob(units map[int]int) (*proto.Prepare, []int, error) {
+	placed, err := c.Plan.Place(units)
+	if err != nil {
+		return nil, nil, err
+	}
+	spec, size := c.Job, len(placed.HostOf)
+	if spec.Stdin < proto.StdinNone || spec.Stdin >= size {
+		return nil, nil, fmt.Errorf("stdin cannot go to rank %d, because the ranks are 0 to %d", spec.Stdin, size-1)
+	}
+	if !c.HasInput {
+		spec.Stdin = proto.StdinNone
+	}
+	spec.Layout, spec.Apps, spec.Binding, spec.CPUs = proto.NewLayout(placed.HostOf), placed.Apps, c.Plan.Binding, c.Plan.CPUs
+	spec.Universe = cmp.Or(spec.Universe, max(placed.Slots, size))
+	return &spec, placed.HostOf, nil
+}
+
+func (r *Run) placeFirstJob(a *attempt) error {
+	spec, hostOf, err := r.FirstJob(a.units)
+	if err != nil {
+		return err
+	}
+	spec.Restart = a.restart
+	w, err := r.addWorld(a, spec, hostOf)
+	if err != nil {
+		return err
+	}
+	move(&a.state, attemptChecking, attemptTransitions)
+	a.check, a.status = w.check, Status{Hosts: len(w.hosts), Ranks: len(w.ranks)}
+	return nil
+}
+
+// beginAttempt asks the hosts their first question.
+func (r *Run) beginAttempt() {
+	if a := r.attempt; a.state == attemptSurveying {
+		r.send(r.Survey(), filter(a.check.hosts, func(h *host) bool { return h.state == hostUp })...)
+		r.beginCheck(a.check)
+	} else {
+		r.prepare(a.worlds[0])
+	}
+}
+
+func (r *Run) advancePreparing() {
+	a := r.attempt
+	if a.state == attemptSurveying && a.stopWith == 0 && a.check.passed() {
+		if err := r.placeFirstJob(a); err != nil {
+			r.fail(&Failure{Kind: HeadFailed, Err: err})
+		} else {
+			r.beginAttempt()
+		}
+	}
+	r.releaseLeavers()
+	switch c := a.check; {
+	case a.stopWith != 0:
+		r.endAttempt()
+	case c.passed() && r.DryRun:
+		r.finish()
+	case c.passed():
+		r.startAttempt()
+	case len(c.refused) == 0:
+	// Where another attempt can follow, a host that is only slow must neither
+	// cost a spare nor end the run. It answers, or is lost, within its timeout.
+	case len(c.pending) == 0 || c.overdue && !r.wouldRetry(c):
+		r.fail(c.failure())
+		r.endAttempt()
+	}
+}
+
+func (r *Run) startAttempt() {
+	a := r.attempt
+	r.enter(Running)
+	move(&a.state, attemptStarted, attemptTransitions)
+	r.HasInput = false // what this attempt reads is gone for the next
+	for _, h := range a.check.hosts {
+		h.spareOf = nil
+	}
+	r.start(a.worlds[0])
+	r.watchStall(r.StallTimeout, true)
+}
+
+// ranks yields those of the first job, and of the spawns that have started.
+func (a *attempt) ranks(yield func(*Rank) bool) {
+	for _, w := range a.worlds {
+		if w == nil || w.job != 0 && w.state == worldChecking {
+			continue
+		}
+		for i := range w.ranks {
+			if !yield(&w.ranks[i]) {
+				return
+			}
+		}
+	}
+}
+
+// world returns a job by any number, or nil.
+func (a *attempt) world(job int) *world {
+	if job < 0 || job >= len(a.worlds) {
+		return nil
+	}
+	return a.worlds[job]
+}
+
+// rank returns a rank by any numbers, or nil.
+func (a *attempt) rank(p proto.Proc) *Rank {
+	if w := a.world(p.Job); w != nil && p.Rank >= 0 && p.Rank < len(w.ranks) {
+		return &w.ranks[p.Rank]
+	}
+	return nil
+}
+
+// liveRanks returns those that run on h.
+func (a *attempt) liveRanks(h *host) (ranks []*Rank) {
+	if a.liveOn(h) == 0 {
+		return nil
+	}
+	for _, w := range a.open {
+		for _, n := range w.spec.Layout.RanksOn(h.index) {
+			if w.ranks[n].State == RankRunning {
+				ranks = append(ranks, &w.ranks[n])
+			}
+		}
+	}
+	return ranks
+}
+
+func (a *attempt) hostOf(p proto.Proc) (int, bool) {
+	k := a.rank(p)
+	if k == nil || k.world.spec == nil || k.world.gone[k.host] {
+		return 0, false
+	}
+	return k.host.index, true
+}
+
+func (a *attempt) firstEnded(members proto.Set) (p proto.Proc, ok bool) {
+	first := a.ended + 1
+	for _, part := range members {
+		w := a.world(part.Job)
+		if w == nil || w.live == len(w.ranks) {
+			continue
+		}
+		for i := range part.Count {
+			if k := &w.ranks[part.First+i]; k.endOrder > 0 && k.endOrder < first {
+				p, first, ok = k.Proc, k.endOrder, true
+			}
+		}
+	}
+	return p, ok
+}

@@ -1,0 +1,95 @@
+package control
+
+import (
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// An Event is one of the structs in this file.
+type Event any
+
+// Events from the caller.
+type (
+	// Begin is the first event.
+	Begin struct{}
+
+	// Signal asks for a signal to be passed to every rank.
+	Signal struct{ Signal syscall.Signal }
+
+	// Interrupt ends the run at the caller's wish.
+	Interrupt struct {
+		Cause  error
+		Signal syscall.Signal
+	}
+
+	// Suspend stops the ranks and the run's clock. It is answered by Suspended.
+	Suspend struct{}
+
+	// Resume undoes Suspend.
+	Resume struct{}
+
+	// Inspect asks what the ranks are doing. It is answered by Inspected.
+	Inspect struct {
+		ID     int
+		Stacks bool
+	}
+
+	// Fail reports a failure of the head itself, such as of its writers.
+	Fail struct{ Err error }
+
+	// Timer says that the time of a SetTimer has come.
+	Timer struct {
+		ID     int
+		Output Progress
+	}
+
+	// Flushed answers Flush.
+	Flushed struct{}
+)
+
+// Progress is how far the ranks' output has come.
+type Progress struct {
+	Written int64
+	Busy    bool // a writer is holding it up
+}
+
+// Events from the pool. Each host of a Connect ends with HostLost, by itself or
+// behind another, or after a Release with HostEnded.
+type (
+	// HostUp says that a host's daemon has started.
+	HostUp struct{ Host int }
+
+	// HostLost says that a daemon could not be started, or is gone too soon.
+	HostLost struct {
+		Host   int
+		Err    error
+		Behind []int // hosts that were reached through it, and are lost too
+		Ended  bool  // the daemon is dead, or has seen the end of its link
+	}
+
+	// HostEnded says that a daemon has ended in order, or was never started.
+	HostEnded struct{ Host int }
+
+	// HostLeaving says that a daemon was told to end, or cannot go on as it should.
+	HostLeaving struct {
+		Host int
+		Err  error
+	}
+
+	// LinkChanged says that a connection has broken and is being sought
+	// again, or that it is restored.
+	LinkChanged struct {
+		Host   int
+		Broken bool
+	}
+
+	// Message is one that is known to come from the host. Its content is not trusted.
+	Message struct {
+		Host    int
+		Message proto.Message
+	}
+
+	// Disconnected answers Disconnect. No event from the pool follows it.
+	Disconnected struct{}
+)

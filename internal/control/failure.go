@@ -1,0 +1,125 @@
+package control
+
+import (
+	"io/fs"
+	"os/exec"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// A Kind tells what has failed.
+type Kind int
+
+// The kinds of failure.
+const (
+	RankFailed Kind = iota + 1
+	HostsFailed
+	HeadFailed // a request that cannot be met, or a writer
+	TimedOut
+	Stalled
+	Interrupted
+)
+
+// A Failure is something that has gone wrong. Package launcher makes it an error.
+type Failure struct {
+	Kind Kind
+
+	Rank  *RankFailure  // for RankFailed
+	Hosts []HostFailure // for HostsFailed
+	Hang  *Hang         // for TimedOut and Stalled, if ranks were running
+	Err   error         // for HeadFailed and Interrupted
+
+	// Spawner, if set, names the rank whose spawn failed in this way, and
+	// whose MPI library cannot be told.
+	Spawner string
+}
+
+// A RankFailure is the first failure of a rank.
+type RankFailure struct {
+	Rank *Rank
+	Kind string // as in launcher.FailureKind
+	Code int    // the exit status that stands for it; never 0
+	proto.Evidence
+
+	Reason      string // what went wrong, for when there is no exception to say so
+	ExitSummary string // what the process did
+}
+
+// The kinds of a rank's failure.
+const (
+	kindExit      = "exit"
+	kindSignal    = "signal"
+	kindOOM       = "oom"
+	kindAbort     = "abort"
+	kindDesertion = "desertion"
+	kindProtocol  = "protocol"
+	kindStart     = "start"
+)
+
+// A HostFailure is what is wrong with one host.
+type HostFailure struct {
+	Name string
+	Err  error
+
+	host *host
+	how  hostFault
+}
+
+type hostFault int
+
+const (
+	lost        hostFault = iota // it was up
+	lostBehind                   // with the relay through which it was reached
+	unreachable                  // the login failed, or its daemon did not start
+	unfit                        // it lacks something that the job needs
+	unanswered                   // the launch was given up first
+)
+
+// A Hang is what ranks were doing when their time ran out.
+type Hang struct {
+	Ranks []RankActivity // nil if they ended while they were being inspected
+}
+
+// An UnfitError is a daemon's reason for refusing a job.
+type UnfitError proto.PrepareError
+
+// NewUnfitError returns the error that a daemon has sent. Its code becomes an
+// exit status, so it must be one of the three that a daemon can give.
+func NewUnfitError(e proto.PrepareError) UnfitError {
+	if e.Code != proto.CodeNotFound && e.Code != proto.CodeNotExecutable {
+		e.Code = proto.CodeLauncher
+	}
+	return UnfitError(e)
+}
+
+func (e UnfitError) Error() string { return e.Text }
+
+// Is matches the errors of package exec.
+func (e UnfitError) Is(target error) bool {
+	return e.Code == proto.CodeNotFound && target == exec.ErrNotFound ||
+		e.Code == proto.CodeNotExecutable && target == fs.ErrPermission
+}
+
+// consequence reports whether f is only a rank's loss of a connection.
+func (f *Failure) consequence() bool { return f != nil && f.Kind == RankFailed && f.Rank.Consequence }
+
+// blame returns the cause among failures, which are in the order in which the
+// head heard of them: the clocks of hosts cannot be trusted.
+//
+// The first failure is the cause, unless it is a consequence and a later one,
+// of a rank or a host, is not. What the teardown provokes never is, so the
+// search ends where the caller ended the run.
+func blame(failures []*Failure) *Failure {
+	if len(failures) == 0 {
+		return nil
+	}
+	for _, f := range failures {
+		if f.Kind != RankFailed && f.Kind != HostsFailed {
+			break
+		}
+		if !f.consequence() {
+			return f
+		}
+	}
+	return failures[0]
+}

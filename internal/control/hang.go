@@ -1,0 +1,109 @@
+package control
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// watchTimeout ends the run for good at its Timeout.
+func (r *Run) watchTimeout() {
+	if r.Timeout <= 0 {
+		return
+	}
+	r.after(r.Timeout, func() {
+		f := &Failure{Kind: TimedOut}
+		if r.state != Running || !r.active() || r.interruption != nil {
+			r.interrupt(f, syscall.SIGTERM)
+			return
+		}
+		// It is recorded first, so that nothing that happens during the
+		// inspection takes the blame or leads to a restart.
+		f.Hang = new(Hang)
+		r.recordInterruption(f)
+		r.inspect(r.Stacks, func(ranks []RankActivity) {
+			if r.attempt.stopWith == 0 { // or else it shows our own signals at work
+				f.Hang.Ranks = ranks
+			}
+			r.interrupt(f, syscall.SIGTERM)
+		})
+	})
+}
+
+// watchStall ends the attempt when its ranks have been silent for limit. A rank
+// that waits for a slow reader is not silent, nor is one behind a broken link.
+// Patient allows for a break that has yet to be noticed.
+func (r *Run) watchStall(limit time.Duration, patient bool) {
+	if limit <= 0 {
+		return
+	}
+	a, written := r.attempt, r.output.Written
+	broken := r.linkExcuse()
+	wanted := func() bool { return r.attempt == a && r.active() && r.interruption == nil }
+	excused := func() bool {
+		excuse := broken()
+		patient = patient || excuse || r.output.Written != written
+		return excuse
+	}
+	r.watchQuiet(quietWatch{limit: limit, wanted: wanted, excused: excused, expire: func() {
+		if r.Reconnect == 0 || !patient {
+			r.stall()
+			return
+		}
+		r.inspect(false, func(ranks []RankActivity) {
+			switch {
+			case !wanted():
+			case broken():
+				r.watchStall(r.StallTimeout, true)
+			case slices.ContainsFunc(ranks, func(k RankActivity) bool { return k.Activity == Unknown }):
+				// If that is a break, it is known within the host's timeout.
+				r.after(r.HostTimeout, func() { r.watchStall(r.StallTimeout, false) })
+			default:
+				r.confirmStall(wanted)
+			}
+		})
+	}})
+}
+
+// confirmStall looks at the output once more, since that of a host whose link
+// has just come back may have arrived with its answer.
+func (r *Run) confirmStall(wanted func() bool) {
+	written := r.output.Written
+	r.after(0, func() {
+		switch {
+		case !wanted():
+		case r.output.Busy || r.output.Written != written:
+			r.watchStall(r.StallTimeout, true)
+		default:
+			r.stall()
+		}
+	})
+}
+
+func (r *Run) stall() {
+	a, f := r.attempt, &Failure{Kind: Stalled, Hang: new(Hang)}
+	a.failures = append(a.failures, f)
+	r.inspect(r.Stacks, func(ranks []RankActivity) {
+		if r.attempt == a && r.active() {
+			f.Hang.Ranks = ranks
+			r.requestStop(syscall.SIGTERM)
+		}
+	})
+}
+
+// Activities besides those that a daemon reports, such as [proto.Running].
+const (
+	Pending = "pending"
+	Exited  = "exited"
+	Unknown = "unknown"
+)
+
+// A RankActivity is what a rank was doing. See launcher.RankActivity.
+type RankActivity struct {
+	proto.RankSample
+	Host                         string
+	Initialized, Finalized, Late bool
+	Stack, NoStack               string
+}

@@ -1,0 +1,231 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// This file decides what it means that a host has come, or gone.
+
+func (r *Run) hostUp(h *host) {
+	if h.state != hostDialing {
+		return // it has been released meanwhile
+	}
+	r.hosts.move(h, hostUp)
+	h.daemons++
+	h.loss = nil
+	r.send(&proto.Open{Run: r.ID}, h)
+	if h.reached {
+		r.clearHosts(h) // the answer tells whether it could end what the last daemon left
+	}
+	h.reached = true
+	if r.suspension != nil {
+		r.send(r.suspendMessage(), h)
+	}
+	if !r.active() {
+		return
+	}
+	a := r.attempt
+	if a.state == attemptSurveying && a.check.pending[h] {
+		r.send(r.Survey(), h)
+	}
+	for _, w := range a.open {
+		r.describe(w, h)
+	}
+}
+
+// hostLost deals with a host whose daemon could not be started or is gone too
+// soon, and with the hosts that were reached through it.
+func (r *Run) hostLost(h *host, e HostLost) {
+	a, how := r.attempt, lost
+	if h.state == hostDialing {
+		how = unreachable
+	}
+	var behind []*host
+	for _, index := range e.Behind {
+		behind = append(behind, r.hosts.all[index])
+	}
+	all := append([]*host{h}, behind...)
+	var running []*Rank
+	for _, g := range all {
+		running = append(running, a.liveRanks(g)...)
+	}
+	announced := h.state == hostLeaving && len(running) == a.liveOn(h)
+	strays := r.findStrays(h, behind, e.Ended)
+
+	a.failed[h] = true
+	r.hostDown(h, HostFailure{h.Name, e.Err, h, how})
+	for _, b := range behind {
+		r.hostDown(b, HostFailure{b.Name, fmt.Errorf("it was reached through %s, which was lost", h.Name), b, lostBehind})
+	}
+
+	what := "lost before all its output was delivered"
+	if len(running) > 0 {
+		what = "lost with " + rankNames(running)
+	}
+	if len(behind) > 0 {
+		what += " and " + words.Hosts(names(behind)) + " behind it"
+	}
+	f := &Failure{Kind: HostsFailed, Hosts: []HostFailure{{h.Name, fmt.Errorf("%s: %w", what, e.Err), h, lost}}}
+	switch {
+	case announced:
+	case len(running) > 0:
+		r.failRanksOfHost(f, running)
+	default:
+		// Ranks that have ended are needed no more, and the rest may go on.
+		r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is down", Args: []any{"host", h.Name, "error", e.Err}})
+		for _, g := range all {
+			if u := a.uses[g]; u != nil && u.unflushed > 0 && how == lost {
+				u.cutShort = cmp.Or(u.cutShort, f)
+			}
+		}
+	}
+	for _, k := range running {
+		r.endRank(k, RankLost)
+	}
+	r.pursueStrays(h, strays)
+}
+
+// failRanksOfHost records a host's failure, and tells those who spawned its ranks.
+func (r *Run) failRanksOfHost(f *Failure, ranks []*Rank) {
+	r.failPart(f)
+	var told []*world
+	for _, k := range ranks {
+		if w := k.world; !slices.Contains(told, w) && w.state != worldCancelled {
+			told = append(told, w)
+			r.childFailed(w, f)
+		}
+	}
+}
+
+// hostDown records that a host has no daemon, and so cannot do its part.
+func (r *Run) hostDown(h *host, f HostFailure) {
+	a := r.attempt
+	wasUp := h.state != hostDialing
+	r.hosts.move(h, hostDown)
+	h.loss = f.Err
+	r.refuseEverywhere(f)
+	r.confirmSuspension(h)
+	r.strayUnreachable(h)
+	r.skipInspections(h)
+	r.inputClosed(h)
+	delete(a.uncleared, h)
+	for _, w := range a.open {
+		if (wasUp || w.check != nil) && w.spec.Layout.Has(h.index) {
+			w.gone[h] = true
+		}
+	}
+	a.hub.Lose(h.index)
+}
+
+var errEnded = errors.New("its daemon was ended with the one through which it was reached")
+
+func (r *Run) hostEnded(h *host) {
+	running := r.attempt.liveRanks(h)
+	if h.state == hostReleased {
+		r.hostDown(h, HostFailure{h.Name, cmp.Or(h.loss, errReleased), h, lost})
+	} else {
+		r.hostDown(h, HostFailure{h.Name, errEnded, h, lostBehind})
+		h.loss = nil
+	}
+	for _, k := range running {
+		r.endRank(k, RankAbandoned)
+	}
+}
+
+// hostLeaving treats a host that is shutting down as lost. Its daemon still
+// works, so its ranks get the signal and the grace period that any would.
+func (r *Run) hostLeaving(h *host, err error) {
+	if h.state != hostUp {
+		return
+	}
+	a := r.attempt
+	r.hosts.move(h, hostLeaving)
+	h.loss, a.failed[h], a.leavers = err, true, append(a.leavers, h)
+	f := HostFailure{h.Name, err, h, lost}
+	r.refuseEverywhere(f)
+	running := a.liveRanks(h)
+	if len(running) == 0 {
+		r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is leaving", Args: []any{"host", h.Name, "error", err}})
+		return
+	}
+	r.failRanksOfHost(&Failure{Kind: HostsFailed, Hosts: []HostFailure{f}}, running)
+	if r.active() { // or else they are stopped with all the others
+		r.stopHost(h)
+	}
+}
+
+// stopHost ends the ranks of a host that is leaving, while others keep going.
+func (r *Run) stopHost(h *host) {
+	daemon := h.daemons
+	ifStillThere := func(f func()) func() {
+		return func() {
+			if h.state == hostLeaving && h.daemons == daemon && r.active() {
+				f()
+			}
+		}
+	}
+	r.send(stopMessage(syscall.SIGTERM), h)
+	r.afterInAttempt(r.Grace, ifStillThere(func() {
+		r.send(stopMessage(syscall.SIGKILL), h)
+		r.afterInAttempt(killWait, ifStillThere(func() { r.abandonRanks(h) }))
+	}))
+}
+
+// releaseLeavers lets those daemons end whose ranks have.
+func (r *Run) releaseLeavers() {
+	a := r.attempt
+	a.leavers = slices.DeleteFunc(a.leavers, func(h *host) bool {
+		if h.state == hostLeaving && a.liveOn(h) == 0 {
+			r.release(true, h)
+		}
+		return h.state != hostLeaving
+	})
+}
+
+// abandonRanks stops waiting for the ranks of a host.
+func (r *Run) abandonRanks(h *host) {
+	for _, k := range r.attempt.liveRanks(h) {
+		r.endRank(k, RankAbandoned)
+	}
+}
+
+var errCutShort = errors.New("lost before all its output was delivered: it stopped answering as the job ended; check the host and its network")
+
+// judgeOutput fails the hosts that were lost after their ranks had ended, if
+// some of their output has not arrived. By now all that could has.
+func (r *Run) judgeOutput() {
+	a := r.attempt
+	if a.state == attemptReplaced {
+		return
+	}
+	succeeded := len(a.failures) == 0
+	for _, h := range r.hosts.all {
+		switch u := a.uses[h]; {
+		case u == nil || u.unflushed == 0 || slices.Contains(a.failures, u.cutShort):
+		case u.cutShort != nil:
+			a.failures = append(a.failures, u.cutShort)
+		case succeeded:
+			a.failures = append(a.failures, &Failure{Kind: HostsFailed, Hosts: []HostFailure{{h.Name, errCutShort, h, lost}}})
+		}
+	}
+	if succeeded && len(a.failures) > 0 {
+		r.explainNoRestart("the ranks had ended, and only output was lost")
+	}
+}
+
+// rankNames returns a phrase such as "ranks 0-3 and rank 0 of job 1".
+func rankNames(ranks []*Rank) string {
+	byJob := make(map[int][]int)
+	for _, k := range ranks {
+		byJob[k.Job] = append(byJob[k.Job], k.Rank)
+	}
+	return words.RanksByJob(byJob)
+}

@@ -1,0 +1,298 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
+)
+
+// This file decides whether an attempt is followed by another, and takes the
+// run from one to the next.
+
+const (
+	// clearWait is how long a daemon may take to clear, beyond the time for
+	// which it may be silent.
+	clearWait = 10 * time.Second
+
+	// retryPause comes before a restart that has nothing new to try but the time.
+	retryPause = time.Second
+)
+
+// restarts is what lasts from one attempt to the next.
+type restarts struct {
+	causes     []*Failure     // of each so far
+	spares     []*host        // not in use
+	passedOver []*host        // spares that could not be reached, for the next restart
+	forgiven   map[*host]bool // hosts that have been lost within this restart
+}
+
+func (r *Run) restartsLeft() bool {
+	return len(r.restart.causes) < r.MaxRestarts && r.interruption == nil && r.state != Finishing
+}
+
+// obstacle returns why no attempt can follow one with these failures, or "".
+// It looks at them all, and not at the cause, so that their order cannot matter.
+func (r *Run) obstacle(failures ...*Failure) string {
+	for _, f := range failures {
+		switch {
+		case f.Kind == HeadFailed:
+			return "another attempt would fail in the same way"
+		case f.Kind == RankFailed && f.Rank.Kind == kindStart:
+			return "the program cannot be started"
+		}
+		for _, hf := range f.Hosts {
+			switch h := hf.host; {
+			case h.spareOf != nil:
+			case hf.how == unfit:
+				return "host " + h.Name + " cannot run the job"
+			case hf.how == unreachable && !h.reached && f.Spawner == "" && len(r.restart.spares) == 0:
+				return fmt.Sprintf("host %s could not be reached at launch, and there is no spare for it; name one with %v", h.Name, setting.SpareHosts)
+			}
+		}
+	}
+	if !r.restartsLeft() && !r.sameRestart(failures) {
+		return fmt.Sprintf("the %d restart(s) that %v allows are used up", r.MaxRestarts, setting.MaxRestarts)
+	}
+	return ""
+}
+
+// sameRestart reports whether failures only keep a restart from starting its
+// ranks, which then goes on at no cost. Two hosts that are lost a moment apart
+// thus cost what they do together. Each time uses up a spare, or a host's one
+// chance, so this cannot go on for ever.
+func (r *Run) sameRestart(failures []*Failure) bool {
+	if r.state != Preparing || r.attempt.restart == 0 {
+		return false
+	}
+	for _, f := range failures {
+		if f.Kind != HostsFailed || slices.ContainsFunc(f.Hosts, r.costsARestart) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Run) costsARestart(f HostFailure) bool {
+	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 {
+		return false
+	}
+	return f.how == unreachable || r.restart.forgiven[f.host]
+}
+
+// wouldRetry reports whether another attempt would follow if c ended as it stands.
+func (r *Run) wouldRetry(c *hostCheck) bool {
+	return r.MaxRestarts > 0 && r.obstacle(c.failure()) == ""
+}
+
+func (r *Run) explainNoRestart(why string) {
+	if r.MaxRestarts > 0 && r.interruption == nil {
+		r.warn("not restarting: " + why)
+	}
+}
+
+// endAttempt is called when no rank is left to wait for.
+func (r *Run) endAttempt() {
+	a := r.attempt
+	if len(a.failures) == 0 || r.interruption != nil {
+		r.finish()
+		return
+	}
+	if why := r.obstacle(a.failures...); why != "" {
+		r.explainNoRestart(why)
+		r.finish()
+		return
+	}
+	if r.sameRestart(a.failures) {
+		r.forgive(a.failures[0].Hosts)
+	} else {
+		r.countRestart()
+	}
+	pause := r.state == Preparing && len(r.restart.spares) == 0
+	r.enter(Clearing)
+	move(&a.state, attemptReplaced, attemptTransitions)
+	clear(a.timers)
+	a.failures, a.spawns = nil, nil
+	r.do(StopInput{})
+	if pause {
+		a.pausing = true
+		r.afterInAttempt(retryPause, func() { a.pausing = false })
+	}
+
+	// The next attempt waits only for hosts that could confuse it with this one.
+	a.uncleared = make(map[*host]bool)
+	for _, h := range r.hosts.connected() {
+		if u := a.uses[h]; u != nil && (!u.cleared || h.clearing > 0) {
+			a.uncleared[h] = true
+		}
+	}
+	r.clearHosts(r.hosts.where(func(h *host) bool { return h.state == hostUp && (a.uses[h] == nil || !a.uses[h].cleared) })...)
+	r.endLeavers()
+}
+
+func (r *Run) countRestart() {
+	s, failures := &r.restart, r.attempt.failures
+	for _, f := range failures {
+		if f.Kind == Stalled && f.Hang.Ranks != nil {
+			r.do(ExplainStall{f.Hang.Ranks})
+		}
+	}
+	s.causes, s.forgiven = append(s.causes, blame(failures)), make(map[*host]bool)
+	s.spares, s.passedOver = append(s.spares, s.passedOver...), nil
+	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", len(s.causes), r.MaxRestarts), Failure: blame(failures)})
+}
+
+func (r *Run) forgive(failures []HostFailure) {
+	for _, f := range failures {
+		switch {
+		case f.how == lostBehind:
+		case f.host.spareOf != nil:
+			r.warn("the spare "+f.Name+" is passed over", "error", f.Err)
+		default:
+			r.restart.forgiven[f.host] = true
+			r.warn("the restart goes on, though host "+f.Name+" has failed in it", "error", f.Err)
+		}
+	}
+}
+
+// endLeavers ends the daemons that are leaving, even those that still relay:
+// the next attempt must not depend on them.
+func (r *Run) endLeavers() {
+	a := r.attempt
+	leavers := r.hosts.where(func(h *host) bool { return h.state == hostLeaving || h.state == hostReleased && h.loss != nil })
+	a.leavers = nil
+	for _, h := range leavers {
+		a.uncleared[h] = true
+	}
+	r.release(false, leavers...)
+	r.watchClearing(leavers, func(h *host) bool { return h.state == hostReleased })
+}
+
+// clearHosts has hosts kill and remove all that they have of the run.
+func (r *Run) clearHosts(hosts ...*host) {
+	for _, h := range hosts {
+		h.clearing++
+	}
+	r.send(&proto.Clear{}, hosts...)
+	r.watchClearing(hosts, func(h *host) bool { return h.clearing > 0 })
+}
+
+// watchClearing drops those of the hosts that stay busy for too long. A silent
+// host is lost before that, so these are daemons that are alive but stuck.
+func (r *Run) watchClearing(hosts []*host, busy func(*host) bool) {
+	if len(hosts) == 0 {
+		return
+	}
+	daemons := make(map[*host]int)
+	for _, h := range hosts {
+		daemons[h] = h.daemons
+	}
+	limit := r.HostTimeout + clearWait
+	r.watchQuiet(quietWatch{
+		limit: limit, excused: r.linkExcuse(),
+		wanted: func() bool {
+			hosts = filter(hosts, func(h *host) bool { return h.connected() && h.daemons == daemons[h] && busy(h) })
+			return len(hosts) > 0
+		},
+		expire: func() {
+			for _, h := range hosts {
+				r.drop(h, fmt.Errorf("its daemon did not remove the last attempt within %v; look for a hung device or file system", limit))
+			}
+		},
+	})
+}
+
+// outlastRanks deals with ranks that SIGKILL has not ended. They are stuck, or
+// their host is silent and about to be lost. A restart waits to learn which.
+func (r *Run) outlastRanks() {
+	a := r.attempt
+	if r.interruption != nil {
+		r.finish()
+	} else if why := r.obstacle(a.failures...); why != "" {
+		r.explainNoRestart(why)
+		r.finish()
+	} else {
+		hosts := r.hosts.where(func(h *host) bool { return h.connected() && a.liveOn(h) > 0 && !a.uses[h].cleared })
+		for _, h := range hosts {
+			a.uses[h].cleared = true
+		}
+		r.clearHosts(hosts...)
+	}
+}
+
+func (r *Run) cleared(h *host, m *proto.Cleared) {
+	if m.Err != "" {
+		r.drop(h, errors.New(m.Err))
+		return
+	}
+	h.clearing--
+	delete(r.strays, h.index)
+	if h.clearing > 0 {
+		return
+	}
+	if u := r.attempt.uses[h]; u != nil && u.cleared {
+		r.abandonRanks(h)
+	}
+	if h.state == hostUp {
+		delete(r.attempt.uncleared, h)
+	}
+}
+
+func (r *Run) advanceClearing() {
+	old := r.attempt
+	if len(old.failures) > 0 { // an interruption, or a failure of the head
+		r.debug("the restart is abandoned")
+		r.explainNoRestart(r.obstacle(old.failures...))
+		r.finish()
+		return
+	}
+	if len(old.leavers) > 0 {
+		r.endLeavers()
+	}
+	if len(old.uncleared) > 0 || len(r.strays) > 0 || old.pausing {
+		return
+	}
+	r.useSpares(old)
+	next, err := r.newAttempt()
+	if err != nil {
+		old.failures = append(old.failures, &Failure{Kind: HeadFailed, Err: err})
+		r.explainNoRestart("the job no longer fits its hosts")
+		r.finish()
+		return
+	}
+	r.attempt = next
+	r.enter(Preparing)
+	r.beginAttempt()
+}
+
+// useSpares gives the ranks of each host that failed in an attempt to a spare.
+// With none left, the host is tried again, since it may be only its daemon that died.
+func (r *Run) useSpares(old *attempt) {
+	s := &r.restart
+	for _, h := range old.check.hosts {
+		refusal, refused := old.check.refused[h]
+		if !old.failed[h] && (!refused || refusal.how != unfit) {
+			continue
+		}
+		original, next := h, h
+		if h.spareOf != nil {
+			original, next, h.spareOf = h.spareOf, h.spareOf, nil
+			if old.failed[h] {
+				s.passedOver = append(s.passedOver, h)
+			}
+		}
+		if len(s.spares) > 0 {
+			next, s.spares = s.spares[0], s.spares[1:]
+			next.spareOf, next.Slots, next.MaxSlots = original, original.Slots, original.MaxSlots
+			r.warn(fmt.Sprintf("%s takes the place of %s", next.Name, original.Name))
+		}
+		if next != h {
+			h.listed, next.listed = false, true
+			r.Plan.Replace(h.index, next.index)
+		}
+	}
+}

@@ -1,0 +1,518 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// A site stands in for all that a run talks to: the pool, the clock, and the
+// daemons with their ranks. Each link keeps its order. All else is left to chance.
+type site struct {
+	random   *rand.Rand
+	run      *Run
+	machines []*machine
+	events   []Event // that the pool has queued for the run
+	trace    func(format string, args ...any)
+
+	now, clock time.Duration // real time, and the run's own
+	paused     bool
+	timers     []siteTimer
+	written    int64
+
+	aborted, disconnected bool
+	record
+}
+
+// A record is what the checks need to know of a run.
+type record struct {
+	ends        map[rankID]int // of each rank that was told to start
+	started     int            // the last attempt to have been
+	interrupted time.Duration  // when; -1 if it has not been
+	hopeless    bool           // something has happened that allows no restart
+	lied        bool           // a daemon has sent a message at random
+	explained   bool           // the run has said why it does not restart
+	spawned     bool
+	restored    bool
+}
+
+type rankID struct {
+	restart int
+	proto.Proc
+}
+
+type siteTimer struct {
+	at      time.Duration
+	onClock bool
+	ring    func()
+}
+
+// A machine is a host, through all its daemons.
+type machine struct {
+	index     int
+	daemon    *daemon // nil while the pool has it down
+	processes []*process
+	failures  int // of logins still to come
+	unfit     bool
+	reached   bool
+	warned    bool // the user has been told that ranks may still run there
+}
+
+type daemon struct {
+	machine *machine
+	parent  *daemon
+	up      bool
+
+	silent, hung        bool // the first is noticed in the end, the second never
+	opened, stopping    bool
+	suspended           bool
+	draining, whenIdle  bool
+	jobs                map[int]*proto.Prepare
+	inbox               []proto.Message
+	outbox, outputMarks []Event
+}
+
+type process struct {
+	rankID
+	daemon          *daemon
+	stage           proto.Stage
+	call            int  // of the spawn whose reply it waits for, if any
+	stubborn, stuck bool // it ignores SIGTERM, and SIGKILL too
+}
+
+func (s *site) chance(percent int) bool { return s.random.IntN(100) < percent }
+
+func pick[T any](s *site, list ...T) T { return list[s.random.IntN(len(list))] }
+
+func (s *site) after(d time.Duration, ring func()) {
+	s.timers = append(s.timers, siteTimer{at: s.now + d, ring: ring})
+}
+
+// tick lets time pass until the next timer, and reports whether there was one.
+func (s *site) tick() bool {
+	next, wait := -1, time.Duration(0)
+	for i, t := range s.timers {
+		left := t.at - s.now
+		if t.onClock {
+			left = t.at - s.clock
+		}
+		if (!t.onClock || !s.paused) && (next < 0 || left < wait) {
+			next, wait = i, left
+		}
+	}
+	if next < 0 {
+		return false
+	}
+	s.now += max(wait, 0)
+	if !s.paused {
+		s.clock += max(wait, 0)
+	}
+	ring := s.timers[next].ring
+	s.timers = slices.Delete(s.timers, next, next+1)
+	ring()
+	return true
+}
+
+func (s *site) step(e Event) {
+	if s.trace != nil {
+		s.trace("%v %s: %s", s.now, s.run.state, show(e))
+	}
+	for _, a := range s.run.Step(e) {
+		if s.trace != nil {
+			s.trace("\t\t%s", show(a))
+		}
+		s.do(a)
+	}
+}
+
+func show(v any) string {
+	switch v := v.(type) {
+	case Message:
+		return fmt.Sprintf("from %d: %s", v.Host, show(v.Message))
+	case Send:
+		return fmt.Sprintf("to %v: %s", v.Hosts, show(v.Message))
+	}
+	return fmt.Sprintf("%T%.200s", v, fmt.Sprintf("%+v", v))
+}
+
+func (s *site) do(a Action) {
+	switch a := a.(type) {
+	case AddHost:
+		s.addMachine()
+	case Connect:
+		s.connect(a.Hosts)
+	case Send:
+		for _, host := range a.Hosts {
+			if d := s.machines[host].daemon; d != nil && d.up {
+				d.inbox = append(d.inbox, a.Message)
+			}
+		}
+	case RefuseSpawn:
+		s.do(Send{Message: &proto.Reply{Call: a.Call}, Hosts: []int{a.Call.Host}})
+	case Drop:
+		if d := s.machines[a.Host].daemon; d != nil {
+			s.lose(d, false)
+		}
+	case Release:
+		s.release(a)
+	case Abort:
+		s.aborted = true
+		for _, m := range s.machines {
+			m.daemon = nil
+		}
+	case Disconnect:
+		s.disconnected = true
+		for _, m := range s.machines {
+			require(m.daemon == nil, "the pool is closed while host %d has a daemon", m.index)
+		}
+		s.events = append(s.events, Disconnected{})
+	case Flush:
+		s.events = append(s.events, Flushed{})
+	case SetTimer:
+		t := siteTimer{s.clock + a.After, true, func() { s.step(Timer{a.ID, Progress{Written: s.written}}) }}
+		if a.WhileSuspended {
+			t.at, t.onClock = s.now+a.After, false
+		}
+		s.timers = append(s.timers, t)
+	case PauseClock:
+		s.paused = a.Paused
+	default:
+		s.note(a)
+	}
+}
+
+// note records what the run tells its caller.
+func (s *site) note(a Action) {
+	switch a := a.(type) {
+	case NameSources:
+		s.spawned = s.spawned || a.Job > 0
+		if a.Job == 0 {
+			s.started = s.run.attempt.restart
+		}
+		for rank := range a.Hosts {
+			id := rankID{s.started, proto.Proc{Job: a.Job, Rank: rank}}
+			_, again := s.ends[id]
+			require(!again, "%+v is started twice", id)
+			s.ends[id] = 0
+		}
+		s.checkStrays()
+	case RankEnded:
+		s.ends[rankID{s.started, a.Rank.Proc}]++
+	case WarnOfStrays:
+		for _, m := range s.machines {
+			m.warned = m.warned || slices.Contains(a.Hosts, s.run.hosts.all[m.index].Name)
+		}
+	case Log:
+		s.explained = s.explained || strings.HasPrefix(a.Text, "not restarting: ")
+		for _, arg := range a.Args {
+			if err, ok := arg.(error); ok && a.Level == slog.LevelWarn {
+				require(s.lied || !strings.Contains(err.Error(), "invalid"), "an honest daemon is refused: %v", err)
+			}
+		}
+	}
+}
+
+// checkStrays is called as a job starts. Wherever an earlier attempt still runs,
+// the user must have been told.
+func (s *site) checkStrays() {
+	for _, m := range s.machines {
+		for _, p := range m.processes {
+			old := p.restart < s.started
+			require(!old || m.warned || p.stuck || s.lied, "%+v runs on beside the next attempt, on host %d, with no warning", p.rankID, m.index)
+		}
+	}
+}
+
+func (s *site) addMachine() *machine {
+	m := &machine{index: len(s.machines)}
+	s.machines = append(s.machines, m)
+	return m
+}
+
+// connect makes a tree of any shape.
+func (s *site) connect(hosts []int) {
+	var batch []*daemon
+	for _, host := range hosts {
+		m := s.machines[host]
+		require(m.daemon == nil && !s.disconnected, "host %d is dialed while it has a daemon, or too late", host)
+		m.daemon = &daemon{machine: m, jobs: make(map[int]*proto.Prepare)}
+		if len(batch) > 0 && s.chance(40) {
+			m.daemon.parent = pick(s, batch...)
+		}
+		batch = append(batch, m.daemon)
+	}
+}
+
+func (d *daemon) current() bool { return d.machine.daemon == d }
+
+// reachable reports whether messages pass between d and the head.
+func (d *daemon) reachable() bool { return d == nil || !d.silent && d.parent.reachable() }
+
+func (s *site) children(d *daemon) (list []*daemon) {
+	for _, m := range s.machines {
+		if m.daemon != nil && m.daemon.parent == d {
+			list = append(list, m.daemon)
+		}
+	}
+	return list
+}
+
+var errSite = errors.New("something went wrong")
+
+func (s *site) login(d *daemon) {
+	m := d.machine
+	if m.failures > 0 {
+		m.failures--
+		s.hopeless = s.hopeless || !m.reached
+		s.lose(d, false)
+		return
+	}
+	d.up, m.reached = true, true
+	m.processes = slices.DeleteFunc(m.processes, func(p *process) bool { return !p.stuck })
+	s.events = append(s.events, HostUp{m.index})
+}
+
+// lose takes down d and those behind it. Unless they know of that, their ranks
+// run on for good, which is the worst that can happen.
+func (s *site) lose(d *daemon, ended bool) {
+	var behind []int
+	var cut func(*daemon)
+	cut = func(g *daemon) {
+		g.machine.daemon = nil
+		if ended && (g == d || s.run.Reconnect == 0) {
+			s.kill(g)
+		}
+		for _, child := range s.children(g) {
+			if child.up {
+				behind = append(behind, child.machine.index)
+				cut(child)
+			} else {
+				child.parent = nil
+			}
+		}
+	}
+	cut(d)
+	s.events = append(s.events, HostLost{d.machine.index, errSite, behind, ended})
+	if s.chance(50) { // what had arrived can still be read
+		s.events = append(s.events, d.outputMarks...)
+	}
+}
+
+func (s *site) kill(d *daemon) {
+	d.machine.processes = slices.DeleteFunc(d.machine.processes, func(p *process) bool { return p.daemon == d && !p.stuck })
+}
+
+func (s *site) release(a Release) {
+	for _, host := range a.Hosts {
+		switch d := s.machines[host].daemon; {
+		case d == nil:
+		case !d.up:
+			s.end(d)
+		case a.WhenIdle:
+			d.whenIdle = true
+		default:
+			s.drain(d)
+		}
+	}
+}
+
+func (s *site) drain(d *daemon) {
+	if !d.draining {
+		d.draining, d.inbox = true, append(d.inbox, &proto.Finish{})
+	}
+	for _, child := range s.children(d) {
+		if child.up {
+			s.drain(child)
+		} else {
+			child.parent = nil
+		}
+	}
+}
+
+func (s *site) end(d *daemon) {
+	for _, child := range s.children(d) {
+		child.parent = nil
+	}
+	d.machine.daemon = nil
+	s.events = append(append(s.events, d.outputMarks...), HostEnded{d.machine.index})
+}
+
+// work lets a daemon, its link or one of its ranks take a step, and reports
+// whether any could.
+func (s *site) work(d *daemon) bool {
+	if !d.up {
+		if d.parent != nil && !d.parent.up {
+			return false
+		}
+		if !d.parent.reachable() {
+			d.parent = nil
+		}
+		s.login(d)
+		return true
+	}
+	linked := d.reachable()
+	for i, first := 0, s.random.IntN(4); i < 4; i++ {
+		switch turn := (first + i) % 4; {
+		case turn == 0 && linked && len(d.outbox) > 0:
+			s.events, d.outbox = append(s.events, d.outbox[0]), d.outbox[1:]
+		case turn == 1 && linked && len(d.outputMarks) > 0:
+			s.events, d.outputMarks = append(s.events, d.outputMarks[0]), d.outputMarks[1:]
+		case turn == 2 && linked && !d.hung && len(d.inbox) > 0:
+			if _, last := d.inbox[0].(*proto.Finish); !last {
+				m := d.inbox[0]
+				d.inbox = d.inbox[1:]
+				s.handle(d, m)
+			} else if len(d.outbox)+len(s.children(d)) == 0 {
+				s.kill(d)
+				s.end(d)
+			} else {
+				continue
+			}
+		case turn == 3 && d.whenIdle && !d.draining && len(s.children(d)) == 0:
+			s.drain(d)
+		case turn == 3 && !d.hung && !d.suspended && s.runRank(d):
+		default:
+			continue
+		}
+		return true
+	}
+	return false
+}
+
+func (d *daemon) send(m proto.Message) { d.outbox = append(d.outbox, Message{d.machine.index, m}) }
+
+func (d *daemon) ranks() (list []*process) {
+	for _, p := range d.machine.processes {
+		if p.daemon == d {
+			list = append(list, p)
+		}
+	}
+	return list
+}
+
+func (s *site) handle(d *daemon, m proto.Message) {
+	_, isOpen := m.(*proto.Open)
+	require(d.opened != isOpen || d.draining, "host %d gets %T, and its session being open is %v", d.machine.index, m, d.opened)
+	var unfit proto.PrepareError
+	if d.machine.unfit {
+		unfit.Code = proto.CodeNotFound
+	}
+	switch m := m.(type) {
+	case *proto.Open:
+		d.opened = true
+	case *proto.Survey:
+		d.send(&proto.Surveyed{Units: 2, Err: unfit})
+	case *proto.Prepare:
+		require(d.jobs[m.Job] == nil, "host %d is told of job %d twice", d.machine.index, m.Job)
+		d.jobs[m.Job] = m
+		if m.Layout.Has(d.machine.index) {
+			d.send(&proto.Prepared{Job: m.Job, Err: unfit})
+		}
+	case *proto.Forget:
+		delete(d.jobs, m.Job)
+	case *proto.Start:
+		if job := d.jobs[m.Job]; job != nil {
+			s.start(d, job)
+		}
+	case *proto.Signal:
+		d.stopping = d.stopping || m.Stop
+		for _, p := range d.ranks() {
+			if m.Stop && !p.stuck && (!p.stubborn || m.Name == "SIGKILL") {
+				s.exit(p, 143, false)
+			}
+		}
+	case *proto.Cancel:
+		for _, p := range d.ranks() {
+			if p.Job == m.Job && !p.stuck {
+				s.exit(p, 137, false)
+			}
+		}
+	case *proto.Clear:
+		s.kill(d)
+		clear(d.jobs)
+		d.stopping = false
+		reply := new(proto.Cleared)
+		if len(d.machine.processes) > 0 {
+			reply.Err = "a process has survived"
+		}
+		d.send(reply)
+	case *proto.Reply:
+		for _, p := range d.ranks() {
+			if p.call == m.ID {
+				p.call = 0
+			}
+		}
+	case *proto.Suspend:
+		d.suspended = !m.Resume && !m.KeepRanks
+		if !m.Resume {
+			d.send(&proto.Suspended{})
+		}
+	case *proto.Inspect:
+		d.send(&proto.Inspected{ID: m.ID})
+		d.send(&proto.Traced{ID: m.ID})
+	}
+}
+
+func (s *site) start(d *daemon, job *proto.Prepare) {
+	m := d.machine
+	for _, rank := range job.Layout.RanksOn(m.index) {
+		for _, old := range m.processes {
+			require(old.restart == job.Restart || s.lied, "attempts %d and %d overlap on host %d", old.restart, job.Restart, m.index)
+		}
+		p := &process{rankID: rankID{job.Restart, proto.Proc{Job: job.Job, Rank: rank}}, daemon: d, stubborn: s.chance(20)}
+		m.processes = append(m.processes, p)
+		d.send(&proto.Progress{Proc: p.Proc, Stage: proto.Started, Pid: 1 + rank})
+	}
+	m.warned = false
+}
+
+func (s *site) exit(p *process, code int, consequence bool) {
+	d, m := p.daemon, p.daemon.machine
+	m.processes = slices.DeleteFunc(m.processes, func(other *process) bool { return other == p })
+	ordered := code == 143 || code == 137
+	d.send(&proto.Exited{Proc: p.Proc, Code: code, Evidence: proto.Evidence{StopRequested: ordered || d.stopping, Consequence: consequence}})
+	if !slices.ContainsFunc(d.ranks(), func(other *process) bool { return other.Job == p.Job }) {
+		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Job: p.Job}}
+		d.outputMarks = append(d.outputMarks, mark, mark)
+	}
+}
+
+// runRank takes a rank one step on its way through MPI, if any can take one.
+func (s *site) runRank(d *daemon) bool {
+	ranks := slices.DeleteFunc(d.ranks(), func(p *process) bool { return p.stuck || p.call != 0 || d.stopping })
+	if len(ranks) == 0 {
+		return false
+	}
+	s.written++
+	switch p := pick(s, ranks...); {
+	case p.stage == proto.Finalized:
+		s.exit(p, 0, false)
+	case p.stage == proto.Initialized && p.Job < 2 && s.chance(12):
+		s.spawn(p)
+	case p.stage == proto.Initialized && s.chance(20):
+		if job := d.jobs[p.Job]; job != nil && p.stubborn {
+			members := proto.Set{{Job: p.Job, Count: job.Layout.Size()}}
+			d.send(&proto.Fence{Hosts: []int{d.machine.index}, Key: fmt.Sprint(s.written), Members: members, Entered: 1})
+		}
+	default:
+		p.stage = max(p.stage, proto.Started) + 1
+		d.send(&proto.Progress{Proc: p.Proc, Stage: p.stage})
+	}
+	return true
+}
+
+func (s *site) spawn(p *process) {
+	p.call = int(s.written)
+	m := &proto.Spawn{
+		Call: proto.Call{Host: p.daemon.machine.index, ID: p.call}, Parent: p.Proc, Fatal: s.chance(5),
+		Apps: []proto.App{{Ranks: 1 + s.random.IntN(2), Args: []string{"child"}}}, Hosts: []string{pick(s, "", "", "h0", "h1,h2", "other")},
+	}
+	s.hopeless = s.hopeless || m.Fatal
+	p.daemon.send(m)
+}

@@ -1,0 +1,153 @@
+package control
+
+import (
+	"maps"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// This file stops ranks and ends the run. Every wait in it has a limit.
+
+const (
+	// killWait is how long killed ranks may take to end before they count as stuck.
+	killWait = 5 * time.Second
+
+	// finishWait is how long a daemon may take to clean up. That lets it wait
+	// for processes that are stuck, and name them.
+	finishWait = 7 * time.Second
+
+	// spentWait is the most time, beyond finishWait, for which the end waits
+	// for a silent host that has nothing left to deliver.
+	spentWait = 30 * time.Second
+
+	// interruptLimit is how long output that keeps coming may put off the end
+	// of a run that was interrupted, after the grace period.
+	interruptLimit = time.Minute
+)
+
+// ending is how far the last steps of a run have come.
+type ending struct {
+	urgent       bool // an interruption has set its time limits
+	watched      bool // and the one on finishing is running
+	released     bool // every daemon has been told to end
+	aborted      bool
+	disconnected bool
+}
+
+func stopMessage(sig syscall.Signal) *proto.Signal {
+	return &proto.Signal{Name: words.Signal(sig), Stop: true}
+}
+
+// stopRanks sends the signal that has been requested, and later SIGKILL.
+func (r *Run) stopRanks() {
+	a := r.attempt
+	if r.state == Running {
+		r.enter(Stopping)
+	}
+	r.resume()
+	a.signalled = a.stopWith
+	r.debug("stopping the ranks", "signal", words.Signal(a.signalled))
+	r.send(stopMessage(a.signalled), r.hosts.connected()...)
+	if a.signalled == syscall.SIGKILL {
+		r.afterInAttempt(killWait, func() { a.overdue = true })
+	} else {
+		r.afterInAttempt(r.Grace, func() { r.requestStop(syscall.SIGKILL) })
+	}
+}
+
+// interrupt ends the run at the caller's wish, which no blocked writer, silent
+// host or suspension may hold up for long.
+func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
+	r.recordInterruption(cause)
+	r.resume()
+	r.requestStop(sig)
+	watchWriters := func() { r.do(WatchWriters{}) }
+	if sig == syscall.SIGKILL {
+		r.after(0, watchWriters)
+		r.after(killWait/2, r.abort)
+	} else if !r.ending.urgent {
+		r.after(r.Grace, watchWriters)
+		r.after(max(r.Grace, 0)+interruptLimit, r.abort)
+		if r.Reconnect > 0 {
+			r.after(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take
+		}
+	}
+	r.ending.urgent = true
+}
+
+func (r *Run) recordInterruption(cause *Failure) {
+	if r.interruption != nil {
+		return
+	}
+	a := r.attempt
+	if r.state == Preparing && len(a.check.refused) > 0 && a.restart == 0 {
+		a.failures = append(a.failures, a.check.failure()) // the user has tired of waiting for the rest of the list
+	}
+	r.interruption, a.failures = cause, append(a.failures, cause)
+}
+
+// finish has the daemons clean up and end.
+func (r *Run) finish() {
+	r.enter(Finishing)
+	r.do(StopInput{})
+	r.send(&proto.Close{}, r.hosts.where(func(h *host) bool { return h.state != hostReleased && r.strays[h.index] == nil })...)
+
+	a, waiting := r.attempt, func() bool { return !r.ending.aborted }
+	r.watchQuiet(quietWatch{limit: r.HostTimeout + finishWait, wanted: waiting, excused: r.linkExcuse(), expire: r.abort})
+	r.watchQuiet(quietWatch{limit: min(r.HostTimeout, spentWait) + finishWait, wanted: waiting, excused: a.owed, expire: r.abort})
+}
+
+// owed reports whether a host that is connected has yet to deliver something.
+func (a *attempt) owed() bool {
+	for s := range a.marks {
+		if s.host.connected() {
+			return a.state != attemptReplaced
+		}
+	}
+	return a.live > 0
+}
+
+func (r *Run) advanceFinishing() {
+	e := &r.ending
+	if e.urgent && !e.watched {
+		e.watched = true
+		r.watchQuiet(quietWatch{limit: finishWait, wanted: func() bool { return !e.aborted }, expire: r.abort})
+	}
+	if len(r.strays) == 0 && !e.released {
+		e.released = true
+		r.release(false, r.hosts.all...)
+	}
+	if r.hosts.notDown == 0 && !e.disconnected {
+		e.disconnected = true
+		r.do(Disconnect{})
+	}
+}
+
+// abort stops waiting for the hosts.
+func (r *Run) abort() {
+	if r.ending.aborted {
+		return
+	}
+	r.ending.aborted = true
+	r.do(Abort{})
+	a := r.attempt
+	var strays []*stray
+	for _, index := range slices.Sorted(maps.Keys(r.strays)) {
+		strays = append(strays, r.strays[index])
+	}
+	clear(r.strays)
+	for _, h := range r.hosts.where(func(h *host) bool { return h.state != hostDown }) {
+		if a.liveOn(h) > 0 {
+			strays = append(strays, &stray{host: h, lasts: r.strayTime(h, false)})
+		}
+		r.hosts.move(h, hostDown)
+		r.confirmSuspension(h)
+		r.skipInspections(h)
+		r.abandonRanks(h)
+	}
+	r.warnOfStrays(strays)
+}

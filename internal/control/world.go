@@ -1,0 +1,296 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// A world is one job of an attempt: ranks that start together, and that MPI
+// knows as MPI_COMM_WORLD.
+type world struct {
+	job, parent int
+	state       worldState
+	ranks       []Rank
+	programs    []string // by app
+
+	// These are freed when it ends.
+	spec    *proto.Prepare
+	encoded *wire.Message  // spec
+	hosts   []*host        // those with ranks, in order of their first
+	gone    map[*host]bool // those whose daemons have since ended
+
+	check   *hostCheck // until it starts
+	replies map[int]*proto.Prepared
+
+	request spawnRequest // unless it is the first job
+	joined  int          // ranks that have reached PMI
+
+	live      int
+	inMPI     int   // live ranks that are initialized and not finalized
+	earlyExit *Rank // the first that exited 0 without finalizing
+	peerLost  bool  // a rank has failed for the loss of a peer
+	watching  bool  // a timer will judge the early exit
+}
+
+// A RankState is how far a rank has come. The last three are final.
+type RankState uint8
+
+// The states of a rank.
+const (
+	RankPlanned   RankState = iota
+	RankRunning             // it has been told to start
+	RankExited              // or could not be started
+	RankLost                // with its host
+	RankAbandoned           // it was being stopped, and its end was never reported
+)
+
+// A Rank is the head's record of one process.
+type Rank struct {
+	proto.Proc
+	Parent  int // the job that spawned its job
+	State   RankState
+	Pid     int // 0 until it has started
+	Binding proto.RankBinding
+	Exit    *proto.Exited // without the end of its stderr
+	Failure *Failure      // its own
+
+	world    *world
+	host     *host
+	app      int
+	stage    proto.Stage
+	endOrder int // from 1, among the attempt's ranks
+}
+
+// Host returns the name of the rank's host.
+func (k *Rank) Host() string { return k.host.Name }
+
+// Program returns the name of the rank's program.
+func (k *Rank) Program() string { return k.world.programs[k.app] }
+
+// Args returns the rank's command line, as long as its job has not ended.
+func (k *Rank) Args() []string { return k.world.spec.Apps[k.app].Args }
+
+// addWorld adds a job to an attempt, without starting it.
+func (r *Run) addWorld(a *attempt, spec *proto.Prepare, hostOf []int) (*world, error) {
+	spec.Job = len(a.worlds)
+	encoded, err := proto.Encode(proto.Header{Session: r.Session}, spec)
+	if err != nil {
+		return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
+	}
+	w := &world{
+		job: spec.Job, parent: spec.Parent, state: worldChecking, ranks: make([]Rank, 0, len(hostOf)),
+		spec: spec, encoded: &encoded, gone: make(map[*host]bool), replies: make(map[int]*proto.Prepared),
+	}
+	seen := make(map[*host]bool)
+	for i, app := range spec.Apps {
+		w.programs = append(w.programs, strings.Clone(app.Args[0]))
+		for range app.Ranks {
+			n := len(w.ranks)
+			h := r.hosts.all[hostOf[n]]
+			w.ranks = append(w.ranks, Rank{Proc: proto.Proc{Job: w.job, Rank: n}, Parent: w.parent, world: w, host: h, app: i})
+			a.use(h).load++
+			if !seen[h] {
+				seen[h], w.hosts = true, append(w.hosts, h)
+			}
+		}
+	}
+	w.check = newHostCheck(w.hosts)
+	a.worlds, a.open = append(a.worlds, w), append(a.open, w)
+	return w, nil
+}
+
+// prepare describes a job to every host, and has those with ranks check themselves.
+func (r *Run) prepare(w *world) {
+	if up := r.hosts.up(); len(up) > 0 {
+		r.do(Send{w.spec, w.encoded, indexes(up)})
+	}
+	r.beginCheck(w.check)
+}
+
+// describe tells a daemon that has just started of a job.
+func (r *Run) describe(w *world, h *host) {
+	if !w.gone[h] {
+		r.do(Send{w.spec, w.encoded, []int{h.index}})
+		return
+	}
+	// The ranks that an earlier daemon had there are not this one's to wait for.
+	const nowhere = 1 << 30
+	spec, hostOf := *w.spec, make([]int, len(w.ranks))
+	for i := range w.ranks {
+		hostOf[i] = w.ranks[i].host.index
+		if hostOf[i] == h.index {
+			hostOf[i] = nowhere
+		}
+	}
+	spec.Layout = proto.NewLayout(hostOf)
+	r.send(&spec, h)
+}
+
+func (r *Run) prepared(w *world, h *host, m *proto.Prepared) {
+	if m.Err.Code != 0 {
+		r.refuse(w.check, HostFailure{h.Name, NewUnfitError(m.Err), h, unfit})
+		return
+	}
+	r.debug("host ready", "host", h.Name)
+	delete(w.check.pending, h)
+	w.replies[h.index] = m
+	r.hosts.alias(h, m.Name) // which is what MPI_Get_processor_name calls it
+	for _, b := range m.Bindings {
+		w.ranks[b.Rank].Binding = b
+	}
+	if w.job == 0 {
+		r.attempt.status.HostsReady++
+	}
+	if r.Notify {
+		r.do(HostReady{w.job, w.parent, h.Name})
+	}
+}
+
+// start starts the ranks of a job whose hosts are all ready.
+func (r *Run) start(w *world) {
+	a := r.attempt
+	if w.job == 0 {
+		move(&w.state, worldRunning, worldTransitions)
+	} else {
+		move(&w.state, worldJoining, worldTransitions)
+		a.status.Ranks += len(w.ranks)
+		if r.Notify {
+			r.do(JobSpawned{w.job, w.parent})
+		}
+	}
+	sources := make([]string, len(w.ranks))
+	for i := range w.ranks {
+		k := &w.ranks[i]
+		k.State, sources[i] = RankRunning, k.host.Name
+		a.uses[k.host].live++
+	}
+	w.live = len(w.ranks)
+	a.live += w.live
+	for _, h := range w.hosts {
+		a.marks[share{h, w.job}] = 2 // for stdout and stderr
+		a.uses[h].unflushed++
+	}
+	first := w.hosts[0]
+	addr, port := masterAddr(first.Name, w.replies[first.index], w.replies)
+	w.check, w.replies = nil, nil
+	r.debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
+	r.do(NameSources{w.job, sources})
+	r.send(&proto.Start{Job: w.job, MasterAddr: addr, MasterPort: port}, r.hosts.connected()...) // a relay may have no ranks
+	r.startInput(w)
+}
+
+func (r *Run) startInput(w *world) {
+	readers := w.hosts
+	if w.spec.Stdin == proto.StdinNone {
+		return
+	} else if w.spec.Stdin != proto.StdinAll {
+		readers = []*host{w.ranks[w.spec.Stdin].host}
+	}
+	r.attempt.readers = make(map[*host]bool)
+	for _, h := range readers {
+		r.attempt.readers[h] = true
+	}
+	r.do(StartInput{indexes(readers)})
+}
+
+func (r *Run) inputClosed(h *host) {
+	if readers := r.attempt.readers; readers[h] {
+		delete(readers, h)
+		if len(readers) == 0 {
+			r.do(StopInput{})
+		}
+	}
+}
+
+func (r *Run) rankStarted(k *Rank, pid int) {
+	k.Pid, k.stage = pid, max(k.stage, proto.Started) // its first PMI request may have overtaken this
+	r.attempt.status.RanksRunning++
+	if r.Notify {
+		r.do(RankStarted{*k})
+	}
+	if r.Verbose {
+		r.debug("rank started", "rank", k.Rank, "host", k.host.Name, "pid", k.Pid)
+	}
+}
+
+// rankReached notes that a rank has joined or left MPI.
+func (r *Run) rankReached(k *Rank, stage proto.Stage) {
+	w := k.world
+	if k.stage == proto.Initialized {
+		w.inMPI--
+	} else if k.stage < proto.Initialized {
+		r.joined(w)
+	}
+	k.stage = stage
+	if stage == proto.Initialized {
+		w.inMPI++
+		r.watchEarlyExit(w)
+	}
+}
+
+func (r *Run) rankExited(k *Rank, m *proto.Exited) {
+	if r.Verbose {
+		r.debug("rank exited", "rank", k.Rank, "host", k.host.Name, "code", m.Code)
+	}
+	k.Exit = m
+	r.judgeExit(k, m)
+	m.Evidence.Stderr, m.Evidence.GPUErrors = "", nil // a failure has its own copy
+	r.endRank(k, RankExited)
+}
+
+// endRank accounts for the end of a rank that was running.
+func (r *Run) endRank(k *Rank, state RankState) {
+	a, w, u := r.attempt, k.world, r.attempt.uses[k.host]
+	a.ended++
+	k.State, k.endOrder = state, a.ended
+	a.live--
+	w.live--
+	u.live--
+	u.load--
+	if k.Pid != 0 {
+		a.status.RanksRunning--
+	}
+	if k.stage == proto.Initialized {
+		w.inMPI--
+	}
+	a.hub.Exit(k.Proc)
+	if r.Notify {
+		r.do(RankEnded{*k})
+	}
+	if w.live > 0 {
+		return
+	}
+	if w.state == worldCancelled {
+		r.free(w, worldDiscarded)
+	} else {
+		r.free(w, worldEnded)
+	}
+}
+
+// free lets go of all of a job but the record of its ranks, here and on the hosts.
+func (r *Run) free(w *world, final worldState) {
+	a := r.attempt
+	move(&w.state, final, worldTransitions)
+	w.spec, w.encoded, w.hosts, w.gone, w.check, w.replies = nil, nil, nil, nil, nil, nil
+	a.open = slices.DeleteFunc(a.open, func(open *world) bool { return open == w })
+	if a.live > 0 { // or else the hosts are about to forget everything
+		r.send(&proto.Forget{Job: w.job}, r.hosts.connected()...)
+	}
+}
+
+// outputDone counts a mark that has come behind a job's output.
+func (r *Run) outputDone(h *host, m *proto.OutputDone) {
+	a, s := r.attempt, share{h, m.Job}
+	if m.Restart != a.restart || a.marks[s] == 0 {
+		return
+	}
+	a.marks[s]--
+	if a.marks[s] == 0 {
+		delete(a.marks, s)
+		a.uses[h].unflushed--
+	}
+}
