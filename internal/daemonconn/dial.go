@@ -75,6 +75,12 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 	return link, nil
 }
 
+// Discard closes a link from Dial that is not to be served.
+func (d *Daemon) Discard(link *wire.Link) {
+	_ = link.Close() // nobody is waiting for the daemon
+	d.closeStdout()
+}
+
 func (d *Daemon) closeStdout() {
 	if d.stdout != nil {
 		_ = d.stdout.Close() // it is only read

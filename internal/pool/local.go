@@ -1,0 +1,122 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/pipes"
+	"github.com/golaunch/golaunch/internal/role"
+)
+
+// localKillWait is how long a local daemon may take to clean up and end, once
+// its link has been closed.
+const localKillWait = 10 * time.Second
+
+// A localConn is the link to a daemon on the head's own host.
+type localConn struct {
+	*os.File
+	stdout *stdoutPipe
+	close  func() error
+}
+
+func (c localConn) Close() error { return c.close() }
+
+// Stdout lets the link's stdout stream go around the socket.
+func (c localConn) Stdout() io.ReadWriteCloser { return c.stdout }
+
+// A stdoutPipe is our end of a local daemon's stdout stream. We hold the other
+// end too, so that it ends only with the link, which knows the cause.
+type stdoutPipe struct {
+	*os.File
+	other   *os.File
+	widened bool
+}
+
+func (p *stdoutPipe) Read(buf []byte) (int, error) {
+	n, err := p.File.Read(buf)
+	raw, _ := p.SyscallConn()                   // fails only for a nil file
+	if errors.Is(err, os.ErrDeadlineExceeded) { // the link is closed, but there may be a rest
+		_ = raw.Control(func(fd uintptr) {
+			if rest, _ := syscall.Read(int(fd), buf); rest > 0 {
+				n, err = rest, nil
+			}
+		})
+	}
+	if n >= pipes.DefaultSize/2 && !p.widened {
+		p.widened = true
+		_ = raw.Control(func(fd uintptr) { pipes.Widen(fd, 1<<20) })
+	}
+	return n, err
+}
+
+func (p *stdoutPipe) Close() error { return errors.Join(p.File.Close(), p.other.Close()) }
+
+// startLocal starts a daemon as a child, with no login.
+func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	name, find := os.Args[0], role.Self
+	if !p.config.Self {
+		name, find = "golaunch", p.shipper.Local
+	}
+	path, err := find()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find a program to start as the daemon: %w", err)
+	}
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, fmt.Errorf("cannot start the daemon: %w", err)
+	}
+	defer theirs.Close()
+	stdout := new(stdoutPipe)
+	if stdout.File, stdout.other, err = os.Pipe(); err != nil {
+		_ = ours.Close()
+		return nil, fmt.Errorf("cannot start the daemon: %w", err)
+	}
+	cmd := &exec.Cmd{
+		Path: path, Args: []string{name, arg, role.Local},
+		Stdin: theirs, Stdout: theirs, Stderr: stderr, ExtraFiles: []*os.File{stdout.other},
+		// In a session of its own, it hears of Ctrl-C only from the head.
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		WaitDelay:   time.Second,
+	}
+	if err := cmd.Start(); err != nil {
+		_, _ = ours.Close(), stdout.Close()
+		return nil, fmt.Errorf("cannot start the daemon: %w", err)
+	}
+	return localConn{ours, stdout, sync.OnceValue(func() error {
+		_ = ours.Close() // to the daemon, the order to clean up and go
+		_ = stdout.SetReadDeadline(time.Now())
+		// TERM wakes a daemon that was stopped. KILL is for one that is stuck.
+		defer time.AfterFunc(time.Second, func() { _ = cmd.Process.Signal(syscall.SIGTERM) }).Stop()
+		defer time.AfterFunc(localKillWait, func() { _ = cmd.Process.Kill() }).Stop()
+		exited := make(chan error, 1)
+		go func() { exited <- cmd.Wait() }()
+		select {
+		case err := <-exited:
+			return err
+		case <-time.After(localKillWait + 2*cmd.WaitDelay):
+			return fmt.Errorf("process %d has outlived SIGKILL; look for a hung device or file system", cmd.Process.Pid)
+		}
+	})}, nil
+}
+
+// socketPair returns connected sockets, the first of which Close can interrupt.
+func socketPair() (ours, theirs *os.File, err error) {
+	// The lock keeps a child that another goroutine starts from inheriting them.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	_ = syscall.SetNonblock(fds[0], true) // fails only on a closed descriptor
+	return os.NewFile(uintptr(fds[0]), "link"), os.NewFile(uintptr(fds[1]), "link"), nil
+}

@@ -1,0 +1,126 @@
+// Package pool keeps the head's daemons: it logs in to hosts, shapes the tree,
+// and knows which host is up. It knows nothing of ranks.
+//
+// A run uses a pool through a [Session], which takes package control's actions
+// on hosts and gives it their events. No method waits for a host.
+//
+// Nothing that a daemon sends is trusted. The pool checks that a message comes
+// from the host that it names, and drops a host that sends what it must not.
+package pool
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/sshlogin"
+)
+
+// A Config says how hosts are reached.
+type Config struct {
+	ID    string // unique to the pool
+	Hosts []control.Host
+
+	// Login runs a script on a host other than the head. Nil means SSH, with
+	// the user's own settings.
+	Login func(ctx context.Context, h hostlist.Host, script string, stderr io.Writer) (io.ReadWriteCloser, error)
+
+	// OpaqueErrors says that Login's errors do not tell a host that cannot be
+	// reached from one that refuses, so WaitForHosts tries again after any.
+	OpaqueErrors bool
+
+	// FanOut is the most hosts that one parent logs in to. Zero means no tree.
+	FanOut int
+
+	// Daemons are binaries to run as daemons. With Self, so is this program.
+	Daemons []string
+	Self    bool
+
+	HostTimeout, Reconnect, WaitForHosts time.Duration
+
+	Mergers [2]*output.Merger // for stdout and stderr
+	Log     *slog.Logger      // which must not block
+}
+
+// A Pool is a set of hosts, and the daemons that run on them.
+type Pool struct {
+	config     Config
+	secret     string // that a new connection to a daemon must know
+	ssh        *sshlogin.Client
+	warmSSH    sync.Once
+	shipper    *bootstrap.Shipper
+	retryUntil time.Time
+
+	open    context.Context // ends with abort
+	abort   context.CancelFunc
+	logins  sync.WaitGroup // tasks that a hung file system or agent can hold up
+	serving sync.WaitGroup // tasks that use a link or the mergers
+
+	mu       sync.Mutex
+	room     *sync.Cond // a session has taken its events
+	hosts    []*host
+	sessions map[int]*Session
+	refusals int // logins that relays could not make
+}
+
+type host struct {
+	control.Host
+	index      int
+	generation int     // how many daemons it has been sent a Setup for
+	daemon     *daemon // nil while it is down
+}
+
+// New returns a pool whose hosts are all down. It must be sent Disconnect.
+func New(c Config) *Pool {
+	newShipper := bootstrap.Only
+	if c.Self {
+		newShipper = bootstrap.New
+	}
+	p := &Pool{
+		config: c, secret: rand.Text(), sessions: make(map[int]*Session),
+		ssh:        sshlogin.New(sshlogin.Options{Logger: c.Log, Timeout: c.HostTimeout}),
+		shipper:    newShipper(c.Daemons, c.Log),
+		retryUntil: time.Now().Add(c.WaitForHosts),
+	}
+	p.room = sync.NewCond(&p.mu)
+	p.open, p.abort = context.WithCancel(context.Background())
+	for _, h := range c.Hosts {
+		p.add(h)
+	}
+	return p
+}
+
+func (p *Pool) add(h control.Host) { p.hosts = append(p.hosts, &host{Host: h, index: len(p.hosts)}) }
+
+// loginWait is how long a login that has been cancelled may take to end. One
+// that takes longer is stuck in the kernel, and is left to end by itself.
+const loginWait = localKillWait + 2*time.Second
+
+// disconnect tells the sessions when all that the daemons sent has been delivered.
+func (p *Pool) disconnect() {
+	go func() {
+		p.serving.Wait()
+		p.abort()
+		ended := make(chan struct{})
+		go func() {
+			p.logins.Wait()
+			_ = p.ssh.Close() // every login has ended
+			close(ended)
+		}()
+		select {
+		case <-ended:
+		case <-time.After(loginWait):
+			p.config.Log.Warn("a login is stuck on this host, and was left behind; look for a hung file system")
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.emit(control.Disconnected{})
+	}()
+}
