@@ -2,12 +2,12 @@ package launcher
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/golaunch/golaunch/internal/scheduler"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/sshlogin"
 )
 
@@ -32,9 +32,9 @@ type srun struct{ job *scheduler.SlurmJob }
 
 func (s srun) Start(ctx context.Context, host Host, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	if host.User != "" || host.Port != 0 {
-		return nil, errors.New("srun cannot use another user or port; leave them out, or log in with --remote-shell ssh")
+		return nil, fmt.Errorf("srun cannot use another user or port; leave them out, or log in with %v", setting.RemoteShellSSH)
 	}
-	advice := "check that Slurm job " + s.job.ID + " still runs and has this node, or log in with --remote-shell ssh"
+	advice := "check that Slurm job " + s.job.ID + " still runs and has this node, or log in with " + setting.RemoteShellSSH.String()
 	argv, err := s.job.Srun(ctx, host.Name)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, advice)

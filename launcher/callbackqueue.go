@@ -28,7 +28,8 @@ func (c *callbackQueue) send(call func()) {
 	if c.abandoned || c.limit > 0 && len(c.calls) >= c.limit {
 		return
 	}
-	if c.calls = append(c.calls, call); c.idle == nil {
+	c.calls = append(c.calls, call)
+	if c.idle == nil {
 		c.idle = make(chan struct{})
 		go c.deliver()
 	}
@@ -76,6 +77,16 @@ func (c *callbackQueue) Abandon() {
 		c.abandoned, c.calls = true, nil
 		close(c.idle)
 	}
+}
+
+// queuedLogger returns a logger that never blocks, and the queue by which its
+// records reach l, which may be nil.
+func queuedLogger(l *slog.Logger) (*slog.Logger, *callbackQueue) {
+	queue := &callbackQueue{limit: maxBacklog}
+	if l == nil {
+		return slog.New(slog.DiscardHandler), queue
+	}
+	return slog.New(queuedHandler{l.Handler(), queue}), queue
 }
 
 // A queuedHandler hands records to its Handler through a queue.

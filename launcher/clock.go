@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A clock holds the alarms of a run. It stands still while the run is
-// suspended, so that Ctrl-Z does not use up a grace period.
+// A clock holds the timers of a driver's loop. It can be made to stand still,
+// so that Ctrl-Z does not use up a grace period.
 type clock struct {
 	alarms   []alarm // soonest first
 	timer    *time.Timer
@@ -14,28 +14,17 @@ type clock struct {
 }
 
 type alarm struct {
-	at    time.Time
-	f     func()
-	lasts bool // beyond the present attempt
+	at time.Time
+	f  func()
 }
 
-// after has the run's loop call f after d, unless a restart comes first.
-func (c *clock) after(d time.Duration, f func()) { c.add(d, f, false) }
-
-// lasting is like after, whatever restarts there are.
-func (c *clock) lasting(d time.Duration, f func()) { c.add(d, f, true) }
-
-func (c *clock) forgetAttempt() {
-	c.alarms = slices.DeleteFunc(c.alarms, func(a alarm) bool { return !a.lasts })
-	c.set()
-}
-
-func (c *clock) add(d time.Duration, f func(), lasts bool) {
+// after has the loop call f after d.
+func (c *clock) after(d time.Duration, f func()) {
 	now := c.pausedAt
 	if now.IsZero() {
 		now = time.Now()
 	}
-	a := alarm{now.Add(d), f, lasts}
+	a := alarm{now.Add(d), f}
 	i, _ := slices.BinarySearchFunc(c.alarms, a, func(a, b alarm) int { return a.at.Compare(b.at) })
 	c.alarms = slices.Insert(c.alarms, i, a)
 	c.set()
@@ -50,10 +39,10 @@ func (c *clock) ring() <-chan time.Time {
 }
 
 func (c *clock) fire() {
-	a := c.alarms[0]
-	c.alarms = c.alarms[1:]
+	f := c.alarms[0].f
+	c.alarms[0], c.alarms = alarm{}, c.alarms[1:]
 	c.set()
-	a.f()
+	f()
 }
 
 func (c *clock) set() {
@@ -70,16 +59,16 @@ func (c *clock) stop() {
 	}
 }
 
-func (c *clock) pause() {
-	c.pausedAt = time.Now()
-	c.set()
-}
-
-func (c *clock) resume() {
-	paused := time.Since(c.pausedAt)
-	for i := range c.alarms {
-		c.alarms[i].at = c.alarms[i].at.Add(paused)
+func (c *clock) pause(paused bool) {
+	switch wasPaused := !c.pausedAt.IsZero(); {
+	case paused && !wasPaused:
+		c.pausedAt = time.Now()
+	case wasPaused && !paused:
+		lost := time.Since(c.pausedAt)
+		for i := range c.alarms {
+			c.alarms[i].at = c.alarms[i].at.Add(lost)
+		}
+		c.pausedAt = time.Time{}
 	}
-	c.pausedAt = time.Time{}
 	c.set()
 }

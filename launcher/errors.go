@@ -3,12 +3,11 @@ package launcher
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os/exec"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/words"
 )
@@ -77,7 +76,7 @@ type RankError struct {
 	// else. It is the cause of a job's failure only if nothing else failed.
 	Consequence bool
 
-	reason, exitSummary string // see failRank
+	reason, exitSummary string // as in control.RankFailure
 }
 
 func (e *RankError) headline() string {
@@ -89,20 +88,12 @@ func (e *RankError) headline() string {
 }
 
 func (e *RankError) Error() string {
-	return fmt.Sprintf("%s on %s failed: %s", rankName(e.Job, e.Rank), e.Host, e.headline())
-}
-
-// rankName returns a phrase such as "rank 2", "ranks 0-3" or "rank 2 of job 1".
-func rankName(job int, ranks ...int) string {
-	if job == 0 {
-		return words.Ranks(ranks)
-	}
-	return fmt.Sprintf("%s of job %d", words.Ranks(ranks), job)
+	return fmt.Sprintf("%s on %s failed: %s", words.JobRanks(e.Job, e.Rank), e.Host, e.headline())
 }
 
 // A HostError reports a host that could not be reached, was not fit to run
 // the job, or was lost. If the program was missing or not executable there,
-// it wraps [exec.ErrNotFound] or [fs.ErrPermission].
+// it wraps [os/exec.ErrNotFound] or [io/fs.ErrPermission].
 type HostError struct {
 	Host string
 	Err  error
@@ -139,18 +130,24 @@ func (errs hostErrors) Unwrap() []error {
 	return all
 }
 
-// A prepareError is a daemon's reason for refusing a job.
-type prepareError proto.PrepareError
-
-func (e prepareError) Error() string { return e.Text }
-
-func (e prepareError) Is(target error) bool {
-	return e.Code == proto.CodeNotFound && target == exec.ErrNotFound ||
-		e.Code == proto.CodeNotExecutable && target == fs.ErrPermission
-}
-
 // ErrTimeout is wrapped by the error of a job that ran for longer than its Timeout.
 var ErrTimeout = errors.New("the job ran out of time")
+
+// ErrStalled is wrapped, beside [ErrTimeout], by the error of a job that wrote
+// nothing for its StallTimeout.
+var ErrStalled = errors.New("no rank has written anything")
+
+// A HangError reports that Timeout or StallTimeout ended a job whose ranks were running.
+type HangError struct {
+	Err error // wraps ErrTimeout
+
+	// Snapshot is what the ranks were doing before they were stopped.
+	// It is nil if they ended while they were being inspected.
+	Snapshot *Snapshot
+}
+
+func (e *HangError) Error() string { return e.Err.Error() }
+func (e *HangError) Unwrap() error { return e.Err }
 
 // A StopError reports that [Job.Stop] ended the job.
 type StopError struct{ Signal syscall.Signal }
@@ -193,7 +190,7 @@ func ExitCode(err error) int {
 		return 128 + int(syscall.SIGPIPE)
 	}
 	if e, ok := errors.AsType[*HostError](err); ok {
-		if p, ok := errors.AsType[prepareError](e); ok {
+		if p, ok := errors.AsType[control.UnfitError](e); ok {
 			return p.Code
 		}
 	}

@@ -1,5 +1,11 @@
 package launcher
 
+import (
+	"fmt"
+
+	"github.com/golaunch/golaunch/internal/control"
+)
+
 // An EventKind tells what has happened.
 type EventKind string
 
@@ -26,28 +32,28 @@ type Event struct {
 	GPUs []string
 }
 
-func (r *run) notify(e Event) {
-	if listener := r.job.Notify; listener != nil {
-		r.listener.send(func() { listener(e) })
+// notify passes an action that describes an event to the listener.
+func (d *driver) notify(a control.Action) {
+	var e Event
+	switch a := a.(type) {
+	case control.HostReady:
+		e = Event{Kind: HostReady, Result: Result{Job: a.Job, Parent: a.Parent, Host: a.Host}}
+	case control.JobSpawned:
+		e = Event{Kind: JobSpawned, Result: Result{Job: a.Job, Parent: a.Parent}}
+	case control.RankStarted:
+		a.Rank.Failure = nil
+		e = d.rankEvent(RankStarted, &a.Rank)
+		e.State = Running
+	case control.RankEnded:
+		e = d.rankEvent(RankExited, &a.Rank)
+	default:
+		panic(fmt.Sprintf("launcher: nothing takes the action %T", a))
 	}
+	d.listener.send(func() { d.job.Notify(e) })
 }
 
-func (r *run) notifyRank(kind EventKind, k *rank) {
-	r.updateStatus(func(s *Status) {
-		if kind == RankStarted {
-			s.RanksRunning++
-		} else if k.pid != 0 {
-			s.RanksRunning--
-		}
-	})
-	if r.job.Notify == nil {
-		return
-	}
-	e := Event{Kind: kind, Result: k.result(), CPUs: k.seat.CPUs, GPUs: k.seat.GPUs}
-	if kind == RankStarted {
-		e.State, e.Err = Running, nil
-	}
-	r.notify(e)
+func (d *driver) rankEvent(kind EventKind, k *control.Rank) Event {
+	return Event{Kind: kind, Result: d.errors.result(k), CPUs: k.Binding.CPUs, GPUs: k.Binding.GPUs}
 }
 
 // A Status is a snapshot of a job's progress.
@@ -66,17 +72,34 @@ type Status struct {
 // Status returns the job's progress. It may be called at any time, from any
 // goroutine, and does not wait.
 func (j *Job) Status() Status {
-	r := j.run.Load()
-	if r == nil {
+	d := j.driver.Load()
+	if d == nil {
 		return Status{State: Pending}
 	}
-	r.statusMu.Lock()
-	defer r.statusMu.Unlock()
-	return r.status
+	d.statusMu.Lock()
+	defer d.statusMu.Unlock()
+	return d.status
 }
 
-func (r *run) updateStatus(update func(*Status)) {
-	r.statusMu.Lock()
-	defer r.statusMu.Unlock()
-	update(&r.status)
+func (d *driver) updateStatus() {
+	s := d.run.Status()
+	status := Status{Starting, s.Restarts, s.Hosts, s.HostsReady, s.Ranks, s.RanksRunning}
+	if d.run.State() == control.Done {
+		status.State = finalState(d.run.Outcome())
+	} else if s.Started {
+		status.State = Running
+	}
+	d.statusMu.Lock()
+	defer d.statusMu.Unlock()
+	d.status = status
+}
+
+func finalState(o control.Outcome) State {
+	switch {
+	case o.Cause == nil:
+		return Succeeded
+	case o.Interrupted:
+		return Stopped
+	}
+	return Failed
 }

@@ -1,15 +1,8 @@
 package launcher
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
-	"os"
-	"slices"
-	"strings"
-	"sync"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
 )
@@ -101,60 +94,4 @@ func publicHosts(list []hostlist.Host) []Host {
 		hosts[i] = Host(h)
 	}
 	return hosts
-}
-
-// uniqueHosts merges the entries that name one host, so that it gets one
-// daemon. It also returns the index of the caller's own host, or -1.
-func uniqueHosts(given []Host) (hosts []Host, local int, err error) {
-	self := newSelf()
-	if len(given) == 0 {
-		given = []Host{{Name: self.name}}
-	}
-	var list hostlist.List
-	localName := ""
-	for _, h := range given {
-		if h.Slots < 0 || h.Slots > hostlist.MaxSlots || h.MaxSlots < 0 || h.MaxSlots > 0 && h.MaxSlots < h.Slots {
-			return nil, 0, fmt.Errorf("host %s cannot have %d slots and a ceiling of %d", h.Name, h.Slots, h.MaxSlots)
-		}
-		h.Slots = max(h.Slots, 1)
-		if h.User == "" && h.Port == 0 && self.is(h.Name) {
-			localName = cmp.Or(localName, h.Name)
-			h.Name = localName
-		}
-		if err := list.Add(hostlist.Host(h)); err != nil {
-			return nil, 0, err
-		}
-	}
-	merged, err := list.Hosts()
-	hosts = publicHosts(merged)
-	return hosts, slices.IndexFunc(hosts, func(h Host) bool { return h.Name == localName && h.User == "" && h.Port == 0 }), err
-}
-
-// A self recognises the names of the caller's host. It asks no name server,
-// which would delay every launch.
-type self struct {
-	name  string
-	addrs func() []net.Addr
-}
-
-func newSelf() self {
-	name, _ := os.Hostname()
-	if hostlist.CheckName(name) != nil {
-		name = "localhost"
-	}
-	return self{name, sync.OnceValue(func() []net.Addr {
-		addrs, _ := net.InterfaceAddrs() // without them, SSH is tried
-		return addrs
-	})}
-}
-
-func (s self) is(name string) bool {
-	if addr, err := netip.ParseAddr(name); err == nil {
-		return slices.ContainsFunc(s.addrs(), func(a net.Addr) bool {
-			prefix, err := netip.ParsePrefix(a.String())
-			return err == nil && prefix.Addr() == addr
-		})
-	}
-	short, _, _ := strings.Cut(s.name, ".")
-	return strings.EqualFold(name, "localhost") || strings.EqualFold(name, s.name) || strings.EqualFold(name, short)
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/rankd"
 )
@@ -51,7 +52,9 @@ type Job struct {
 	// excess is spread evenly. Nil means this host, with one slot.
 	Hosts []Host
 
-	// ListedHostsOnly refuses a spawn on a host that is not in the job's host list.
+	// ListedHostsOnly refuses a spawn on a host that the job does not name.
+	// Without it, any rank can start programs on any host that the caller can
+	// log in to, and on the caller's own.
 	ListedHostsOnly bool
 
 	// MapBy changes how ranks are placed, in the words of Open MPI's --map-by:
@@ -181,8 +184,32 @@ type Job struct {
 	// A slow handler does not slow the job.
 	Logger *slog.Logger
 
-	ctx context.Context
-	run atomic.Pointer[run]
+	ctx    context.Context
+	driver atomic.Pointer[driver]
+}
+
+// A Program is one part of a job that runs several. Their ranks are numbered
+// in order, and share one MPI_COMM_WORLD.
+type Program struct {
+	Args []string
+
+	// Ranks may be zero for one program, which then gets the remaining slots.
+	Ranks int
+
+	// Dir and Hosts, if set, replace the job's. ForceEnv adds to the job's.
+	Dir      string
+	Hosts    []Host
+	ForceEnv []string
+}
+
+// A Pin says where one rank runs.
+type Pin struct {
+	Host Host
+
+	// CPUs, if set, binds the rank as in Open MPI's rank files: "4,6" is two
+	// cores, and "1:0-2" three cores of the second socket. Numbers count only
+	// what the rank's daemon is allowed to use.
+	CPUs string
 }
 
 // A Source is where some output comes from.
@@ -214,14 +241,14 @@ func (j *Job) Run() error {
 // Start checks the job's settings and begins to launch it. It does not wait
 // for the hosts: whatever goes wrong on them is reported by Wait.
 func (j *Job) Start() error {
-	r, err := newRun(j)
+	d, err := newDriver(j)
 	if err != nil {
 		return err
 	}
-	if !j.run.CompareAndSwap(nil, r) {
+	if !j.driver.CompareAndSwap(nil, d) {
 		return errors.New("the job has already been started")
 	}
-	go r.loop()
+	go d.loop()
 	return nil
 }
 
@@ -237,19 +264,20 @@ type Assignment struct {
 // Plan returns what Start would do, and starts no rank. It logs in to the hosts
 // only if the job asks for CPUs or GPUs, which only they know.
 func (j *Job) Plan() ([]Assignment, error) {
-	r, err := newRun(j)
+	d, err := newDriver(j)
 	if err != nil {
 		return nil, err
 	}
-	if r.worlds[0].spec.NeedsTopology() {
-		r.dry = true
-		if r.loop(); r.err != nil {
-			return nil, r.err
+	if d.run.NeedsTopology() {
+		d.run.DryRun = true
+		d.loop()
+		if d.report.Err != nil {
+			return nil, d.report.Err
 		}
 	}
 	var plan []Assignment
-	for _, k := range r.worlds[0].ranks {
-		plan = append(plan, Assignment{k.Rank, k.host.Name, k.seat.CPUs, k.seat.GPUs, k.app.Args})
+	for k := range d.run.Ranks {
+		plan = append(plan, Assignment{k.Rank, k.Host(), k.Binding.CPUs, k.Binding.GPUs, k.Args()})
 	}
 	return plan, nil
 }
@@ -260,18 +288,18 @@ func (j *Job) Plan() ([]Assignment, error) {
 // an [*OutputError], or an error that wraps [ErrTimeout] or the context's.
 // It may be called more than once, and from several goroutines.
 func (j *Job) Wait() error {
-	r := j.run.Load()
-	if r == nil {
+	d := j.driver.Load()
+	if d == nil {
 		return errNotStarted
 	}
-	<-r.done
-	return r.err
+	<-d.done
+	return d.report.Err
 }
 
 // Signal sends sig to the process group of every running rank.
 // Like the methods that follow, it does nothing once the job has ended.
 func (j *Job) Signal(sig syscall.Signal) error {
-	return j.orderSignal(sig, func(r *run) { r.signal(sig) })
+	return j.postSignal(sig, control.Signal{Signal: sig})
 }
 
 // Stop ends the job: it sends sig, and SIGKILL after the grace period. From
@@ -279,40 +307,72 @@ func (j *Job) Signal(sig syscall.Signal) error {
 // may outlast Wait. Stop with SIGKILL skips the grace period, also after an
 // earlier Stop. Stop does not wait.
 func (j *Job) Stop(sig syscall.Signal) error {
-	return j.orderSignal(sig, func(r *run) { r.interrupt(&StopError{sig}, sig) })
+	return j.postSignal(sig, control.Interrupt{Cause: &StopError{sig}, Signal: sig})
 }
+
+// suspendWait is how long Suspend waits for the daemons to confirm.
+const suspendWait = 2 * time.Second
 
 // Suspend stops the ranks, and has the daemons wait for as long as their
 // connections stay open. When it returns, the caller may stop itself.
+// A job that is being ended by Stop, its context or its Timeout goes on ending.
 func (j *Job) Suspend() error {
 	told := make(chan struct{})
-	if err := j.order(func(r *run) { r.suspend(told) }); err != nil {
+	err := j.post(func(d *driver) {
+		d.suspenders = append(d.suspenders, told)
+		d.step(control.Suspend{})
+	})
+	if err != nil {
 		return err
 	}
 	select {
 	case <-told:
-	case <-j.run.Load().done:
+	case <-j.driver.Load().done:
 	case <-time.After(suspendWait):
 	}
 	return nil
 }
 
 // Resume undoes Suspend.
-func (j *Job) Resume() error { return j.order((*run).resume) }
+func (j *Job) Resume() error { return j.post(func(d *driver) { d.step(control.Resume{}) }) }
 
-func (j *Job) orderSignal(sig syscall.Signal, f func(*run)) error {
+// Inspect watches the ranks of a running job for a moment, and returns what
+// they are doing. It waits five seconds for a host that does not answer.
+// With stacks, it also runs py-spy or gdb on the hosts that have them, which
+// pauses each rank briefly and can take 20 seconds more.
+func (j *Job) Inspect(ctx context.Context, stacks bool) (*Snapshot, error) {
+	result := make(chan *Snapshot, 1)
+	err := j.post(func(d *driver) {
+		d.lastInspection++
+		d.inspectors[d.lastInspection] = result
+		d.step(control.Inspect{ID: d.lastInspection, Stacks: stacks})
+	})
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case s := <-result:
+		return s, nil
+	case <-j.driver.Load().done:
+		return nil, errors.New("the job has ended")
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (j *Job) postSignal(sig syscall.Signal, e control.Event) error {
 	if unix.SignalName(sig) == "" {
 		return fmt.Errorf("signal %d has no name, and may mean something else on another host", sig)
 	}
-	return j.order(f)
+	return j.post(func(d *driver) { d.step(e) })
 }
 
-// order has the owner of the job's state call f.
-func (j *Job) order(f func(*run)) error {
-	r := j.run.Load()
-	if r == nil {
+// post has the owner of the job's state call f.
+func (j *Job) post(f func(*driver)) error {
+	d := j.driver.Load()
+	if d == nil {
 		return errNotStarted
 	}
-	r.post(func() { f(r) })
+	d.post(func() { f(d) })
 	return nil
 }

@@ -6,15 +6,22 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/placement"
+	"github.com/golaunch/golaunch/internal/pool"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/setting"
 )
+
+// This file turns a Job into the settings of its run and its pool.
 
 const (
 	defaultGrace       = 10 * time.Second
@@ -22,153 +29,85 @@ const (
 
 	// minHostTimeout keeps heartbeats from being most of the work.
 	minHostTimeout = 100 * time.Millisecond
+
+	// session is the run's number in its pool, which it has to itself.
+	session = 1
 )
 
-// newRun checks a job's settings and places its ranks. It starts nothing.
-func newRun(j *Job) (*run, error) {
+func (j *Job) validate() error {
 	switch {
 	case !initialized.Load() && len(j.Daemons) == 0:
-		return nil, errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main, or name a golaunch binary in Job.Daemons")
+		return errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main, or name a golaunch binary in Job.Daemons")
 	case j.ctx == nil:
-		return nil, errors.New("the job has no context; make it with launcher.Command")
+		return errors.New("the job has no context; make it with launcher.Command")
 	case j.ctx.Err() != nil:
-		return nil, contextError(j.ctx)
-	case j.Universe < 0 || j.Universe > maxRanks:
-		return nil, fmt.Errorf("a universe size of %d is not from 1 to %d", j.Universe, maxRanks)
+		return contextError(j.ctx)
+	case j.Universe < 0 || j.Universe > placement.MaxRanks:
+		return fmt.Errorf("a universe size of %d is not from 1 to %d", j.Universe, placement.MaxRanks)
 	case j.FanOut < 0 || j.FanOut == 1:
-		return nil, fmt.Errorf("a fan-out of %d is too small; the least is 2", j.FanOut)
+		return fmt.Errorf("a fan-out of %d is too small; the least is 2", j.FanOut)
 	case len(j.SpareHosts) > 0 && j.MaxRestarts < 1:
-		return nil, errors.New("spare hosts are used only in a restart; allow some with --max-restarts")
+		return fmt.Errorf("spare hosts are used only in a restart; allow some with %v", setting.MaxRestarts)
 	case j.HostTimeout != 0 && j.HostTimeout < minHostTimeout:
-		return nil, fmt.Errorf("a host timeout of %v is too short; the least is %v", j.HostTimeout, minHostTimeout)
+		return fmt.Errorf("a host timeout of %v is too short; the least is %v", j.HostTimeout, minHostTimeout)
 	}
-	r := &run{
-		job:     j,
-		id:      strings.ToLower(rand.Text()[:16]),
-		secret:  rand.Text(),
-		log:     slog.New(slog.DiscardHandler),
-		grace:   cmp.Or(j.Grace, defaultGrace),
-		timeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
-		events:  make(chan func(), 64),
-		done:    make(chan struct{}),
-	}
-	if j.Logger != nil {
-		r.logQueue.limit = maxBacklog
-		r.log = slog.New(queuedHandler{j.Logger.Handler(), &r.logQueue})
-	}
-	r.status.State = Starting
-	var err error
-	if r.layout, err = r.newLayout(); err != nil {
-		return nil, err
-	}
-	for _, h := range r.hosts {
-		h.listed = true
-	}
-	local := -1
-	if len(j.SpareHosts) > 0 {
-		if r.restart.spares, local, err = uniqueHosts(j.SpareHosts); err != nil {
-			return nil, err
+	for _, f := range j.RankEnv {
+		if !slices.Contains(rankenv.Families, f) {
+			return fmt.Errorf("%q is not a family of rank variables; choose from %s", f, strings.Join(rankenv.Families, ", "))
 		}
-	}
-	for i, spare := range r.restart.spares {
-		if slices.ContainsFunc(r.hosts, func(h *host) bool { return strings.EqualFold(h.Name, spare.Name) || h.local && i == local }) {
-			return nil, fmt.Errorf("%s cannot be a spare, since it is one of the job's hosts", spare.Name)
-		}
-	}
-	return r, r.addFirstJob()
-}
-
-func (r *run) addFirstJob() error {
-	if r.layout.PerUnit > 0 {
-		return r.addSurvey()
-	}
-	return r.addFirstWorld(nil)
-}
-
-// addSurvey stands in for the first job until every host has counted its
-// sockets or GPUs, which decide how many ranks it gets.
-func (r *run) addSurvey() error {
-	var hostOf []int
-	for _, h := range r.hosts {
-		if h.listed {
-			hostOf = append(hostOf, h.index)
-		}
-	}
-	app := r.layout.apps[0]
-	app.Ranks = len(hostOf)
-	spec, err := r.spec([]proto.App{app}, hostOf)
-	if err != nil {
-		return err
-	}
-	spec.Survey = true
-	w, err := r.addWorld(spec, hostOf)
-	if err == nil {
-		w.ranks = nil
-		r.updateStatus(func(s *Status) { s.Hosts, s.HostsReady = len(w.hosts), 0 })
-	}
-	return err
-}
-
-// surveyed replaces the survey with the real job.
-func (r *run) surveyed(w *world) {
-	units := make(map[*host]int)
-	for _, reply := range w.replies {
-		h := r.hosts[reply.Host]
-		units[h], h.load = reply.Units, 0
-	}
-	r.worlds = nil
-	if err := r.addFirstWorld(units); err != nil {
-		r.worlds = []*world{w}
-		r.fail(err)
-		return
-	}
-	r.launch(r.worlds[0])
-}
-
-func (r *run) addFirstWorld(units map[*host]int) error {
-	apps, hostOf, err := r.layout.place(units)
-	if err != nil {
-		return err
-	}
-	if rank := r.job.StdinRank; rank < NoRank || rank >= len(hostOf) {
-		return fmt.Errorf("stdin cannot go to rank %d, because the ranks are 0 to %d", rank, len(hostOf)-1)
-	}
-	spec, err := r.spec(apps, hostOf)
-	if err != nil {
-		return err
-	}
-	w, err := r.addWorld(spec, hostOf)
-	if err == nil {
-		r.updateStatus(func(s *Status) { s.Hosts, s.HostsReady, s.Ranks = len(w.hosts), 0, len(hostOf) })
-	}
-	return err
-}
-
-func checkApp(app proto.App, env []string) error {
-	switch {
-	case len(app.Args) == 0 || app.Args[0] == "":
-		return errors.New("the program's name is empty")
-	case app.Ranks < 1 || app.Ranks > maxRanks:
-		return fmt.Errorf("cannot run %d ranks; the number must be from 1 to %d", app.Ranks, maxRanks)
-	case slices.ContainsFunc(slices.Concat(app.Args, app.Env, env), func(s string) bool { return strings.Contains(s, "\x00") }):
-		return errors.New("an argument or a variable contains a NUL byte, which no program can receive")
 	}
 	return nil
 }
 
-// spec describes the first job of the run to the daemons.
-func (r *run) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
-	j := r.job
-	spec := &proto.Prepare{
-		Layout: proto.NewLayout(hostOf), Apps: apps, Universe: cmp.Or(j.Universe, max(r.layout.slots, len(hostOf))),
-		Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank, Binding: r.layout.Binding, Restart: len(r.restart.causes),
+// programs returns the job's own list, or else a new one.
+func (j *Job) programs() []Program {
+	if len(j.Programs) > 0 {
+		return j.Programs
 	}
-	if slices.ContainsFunc(r.layout.cpus, func(list string) bool { return list != "" }) {
-		spec.CPUs = r.layout.cpus
+	return []Program{{Args: j.Args, Ranks: j.Ranks}}
+}
+
+// runConfig checks the job's settings, for a run of the given programs.
+func (j *Job) runConfig(programs []Program) (control.Config, error) {
+	c := control.Config{
+		ID: strings.ToLower(rand.Text()[:16]), Session: session, Job: j.describe(), HasInput: j.Stdin != nil,
+		Grace: cmp.Or(j.Grace, defaultGrace), HostTimeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
+		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
+		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
+		Verbose: j.Logger != nil, Notify: j.Notify != nil,
 	}
-	if err := checkApp(apps[0], j.Env); err != nil {
-		return nil, err
+	if err := j.validate(); err != nil {
+		return c, err
 	}
+	hosts := &hostSet{self: pool.NewSelf(), index: make(map[hostlist.Host]int)}
+	request, err := j.request(programs, hosts)
+	if err != nil {
+		return c, err
+	}
+	if c.Plan, err = placement.New(request); err != nil {
+		return c, err
+	}
+	if len(j.SpareHosts) > 0 {
+		listed := len(hosts.all)
+		spares, err := hosts.add(j.SpareHosts)
+		if err != nil {
+			return c, err
+		}
+		for _, spare := range spares {
+			h := hosts.all[spare.Index]
+			if slices.ContainsFunc(hosts.all[:listed], func(used control.Host) bool { return strings.EqualFold(used.Name, h.Name) }) {
+				return c, fmt.Errorf("%s cannot be a spare, since it is one of the job's hosts", h.Name)
+			}
+		}
+		c.Spares = len(spares)
+	}
+	c.Hosts, c.IsLocal = hosts.all, hosts.self.Is
+	return c, nil
+}
+
+// describe returns what daemons are told of the job, but for where its ranks run.
+func (j *Job) describe() proto.Prepare {
+	spec := proto.Prepare{Universe: j.Universe, Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank}
 	if j.Env == nil {
 		spec.Env = os.Environ()
 	}
@@ -176,18 +115,107 @@ func (r *run) spec(apps []proto.App, hostOf []int) (*proto.Prepare, error) {
 	if j.RankEnv == nil {
 		spec.Families = rankenv.Families
 	}
-	for _, f := range spec.Families {
-		if !slices.Contains(rankenv.Families, f) {
-			return nil, fmt.Errorf("%q is not a family of rank variables; choose from %s", f, strings.Join(rankenv.Families, ", "))
-		}
-	}
-	if j.Stdin == nil || r.restart.ran { // what an earlier attempt read is gone
-		spec.Stdin = NoRank
-	}
 	if t := j.Terminal; t != nil {
 		spec.Terminal, spec.Rows, spec.Columns = true, t.Rows, t.Columns
 	}
-	return spec, nil
+	return spec
+}
+
+// request says where the job's ranks may run, and adds those hosts to a set.
+func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request, err error) {
+	r = &placement.Request{MapBy: j.MapBy, BindTo: j.BindTo, GPUsPerRank: j.GPUsPerRank}
+	if len(j.Hosts) > 0 || len(j.Pins) == 0 && slices.ContainsFunc(programs, func(p Program) bool { return len(p.Hosts) == 0 }) {
+		if r.Hosts, err = hosts.add(j.Hosts); err != nil {
+			return nil, err
+		}
+	}
+	for _, p := range programs {
+		program := placement.Program{App: proto.App{Ranks: cmp.Or(p.Ranks, 1), Args: p.Args, Env: slices.Concat(j.ForceEnv, p.ForceEnv)}}
+		if err := placement.CheckApp(program.App, j.Env); err != nil {
+			return nil, err
+		}
+		program.Ranks = p.Ranks
+		if program.Dir, err = filepath.Abs(cmp.Or(p.Dir, j.Dir)); err != nil {
+			return nil, fmt.Errorf("cannot tell the working directory: %w; choose one with %v", err, setting.Dir)
+		}
+		if len(p.Hosts) > 0 && len(j.Pins) == 0 {
+			if program.Hosts, err = hosts.add(p.Hosts); err != nil {
+				return nil, err
+			}
+		}
+		r.Programs = append(r.Programs, program)
+	}
+	index := make(map[Host]int)
+	for _, pin := range j.Pins {
+		if _, ok := index[pin.Host]; !ok {
+			added, err := hosts.add([]Host{pin.Host})
+			if err != nil {
+				return nil, err
+			}
+			index[pin.Host] = added[0].Index
+		}
+		r.Pins = append(r.Pins, placement.Pin{Host: index[pin.Host], CPUs: pin.CPUs})
+	}
+	return r, nil
+}
+
+// A hostSet numbers the hosts of all of a job's lists, so that each gets one daemon.
+type hostSet struct {
+	self  pool.Self
+	all   []control.Host
+	index map[hostlist.Host]int // by name, user and port; the zero key is the head's own
+}
+
+// add returns a list with the entries that name one host merged. No list means this host.
+func (s *hostSet) add(given []Host) ([]placement.Host, error) {
+	if len(given) == 0 {
+		given = []Host{{Name: s.self.Name}}
+	}
+	var list hostlist.List
+	localName := ""
+	for _, h := range given {
+		if h.Slots < 0 || h.Slots > hostlist.MaxSlots || h.MaxSlots < 0 || h.MaxSlots > 0 && h.MaxSlots < h.Slots {
+			return nil, fmt.Errorf("host %s cannot have %d slots and a ceiling of %d", h.Name, h.Slots, h.MaxSlots)
+		}
+		h.Slots = max(h.Slots, 1)
+		if s.self.Is(hostlist.Host(h)) {
+			localName = cmp.Or(localName, h.Name)
+			h.Name = localName
+		}
+		if err := list.Add(hostlist.Host(h)); err != nil {
+			return nil, err
+		}
+	}
+	merged, err := list.Hosts()
+	places := make([]placement.Host, len(merged))
+	for i, h := range merged {
+		key, local := hostlist.Host{Name: strings.ToLower(h.Name), User: h.User, Port: h.Port}, s.self.Is(h)
+		if local {
+			key = hostlist.Host{}
+		}
+		if _, known := s.index[key]; !known {
+			s.index[key] = len(s.all)
+			s.all = append(s.all, control.Host{Host: h, Local: local})
+		}
+		places[i] = placement.Host{Index: s.index[key], Slots: h.Slots, MaxSlots: h.MaxSlots}
+	}
+	return places, err
+}
+
+// poolConfig says how the hosts of a run are reached. The caller adds where
+// their output and log records go.
+func (j *Job) poolConfig(run *control.Config) pool.Config {
+	c := pool.Config{
+		ID: run.ID, Hosts: run.Hosts, Daemons: j.Daemons, Self: initialized.Load(),
+		HostTimeout: run.HostTimeout, Reconnect: run.Reconnect, WaitForHosts: j.WaitForHosts,
+	}
+	if j.Transport == nil { // daemons can log in only with SSH
+		c.FanOut = cmp.Or(j.FanOut, pool.DefaultFanOut)
+		return c
+	}
+	_, isSSH := j.Transport.(sshTransport)
+	c.Login, c.OpaqueErrors = login(j.Transport), !isSSH
+	return c
 }
 
 // contextError wraps both the context's error and its cause.

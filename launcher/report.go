@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"errors"
+	"maps"
 	"time"
 )
 
@@ -64,41 +65,12 @@ func (j *Job) Report() *Report {
 	if errors.Is(j.Wait(), errNotStarted) {
 		return nil
 	}
-	r := j.run.Load()
-	report := &Report{Err: r.err, Failures: r.failures, keptGoing: r.job.KeepGoing, Attempts: r.restart.causes}
-	for _, w := range r.worlds {
-		if w.spawn != nil && !w.started {
-			continue // a spawn that was refused has no ranks
-		}
-		for i := range w.ranks {
-			report.Ranks = append(report.Ranks, w.ranks[i].result())
-		}
+	d := j.driver.Load()
+	report := *d.report
+	// Callers may be many, so each adds only to a cache of its own.
+	errs := errorCache{job: j, ranks: maps.Clone(d.errors.ranks)}
+	for k := range d.run.Ranks {
+		report.Ranks = append(report.Ranks, errs.result(k))
 	}
-	return report
-}
-
-func (k *rank) result() Result {
-	res := Result{
-		Job: k.Job, Rank: k.Rank, Parent: k.world.spec.Parent, Host: k.host.Name, Pid: k.pid,
-		ExitCode: -1, Err: k.err,
-	}
-	if k.exit != nil && k.pid != 0 {
-		res.ExitCode, res.Signal, res.Runtime = k.exit.Code, k.exit.Signal, k.exit.Runtime
-	}
-	switch {
-	case k.err != nil, k.ended && k.exit == nil:
-		res.State = Failed
-	case k.pid == 0:
-		res.State = Pending
-	case k.exit == nil:
-		res.State = Stopped // stuck in the kernel, or the caller would not wait
-	case k.exit.Evidence.StopRequested || k.exit.Code != 0:
-		res.State = Stopped
-		if !k.exit.Evidence.Consequence {
-			res.printed = Exception(k.exit.Evidence.Exception)
-		}
-	default:
-		res.State = Succeeded
-	}
-	return res
+	return &report
 }

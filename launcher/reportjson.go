@@ -103,7 +103,7 @@ func marshalLine(v any) ([]byte, error) {
 }
 
 func describeFailure(err error) failureJSON {
-	f := failureJSON{Kind: "launcher", Message: err.Error(), ExitCode: ExitCode(err)}
+	f := failureJSON{Kind: "launcher", Message: words.Printable(err.Error()), ExitCode: ExitCode(err)}
 	if e, ok := errors.AsType[*RankError](err); ok {
 		f.Kind, f.Job, f.Rank, f.Host, f.Signal = string(e.Kind), &e.Job, &e.Rank, &e.Host, unless(e.Signal, "")
 		f.Exception = unless(exceptionJSON(e.Exception), exceptionJSON{})

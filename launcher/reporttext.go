@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/exception"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/internal/words"
 )
 
 // Limits that keep a report within one screen, whatever the size of the job.
@@ -33,12 +35,13 @@ func (r *Report) String() string {
 	for line := range strings.Lines(r.Err.Error()) {
 		t.lines = append(t.lines, strings.TrimSuffix(line, "\n"))
 	}
-	if t.cause, _ = errors.AsType[*RankError](r.Err); t.cause != nil {
+	t.cause, _ = errors.AsType[*RankError](r.Err)
+	if t.cause != nil {
 		t.details()
 	}
 	t.hang()
 	t.others()
-	return strings.Join(t.lines, "\n") + "\n"
+	return words.Printable(strings.Join(t.lines, "\n")) + "\n"
 }
 
 type reportText struct {
@@ -70,7 +73,7 @@ func (t *reportText) details() {
 		t.quote(firstLines(more, messageLines))
 	}
 	if e.exitSummary != "" {
-		t.add("%s (pid %d) %s after %s", strings.Join(strings.Fields(tail.Clean(e.Program)), " "), e.Pid, e.exitSummary, roundTime(e.Runtime))
+		t.add("%s", e.describeProcess())
 	}
 	if i := slices.IndexFunc(t.Ranks, func(res Result) bool { return res.Err == e }); i >= 0 && e.Job != 0 {
 		t.add("job %d was spawned by job %d", e.Job, t.Ranks[i].Parent)
@@ -87,6 +90,19 @@ func (t *reportText) details() {
 		t.add("its last lines on stderr:")
 		t.quote(tail.Lines(e.Stderr, stderrLines))
 	}
+}
+
+// describeProcess leaves out what a host that was lost never got to report.
+func (e *RankError) describeProcess() string {
+	line := oneLine(e.Program)
+	if e.Pid != 0 {
+		line += fmt.Sprintf(" (pid %d)", e.Pid)
+	}
+	line += " " + e.exitSummary
+	if e.Runtime != 0 {
+		line += " after " + roundTime(e.Runtime)
+	}
+	return line
 }
 
 func firstLines(text string, n int) []string {
@@ -177,7 +193,7 @@ func (t *reportText) others() {
 		t.add("%s", line)
 	}
 	if len(lines) > limit {
-		t.add("and %d more kinds of failure, which --report lists", len(lines)-limit)
+		t.add("and %d more kinds of failure, which %v lists", len(lines)-limit, setting.Report)
 	}
 	if unexplained && len(finished) > 0 {
 		t.add("that is a lost connection, not a fault of its own: %s had exited with code 0, perhaps too soon", resultNames(finished))
@@ -223,7 +239,7 @@ func resultNames(results []Result) string {
 		delete(byJob, job)
 	}
 	if more > 0 {
-		return fmt.Sprintf("%s and %d more", jobRankNames(byJob), more)
+		return fmt.Sprintf("%s and %d more", words.RanksByJob(byJob), more)
 	}
-	return jobRankNames(byJob)
+	return words.RanksByJob(byJob)
 }

@@ -5,17 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/golaunch/golaunch/internal/proto"
 )
 
 // exitOf returns the result of a rank that failed with an exit code.
 func exitOf(rank, code int, e Exception) Result {
-	kind, reason, exitSummary := describeExit(&proto.Exited{Code: code})
+	kind, reason, exitSummary := KindExit, fmt.Sprint("exit code ", code), fmt.Sprint("exited with code ", code)
 	return Result{Rank: rank, State: Failed, Err: &RankError{
 		Rank: rank, Host: "elm", Kind: kind, ExitCode: code, Program: "./train", Pid: 40 + rank,
 		Runtime: 3200 * time.Millisecond, Exception: e, reason: reason, exitSummary: exitSummary,
@@ -28,6 +27,17 @@ func victimOf(rank int) Result {
 	return res
 }
 
+// causeOf returns the first failure that is no consequence, or else the first.
+func causeOf(failures []error) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	return failures[max(0, slices.IndexFunc(failures, func(err error) bool {
+		e, isRank := errors.AsType[*RankError](err)
+		return !isRank || !e.Consequence
+	}))]
+}
+
 // reportOf returns the report of ranks that ended in this order.
 func reportOf(ranks ...Result) *Report {
 	r := &Report{Ranks: ranks}
@@ -36,7 +46,7 @@ func reportOf(ranks ...Result) *Report {
 			r.Failures = append(r.Failures, res.Err)
 		}
 	}
-	r.Err = blame(r.Failures)
+	r.Err = causeOf(r.Failures)
 	return r
 }
 
@@ -136,11 +146,11 @@ func randomReport(random *rand.Rand) *Report {
 	}
 	r := reportOf(ranks...)
 	for n := range random.IntN(2) * random.IntN(30) {
-		lastWords := strings.Repeat("\n    and so on", random.IntN(14))
-		r.Failures = append(r.Failures, &HostError{fmt.Sprint("node", n), errors.New("lost" + lastWords)})
+		more := strings.Repeat("\n    and so on", random.IntN(14))
+		r.Failures = append(r.Failures, &HostError{fmt.Sprint("node", n), errors.New("lost" + more)})
 	}
 	random.Shuffle(len(r.Failures), func(i, j int) { r.Failures[i], r.Failures[j] = r.Failures[j], r.Failures[i] })
-	r.Err = blame(r.Failures)
+	r.Err = causeOf(r.Failures)
 	return r
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
@@ -12,13 +13,13 @@ type Activity string
 
 // The activities.
 const (
-	ActivityRunning  Activity = proto.Running  // using a CPU, or waiting for one
-	ActivitySleeping Activity = proto.Sleeping // waiting for an event
-	ActivityBlocked  Activity = proto.Blocked  // in the kernel, beyond the reach of signals
-	ActivityStopped  Activity = proto.Stopped  // by a signal or a debugger
-	ActivityPending  Activity = "pending"      // not started yet
-	ActivityExited   Activity = "exited"
-	ActivityUnknown  Activity = "unknown" // its host did not answer, or was lost
+	ActivityRunning  Activity = proto.Running   // using a CPU, or waiting for one
+	ActivitySleeping Activity = proto.Sleeping  // waiting for an event
+	ActivityBlocked  Activity = proto.Blocked   // in the kernel, beyond the reach of signals
+	ActivityStopped  Activity = proto.Stopped   // by a signal or a debugger
+	ActivityPending  Activity = control.Pending // not started yet
+	ActivityExited   Activity = control.Exited
+	ActivityUnknown  Activity = control.Unknown // its host did not answer, or was lost
 )
 
 // A Snapshot tells what the ranks of a job were doing at one moment. Its String

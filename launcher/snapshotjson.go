@@ -52,7 +52,8 @@ func (s *Snapshot) MarshalJSON() ([]byte, error) {
 				k.Job, k.Rank, k.Host, unless(k.Pid, 0), k.CPU, unless(k.KernelWait, ""), stackIndex[[2]string{k.Stack, k.NoStack}],
 			})
 		}
-		if out.Groups = append(out.Groups, group); like.Activity == ActivityUnknown {
+		out.Groups = append(out.Groups, group)
+		if like.Activity == ActivityUnknown {
 			out.SilentHosts = hostsOf(g)
 		}
 	}

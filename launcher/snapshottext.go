@@ -84,12 +84,13 @@ func describeGroup(g []RankActivity) string {
 
 func groupFacts(g []RankActivity) []string {
 	facts := []string{g[0].Command}
-	if len(g) == 1 {
+	if len(g) == 1 && g[0].Pid != 0 {
 		facts = append(facts, fmt.Sprint("pid ", g[0].Pid))
 	}
 	least, most, wait := g[0].CPU, g[0].CPU, g[0].KernelWait
 	for _, k := range g {
-		if least, most = min(least, k.CPU), max(most, k.CPU); k.KernelWait != wait {
+		least, most = min(least, k.CPU), max(most, k.CPU)
+		if k.KernelWait != wait {
 			wait = ""
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/pool"
 	"github.com/golaunch/golaunch/internal/sshlogin"
 )
 
@@ -74,6 +76,11 @@ func (s sshTransport) Start(ctx context.Context, host Host, script string, stder
 	return sshlogin.StartWith(ctx, s.config, host.target(), bootstrap.LoginLine(script), stderr)
 }
 
-func (h Host) target() sshlogin.Target {
-	return sshlogin.Target{Host: h.Name, User: h.User, Port: h.Port}
+func (h Host) target() sshlogin.Target { return pool.Target(hostlist.Host(h)) }
+
+// login returns t's method, for a pool to call.
+func login(t Transport) func(context.Context, hostlist.Host, string, io.Writer) (io.ReadWriteCloser, error) {
+	return func(ctx context.Context, h hostlist.Host, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
+		return t.Start(ctx, Host(h), script, stderr)
+	}
 }

@@ -105,19 +105,6 @@ func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
 	return link.Reattach(found)
 }
 
-// Dismiss tells a daemon whose parent has died not to wait for it, so that it
-// ends its ranks now. It is no error if the daemon has ended already.
-func (d *Daemon) Dismiss(ctx context.Context) error {
-	err := d.find(ctx, func(conn io.ReadWriteCloser) error {
-		defer conn.Close()
-		return wire.Dismiss(conn)
-	})
-	if errors.Is(err, errGone) {
-		return nil
-	}
-	return err
-}
-
 // find logs in again, and lets greet take over a connection to the running daemon.
 func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error) error {
 	ctx, cancel := context.WithTimeout(ctx, max(attemptLimit, d.Setup.Timeout/2))

@@ -127,10 +127,6 @@ type Prepare struct {
 	Binding Binding
 	CPUs    []string // by rank, from a rank file
 
-	// Survey asks only for Prepared.Units, which the head needs before it can
-	// place ranks. The real Prepare of the job follows.
-	Survey bool
-
 	Stdin         int  // a rank, StdinAll or StdinNone
 	Terminal      bool // stdout is a terminal of this size
 	Rows, Columns int
@@ -171,7 +167,6 @@ type Prepared struct {
 	Job      int
 	Err      PrepareError
 	Name     string        // what the host calls itself
-	Units    int           // how many of Binding.Unit it has
 	Bindings []RankBinding // if the job needs the topology
 
 	// The rest lets the head choose where torch's ranks meet.

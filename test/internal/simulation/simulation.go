@@ -3,7 +3,7 @@
 // Package simulation takes a job on thousands of imaginary hosts through
 // launch, a barrier with data, and teardown.
 //
-// The head is package launcher, in a process of its own so that its CPU time
+// The head is a real run and pool, in a process of its own so that its CPU time
 // and memory can be read. The hosts are goroutines of the calling process.
 // Each has a real link, relay, exchange node and PMI sessions. Only logins and
 // ranks are pretended: a login is a delay, and a rank is a list of requests.

@@ -1,0 +1,215 @@
+package launcher
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/pool"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// A driver runs a started Job: it gives the run its events, and takes the
+// actions that it returns. It decides nothing.
+//
+// Its state belongs to the goroutine of loop, which never waits for a host, a
+// file or the caller's code. Other goroutines post functions to that one.
+type driver struct {
+	job *Job
+	run *control.Run
+
+	posted chan func()
+	done   chan struct{}
+	report *Report // valid once done is closed, less its ranks
+
+	statusMu sync.Mutex
+	status   Status
+
+	pool      *pool.Pool
+	session   *pool.Session
+	stdio     *stdio
+	clock     clock // stands still while the job is suspended
+	realClock clock
+	errors    errorCache
+
+	log      *slog.Logger
+	logQueue *callbackQueue
+	listener callbackQueue
+
+	suspenders     []chan<- struct{}
+	inspectors     map[int]chan<- *Snapshot
+	lastInspection int
+}
+
+// newDriver checks a job's settings and places its ranks. It starts nothing.
+func newDriver(j *Job) (*driver, error) {
+	config, err := j.runConfig(j.programs())
+	if err != nil {
+		return nil, printable(err)
+	}
+	d := &driver{
+		job: j, posted: make(chan func(), 64), done: make(chan struct{}),
+		errors: errorCache{job: j}, inspectors: make(map[int]chan<- *Snapshot),
+	}
+	d.log, d.logQueue = queuedLogger(j.Logger)
+	config.Verbose = d.log.Enabled(j.ctx, slog.LevelDebug)
+	if d.run, err = control.New(config); err != nil {
+		return nil, printable(err)
+	}
+	d.updateStatus()
+	return d, nil
+}
+
+// post has the loop call f, unless the run is over.
+func (d *driver) post(f func()) {
+	select {
+	case d.posted <- f:
+	case <-d.done:
+	}
+}
+
+// postEvent is like post, for an event.
+func (d *driver) postEvent(e control.Event) { d.post(func() { d.step(e) }) }
+
+func (d *driver) loop() {
+	defer close(d.done)
+	defer d.clock.stop()
+	defer d.realClock.stop()
+	d.stdio = newStdio(d)
+	config := d.job.poolConfig(&d.run.Config)
+	config.Mergers, config.Log = d.stdio.mergers, d.log
+	d.pool = pool.New(config)
+	d.session = d.pool.Open(session)
+
+	d.step(control.Begin{})
+	for cancelled := d.job.ctx.Done(); d.run.State() != control.Done; {
+		select {
+		case <-d.session.Ready():
+			for _, e := range d.session.Take() {
+				d.step(e)
+			}
+		case f := <-d.posted:
+			f()
+		case <-d.clock.ring():
+			d.clock.fire()
+		case <-d.realClock.ring():
+			d.realClock.fire()
+		case <-cancelled:
+			cancelled = nil
+			d.step(control.Interrupt{Cause: contextError(d.job.ctx), Signal: syscall.SIGTERM})
+		}
+	}
+	d.report = d.errors.report(d.run.Outcome())
+}
+
+func (d *driver) step(e control.Event) {
+	actions := d.run.Step(e)
+	d.updateStatus() // first, so that a listener finds it at least as far as its event
+	for _, a := range actions {
+		if !d.session.Do(a) {
+			d.do(a)
+		}
+	}
+}
+
+func (d *driver) do(a control.Action) {
+	switch a := a.(type) {
+	case control.SetTimer:
+		d.setTimer(a)
+	case control.PauseClock:
+		d.clock.pause(a.Paused)
+
+	case control.StartInput:
+		d.stdio.startInput(d.pool.Inputs(a.Hosts))
+	case control.StopInput:
+		d.stdio.stopInput()
+	case control.NameSources:
+		d.stdio.hosts.Store(a.Job, a.Hosts)
+	case control.ShowNotice:
+		d.stdio.notice(a.Notice)
+	case control.WatchWriters:
+		d.watchWriters()
+	case control.Flush:
+		go d.flush()
+
+	case control.Log:
+		if a.Failure != nil {
+			a.Args = append(a.Args, "error", d.errors.convert(a.Failure))
+		}
+		d.log.Log(context.Background(), a.Level, a.Text, a.Args...)
+	case control.ExplainStall:
+		for line := range strings.Lines(snapshotOf(a.Ranks).String()) {
+			d.log.Warn(strings.TrimSuffix(line, "\n"))
+		}
+	case control.WarnOfStrays:
+		d.log.Warn(fmt.Sprintf("ranks may still be running on %s, which golaunch cannot reach, until %s (%v from now); to be sure that they write nothing more, end them by hand",
+			words.Hosts(a.Hosts), time.Now().Add(a.For).Format(time.DateTime), a.For))
+
+	case control.TellParent:
+		line, _ := marshalLine(describeFailure(d.errors.convert(a.Failure))) // strings and numbers cannot fail
+		d.session.Do(control.Send{Message: &proto.ChildFailed{Job: a.Job, Line: string(line)}, Hosts: a.Hosts})
+	case control.RefuseSpawn:
+		reply := &proto.Reply{Call: a.Call, Err: d.errors.convert(a.Failure).Error()}
+		d.session.Do(control.Send{Message: reply, Hosts: []int{a.Call.Host}})
+
+	case control.Suspended:
+		for _, told := range d.suspenders {
+			close(told)
+		}
+		d.suspenders = nil
+	case control.Inspected:
+		d.inspectors[a.ID] <- snapshotOf(a.Ranks)
+		delete(d.inspectors, a.ID)
+	default:
+		d.notify(a)
+	}
+}
+
+func (d *driver) setTimer(t control.SetTimer) {
+	c := &d.clock
+	if t.WhileSuspended {
+		c = &d.realClock
+	}
+	c.after(t.After, func() {
+		written, busy := output.Progress(d.stdio.mergers[:]...)
+		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written, Busy: busy}})
+	})
+}
+
+// flush runs beside the loop, which can still be told to give up on a writer.
+func (d *driver) flush() {
+	d.stdio.close()
+	d.listener.wait()
+	d.logQueue.wait()
+	d.postEvent(control.Flushed{})
+}
+
+// flushWait is how long a writer may stay blocked once the caller has ended the
+// job and the grace period is over.
+const flushWait = 500 * time.Millisecond
+
+// A blockingSink is a way out to the caller's code, which may block.
+type blockingSink interface {
+	Progress() (done int64, busy bool)
+	Abandon()
+}
+
+// watchWriters abandons each sink as soon as one call has blocked it for long.
+func (d *driver) watchWriters() {
+	for _, sink := range []blockingSink{d.stdio.mergers[0], d.stdio.mergers[1], d.logQueue, &d.listener} {
+		before, wasBusy := sink.Progress()
+		d.clock.after(flushWait, func() {
+			if done, busy := sink.Progress(); wasBusy && busy && done == before {
+				sink.Abandon()
+			}
+		})
+	}
+	d.clock.after(flushWait, d.watchWriters)
+}
