@@ -186,6 +186,10 @@ func (d *driver) setTimer(t control.SetTimer) {
 // flush runs beside the loop, which can still be told to give up on a writer.
 func (d *driver) flush() {
 	d.stdio.close()
+	// What the last write has led to is logged before the loop comes to this.
+	logged := make(chan struct{})
+	d.post(func() { close(logged) })
+	<-logged
 	d.listener.wait()
 	d.logQueue.wait()
 	d.postEvent(control.Flushed{})

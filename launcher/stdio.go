@@ -56,7 +56,7 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 		w, format = s.newTee(w, format)
 	}
 	return output.NewMerger(w, format, func(err error) {
-		s.d.postEvent(control.Fail{Err: &OutputError{name, err}})
+		s.d.postEvent(control.CannotWrite{Err: &OutputError{name, err}})
 	})
 }
 

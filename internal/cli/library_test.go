@@ -11,9 +11,6 @@ import (
 	"github.com/golaunch/golaunch/internal/testenv"
 )
 
-// unconverted lists the folders whose messages still name flags.
-var unconverted = []string{"launcher/", "rankd/", "internal/proc/", "wire/", "internal/daemonconn/"}
-
 var (
 	// othersFlag matches a flag of another program: after that program's name,
 	// or alone, as an argument for it.
@@ -47,7 +44,7 @@ func TestOurFlagsAreToldFromThoseOfOthers(t *testing.T) {
 
 // A Go program that uses the library has no flags to change.
 func TestLibraryNamesNoFlag(t *testing.T) {
-	exempt := append([]string{"cmd/", "internal/cli/", "internal/setting/"}, unconverted...)
+	exempt := []string{"cmd/", "internal/cli/", "internal/setting/"}
 	testenv.InspectProduct(t, func(at token.Position, node ast.Node) {
 		text := testenv.Literal(node)
 		if text == "" || slices.ContainsFunc(exempt, func(dir string) bool { return strings.HasPrefix(at.Filename, dir) }) {

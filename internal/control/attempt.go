@@ -186,7 +186,7 @@ func (r *Run) startAttempt() {
 		h.spareOf = nil
 	}
 	r.start(a.worlds[0])
-	r.watchStall(r.StallTimeout, true)
+	r.watchStall(true)
 }
 
 // ranks yields those of the first job, and of the spawns that have started.

@@ -35,8 +35,11 @@ type (
 		Stacks bool
 	}
 
-	// Fail reports a failure of the head itself, such as of its writers.
+	// Fail reports a failure of the head itself.
 	Fail struct{ Err error }
+
+	// CannotWrite reports that one of the caller's writers has failed.
+	CannotWrite struct{ Err error }
 
 	// Timer says that the time of a SetTimer has come.
 	Timer struct {

@@ -14,7 +14,8 @@ type Kind int
 const (
 	RankFailed Kind = iota + 1
 	HostsFailed
-	HeadFailed // a request that cannot be met, or a writer
+	HeadFailed // as when a request cannot be met
+	WriterFailed
 	TimedOut
 	Stalled
 	Interrupted
@@ -27,7 +28,7 @@ type Failure struct {
 	Rank  *RankFailure  // for RankFailed
 	Hosts []HostFailure // for HostsFailed
 	Hang  *Hang         // for TimedOut and Stalled, if ranks were running
-	Err   error         // for HeadFailed and Interrupted
+	Err   error         // for HeadFailed, WriterFailed and Interrupted
 
 	// Spawner, if set, names the rank whose spawn failed in this way, and
 	// whose MPI library cannot be told.

@@ -3,7 +3,6 @@ package control
 import (
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
 )
@@ -32,23 +31,23 @@ func (r *Run) watchTimeout() {
 	})
 }
 
-// watchStall ends the attempt when its ranks have been silent for limit. A rank
-// that waits for a slow reader is not silent, nor is one behind a broken link.
-// Patient allows for a break that has yet to be noticed.
-func (r *Run) watchStall(limit time.Duration, patient bool) {
-	if limit <= 0 {
+// watchStall ends the attempt when its ranks have been silent for StallTimeout.
+// A rank that waits for a slow reader is not silent, nor is one behind a broken link.
+// MayBeBreak allows for a break that has yet to be noticed.
+func (r *Run) watchStall(mayBeBreak bool) {
+	if r.StallTimeout <= 0 {
 		return
 	}
 	a, written := r.attempt, r.output.Written
-	broken := r.linkExcuse()
+	broken := r.watchLinks()
 	wanted := func() bool { return r.attempt == a && r.active() && r.interruption == nil }
-	excused := func() bool {
-		excuse := broken()
-		patient = patient || excuse || r.output.Written != written
-		return excuse
+	disturbed := func() bool {
+		broke := broken()
+		mayBeBreak = mayBeBreak || broke || r.output.Written != written
+		return broke
 	}
-	r.watchQuiet(quietWatch{limit: limit, wanted: wanted, excused: excused, expire: func() {
-		if r.Reconnect == 0 || !patient {
+	r.watchQuiet(quietWatch{limit: r.StallTimeout, wanted: wanted, disturbed: disturbed, expire: func() {
+		if r.Reconnect == 0 || !mayBeBreak {
 			r.stall()
 			return
 		}
@@ -56,10 +55,10 @@ func (r *Run) watchStall(limit time.Duration, patient bool) {
 			switch {
 			case !wanted():
 			case broken():
-				r.watchStall(r.StallTimeout, true)
+				r.watchStall(true)
 			case slices.ContainsFunc(ranks, func(k RankActivity) bool { return k.Activity == Unknown }):
 				// If that is a break, it is known within the host's timeout.
-				r.after(r.HostTimeout, func() { r.watchStall(r.StallTimeout, false) })
+				r.after(r.HostTimeout, func() { r.watchStall(false) })
 			default:
 				r.confirmStall(wanted)
 			}
@@ -75,7 +74,7 @@ func (r *Run) confirmStall(wanted func() bool) {
 		switch {
 		case !wanted():
 		case r.output.Busy || r.output.Written != written:
-			r.watchStall(r.StallTimeout, true)
+			r.watchStall(true)
 		default:
 			r.stall()
 		}

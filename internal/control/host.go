@@ -165,9 +165,9 @@ func (r *Run) drop(h *host, err error) {
 	r.do(Drop{h.index, err})
 }
 
-// linkExcuse returns a function that tells whether a link that the attempt
+// watchLinks returns a function that tells whether a link that the attempt
 // needs has been broken at any time since the function was last called.
-func (r *Run) linkExcuse() func() bool {
+func (r *Run) watchLinks() func() bool {
 	changes := r.hosts.changes
 	return func() bool {
 		changed := changes != r.hosts.changes

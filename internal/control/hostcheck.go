@@ -18,6 +18,7 @@ type hostCheck struct {
 	order   map[*host]int
 	pending map[*host]bool
 	refused map[*host]HostFailure
+	retried int  // how many had refused when it was last found that a retry can follow
 	overdue bool // the pending ones have had their stragglerWait
 }
 

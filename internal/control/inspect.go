@@ -88,7 +88,7 @@ func (r *Run) traced(h *host, m *proto.Traced) {
 }
 
 // owns reports whether a rank is h's to describe. One that is not may be of a
-// later attempt, so it is no offence.
+// later attempt, so that is no error.
 func (in *inspection) owns(h *host, p proto.Proc) bool {
 	k := in.attempt.rank(p)
 	return k != nil && k.host == h

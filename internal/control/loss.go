@@ -90,7 +90,7 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	for _, k := range running {
 		r.endRank(k, RankLost)
 	}
-	r.pursueStrays(h, strays)
+	r.cleanStrays(h, strays)
 }
 
 // failRanksOfHost records a host's failure, and tells those who spawned its ranks.

@@ -30,6 +30,14 @@ func (r *Run) fail(f *Failure) {
 	r.requestStop(syscall.SIGTERM)
 }
 
+// failHead is like fail, for a failure that can come when the ranks have succeeded.
+func (r *Run) failHead(f *Failure) {
+	if r.state == Finishing && len(r.attempt.failures) == 0 {
+		r.explainNoRestart(r.obstacle(f))
+	}
+	r.fail(f)
+}
+
 // failPart records a failure that other ranks could outlive.
 func (r *Run) failPart(f *Failure) {
 	a := r.attempt

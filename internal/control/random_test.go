@@ -133,7 +133,7 @@ func (s *site) fault() {
 		s.step(Inspect{Stacks: true})
 	case n < 15:
 		s.hopeless = true
-		s.step(Fail{errSite})
+		s.step(pick[Event](s, Fail{errSite}, CannotWrite{errSite}))
 	case d == nil || !d.up || !d.reachable():
 	case n < 30:
 		m.failures = pick(s, 0, 0, 1, 9)
@@ -249,7 +249,7 @@ func (s *site) checkEnd() {
 	for k := range s.run.Ranks {
 		completed = completed && (k.State == RankExited && k.Failure == nil && k.Exit.Code == 0 || k.world.state == worldDiscarded)
 	}
-	require(s.explained || completed && s.hopeless, "the run does not say why it did not restart")
+	require(s.explained, "the run does not say why it did not restart")
 	require(len(o.Restarts) == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
 }
 

@@ -28,7 +28,7 @@ type restarts struct {
 	causes     []*Failure     // of each so far
 	spares     []*host        // not in use
 	passedOver []*host        // spares that could not be reached, for the next restart
-	forgiven   map[*host]bool // hosts that have been lost within this restart
+	retried    map[*host]bool // hosts that have been lost within this restart
 }
 
 func (r *Run) restartsLeft() bool {
@@ -42,6 +42,8 @@ func (r *Run) obstacle(failures ...*Failure) string {
 		switch {
 		case f.Kind == HeadFailed:
 			return "another attempt would fail in the same way"
+		case f.Kind == WriterFailed:
+			return "the job's output cannot be written"
 		case f.Kind == RankFailed && f.Rank.Kind == kindStart:
 			return "the program cannot be started"
 		}
@@ -81,12 +83,15 @@ func (r *Run) costsARestart(f HostFailure) bool {
 	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 {
 		return false
 	}
-	return f.how == unreachable || r.restart.forgiven[f.host]
+	return f.how == unreachable || r.restart.retried[f.host]
 }
 
 // wouldRetry reports whether another attempt would follow if c ended as it stands.
 func (r *Run) wouldRetry(c *hostCheck) bool {
-	return r.MaxRestarts > 0 && r.obstacle(c.failure()) == ""
+	if c.retried != len(c.refused) && r.MaxRestarts > 0 && r.obstacle(c.failure()) == "" {
+		c.retried = len(c.refused) // to ask for each answer of thousands would take too long
+	}
+	return c.retried == len(c.refused)
 }
 
 func (r *Run) explainNoRestart(why string) {
@@ -108,7 +113,7 @@ func (r *Run) endAttempt() {
 		return
 	}
 	if r.sameRestart(a.failures) {
-		r.forgive(a.failures[0].Hosts)
+		r.retryHosts(a.failures[0].Hosts)
 	} else {
 		r.countRestart()
 	}
@@ -141,19 +146,19 @@ func (r *Run) countRestart() {
 			r.do(ExplainStall{f.Hang.Ranks})
 		}
 	}
-	s.causes, s.forgiven = append(s.causes, blame(failures)), make(map[*host]bool)
+	s.causes, s.retried = append(s.causes, blame(failures)), make(map[*host]bool)
 	s.spares, s.passedOver = append(s.spares, s.passedOver...), nil
 	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", len(s.causes), r.MaxRestarts), Failure: blame(failures)})
 }
 
-func (r *Run) forgive(failures []HostFailure) {
+func (r *Run) retryHosts(failures []HostFailure) {
 	for _, f := range failures {
 		switch {
 		case f.how == lostBehind:
 		case f.host.spareOf != nil:
 			r.warn("the spare "+f.Name+" is passed over", "error", f.Err)
 		default:
-			r.restart.forgiven[f.host] = true
+			r.restart.retried[f.host] = true
 			r.warn("the restart goes on, though host "+f.Name+" has failed in it", "error", f.Err)
 		}
 	}
@@ -193,7 +198,7 @@ func (r *Run) watchClearing(hosts []*host, busy func(*host) bool) {
 	}
 	limit := r.HostTimeout + clearWait
 	r.watchQuiet(quietWatch{
-		limit: limit, excused: r.linkExcuse(),
+		limit: limit, disturbed: r.watchLinks(),
 		wanted: func() bool {
 			hosts = filter(hosts, func(h *host) bool { return h.connected() && h.daemons == daemons[h] && busy(h) })
 			return len(hosts) > 0
@@ -206,9 +211,9 @@ func (r *Run) watchClearing(hosts []*host, busy func(*host) bool) {
 	})
 }
 
-// outlastRanks deals with ranks that SIGKILL has not ended. They are stuck, or
+// handleStuckRanks deals with ranks that SIGKILL has not ended. They are stuck, or
 // their host is silent and about to be lost. A restart waits to learn which.
-func (r *Run) outlastRanks() {
+func (r *Run) handleStuckRanks() {
 	a := r.attempt
 	if r.interruption != nil {
 		r.finish()

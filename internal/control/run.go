@@ -110,7 +110,9 @@ func (r *Run) handle(e Event) {
 	case Inspect:
 		r.inspect(e.Stacks, func(ranks []RankActivity) { r.do(Inspected{e.ID, ranks}) })
 	case Fail:
-		r.fail(&Failure{Kind: HeadFailed, Err: e.Err})
+		r.failHead(&Failure{Kind: HeadFailed, Err: e.Err})
+	case CannotWrite:
+		r.failHead(&Failure{Kind: WriterFailed, Err: e.Err})
 	case Timer:
 		r.ring(e)
 	case Disconnected:
@@ -156,7 +158,7 @@ func (r *Run) advance() {
 		} else if a.stopWith != a.signalled {
 			r.stopRanks()
 		} else if a.overdue {
-			r.outlastRanks()
+			r.handleStuckRanks()
 		}
 	case Clearing:
 		r.advanceClearing()

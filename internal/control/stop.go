@@ -20,9 +20,9 @@ const (
 	// for processes that are stuck, and name them.
 	finishWait = 7 * time.Second
 
-	// spentWait is the most time, beyond finishWait, for which the end waits
+	// idleHostWait is the most time, beyond finishWait, for which the end waits
 	// for a silent host that has nothing left to deliver.
-	spentWait = 30 * time.Second
+	idleHostWait = 30 * time.Second
 
 	// interruptLimit is how long output that keeps coming may put off the end
 	// of a run that was interrupted, after the grace period.
@@ -97,12 +97,12 @@ func (r *Run) finish() {
 	r.send(&proto.Close{}, r.hosts.where(func(h *host) bool { return h.state != hostReleased && r.strays[h.index] == nil })...)
 
 	a, waiting := r.attempt, func() bool { return !r.ending.aborted }
-	r.watchQuiet(quietWatch{limit: r.HostTimeout + finishWait, wanted: waiting, excused: r.linkExcuse(), expire: r.abort})
-	r.watchQuiet(quietWatch{limit: min(r.HostTimeout, spentWait) + finishWait, wanted: waiting, excused: a.owed, expire: r.abort})
+	r.watchQuiet(quietWatch{limit: r.HostTimeout + finishWait, wanted: waiting, disturbed: r.watchLinks(), expire: r.abort})
+	r.watchQuiet(quietWatch{limit: min(r.HostTimeout, idleHostWait) + finishWait, wanted: waiting, disturbed: a.incomplete, expire: r.abort})
 }
 
-// owed reports whether a host that is connected has yet to deliver something.
-func (a *attempt) owed() bool {
+// incomplete reports whether a host that is connected has yet to deliver something.
+func (a *attempt) incomplete() bool {
 	for s := range a.marks {
 		if s.host.connected() {
 			return a.state != attemptReplaced

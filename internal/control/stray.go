@@ -47,8 +47,8 @@ func (r *Run) strayTime(h *host, waited bool) time.Duration {
 	return r.HostTimeout + r.Reconnect
 }
 
-// pursueStrays dials those that are worth it, and warns of the rest.
-func (r *Run) pursueStrays(lost *host, strays []*stray) {
+// cleanStrays dials those that are worth it, and warns of the rest.
+func (r *Run) cleanStrays(lost *host, strays []*stray) {
 	var dialed, others []*stray
 	var behind []*host
 	for _, s := range strays {

@@ -34,10 +34,10 @@ func (r *Run) ring(t Timer) {
 
 // A quietWatch waits for a time in which no output is written or held up.
 type quietWatch struct {
-	limit   time.Duration
-	wanted  func() bool // once it is not, the watch ends
-	excused func() bool // if set, tells of other things that make the time begin again
-	expire  func()
+	limit     time.Duration
+	wanted    func() bool // once it is not, the watch ends
+	disturbed func() bool // if set, tells of other things that make the time begin again
+	expire    func()
 }
 
 // watchQuiet samples the output, so it may be late by a tenth of the limit.
@@ -50,7 +50,8 @@ func (r *Run) watchQuiet(w quietWatch) {
 			return
 		}
 		quiet++
-		if excused := w.excused != nil && w.excused(); excused || r.output.Busy || r.output.Written != last {
+		disturbed := w.disturbed != nil && w.disturbed()
+		if disturbed || r.output.Busy || r.output.Written != last {
 			last, quiet = r.output.Written, 0
 		}
 		if quiet < samples {
