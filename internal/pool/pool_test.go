@@ -17,6 +17,7 @@ import (
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/relay"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -226,6 +227,29 @@ func TestRelayThatIsReleasedWhenIdleOutlastsItsChildren(t *testing.T) {
 	}
 	relay.send(0, 0, &proto.Gone{Host: 1})
 	f.expect(control.HostEnded{Host: 2}, control.HostEnded{Host: 1})
+}
+
+func TestStreamReachesOnlyAHostThatIsUp(t *testing.T) {
+	f := newFixture(t, 0)
+	p := <-f.logins[0]
+	f.expect(control.HostUp{Host: 0})
+	relay.New(relay.Options{Parent: p.Link, Log: slog.New(slog.DiscardHandler), Services: map[string]relay.Service{
+		"greet": func(_ context.Context, conn *wire.Conn) error {
+			_, err := io.WriteString(conn, "hello")
+			return err
+		},
+	}})
+	conn, err := f.session.pool.OpenStream(t.Context(), 0, "greet")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if text, err := io.ReadAll(conn); string(text) != "hello" || err != nil {
+		t.Errorf("read %q, %v", text, err)
+	}
+	if _, err := f.session.pool.OpenStream(t.Context(), 1, "greet"); err == nil || !strings.Contains(err.Error(), "h1") {
+		t.Errorf("a host that is being dialed gave %v", err)
+	}
 }
 
 func TestDaemonThatEndsUnaskedIsLost(t *testing.T) {

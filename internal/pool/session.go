@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -137,6 +138,21 @@ func deliver(m wire.Message, daemons ...*daemon) {
 func tell(d *daemon, m proto.Message) {
 	encoded, _ := proto.Encode(proto.Header{}, m) // all of these are small
 	deliver(encoded, d)
+}
+
+// OpenStream opens a further stream, to a service of a host's daemon.
+func (p *Pool) OpenStream(ctx context.Context, host int, service string) (*wire.Conn, error) {
+	p.mu.Lock()
+	h := p.hosts[host]
+	var via *link
+	if h.daemon != nil && h.daemon.state == up {
+		via = h.daemon.link
+	}
+	p.mu.Unlock()
+	if via == nil {
+		return nil, fmt.Errorf("cannot open a stream to host %s, which has no daemon now; try again when it is up", h.Name)
+	}
+	return relay.OpenStream(ctx, via.Link, host, service)
 }
 
 // Inputs returns the stdin streams that lead to some hosts.
