@@ -65,7 +65,8 @@ func (s *Session) serve1(line string) error {
 			return fmt.Errorf("asks for version %q, which is not supported", v)
 		}
 		s.backend.Init()
-		if s.version2 = v == "2"; s.version2 {
+		s.version2 = v == "2"
+		if s.version2 {
 			s.reply1("response_to_init pmi_version=2 pmi_subversion=0 rc=0")
 		} else {
 			// Version 1.2 would promise group barriers.

@@ -116,7 +116,8 @@ func parseBlock(block string) []field {
 				start = offset + len(key) + 1
 			}
 		}
-		if offset += len(line) + 1; len(fields) > 0 {
+		offset += len(line) + 1
+		if len(fields) > 0 {
 			fields[len(fields)-1].value = block[start : offset-1]
 		}
 	}

@@ -84,7 +84,8 @@ func limits(resource int) (soft, hard int64) {
 }
 
 func describeProgram(app proto.App, env []string) (p proto.Program) {
-	if p.Path, p.Err = locate(app, env); p.Err.Code != 0 {
+	p.Path, p.Err = locate(app, env)
+	if p.Err.Code != 0 {
 		return p
 	}
 	f, err := os.Open(p.Path)

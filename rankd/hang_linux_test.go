@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 const script = "#!/bin/sh\nexit 0\n"
@@ -32,6 +33,7 @@ func TestDaemonServesWhileAPrepareHangs(t *testing.T) {
 }
 
 func TestWhatHangsIsGivenUpAfterTheTimeout(t *testing.T) {
+	testenv.Long(t, "a timeout to pass")
 	t.Parallel()
 	h := newHost(t, func(h *host) { h.setup.Timeout, h.setup.Flags = 3*time.Second, true })
 	h.write("stuck", script)
@@ -90,6 +92,7 @@ func TestRankThatIsStuckBeforeItsExecCanBeEnded(t *testing.T) {
 }
 
 func TestKeeperKillsADaemonThatOutlivesItsLink(t *testing.T) {
+	testenv.Long(t, "a timeout to pass")
 	t.Parallel()
 	h := newHost(t)
 	h.start(0, 1, "echo $PPID; echo $$; exec sleep 1000")

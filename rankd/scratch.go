@@ -230,7 +230,8 @@ func (s *scratch) remove() error {
 		if f == folders[0] {
 			err = removePaths(paths)
 		}
-		if err = errors.Join(err, f.remove()); err == nil {
+		err = errors.Join(err, f.remove())
+		if err == nil {
 			s.keeper.tell(noteRemoved, f.path)
 		}
 		return err

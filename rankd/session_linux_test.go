@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 const spawnRequest = `ask 'cmd=init pmi_version=1 pmi_subversion=1'
@@ -165,6 +166,7 @@ func TestLeftoverChildOfAForgottenJobMayStillWrite(t *testing.T) {
 }
 
 func TestForgottenJobsCostNoMemory(t *testing.T) {
+	testenv.Long(t, "hundreds of jobs")
 	t.Parallel()
 	h := newHost(t)
 	h.start(0, 1, "echo $PPID; exec sleep 1000")

@@ -34,7 +34,8 @@ func (r *Rank) Committed(p pmi.Proc) (data string, ok bool) {
 		return "", false
 	}
 	key := commitKey(p.Rank)
-	if data, ok = j.hostData[key]; !ok {
+	data, ok = j.hostData[key]
+	if !ok {
 		data, ok = j.data[key]
 	}
 	return data, ok

@@ -79,7 +79,8 @@ func (w *world) step() {
 	}
 	if len(*queue) > 0 {
 		m := (*queue)[0]
-		if *queue = (*queue)[1:]; !deliver(m) {
+		*queue = (*queue)[1:]
+		if !deliver(m) {
 			w.t.Fatalf("nobody took a %T", m)
 		}
 	}
@@ -112,7 +113,8 @@ func (o *outcome) set(value string, err error) { o.calls, o.value, o.err = o.cal
 
 func (o *outcome) waits() *outcome {
 	o.w.t.Helper()
-	if o.w.settle(); o.calls > 0 {
+	o.w.settle()
+	if o.calls > 0 {
 		o.w.t.Fatalf("got %q, %v; want no answer yet", o.value, o.err)
 	}
 	return o
@@ -120,14 +122,16 @@ func (o *outcome) waits() *outcome {
 
 func (o *outcome) is(value string, err error) {
 	o.w.t.Helper()
-	if o.w.settle(); o.calls != 1 || o.value != value || !errors.Is(o.err, err) {
+	o.w.settle()
+	if o.calls != 1 || o.value != value || !errors.Is(o.err, err) {
 		o.w.t.Fatalf("got %d answers, the last %.40q, %v; want %.40q, %v", o.calls, o.value, o.err, value, err)
 	}
 }
 
 func (o *outcome) fails(text string) {
 	o.w.t.Helper()
-	if o.w.settle(); o.calls != 1 || o.err == nil || !strings.Contains(o.err.Error(), text) {
+	o.w.settle()
+	if o.calls != 1 || o.err == nil || !strings.Contains(o.err.Error(), text) {
 		o.w.t.Fatalf("got %d answers, the last %v; want an error with %q", o.calls, o.err, text)
 	}
 }
@@ -246,7 +250,8 @@ func TestFenceWithinAHostSendsNothingAndKeepsItsDataForLater(t *testing.T) {
 	w := newWorld(t, 2, []int{0, 0, 1})
 	r := w.ranks[0]
 	w.must(r[0].Put("key", "value"))
-	if w.meet(r[0], r[1]); w.sent > 0 {
+	w.meet(r[0], r[1])
+	if w.sent > 0 {
 		t.Errorf("%d messages left the host", w.sent)
 	}
 	w.sees(r[2], "key", "")
@@ -254,7 +259,8 @@ func TestFenceWithinAHostSendsNothingAndKeepsItsDataForLater(t *testing.T) {
 	w.sees(r[2], "key", "value")
 
 	before := w.sent
-	if w.meet(r...); w.sent != before+2 {
+	w.meet(r...)
+	if w.sent != before+2 {
 		t.Errorf("a fence with no new data took %d messages from 2 hosts", w.sent-before)
 	}
 }
@@ -314,7 +320,8 @@ func TestFenceThatNeedsAnExitedRankIsReported(t *testing.T) {
 			for _, early := range []bool{false, true} {
 				w := newWorld(t, 2, []int{0, 0, 1})
 				r := w.ranks[0]
-				if w.tell = tell; early {
+				w.tell = tell
+				if early {
 					w.exit(r[gone])
 				}
 				o := w.fence(r[0], procs(r[0], r[gone])...)

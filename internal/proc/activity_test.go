@@ -45,7 +45,8 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 	} {
 		before, after := fakeProc(script, stranger, test.before), fakeProc(script, stranger, test.after)
 		got, _ := sample(after, readFamilies(before, 1, []int{10})[10], readFamilies(after, 1, []int{10})[10], time.Second)
-		if test.want.Pid = 11; got != test.want {
+		test.want.Pid = 11
+		if got != test.want {
 			t.Errorf("%s: got %+v, want %+v", test.name, got, test.want)
 		}
 	}

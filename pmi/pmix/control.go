@@ -62,7 +62,8 @@ func (s *Session) jobControl(r *request) {
 		if !isFolder && i.key != "pmix.reg.cleanup" {
 			continue
 		}
-		if st = statusOK; !isFolder || wholeFolders {
+		st = statusOK
+		if !isFolder || wholeFolders {
 			paths = append(paths, splitPaths(i.text())...)
 		}
 	}

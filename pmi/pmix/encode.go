@@ -22,7 +22,8 @@ func (m message) one() message { return m.u32(1) }
 
 // list starts a LIST of n items.
 func (m message) list(n int) message {
-	if m = m.one().size(n); n == 0 {
+	m = m.one().size(n)
+	if n == 0 {
 		return m
 	}
 	return m.u32(uint32(n))

@@ -35,7 +35,8 @@ func parseHello(body []byte) (hello, error) {
 	d := decoder{rest: body}
 	word := func() string {
 		text, rest, ok := bytes.Cut(d.rest, []byte{0})
-		if d.rest = rest; !ok {
+		d.rest = rest
+		if !ok {
 			d.fail(errShort)
 		}
 		return string(text)

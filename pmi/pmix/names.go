@@ -49,7 +49,8 @@ func (r *request) gather(n int, finish func(error)) func(error) {
 	return func(err error) {
 		r.release()
 		first = cmp.Or(first, err)
-		if n--; n == 0 {
+		n--
+		if n == 0 {
 			finish(first)
 		}
 	}

@@ -108,7 +108,8 @@ func (v value) number() uint64 {
 
 func (d *decoder) value() value {
 	kind, start := d.u16(), d.rest
-	if d.skip(kind, 1, maxDepth); d.err != nil {
+	d.skip(kind, 1, maxDepth)
+	if d.err != nil {
 		return value{}
 	}
 	return value{kind, start[:len(start)-len(d.rest)]}

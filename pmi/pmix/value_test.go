@@ -88,7 +88,8 @@ func TestNestingIsBounded(t *testing.T) {
 		v = arrayValue(info{key: "k", value: v})
 	}
 	d := decoder{rest: message{}.value(v)}
-	if d.value(); !errors.Is(d.err, errDepth) {
+	d.value()
+	if !errors.Is(d.err, errDepth) {
 		t.Errorf("got error %v", d.err)
 	}
 }
