@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -29,6 +30,9 @@ type attempt struct {
 	early    map[int]syscall.WaitStatus // of unknown children, reaped during a batch
 	running  map[int]*rank              // by process id
 	draining map[int]*rank              // by process group; see rankDraining
+
+	results      []startResult // not yet taken
+	catchUpTimer *time.Timer
 
 	steps   queue // see inOrder
 	pending int   // of those
@@ -124,6 +128,7 @@ func (a *attempt) hasEnded() bool {
 }
 
 func (a *attempt) signal(sig syscall.Signal) {
+	a.takeResults()
 	for _, j := range a.jobs {
 		j.signal(sig)
 	}
@@ -132,7 +137,7 @@ func (a *attempt) signal(sig syscall.Signal) {
 func (a *attempt) stop(sig syscall.Signal) {
 	a.stopTracing() // debuggers would keep signals from the ranks
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
-	a.d.reap() // whoever is dead already did not die of this
+	a.catchUp() // whoever is dead already did not die of this
 	a.state, a.stopSignal = attemptStopping, sig
 	a.signal(sig)
 	a.signal(syscall.SIGCONT) // a stopped rank must wake to die
@@ -148,6 +153,7 @@ func (a *attempt) stop(sig syscall.Signal) {
 func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	d := a.d
 	a.state = attemptEnded
+	a.takeResults()
 	a.stopTracing()
 	for _, j := range a.jobs {
 		j.stopStarting()

@@ -167,7 +167,7 @@ func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) er
 	for {
 		select {
 		case <-ended:
-			d.locked(d.reap)
+			d.locked(d.childEnded)
 		case err := <-lost:
 			return d.unlessFinishing(err)
 		case sig := <-terminated:
@@ -207,6 +207,16 @@ func (d *daemon) isFinishing() bool {
 // fail tells the head that this host cannot go on as it should.
 func (d *daemon) fail(format string, args ...any) {
 	d.relay.Send(0, &proto.DaemonError{Text: fmt.Sprintf(format, args...)})
+}
+
+func (d *daemon) childEnded() {
+	for _, s := range d.sessions {
+		if a := s.attempt; a.batch != nil && a.state == attemptRunning {
+			a.catchUpSoon()
+			return
+		}
+	}
+	d.reap()
 }
 
 // reap takes the status of every child that has ended, which may be a rank's orphan.

@@ -13,6 +13,7 @@ import (
 // inspect answers m from a goroutine of its own, which ends within
 // [proto.StackTime] of its last look.
 func (a *attempt) inspect(m *proto.Inspect) {
+	a.takeResults()
 	ctx, running := a.tracing, maps.Clone(a.running)
 	waiting, barriers := a.node.Waiting()
 	go func() {

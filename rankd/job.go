@@ -76,6 +76,7 @@ func (j *job) signal(sig syscall.Signal) {
 }
 
 func (j *job) cancel() {
+	j.attempt.takeResults()
 	j.cancelled = true
 	j.stopStarting()
 	j.signal(syscall.SIGKILL)

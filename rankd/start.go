@@ -47,16 +47,62 @@ func (a *attempt) startQueued() {
 		proc.WithStarters(threads, func() {
 			for r := next(); r != nil; r = next() {
 				pid, err := r.start()
-				a.d.locked(func() { r.started(pid, err) })
+				a.d.locked(func() { a.addResult(startResult{r, pid, err}) })
 			}
 		})
 		a.d.locked(func() {
+			a.catchUp()
 			close(a.batch)
 			a.batch = nil
 			clear(a.early)
 			a.startQueued()
 		})
 	}()
+}
+
+// While ranks start, starts and exits are reported a few at a time. One by one,
+// each would wake the link's writer and the head, and slow a launch by a sixth.
+const (
+	resultsAtOnce = 32
+	resultsWait   = 50 * time.Millisecond
+)
+
+type startResult struct {
+	rank *rank
+	pid  int
+	err  error
+}
+
+func (a *attempt) addResult(result startResult) {
+	a.results = append(a.results, result)
+	if len(a.results) == resultsAtOnce || a.state != attemptRunning {
+		a.catchUp()
+	} else {
+		a.catchUpSoon()
+	}
+}
+
+func (a *attempt) catchUpSoon() {
+	if a.catchUpTimer == nil {
+		a.catchUpTimer = time.AfterFunc(resultsWait, func() { a.d.locked(a.catchUp) })
+	}
+}
+
+func (a *attempt) catchUp() {
+	a.takeResults()
+	a.d.reap()
+}
+
+func (a *attempt) takeResults() {
+	if a.catchUpTimer != nil {
+		a.catchUpTimer.Stop()
+		a.catchUpTimer = nil
+	}
+	results := a.results
+	a.results = nil
+	for _, result := range results {
+		result.rank.started(result.pid, result.err)
+	}
 }
 
 func (a *attempt) mayStart() bool { return len(a.queued) > 0 && a.session.state == sessionActive }
