@@ -51,7 +51,10 @@ func addStarters(threads int) {
 	for s.threads > 0 && s.threads+threads >= runtime.GOMAXPROCS(0) {
 		s.left.Wait()
 	}
-	if s.threads == 0 { // both calls stop the world
+	if s.threads == 0 { // each of these stops the world
+		if s.started.Load()-s.collected >= BatchSize {
+			runtime.GC() // after a full batch, the collector has had no time to begin
+		}
 		if threads >= runtime.GOMAXPROCS(0) {
 			runtime.GOMAXPROCS(threads + 2)
 		}
@@ -67,9 +70,6 @@ func removeStarters(threads int) {
 	s.threads -= threads
 	if s.threads == 0 {
 		debug.SetGCPercent(s.gcPercent)
-		if s.started.Load()-s.collected >= BatchSize {
-			runtime.GC() // the next batch would leave it no time to begin
-		}
 	}
 	s.left.Broadcast()
 }
