@@ -28,7 +28,11 @@ type report struct {
 	ExitCode int `json:"exit_code"`
 	Cause    *failure
 	Failures []failure
-	Ranks    []struct{ State string }
+	Attempts []failure
+	Ranks    []struct {
+		State string
+		PID   int
+	}
 }
 
 type failure struct {

@@ -214,6 +214,41 @@ func (j *job) await(n int, text string) *job {
 	return j
 }
 
+// awaitReport waits, while the job runs, for text to come on stderr.
+func (j *job) awaitReport(text string) *job {
+	j.t.Helper()
+	j.until(fmt.Sprintf("%q on stderr", text), func() bool { return strings.Contains(j.stderr.String(), text) })
+	return j
+}
+
+// omits checks that stderr does not hold text.
+func (j *job) omits(text string) *job {
+	j.t.Helper()
+	if strings.Contains(j.stderr.String(), text) {
+		j.fatalf("stderr has %q", text)
+	}
+	return j
+}
+
+// line returns the first line of stderr that holds all the facts, or "".
+func (j *job) line(facts ...string) string {
+	for _, line := range j.stderr.lines() {
+		if !slices.ContainsFunc(facts, func(fact string) bool { return !strings.Contains(line, fact) }) {
+			return line
+		}
+	}
+	return ""
+}
+
+// warns checks that one line of stderr holds all the facts.
+func (j *job) warns(facts ...string) *job {
+	j.t.Helper()
+	if j.line(facts...) == "" {
+		j.fatalf("no line of stderr has all of %q", facts)
+	}
+	return j
+}
+
 // reaches is like await, but returns false if the job ends first.
 func (j *job) reaches(n int, text string) bool {
 	j.t.Helper()

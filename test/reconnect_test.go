@@ -31,13 +31,19 @@ func (j *job) logged(message string, host *cluster.Host) int {
 	return len(regexp.MustCompile(message+`\b.*\b`+host.Name+`\b`).FindAllString(j.stderr.String(), -1))
 }
 
-// reset makes host answer with a reset on the connection that it was last
-// logged in to by, and waits until the job has a new one.
+// resetLastLogin makes host answer with a reset on the connection that it was
+// last logged in to by. Its own end of that stays open.
+func resetLastLogin(t *testing.T, host *cluster.Host) (undo func()) {
+	t.Helper()
+	logins := regexp.MustCompile(`Accepted publickey .* port (\d+)`).FindAllStringSubmatch(host.SSHLog(), -1)
+	return filter(t, host, "tcp sport "+logins[len(logins)-1][1]+" tcp dport 22 reject with tcp reset")
+}
+
+// reset resets host's connection, and waits until the job has a new one.
 func (j *job) reset(host *cluster.Host, traffic func()) {
 	j.t.Helper()
-	logins := regexp.MustCompile(`Accepted publickey .* port (\d+)`).FindAllStringSubmatch(host.SSHLog(), -1)
 	before := j.logged("reconnected", host)
-	undo := filter(j.t, host, "tcp sport "+logins[len(logins)-1][1]+" tcp dport 22 reject with tcp reset")
+	undo := resetLastLogin(j.t, host)
 	defer undo()
 	traffic()
 	j.until("a new connection to "+host.Name, func() bool { return j.logged("reconnected", host) > before })

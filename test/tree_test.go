@@ -36,7 +36,7 @@ type hostGroup []*cluster.Host
 // Hosts are limited in number, so a few groups are lent in turn.
 // A nil one has yet to be made.
 var hostGroups = func() chan hostGroup {
-	c := make(chan hostGroup, 3)
+	c := make(chan hostGroup, 6)
 	for range cap(c) {
 		c <- nil
 	}
@@ -50,17 +50,37 @@ func borrowGroup(t *testing.T) hostGroup {
 	needHosts(t)
 	g := <-hostGroups
 	t.Cleanup(func() {
+		var next hostGroup // none, if even the reset fails
+		defer func() { hostGroups <- next }()
 		if t.Failed() {
-			g = nil
+			g.reset(t)
 		}
-		hostGroups <- g
+		next = g
 	})
 	if g == nil {
-		var err error
-		g, err = site.AddHosts(7, raceVariable())
+		hosts, err := site.AddHosts(7, raceVariable())
 		check(t, err)
+		g = hosts
 	}
 	return g
+}
+
+// reset removes what a failed test has left on the hosts.
+func (g hostGroup) reset(t *testing.T) {
+	for _, host := range g {
+		check(t, host.Restore())
+		check(t, host.StopSSH())
+		for signalAll(unix.SIGKILL, host.Processes()...) {
+			time.Sleep(20 * time.Millisecond)
+		}
+		check(t, host.StartSSH(raceVariable()))
+		for _, pattern := range []string{"/tmp/*", "/dev/shm/*"} {
+			paths, _ := filepath.Glob(host.Path(pattern))
+			for _, path := range paths {
+				check(t, os.RemoveAll(path))
+			}
+		}
+	}
 }
 
 func commonGroup(t *testing.T) hostGroup { return needHosts(t)[:7] }

@@ -1,7 +1,8 @@
 //go:build linux
 
 // Embedder runs many jobs through the library, and fails if they leave a trace in
-// its process. It never calls launcher.Init.
+// its process. Given a command, it runs only that, as its stdin directs.
+// It never calls launcher.Init.
 package main
 
 import (
@@ -41,6 +42,12 @@ func main() {
 	hosts, err := launcher.ParseHosts(*list)
 	if err != nil {
 		log.Fatal(err)
+	}
+	if flag.NArg() > 0 {
+		if err := direct(hosts, flag.Args()); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
 	time.Sleep(time.Millisecond) // the first timer opens the runtime's poller, for good
 

@@ -6,6 +6,7 @@
 //	probe describe [ARG...]   print what this process was given, as a line of JSON
 //	probe await FILE...       wait until the files exist
 //	probe attach NAME SECRET  try to be the new connection of a daemon
+//	probe lock                lock descriptor 9, and note the locks of other attempts
 //	probe signals [NAME...]   print each signal that comes; exit 0 on the named ones
 //	probe random SIZE         write bytes that depend on nothing but SIZE
 //	probe digest              read slowly, then print the size and SHA-256 of stdin
@@ -31,6 +32,7 @@ var commands = map[string]func(args []string) error{
 	"describe": describe,
 	"await":    await,
 	"attach":   attach,
+	"lock":     lock,
 	"signals":  signals,
 	"random":   random,
 	"digest":   digest,
