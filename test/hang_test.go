@@ -80,12 +80,27 @@ func stalling(t *testing.T, flags, text string) (j *job, stall func()) {
 	var out io.Reader
 	j = startWithLimit(t, 2*time.Second, func(limit time.Duration) (*job, bool) {
 		j := watched(recorded(golaunch(t, with("--stall-timeout "+limit.String()+" --grace 0 "+flags, work)...)))
-		out = j.pipe()
+		out = j.smallSocket()
 		j.start()
 		_, err := out.Read(make([]byte, 1))
 		return j, err == nil
 	})
 	return j, func() { go func() { _, _ = io.Copy(io.Discard, out) }() } // ends with the job
+}
+
+// smallSocket is like [job.pipe], but holds only a few KiB. golaunch may widen
+// a pipe until all that a rank can write without blocking fits in it.
+func (j *job) smallSocket() io.Reader {
+	j.t.Helper()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	check(j.t, err)
+	check(j.t, unix.SetNonblock(pair[0], true))
+	check(j.t, unix.SetsockoptInt(pair[1], unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10))
+	r := os.NewFile(uintptr(pair[0]), "stdout")
+	j.t.Cleanup(func() { r.Close() })
+	check(j.t, r.SetReadDeadline(time.Now().Add(2**patience)))
+	j.Stdout = os.NewFile(uintptr(pair[1]), "stdout")
+	return r
 }
 
 // hang returns the snapshot in the report of a [recorded] job that timed out.
