@@ -80,5 +80,5 @@ func (p *pool) run(ctx context.Context, id int, command string) error {
 			close(p.idle)
 		}
 	}
-	return errors.New("every host has failed; mend them, or name others")
+	return errors.New("every host has failed; repair them, or name others")
 }

@@ -80,7 +80,11 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		r.failRanksOfHost(f, running)
 	default:
 		// Ranks that have ended are needed no more, and the rest may go on.
-		r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is down", Args: []any{"host", h.Name, "error", e.Err}})
+		if r.state == Clearing && how == lost {
+			r.warn("the restart goes on, though host "+h.Name+" has failed in it", "error", e.Err)
+		} else {
+			r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is down", Args: []any{"host", h.Name, "error", e.Err}})
+		}
 		for _, g := range all {
 			if u := a.uses[g]; u != nil && u.unflushed > 0 && how == lost {
 				u.cutShort = cmp.Or(u.cutShort, f)

@@ -15,7 +15,7 @@ import (
 
 // lastRank returns a role in which the last rank does something, once all have
 // joined, and the others wait to be stopped.
-func lastRank(deed func(*worker.Worker) error) func(*worker.Worker) error {
+func lastRank(action func(*worker.Worker) error) func(*worker.Worker) error {
 	return func(w *worker.Worker) error {
 		if err := w.Barrier(); err != nil {
 			return err
@@ -23,7 +23,7 @@ func lastRank(deed func(*worker.Worker) error) func(*worker.Worker) error {
 		if w.Rank() < w.Size()-1 {
 			time.Sleep(time.Hour)
 		}
-		return deed(w)
+		return action(w)
 	}
 }
 
