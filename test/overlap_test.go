@@ -108,3 +108,13 @@ func TestHostKnownToHaveEndedItsRanksGetsNoWarning(t *testing.T) {
 		g.isLeftBy(j.exits(125).omits(mayStillRun))
 	})
 }
+
+func TestChildOfAnEndedRankOnALostHostEndsBeforeTheNextAttempt(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:3]
+	work := "if [ $RANK = 1 ]; then setsid sleep 3600 </dev/null >/dev/null 2>&1 & exit; fi; " + awaitFile("fail") + "; exit 3"
+	j := g[:2].startAttempts(t, time.Hour, "-v --max-restarts 1 --spare-hosts "+g[2].Name, work).awaitReport("rank exited")
+	j.killTogether(matching(g[1], isDaemonOrKeeper)...)
+	j.awaitReport("is down").write("fail", "").restartedOnce().neverOverlaps().endedOn(g[0], g[2])
+	g.isLeftBy(j)
+}

@@ -109,6 +109,41 @@ func TestBadSparesArePassedOverAtNoCost(t *testing.T) {
 	g.isLeftBy(j)
 }
 
+func TestSpareWithTooFewCoresIsPassedOver(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	first, small, good := confinedHost(t, a, b), confinedHost(t, a), confinedHost(t, a, b)
+	flags := "--map-by ppr:1:hwthread --grace 0 --max-restarts 1 --spare-hosts " + hostGroup{small, good}.names()
+	j := hostGroup{first}.startAttempts(t, time.Hour, flags, forever).await(2, "0: ")
+	killingDaemon(t, first)
+	j.restartedOnce().endedOn(good, good).warns(small.Name, "passed over")
+}
+
+func TestLostHostWithNoRanksDoesNotKeepAMappingByUnitFromRestarting(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	flags := "-v -np 1 --map-by ppr:1:socket --max-restarts 1"
+	j := recorded(g.golaunch(t, flags, attempts(awaitFile("fail")+"; exit 3")...)).start().await(1, "0: ")
+	refuseLogins(t, g[1])
+	killingDaemon(t, g[1])
+	j.awaitReport("is down").write("fail", "").restartedOnce().endedOn(g[0])
+}
+
+func TestHostThatHasBecomeUnfitGetsASpare(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	for _, host := range g {
+		check(t, os.Symlink("/bin/sh", host.Path("/tmp/sh")))
+	}
+	command := attempts(awaitFile("fail") + "; exit 3")
+	command[0] = "/tmp/sh"
+	j := recorded(g[:1].golaunch(t, "--max-restarts 1 --spare-hosts "+g[1].Name, command...)).start().await(1, "0: ")
+	check(t, os.Remove(g[0].Path("/tmp/sh")))
+	j.write("fail", "").restartedOnce().endedOn(g[1])
+	check(t, os.Remove(g[1].Path("/tmp/sh")))
+	g.isLeftBy(j)
+}
+
 func TestHostThatHasFinishedMayVanish(t *testing.T) {
 	type test struct {
 		hosts   int

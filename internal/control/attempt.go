@@ -19,7 +19,7 @@ type attempt struct {
 	hub     *exchange.Hub
 
 	check *hostCheck  // of the survey, and then of the first job
-	units map[int]int // the survey's result, by host
+	units map[int]int // the survey's answers so far, by host
 
 	worlds  []*world // by job; nil for a spawn that was refused
 	open    []*world // those that have not ended
@@ -46,8 +46,10 @@ type attempt struct {
 type use struct {
 	load      int      // ranks that run or are about to
 	live      int      // ranks that run
+	started   bool     // some have been told to
 	unflushed int      // jobs whose output has not all arrived
 	cutShort  *Failure // its loss, which counts only if that output never does
+	unswept   bool     // it was lost after its ranks had ended, which may have left children
 	cleared   bool     // it has been sent Clear
 }
 
@@ -82,7 +84,7 @@ func (r *Run) newAttempt() (*attempt, error) {
 		Send: r.sendTo, After: r.afterInAttempt,
 		Missed: r.missed, HostOf: a.hostOf, FirstEnded: a.firstEnded,
 	})
-	if !r.Plan.NeedsSurvey() {
+	if !r.Plan.NeedsSurvey() || r.units != nil {
 		return a, r.placeFirstJob(a)
 	}
 	a.units, a.check = make(map[int]int), newHostCheck(r.hosts.where(func(h *host) bool { return h.listed }))
@@ -127,7 +129,7 @@ func (c *Config) FirstJob(units map[int]int) (*proto.Prepare, []int, error) {
 }
 
 func (r *Run) placeFirstJob(a *attempt) error {
-	spec, hostOf, err := r.FirstJob(a.units)
+	spec, hostOf, err := r.FirstJob(r.units)
 	if err != nil {
 		return err
 	}
@@ -154,6 +156,7 @@ func (r *Run) beginAttempt() {
 func (r *Run) advancePreparing() {
 	a := r.attempt
 	if a.state == attemptSurveying && a.stopWith == 0 && a.check.passed() {
+		r.units = a.units
 		if err := r.placeFirstJob(a); err != nil {
 			r.fail(&Failure{Kind: HeadFailed, Err: err})
 		} else {

@@ -50,7 +50,7 @@ func (r *Run) obstacle(failures ...*Failure) string {
 		for _, hf := range f.Hosts {
 			switch h := hf.host; {
 			case h.spareOf != nil:
-			case hf.how == unfit:
+			case hf.how == unfit && (r.attempt.restart == 0 || f.Spawner != "" || len(r.restart.spares) == 0):
 				return "host " + h.Name + " cannot run the job"
 			case hf.how == unreachable && !h.reached && f.Spawner == "" && len(r.restart.spares) == 0:
 				return fmt.Sprintf("host %s could not be reached at launch, and there is no spare for it; name one with %v", h.Name, setting.SpareHosts)
@@ -137,6 +137,7 @@ func (r *Run) endAttempt() {
 	}
 	r.clearHosts(r.hosts.where(func(h *host) bool { return h.state == hostUp && (a.uses[h] == nil || !a.uses[h].cleared) })...)
 	r.endLeavers()
+	r.cleanIdleStrays()
 }
 
 func (r *Run) countRestart() {
@@ -298,6 +299,9 @@ func (r *Run) useSpares(old *attempt) {
 		if next != h {
 			h.listed, next.listed = false, true
 			r.Plan.Replace(h.index, next.index)
+			if r.units != nil {
+				r.units[next.index] = r.units[h.index]
+			}
 		}
 	}
 }

@@ -53,6 +53,7 @@ type Run struct {
 	hosts   hostTable
 	restart restarts
 	strays  map[int]*stray // by host
+	units   map[int]int    // by host, once a survey is complete; a restart places its ranks as before
 
 	interruption *Failure // the caller's reason to end the run, or the time limit
 	ending       ending

@@ -31,8 +31,14 @@ func (r *Run) findStrays(h *host, behind []*host, ended bool) (strays []*stray) 
 		}
 		// Even a dead daemon may have left descendants, if its keeper died too.
 		s.dial = orphan || hasRanks && r.restartsLeft()
-		if s.dial || s.lasts > 0 {
+		switch a := r.attempt; {
+		case s.dial || s.lasts > 0:
 			strays = append(strays, s)
+		case hasRanks || a.uses[g] == nil || !a.uses[g].started:
+		case r.state != Clearing: // only a restart is worth a login for the children of ranks that have ended
+			a.uses[g].unswept = true
+		case a.uncleared[g] && r.strays[g.index] == nil:
+			strays = append(strays, &stray{host: g, dial: true})
 		}
 	}
 	return strays
@@ -47,7 +53,7 @@ func (r *Run) strayTime(h *host, waited bool) time.Duration {
 	return r.HostTimeout + r.Reconnect
 }
 
-// cleanStrays dials those that are worth it, and warns of the rest.
+// cleanStrays dials those that are worth it, and warns of the rest. Lost may be nil.
 func (r *Run) cleanStrays(lost *host, strays []*stray) {
 	var dialed, others []*stray
 	var behind []*host
@@ -69,6 +75,17 @@ func (r *Run) cleanStrays(lost *host, strays []*stray) {
 		r.ending.released = false
 		r.after(strayWait, func() { r.giveUpStrays(dialed...) })
 	}
+}
+
+// cleanIdleStrays dials the hosts that were lost after their ranks had ended.
+func (r *Run) cleanIdleStrays() {
+	var strays []*stray
+	for _, h := range r.hosts.all {
+		if u := r.attempt.uses[h]; u != nil && u.unswept && h.state == hostDown {
+			strays = append(strays, &stray{host: h, dial: true})
+		}
+	}
+	r.cleanStrays(nil, strays)
 }
 
 // strayUnreachable is called when a host goes down, which may be a stray's new daemon.

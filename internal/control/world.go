@@ -173,6 +173,7 @@ func (r *Run) start(w *world) {
 	for _, h := range w.hosts {
 		a.marks[share{h, w.job}] = 2 // for stdout and stderr
 		a.uses[h].unflushed++
+		a.uses[h].started = true
 	}
 	first := w.hosts[0]
 	addr, port := masterAddr(first.Name, w.replies[first.index], w.replies)
