@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proc"
@@ -164,6 +165,7 @@ func (d *daemon) takeOver() {
 // why, unless the parent has seen it finish.
 func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) error {
 	var signalled error
+	var graceOver <-chan time.Time
 	for {
 		select {
 		case <-ended:
@@ -177,11 +179,35 @@ func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) er
 				return signalled
 			}
 		case <-d.conns.closed:
-		}
-		if signalled != nil && d.conns.none() { // no head is there to stop the ranks
+		case <-graceOver:
 			return d.unlessFinishing(signalled)
 		}
+		if signalled != nil && d.conns.none() { // no head is there to stop the ranks
+			grace, left := d.stopRanks()
+			if !left {
+				return d.unlessFinishing(signalled)
+			} else if graceOver == nil {
+				graceOver = time.After(grace)
+			}
+		}
 	}
+}
+
+// stopRanks sends SIGTERM to the ranks that have not been told to end. It
+// reports whether any are left, and how long those may take.
+func (d *daemon) stopRanks() (grace time.Duration, left bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.sessions {
+		a := s.attempt
+		if a.state == attemptRunning {
+			a.stop(syscall.SIGTERM)
+		}
+		if len(a.running)+len(a.draining) > 0 {
+			grace, left = max(grace, s.grace), true
+		}
+	}
+	return grace, left
 }
 
 // unlessFinishing returns err, or nil if the end of the link is expected.
@@ -275,7 +301,7 @@ func (d *daemon) handle(number int, m proto.Message) {
 	}
 	switch m := m.(type) {
 	case *proto.Open:
-		d.open(number, m.Run)
+		d.open(number, m)
 	case *proto.Finish:
 		d.finish()
 	case *proto.Check:
@@ -306,14 +332,14 @@ func needsSession(m proto.Message) bool {
 	return false
 }
 
-func (d *daemon) open(number int, run string) {
-	switch {
+func (d *daemon) open(number int, m *proto.Open) {
+	switch run := m.Run; {
 	case number <= 0 || run == "" || strings.ContainsAny(run, "/\x00"):
 		d.fail("its daemon cannot open session %d for a run named %q", number, run)
 	case len(d.sessions) > 0: // a sweep cannot tell the descendants of two apart
 		d.fail("its daemon cannot open session %d while another is open", number)
 	default:
-		d.sessions[number] = newSession(d, number, run)
+		d.sessions[number] = newSession(d, number, m)
 	}
 }
 

@@ -1,6 +1,8 @@
 package rankd
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -139,5 +141,21 @@ func TestDaemonThatIsToldToEndDoesNotWaitToReconnect(t *testing.T) {
 			t.Error("the rank runs on")
 		}
 		h.hasFolders(0)
+	}
+}
+
+func TestDaemonThatIsToldToEndWithNoLinkGivesRanksTheGracePeriod(t *testing.T) {
+	t.Parallel()
+	for grace, onTerm := range map[time.Duration]string{time.Hour: "sleep 0.3; : >saved; exit", 2 * time.Second: ": >saved"} {
+		h := newHost(t, resumable, func(h *host) { h.grace = grace })
+		h.start(0, 1, "trap '"+onTerm+"' TERM; echo $PPID; while :; do sleep 0.05; done")
+		daemon := h.process()
+		next[proto.Progress](h)
+		must(t, h.conn.Close())
+		daemon.signal(syscall.SIGTERM)
+		h.awaitExit()
+		if _, err := os.Stat(filepath.Join(h.dir, "saved")); err != nil {
+			t.Errorf("with a grace period of %v, the rank has not saved its work: %v", grace, err)
+		}
 	}
 }

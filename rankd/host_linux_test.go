@@ -43,6 +43,7 @@ type host struct {
 	dir     string // where ranks run
 	tmp     string // the daemon's TMPDIR
 	session int
+	grace   time.Duration
 
 	keeper *exec.Cmd
 	exited chan struct{} // the keeper has
@@ -93,7 +94,7 @@ func newHost(t *testing.T, options ...func(*host)) *host {
 		h.keeper.Process.Signal(syscall.SIGTERM) // it may be waiting to reconnect
 		h.awaitExit()
 	})
-	h.send(&proto.Open{Run: h.run()})
+	h.send(&proto.Open{Run: h.run(), Grace: h.grace})
 	return h
 }
 

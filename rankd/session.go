@@ -3,6 +3,7 @@ package rankd
 import (
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,6 +16,7 @@ type session struct {
 	d       *daemon
 	number  int
 	run     string
+	grace   time.Duration
 	state   sessionState
 	attempt *attempt
 
@@ -30,8 +32,8 @@ const (
 	sessionClosed
 )
 
-func newSession(d *daemon, number int, run string) *session {
-	s := &session{d: d, number: number, run: run}
+func newSession(d *daemon, number int, m *proto.Open) *session {
+	s := &session{d: d, number: number, run: m.Run, grace: m.Grace}
 	s.attempt = newAttempt(s)
 	return s
 }

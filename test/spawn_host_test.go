@@ -139,3 +139,13 @@ func TestEndedSpawnsAreFreed(t *testing.T) {
 		j.write("measured", "").exits(0).spawned(slices.Repeat([]bool{c.succeeds}, spawns)...)
 	})
 }
+
+func TestSpawnGoesToAHostThatLostRanksOfARunningJob(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	work := append(except(0, `exec probe pmi init say=up await=again "$1" finalize`, "echo up; "+forever), "sh", spawnOn(g[1].Name))
+	j := recorded(g.golaunch(t, "-v --keep-going", work...)).start().await(2, "up")
+	killingDaemon(t, g[1])
+	j.awaitReport("host lost").write("again", "").exits(125).spawned(true).leaves("succeeded", "failed", "succeeded")
+	g.isLeftBy(j)
+}

@@ -17,7 +17,7 @@ const (
 
 	// schema is a hash of the types of the messages, so that builds that differ
 	// in those refuse each other. A test in internal/proto computes it.
-	schema = "01e1abfedbea0675"
+	schema = "a731c3ddfd6010c7"
 
 	// resumeOption ends the greeting of a parent that wants a resumable link.
 	resumeOption = " resume"

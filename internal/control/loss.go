@@ -21,7 +21,7 @@ func (r *Run) hostUp(h *host) {
 	r.hosts.move(h, hostUp)
 	h.daemons++
 	h.loss = nil
-	r.send(&proto.Open{Run: r.ID}, h)
+	r.send(&proto.Open{Run: r.ID, Grace: r.Grace}, h)
 	if h.reached {
 		r.clearHosts(h) // the answer tells whether it could end what the last daemon left
 	}
@@ -77,6 +77,7 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	switch {
 	case announced:
 	case len(running) > 0:
+		r.debug("host lost", "host", h.Name, "error", e.Err)
 		r.failRanksOfHost(f, running)
 	default:
 		// Ranks that have ended are needed no more, and the rest may go on.

@@ -411,13 +411,13 @@ func (s *site) handle(d *daemon, m proto.Message) {
 	case *proto.Prepare:
 		require(d.jobs[m.Job] == nil, "host %d is told of job %d twice", d.machine.index, m.Job)
 		d.jobs[m.Job] = m
-		if m.Layout.Has(d.machine.index) {
+		if m.Layout.Has(d.machine.index) && !m.Lost {
 			d.send(&proto.Prepared{Job: m.Job, Err: unfit})
 		}
 	case *proto.Forget:
 		delete(d.jobs, m.Job)
 	case *proto.Start:
-		if job := d.jobs[m.Job]; job != nil {
+		if job := d.jobs[m.Job]; job != nil && !job.Lost {
 			s.start(d, job)
 		}
 	case *proto.Signal:

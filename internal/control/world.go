@@ -117,16 +117,8 @@ func (r *Run) describe(w *world, h *host) {
 		r.do(Send{w.spec, w.encoded, []int{h.index}})
 		return
 	}
-	// The ranks that an earlier daemon had there are not this one's to wait for.
-	const nowhere = 1 << 30
-	spec, hostOf := *w.spec, make([]int, len(w.ranks))
-	for i := range w.ranks {
-		hostOf[i] = w.ranks[i].host.index
-		if hostOf[i] == h.index {
-			hostOf[i] = nowhere
-		}
-	}
-	spec.Layout = proto.NewLayout(hostOf)
+	spec := *w.spec
+	spec.Lost = true
 	r.send(&spec, h)
 }
 

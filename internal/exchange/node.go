@@ -108,6 +108,9 @@ func (n *Node) AddJob(p *proto.Prepare) []*Rank {
 	}
 	n.jobs[p.Job], n.named[j.Name] = j, j
 	n.restart = p.Restart
+	if p.Lost {
+		return nil
+	}
 	app, end, hostRank := 0, p.Apps[0].Ranks, 0
 	for i, rank := range p.Layout.RanksOn(n.Index) {
 		for rank >= end {

@@ -103,7 +103,8 @@ type Setup struct {
 
 // Open begins a session, and is the first message that names it.
 type Open struct {
-	Run string // unique to the run
+	Run   string        // unique to the run
+	Grace time.Duration // for ranks that the daemon must stop without the head
 }
 
 // Close ends a session. The daemon removes what is left of it, as for Clear.
@@ -120,6 +121,7 @@ type Prepare struct {
 	Restart int     // how many attempts came before
 	Parent  int     // the job that spawned it, if Job is not 0
 	Data    []Entry // in its store from the start
+	Lost    bool    // the ranks that it has on this host were an earlier daemon's
 
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
