@@ -175,9 +175,6 @@ func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) er
 		case sig := <-terminated:
 			signalled = errors.New("its daemon was sent " + words.Signal(sig.(syscall.Signal)))
 			d.fail("%v", signalled)
-			if d.isFinishing() {
-				return signalled
-			}
 		case <-d.conns.closed:
 		case <-graceOver:
 			return d.unlessFinishing(signalled)

@@ -201,6 +201,20 @@ func TestHostLostWithOnlyOutputLeftFailsTheJobAtItsEnd(t *testing.T) {
 	})
 }
 
+func TestDaemonThatIsToldToEndStillDeliversTheLastOutput(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	j := g.golaunch(t, "--host-timeout 1h", script("probe flood 1000000000 & probe await stalled.0; kill $!")...)
+	out := j.pipe()
+	j.start().until("the rank to block", func() bool { return j.has("stalled.0") })
+	j.until("the rank's end", func() bool { return len(j.ranks()) == 0 })
+	time.Sleep(500 * time.Millisecond) // for the daemon to be told to finish
+	terminatingDaemon(t, g[0])
+	time.Sleep(500 * time.Millisecond)              // for a daemon that would not wait
+	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+	g.isLeftBy(j.exits(0))
+}
+
 func TestHostThatSendsGarbageIsLost(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:1]
