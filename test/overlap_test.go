@@ -3,6 +3,7 @@
 package test
 
 import (
+	"os"
 	"regexp"
 	"slices"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
 // leavesChild is a script whose child outlives the rank, and keeps its lock.
@@ -117,4 +119,19 @@ func TestChildOfAnEndedRankOnALostHostEndsBeforeTheNextAttempt(t *testing.T) {
 	j.killTogether(matching(g[1], isDaemonOrKeeper)...)
 	j.awaitReport("is down").write("fail", "").restartedOnce().neverOverlaps().endedOn(g[0], g[2])
 	g.isLeftBy(j)
+}
+
+func TestChildUnderAnotherGroupEndsBeforeTheNextAttempt(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	sleep := g[0].Path("/tmp/sleep")
+	check(t, os.WriteFile(sleep, []byte(readText(t, "/bin/sleep")), 0o755))
+	check(t, os.Chmod(sleep, 0o755|os.ModeSetgid))
+	j := g.startAttempts(t, time.Hour, "--max-restarts 1", "setsid /tmp/sleep 3600 & "+forever)
+	j.until("the child", func() bool {
+		return len(matching(g[0], func(p proc.Process) bool { return slices.Contains(p.Args(), "/tmp/sleep") && len(p.Args()) == 2 })) > 0
+	})
+	check(t, os.Remove(sleep))
+	j.killTogether(matching(g[0], isDaemonOrKeeper)...)
+	g.isLeftBy(j.restartedOnce().neverOverlaps())
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -45,9 +46,11 @@ func (m Mark) Set() error {
 	return unix.Prlimit(0, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(m), Max: unix.RLIM_INFINITY}, nil)
 }
 
-// markOf returns 0 for a process that has ended or is another user's.
-func markOf(pid int) Mark {
-	var limit unix.Rlimit
-	_ = unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit)
-	return Mark(limit.Cur)
+// markOf returns 0 for a process that has ended or has no mark. prlimit would
+// refuse one that has changed its group, as under sg.
+func markOf(pid int) (m Mark) {
+	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
+	_, row, _ := strings.Cut(string(limits), "Max file locks")
+	_, _ = fmt.Sscan(row, &m) // fails for "unlimited"
+	return m
 }
