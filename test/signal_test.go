@@ -89,12 +89,13 @@ func TestJobUnderNohupIgnoresHangup(t *testing.T) {
 	})
 }
 
-// A machine that pauses can lengthen any one try, but a wait in golaunch
-// lengthens them all. Every try must end long before the grace period does.
+// It is not parallel, so that the limit measures golaunch and not the suite.
 func TestNoRankSurvivesTheHeadByThreeSeconds(t *testing.T) {
-	everywhere(t, func(t *testing.T, p place) {
-		var took []time.Duration
-		for range 5 {
+	for name, p := range map[string]place{"local": {}, "ssh": {remote: true}} {
+		t.Run(name, func(t *testing.T) {
+			if p.remote {
+				needHosts(t)
+			}
 			j := p.golaunch(t, 4, with("--grace 1h --host-timeout 1h", script("trap '' HUP TERM; sleep 3600 & exec probe signals"))...)
 			parents := j.start().await(4, "ready").daemonsAndKeepers()
 			if len(parents) < 2 {
@@ -102,12 +103,10 @@ func TestNoRankSurvivesTheHeadByThreeSeconds(t *testing.T) {
 			}
 			killed := time.Now()
 			j.signal(unix.SIGKILL).exits(137)
-			took = append(took, time.Since(killed))
-			j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(parents, proc.Process.Alive) })
-			if slices.Min(took) <= 3*time.Second {
-				return
+			if took := time.Since(killed); took > 3*time.Second {
+				t.Errorf("ranks lived on for %v", took)
 			}
-		}
-		t.Errorf("ranks lived on for %v", took)
-	})
+			j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(parents, proc.Process.Alive) })
+		})
+	}
 }
