@@ -90,3 +90,14 @@ func TestStatusRefusesWhatItCannotMean(t *testing.T) {
 	golaunch(t, "--status", "--stacks").exits(125).reports("needs one job")
 	golaunch(t, "--json", "true").exits(125).reports("--status", "--report")
 }
+
+func TestShortJobRemovesTheSocketOfAKilledOne(t *testing.T) {
+	t.Parallel()
+	j := watched(golaunch(t, script(forever)...)).start()
+	j.until("the status socket", func() bool { return j.has("status/" + j.number()) })
+	j.signal(unix.SIGKILL).exits(137)
+	golaunch(t, "true").setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")).succeeds()
+	if j.has("status") {
+		j.fatalf("the folder of sockets is still there")
+	}
+}

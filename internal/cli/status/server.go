@@ -65,6 +65,8 @@ func Serve(job *launcher.Job) (stop func()) {
 		cancel()
 		if !timer.Stop() {
 			<-ended
+		} else if _, err := userDir().jobs(); err == nil { // a short job also clears what killed ones left
+			userDir().removeIfEmpty()
 		}
 	}
 }
