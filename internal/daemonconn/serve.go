@@ -98,7 +98,7 @@ func receiveAll(link *wire.Link, receive func(proto.Header, proto.Message)) erro
 // explainLoss adds the daemon's last output to the error of its link, or else advice.
 func (d *Daemon) explainLoss(err, closeErr error) error {
 	err = explain(nameTimeout(err), closeErr, d.stderr)
-	if d.Setup.Reconnect == 0 && len(d.stderr.Lines(1)) == 0 {
+	if d.Setup.Remote && d.Setup.Reconnect == 0 && len(d.stderr.Lines(1)) == 0 {
 		err = fmt.Errorf("%w; check the host and its network, or ride out such breaks with %v", err, setting.Reconnect)
 	}
 	return err

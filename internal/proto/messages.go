@@ -235,7 +235,8 @@ type Suspended struct{}
 // because the run starts again with job 0.
 type Clear struct{}
 
-// Cleared confirms a Clear. No message about the old jobs follows it.
+// Cleared confirms a Clear. Of the messages about the old jobs, only answers to
+// an Inspect can follow it.
 type Cleared struct {
 	Err string // why a process of the run may still be there
 }

@@ -44,6 +44,9 @@ func (r *Relay) check(c *child, h proto.Header, m proto.Message) error {
 				return bad(elsewhere, host)
 			}
 		}
+		if m.Entered < 1 || m.Entered > m.Members.Size() {
+			return bad("%d ranks cannot have entered it", m.Entered)
+		}
 	}
 	return nil
 }

@@ -132,6 +132,7 @@ func TestABadMessageFailsOnlyItsSender(t *testing.T) {
 		"loses itself":            {2, &proto.Gone{Host: 2}, "host 2 is no child"},
 		"reconnects to a sibling": {2, &proto.Reconnecting{Host: 4}, "host 4 is no child"},
 		"fences for a sibling":    {2, &proto.Fence{Hosts: []int{2, 3, 4}}, "bad Fence message: host 4"},
+		"fences for too many":     {2, &proto.Fence{Hosts: []int{2}, Members: proto.Set{{Count: 2}}, Entered: 3}, "3 ranks cannot have entered"},
 		"forwards":                {2, &proto.Forward{Hosts: []int{0}}, "only a parent"},
 		"dials":                   {2, &proto.Dial{}, "only a parent"},
 	} {
@@ -152,7 +153,7 @@ func TestPartsOfABarrierComeBeforeWhatEndsThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			tr := newTree(t, 0, 1)
-			tr.hosts[2].Send(1, &proto.Fence{Hosts: []int{2}, Key: "k", Entered: 1})
+			tr.hosts[2].Send(1, &proto.Fence{Hosts: []int{2}, Key: "k", Members: proto.Set{{Count: 2}}, Entered: 1})
 			end(tr)
 			if m := expect[proto.Fence](tr, 0); !slices.Equal(m.Hosts, []int{2}) || m.Entered != 1 {
 				t.Errorf("got %+v", m)
