@@ -107,7 +107,7 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 
 // describe returns what daemons are told of the job, but for where its ranks run.
 func (j *Job) describe() proto.Prepare {
-	spec := proto.Prepare{Universe: j.Universe, Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank}
+	spec := proto.Prepare{Universe: j.Universe, Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank, MaxRestarts: max(j.MaxRestarts, 0)}
 	if j.Env == nil {
 		spec.Env = os.Environ()
 	}

@@ -55,25 +55,6 @@ type Proc struct {
 // AllRanks stands for every rank of a job.
 const AllRanks = -1
 
-// A Spawn is a request for a new job.
-type Spawn struct {
-	Apps []App
-	Data map[string]string // put in the new job's store before it starts
-
-	// Fatal asks that a failure end the run, for a library that would hang.
-	Fatal bool
-}
-
-// An App is one program of a [Spawn].
-type App struct {
-	Args  []string // the program, then its arguments
-	Env   []string // added to the parent's
-	Ranks int
-	Dir   string // empty for the one that the parent started in
-	Path  string // folders to search before PATH
-	Hosts string // a host list, or empty for any
-}
-
 // Errors of a [Backend] that clients can be told apart from others.
 var (
 	ErrNotFound = errors.New("not found")

@@ -8,6 +8,25 @@ import (
 	"strings"
 )
 
+// A Spawn is a request for a new job.
+type Spawn struct {
+	Apps []App
+	Data map[string]string // put in the new job's store before it starts
+
+	// Fatal asks that a failure end the run, for a library that would hang.
+	Fatal bool
+}
+
+// An App is one program of a [Spawn].
+type App struct {
+	Args  []string // the program, then its arguments
+	Env   []string // added to the parent's
+	Ranks int
+	Dir   string // empty for the one that the parent started in
+	Path  string // folders to search before PATH
+	Hosts string // a host list, or empty for any
+}
+
 // maxSpawn bounds the text of one spawn request, with all its programs.
 const maxSpawn = 4 << 20
 

@@ -5,14 +5,12 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
 
 	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/topology"
-	"github.com/golaunch/golaunch/internal/words"
 )
 
 // readTopology returns the part of this host that the daemon may use, and its CPUs.
@@ -84,13 +82,6 @@ func (j *job) assign(p *plan, reply *proto.Prepared) error {
 	return err
 }
 
-func gpuIDs(b topology.Binding) (ids []string) {
-	for _, device := range b.GPUs {
-		ids = append(ids, device.ID)
-	}
-	return ids
-}
-
 // bound calls start on a thread that is bound to r's CPUs, which a child inherits.
 func (r *rank) bound(start func() error) error {
 	if r.cpus == nil {
@@ -107,37 +98,4 @@ func (r *rank) bound(start func() error) error {
 		}
 	}()
 	return start()
-}
-
-// gpuMask returns the variable that confines r to its GPUs, if it was asked for.
-func gpuMask(r *rank) []string {
-	if r.job.Binding.GPUs == 0 {
-		return nil
-	}
-	return []string{"CUDA_VISIBLE_DEVICES=" + strings.Join(r.gpus, ",")}
-}
-
-// describeXids adds to each GPU error the ranks that use its GPU, and puts
-// those of the failed rank's own GPUs first. The driver names no process.
-func describeXids(xids []gpu.Xid, failed *rank) []string {
-	var own, others []string
-	for _, x := range xids {
-		var users []int
-		for _, r := range failed.job.ranks {
-			if len(r.gpus) == 0 || slices.Contains(r.gpus, x.GPU) {
-				users = append(users, r.Rank)
-			}
-		}
-		switch {
-		case len(users) == 0:
-			others = append(others, x.Text+" (no rank was given that GPU)")
-		case len(failed.gpus) == 0:
-			own = append(own, fmt.Sprintf("%s (visible to %s)", x.Text, words.Ranks(users)))
-		case slices.Contains(users, failed.Rank):
-			own = append(own, fmt.Sprintf("%s (used by %s)", x.Text, words.Ranks(users)))
-		default:
-			others = append(others, fmt.Sprintf("%s (used by %s)", x.Text, words.Ranks(users)))
-		}
-	}
-	return append(own, others...)
 }

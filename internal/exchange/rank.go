@@ -120,28 +120,6 @@ func (r *Rank) Unpublish(name string, done func(error)) {
 	r.node.Send(&proto.Unpublish{Call: call, Name: name})
 }
 
-func (r *Rank) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
-	m := &proto.Spawn{Parent: r.Proc, Fatal: s.Fatal}
-	for _, a := range s.Apps {
-		m.Apps = append(m.Apps, proto.App{Ranks: a.Ranks, Args: a.Args, Dir: a.Dir, Path: a.Path, Env: a.Env})
-		m.Hosts = append(m.Hosts, a.Hosts)
-	}
-	for key, value := range s.Data {
-		m.Data = append(m.Data, proto.Entry{Key: key, Value: value})
-	}
-	m.Call = r.call(func(m *proto.Reply, err error) {
-		switch j := r.node.jobByID(m.Job); {
-		case err != nil:
-			done(nil, err)
-		case j == nil:
-			done(nil, fmt.Errorf("the spawned job %d: %w", m.Job, pmi.ErrNotFound))
-		default:
-			done(&j.Job, nil)
-		}
-	})
-	r.node.Send(m)
-}
-
 // Exit records that the rank's process has ended, so that nothing waits for it.
 func (r *Rank) Exit() {
 	if r.exited {

@@ -118,10 +118,11 @@ type Prepare struct {
 	Apps     []App
 	Universe int // how many ranks the run has room for
 
-	Restart int     // how many attempts came before
-	Parent  int     // the job that spawned it, if Job is not 0
-	Data    []Entry // in its store from the start
-	Lost    bool    // the ranks that it has on this host were an earlier daemon's
+	Restart     int // how many attempts came before
+	MaxRestarts int
+	Parent      int     // the job that spawned it, if Job is not 0
+	Data        []Entry // in its store from the start
+	Lost        bool    // the ranks that it has on this host were an earlier daemon's
 
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
