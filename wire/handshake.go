@@ -17,7 +17,7 @@ const (
 
 	// schema is a hash of the types of the messages, so that builds that differ
 	// in those refuse each other. A test in internal/proto computes it.
-	schema = "7b347ae7a0775222"
+	schema = "c82bf6ff6518cae6"
 
 	// resumeOption ends the greeting of a parent that wants a resumable link.
 	resumeOption = " resume"

@@ -26,6 +26,7 @@ type attempt struct {
 	spawns  []*world // those of them whose hosts are checking themselves
 	uses    map[*host]*use
 	live    int // ranks that have been told to start and have not ended
+	planned int
 	ended   int
 	readers map[*host]bool // hosts that still want stdin
 	leavers []*host        // hosts whose daemons are to end with their ranks

@@ -9,6 +9,9 @@ import (
 	"github.com/golaunch/golaunch/wire"
 )
 
+// maxHostName keeps one bad daemon from making the list of all hosts too large to send.
+const maxHostName = 255
+
 // A world is one job of an attempt: ranks that start together, and that MPI
 // knows as MPI_COMM_WORLD.
 type world struct {
@@ -19,9 +22,10 @@ type world struct {
 
 	// These are freed when it ends.
 	spec    *proto.Prepare
-	encoded *wire.Message  // spec
-	hosts   []*host        // those with ranks, in order of their first
-	gone    map[*host]bool // those whose daemons have since ended
+	encoded *wire.Message    // spec
+	hosts   []*host          // those with ranks, in order of their first
+	names   *proto.HostNames // of those, once it has started
+	gone    map[*host]bool   // those whose daemons have since ended
 
 	check   *hostCheck // until it starts
 	replies map[int]*proto.Prepared
@@ -76,7 +80,7 @@ func (k *Rank) Args() []string { return k.world.spec.Apps[k.app].Args }
 
 // addWorld adds a job to an attempt, without starting it.
 func (r *Run) addWorld(a *attempt, spec *proto.Prepare, hostOf []int) (*world, error) {
-	spec.Job = len(a.worlds)
+	spec.Job, spec.Offset = len(a.worlds), a.planned
 	encoded, err := proto.Encode(proto.Header{Session: r.Session}, spec)
 	if err != nil {
 		return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
@@ -98,7 +102,7 @@ func (r *Run) addWorld(a *attempt, spec *proto.Prepare, hostOf []int) (*world, e
 			}
 		}
 	}
-	w.check = newHostCheck(w.hosts)
+	w.check, a.planned = newHostCheck(w.hosts), a.planned+len(w.ranks)
 	a.worlds, a.open = append(a.worlds, w), append(a.open, w)
 	return w, nil
 }
@@ -113,13 +117,16 @@ func (r *Run) prepare(w *world) {
 
 // describe tells a daemon that has just started of a job.
 func (r *Run) describe(w *world, h *host) {
-	if !w.gone[h] {
+	if w.gone[h] {
+		spec := *w.spec
+		spec.Lost = true
+		r.send(&spec, h)
+	} else {
 		r.do(Send{w.spec, w.encoded, []int{h.index}})
-		return
 	}
-	spec := *w.spec
-	spec.Lost = true
-	r.send(&spec, h)
+	if w.names != nil {
+		r.send(w.names, h)
+	}
 }
 
 func (r *Run) prepared(w *world, h *host, m *proto.Prepared) {
@@ -162,7 +169,10 @@ func (r *Run) start(w *world) {
 	}
 	w.live = len(w.ranks)
 	a.live += w.live
+	w.names = &proto.HostNames{Job: w.job}
 	for _, h := range w.hosts {
+		name := w.replies[h.index].Name
+		w.names.Names = w.names.Names.Add(name[:min(len(name), maxHostName)])
 		a.marks[share{h, w.job}] = 2 // for stdout and stderr
 		a.uses[h].unflushed++
 		a.uses[h].started = true
@@ -172,6 +182,7 @@ func (r *Run) start(w *world) {
 	w.check, w.replies = nil, nil
 	r.debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
 	r.do(NameSources{w.job, sources})
+	r.send(w.names, r.hosts.connected()...)
 	r.send(&proto.Start{Job: w.job, MasterAddr: addr, MasterPort: port}, r.hosts.connected()...) // a relay may have no ranks
 	r.startInput(w)
 }
@@ -268,7 +279,7 @@ func (r *Run) endRank(k *Rank, state RankState) {
 func (r *Run) free(w *world, final worldState) {
 	a := r.attempt
 	move(&w.state, final, worldTransitions)
-	w.spec, w.encoded, w.hosts, w.gone, w.check, w.replies = nil, nil, nil, nil, nil, nil
+	w.spec, w.encoded, w.hosts, w.names, w.gone, w.check, w.replies = nil, nil, nil, nil, nil, nil, nil
 	a.open = slices.DeleteFunc(a.open, func(open *world) bool { return open == w })
 	if a.live > 0 { // or else the hosts are about to forget everything
 		r.send(&proto.Forget{Job: w.job}, r.hosts.connected()...)

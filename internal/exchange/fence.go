@@ -15,16 +15,18 @@ type fence struct {
 	forgotten int  // ranks that had entered, of jobs that are forgotten
 	tagged    bool // needs a number from the hub
 	sent      bool
+	gathering gathering
 }
 
 type entry struct {
 	rank *Rank
+	data string // for the other members
 	done func(uint32, error)
 }
 
-// enter adds r to the oldest barrier among members that it has not entered.
-func (n *Node) enter(r *Rank, members proto.Set, tag string, done func(uint32, error)) {
-	key := members.String() + " " + tag
+// enter adds a rank to the oldest barrier among members that it has not entered.
+func (n *Node) enter(e entry, members proto.Set, tag string) {
+	r, key := e.rank, members.String()+" "+tag
 	var f *fence
 	for _, open := range n.fences[key] {
 		if open.absent[r] {
@@ -44,7 +46,7 @@ func (n *Node) enter(r *Rank, members proto.Set, tag string, done func(uint32, e
 		n.fences[key] = append(n.fences[key], f)
 	}
 	delete(f.absent, r)
-	f.entered = append(f.entered, entry{r, done})
+	f.entered = append(f.entered, e)
 	n.advance(n.fences[key][0])
 }
 
@@ -58,6 +60,9 @@ func (n *Node) advance(f *fence) {
 	var fresh []proto.Entry
 	for _, e := range f.entered {
 		j := e.rank.job
+		if e.data != "" {
+			fresh = append(fresh, e.offer())
+		}
 		for key := range e.rank.fresh {
 			fresh = append(fresh, proto.Entry{Job: j.id, Key: key, Value: j.data[key]})
 		}
@@ -102,6 +107,7 @@ func (n *Node) release(m *proto.Release) {
 	if len(queue) == 1 {
 		delete(n.fences, m.Key)
 	}
+	n.keep(queue[0].gathering, uint32(m.Unique))
 	for _, e := range queue[0].entered {
 		e.done(uint32(m.Unique), toError(0, m.Err))
 	}

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/golaunch/golaunch/internal/jobmap"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/pmi"
 )
@@ -44,6 +45,10 @@ type Node struct {
 	lastCall int
 	taken    []bool // by HostRank, whether a rank that has not exited has it
 	stored   int
+
+	gathered     map[uint32]*gathering // by the number of its barrier
+	gatherings   []*gathering          // the same, oldest first
+	gatheredSize int
 }
 
 // An endedJob is all that stays of a forgotten job, which others may still name.
@@ -62,6 +67,10 @@ type job struct {
 	ranks  []*Rank // those on this host
 	stored int     // its share of Node.stored
 
+	spec      *proto.Prepare
+	hostNames proto.Names
+	whole     *jobmap.Map // once a rank has asked
+
 	hostData map[string]string
 	awaited  map[string][]func(value string, ok bool)
 }
@@ -75,6 +84,8 @@ func NewNode(h Host) *Node {
 		fences: make(map[string][]*fence),
 		calls:  make(map[int]call),
 		ended:  make(map[int]endedJob),
+
+		gathered: make(map[uint32]*gathering),
 	}
 }
 
@@ -96,6 +107,7 @@ func (n *Node) AddJob(p *proto.Prepare) []*Rank {
 			Universe: p.Universe, Mapping: mapping(dense), HostName: n.Name, HostIndex: n.Index,
 		},
 		id:       p.Job,
+		spec:     p,
 		data:     make(map[string]string),
 		hostData: make(map[string]string),
 		awaited:  make(map[string][]func(string, bool)),
@@ -248,9 +260,13 @@ func (n *Node) Deliver(m proto.Message) bool {
 	switch m := m.(type) {
 	case *proto.Share:
 		for _, e := range m.Entries {
-			if j := n.jobs[e.Job]; j != nil {
+			if j := n.jobs[e.Job]; !n.gather(m.Key, e) && j != nil {
 				j.data[e.Key] = e.Value
 			}
+		}
+	case *proto.HostNames:
+		if j := n.jobs[m.Job]; j != nil {
+			j.hostNames, j.whole = m.Names, nil
 		}
 	case *proto.Release:
 		n.release(m)

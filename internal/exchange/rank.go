@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/jobmap"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/pmi"
 )
@@ -31,6 +32,17 @@ func (r *Rank) Job(name string) *pmi.Job {
 		return &j.Job
 	}
 	return nil
+}
+
+func (r *Rank) Map(name string) *jobmap.Map {
+	n, j := r.node, r.node.named[name]
+	if j == nil {
+		return nil
+	}
+	if j.whole == nil {
+		j.whole = jobmap.New(j.spec, j.hostNames, n.Index, n.Name)
+	}
+	return j.whole
 }
 
 func (r *Rank) Init()     { r.reach(proto.Initialized) }
@@ -80,6 +92,10 @@ func (r *Rank) GetHost(key string, wait bool, done func(string, bool)) {
 }
 
 func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
+	r.fence(members, tag, entry{rank: r, done: done})
+}
+
+func (r *Rank) fence(members []pmi.Proc, tag string, e entry) {
 	var ranges []proto.Range
 	if len(members) == 0 {
 		ranges = append(ranges, r.job.all())
@@ -88,7 +104,7 @@ func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
 		j := r.node.jobByName(p.Job)
 		switch {
 		case j == nil || p.Rank < pmi.AllRanks || p.Rank >= j.Size:
-			done(0, fmt.Errorf("rank %d of job %q: %w", p.Rank, p.Job, pmi.ErrNotFound))
+			e.done(0, fmt.Errorf("rank %d of job %q: %w", p.Rank, p.Job, pmi.ErrNotFound))
 			return
 		case p.Rank == pmi.AllRanks:
 			ranges = append(ranges, j.all())
@@ -97,9 +113,9 @@ func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
 		}
 	}
 	if set := proto.NewSet(ranges); r.exited || !set.Has(r.Proc) {
-		done(0, errors.New("the caller is not a running member of the fence"))
+		e.done(0, errors.New("the caller is not a running member of the fence"))
 	} else {
-		r.node.enter(r, set, tag, done)
+		r.node.enter(e, set, tag)
 	}
 }
 

@@ -39,6 +39,7 @@ var kinds = map[byte]Message{
 	15: (*Close)(nil),
 	16: (*Forget)(nil),
 	17: (*Drop)(nil),
+	18: (*HostNames)(nil),
 
 	20: (*Inspect)(nil),
 	21: (*Check)(nil),
@@ -121,6 +122,8 @@ type Prepare struct {
 	Restart     int // how many attempts came before
 	MaxRestarts int
 	Parent      int     // the job that spawned it, if Job is not 0
+	Spawner     int     // and the rank of that which asked
+	Offset      int     // how many ranks the attempt's earlier jobs have
 	Data        []Entry // in its store from the start
 	Lost        bool    // the ranks that it has on this host were an earlier daemon's
 

@@ -47,11 +47,15 @@ func (s *Session) get(r *request) {
 	if r.more() {
 		key = r.one().string()
 	}
-	if r.err != nil {
+	if r.err != nil || s.getTopology(r, p, key) {
+		return
+	}
+	if context, ok := options.find("pmix.grp.ctxid"); ok {
+		s.getGroupInfo(r, p, context.number())
 		return
 	}
 	if p.Rank < 0 || strings.HasPrefix(key, "pmix.") {
-		r.answer(statusNotFound) // the job data has all that a server would know
+		s.getReserved(r, p, key, options)
 		return
 	}
 	if data, ok := s.backend.Committed(p); ok {
@@ -77,8 +81,9 @@ func (s *Session) get(r *request) {
 
 // dataReply returns p's data, even if the client has had it, since p may have
 // committed again. It adds that of ranks which the client is about to ask for.
+// What the job data left out comes too, since errors name a peer's host without asking.
 func (s *Session) dataReply(p pmi.Proc, data string) message {
-	m := statusOK.reply().committed(p, data)
+	m := statusOK.reply().committed(p, string(s.leftOut(p))+data)
 	s.sent[p] = true
 	limit := len(m) + maxExtraBytes
 	for rank := range s.likelyNext(p) {
@@ -90,7 +95,7 @@ func (s *Session) dataReply(p pmi.Proc, data string) message {
 			if len(m)+len(data) > limit {
 				break
 			}
-			m = m.committed(q, data)
+			m = m.committed(q, string(s.leftOut(q))+data)
 			s.sent[q] = true
 		}
 	}

@@ -43,6 +43,8 @@ const (
 	cmdJobControl       = 18
 	cmdGroupConstruct   = 24
 	cmdGroupDestruct    = 28
+	cmdResolveRanks     = 37
+	cmdResolveHosts     = 38
 )
 
 // A Session serves one connection.
@@ -140,7 +142,7 @@ func (s *Session) serveMessage(data []byte) (int, error) {
 func (s *Session) serve(command uint8, r *request) {
 	switch command {
 	case cmdJobData:
-		r.send(message{}.job(s.self.Job)) // the one reply without a status
+		s.jobData(r)
 	case cmdAbort:
 		s.abort(r)
 	case cmdCommit:
@@ -176,6 +178,10 @@ func (s *Session) serve(command uint8, r *request) {
 		s.constructGroup(r)
 	case cmdGroupDestruct:
 		s.destructGroup(r)
+	case cmdResolveRanks:
+		s.resolveRanks(r)
+	case cmdResolveHosts:
+		s.resolveHosts(r)
 	default:
 		r.answer(statusNotSupported)
 	}

@@ -38,7 +38,7 @@ func (s *Session) spawn(r *request) {
 			r.answer(statusLaunchFailed)
 			return
 		}
-		r.send(statusOK.reply().job(job))
+		r.send(append(statusOK.reply(), s.describe(job)...))
 	})
 }
 

@@ -1,5 +1,7 @@
 package pmix
 
+import "github.com/golaunch/golaunch/pmi"
+
 // Type codes.
 const (
 	typeNone        = 0
@@ -74,6 +76,8 @@ func stringValue(s string) value { return value{typeString, message{}.string(s)}
 func bytesValue(b []byte) value  { return value{typeBytes, message{}.bytes(b)} }
 func u16Value(n int) value       { return value{typeU16, message{}.u16(uint16(n))} }
 func u32Value(n int) value       { return value{typeU32, message{}.u32(uint32(n))} }
+func rankValue(n int) value      { return value{typeRank, message{}.u32(uint32(n))} }
+func procValue(p pmi.Proc) value { return value{typeProc, message{}.proc(p)} }
 func trueValue() value           { return value{typeBool, []byte{1}} }
 
 func arrayValue(items ...info) value {
