@@ -168,6 +168,10 @@ func TestExceptionOfARemoteRankIsInBothReports(t *testing.T) {
 			func(t *testing.T) string { return compileCXX(t, "throw") },
 			134, "signal", exception{"std::runtime_error", "engine plan is for another device", ""},
 		},
+		"nested c++": {
+			func(t *testing.T) string { return compileCXX(t, "nested") },
+			134, "signal", exception{"app::BadPlan", "cannot load the engine", ""},
+		},
 		"python": {
 			func(t *testing.T) string { needFiles(t, systemPython); return systemPython + " raise.py" },
 			1, "exit", exception{"ValueError", "the config has no learning rate", "line 8, in load_config"},

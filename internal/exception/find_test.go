@@ -29,11 +29,13 @@ const (
 // captured names the files of testdata/stderr, which testdata/capture.sh took from real runs.
 var captured = map[string]outcome{
 	"libstdc++-throw":     {"std::runtime_error", engine, "", false},
+	"libstdc++-nested":    {"app::BadPlan<float>", engine, "", false},
 	"libstdc++-lines":     {"std::invalid_argument", shape, "", false},
 	"libstdc++-int":       {"int", "", "", false},
 	"libstdc++-terminate": {"std::terminate", "called without an active exception", "", false},
 	"libstdc++-pipe":      {"std::system_error", "send: Broken pipe", "", true},
 	"libc++-throw":        {"std::runtime_error", engine, "", false},
+	"libc++-nested":       {"app::BadPlan<float>", engine, "", false},
 	"libc++-lines":        {"std::invalid_argument", shape, "", false},
 	"libc++-int":          {"int", "", "", false},
 	"libc++-terminate":    {"std::terminate", "", "", false},

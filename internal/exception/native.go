@@ -23,6 +23,7 @@ func parseTerminate(lines []string) report {
 	var first string
 	if rest, ok := after(lines[0], "after throwing an instance of '"); ok {
 		r.Type, _, _ = strings.Cut(rest, "'")
+		r.Type = thrownType(r.Type)
 		// The two lines are separate writes, so another thread's may fall between.
 		i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "  what():") })
 		if i < 0 {
@@ -31,6 +32,7 @@ func parseTerminate(lines []string) report {
 		first, lines = strings.TrimPrefix(lines[i], "  what():"), lines[i:]
 	} else if rest, ok := after(lines[0], "uncaught exception of type "); ok {
 		r.Type, first, ok = strings.Cut(rest, ": ")
+		r.Type = thrownType(r.Type)
 		if !ok {
 			return r
 		}
@@ -47,6 +49,19 @@ func parseTerminate(lines []string) report {
 	r.Message, _ = freeForm(first, lines[1:frames])
 	r.Stack = join(lines[frames:skip(lines, frames, isTorchFrame)])
 	return r
+}
+
+// thrownType returns the type that the program threw, without the template in
+// which std::throw_with_nested wraps it.
+func thrownType(name string) string {
+	template, argument, _ := strings.Cut(name, "<")
+	argument, closed := strings.CutSuffix(argument, ">")
+	// libc++ may put its own in a namespace for the ABI, such as std::__1.
+	wrapper := template == "std::_Nested_exception" || strings.HasPrefix(template, "std::") && strings.HasSuffix(template, "::__nested")
+	if !wrapper || !closed {
+		return name
+	}
+	return strings.TrimSpace(argument) // the demangler writes "> >"
 }
 
 func isTorchFrame(line string) bool { return hasAnyPrefix(line, "Exception raised from ", "frame #") }

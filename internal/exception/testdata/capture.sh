@@ -36,9 +36,9 @@ each() {
 
 case $1 in
 native)
-	g++ fail.cc -o fail && each libstdc++ 'throw lines int terminate pipe' ./fail
+	g++ fail.cc -o fail && each libstdc++ 'throw nested lines int terminate pipe' ./fail
 	g++ -nostdinc++ -isystem /usr/include/c++/v1 -nodefaultlibs fail.cc -o fail -lc++ -lc++abi -lgcc_s -lc &&
-		each libc++ 'throw lines int terminate' ./fail
+		each libc++ 'throw nested lines int terminate' ./fail
 	gcc fail.c -o fail && each c 'assert free pipe' ./fail
 	gcc -g -fsanitize=address fail.c -o fail && each asan 'overflow leak' ./fail
 	gcc -g -fsanitize=undefined -fno-sanitize-recover fail.c -o fail && each ubsan signed ./fail
