@@ -3,9 +3,9 @@ package rankd
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/golaunch/golaunch/internal/gpu"
+	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/topology"
 	"github.com/golaunch/golaunch/internal/words"
 )
@@ -22,7 +22,8 @@ func gpuMask(r *rank) []string {
 	if r.job.Binding.GPUs == 0 {
 		return nil
 	}
-	return []string{"CUDA_VISIBLE_DEVICES=" + strings.Join(r.gpus, ",")}
+	order, _ := rankenv.Lookup(slices.Concat(r.job.env, r.app().Env), "CUDA_DEVICE_ORDER")
+	return []string{"CUDA_VISIBLE_DEVICES=" + gpu.Mask(r.job.bindings[r.self.Local].GPUs, order)}
 }
 
 // describeXids adds to each GPU error the ranks that use its GPU, and puts

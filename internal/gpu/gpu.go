@@ -14,10 +14,13 @@ import (
 
 // A Device is a GPU, or a MIG device within one.
 type Device struct {
-	ID   string // what to put in CUDA_VISIBLE_DEVICES: the UUID where known, or else an index
+	ID   string // what CUDA_VISIBLE_DEVICES may call it: the UUID where known, or else an index
 	Name string // the model; empty if unknown
 	Bus  string // the PCI address as sysfs writes it; empty if unknown
 	CPUs []int  // the nearest CPUs; nil if unknown
+
+	index string // in order of PCI address; empty if CUDA may count otherwise
+	alike bool   // the host's GPUs are one model, so that CUDA has no other order
 }
 
 // A card is a physical GPU.
@@ -58,6 +61,7 @@ func List(root fs.FS, visible string, masked bool) ([]Device, error) {
 
 // choose returns the devices of cards that are visible, with their nearest CPUs.
 func choose(root fs.FS, cards []card, visible string, masked, knowsMIG bool) []Device {
+	number(root, cards)
 	var devices []Device
 	if masked {
 		devices = mask(cards, visible, knowsMIG)

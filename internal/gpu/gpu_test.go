@@ -57,9 +57,9 @@ func TestGPUsComeInBusOrderWithTheirNearestCPUs(t *testing.T) {
 	root := machine("GPU-c", "GPU-b", "GPU-a")
 	delete(root, "sys/bus/pci/devices/"+busOf(1)+"/local_cpulist")
 	want := []Device{
-		{"GPU-c", "Test X1", "0000:1a:00.0", []int{0, 1, 2, 3}},
-		{"GPU-b", "Test X1", "0000:1b:00.0", nil},
-		{"GPU-a", "Test X1", "0000:1c:00.0", []int{4, 5, 6, 7}},
+		{"GPU-c", "Test X1", "0000:1a:00.0", []int{0, 1, 2, 3}, "0", true},
+		{"GPU-b", "Test X1", "0000:1b:00.0", nil, "1", true},
+		{"GPU-a", "Test X1", "0000:1c:00.0", []int{4, 5, 6, 7}, "2", true},
 	}
 	if got := fromProc(t, root, "", false); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
@@ -156,6 +156,42 @@ func TestIndicesOfMixedModelsAreLeftToCUDA(t *testing.T) {
 	}
 }
 
+func TestMaskHasIndicesWhereTheyCanMeanNoOtherGPU(t *testing.T) {
+	const uuids = "GPU-aa11,GPU-aa22,GPU-bb33,GPU-cc44"
+	same := func(fstest.MapFS) {}
+	mixed := func(r fstest.MapFS) { edit(r, 3, "X1", "X9") }
+	split := func(r fstest.MapFS) { r["proc/driver/nvidia/capabilities/gpu1/mig/gi2/access"] = &fstest.MapFile{} }
+	for _, tt := range []struct {
+		name                 string
+		change               func(fstest.MapFS)
+		visible, order, want string
+	}{
+		{"one model", same, "", "", "0,1,2,3"},
+		{"one model, fastest first", same, "", "FASTEST_FIRST", "0,1,2,3"},
+		{"inherited indices", same, "3,1", "", "3,1"},
+		{"inherited UUIDs", same, "GPU-bb,GPU-aa1", "", "2,0"},
+		{"inherited MIG device", same, "1,MIG-1234", "", "GPU-aa22,MIG-1234"},
+		{"some withheld", func(r fstest.MapFS) { delete(r, "dev/nvidia3"); delete(r, "dev/nvidia1") }, "GPU-cc", "", "1"},
+		{"the other model withheld", func(r fstest.MapFS) { mixed(r); delete(r, "dev/nvidia0") }, "", "", "0,1,2"},
+		{"mixed", mixed, "", "", uuids},
+		{"mixed, in bus order", mixed, "", "PCI_BUS_ID", "0,1,2,3"},
+		{"mixed, with one model inherited", mixed, "GPU-aa1,GPU-aa2", "", "GPU-aa11,GPU-aa22"},
+		{"mixed, with inherited indices", mixed, "2,0", "", "2,0"},
+		{"unknown models", func(r fstest.MapFS) {
+			for n := range 4 {
+				edit(r, n, "Test X1", "Unknown")
+			}
+		}, "", "", uuids},
+		{"MIG", split, "", "PCI_BUS_ID", uuids},
+	} {
+		root := fourGPUs()
+		tt.change(root)
+		if got := Mask(fromProc(t, root, tt.visible, tt.visible != ""), tt.order); got != tt.want {
+			t.Errorf("%s: got %q, want %q", tt.name, got, tt.want)
+		}
+	}
+}
+
 func TestUUIDThatTheDriverWithholdsIsTakenOnTrust(t *testing.T) {
 	if got := ids(fromProc(t, machine("GPU-aa", "GPU-??"), "GPU-bb,GPU-a", true)); got != "GPU-bb GPU-aa" {
 		t.Errorf("got %q", got)
@@ -183,9 +219,9 @@ func FuzzMask(f *testing.F) {
 		if strings.ContainsAny(visible, " ") {
 			return
 		}
-		// A rank's mask is made of IDs, and may be inherited by a nested job.
-		if again := fromProc(t, fourGPUs(), strings.Join(narrowed, ","), true); !reflect.DeepEqual(again, devices) {
-			t.Errorf("mask %q gives %v, whose IDs give %v", visible, devices, again)
+		// A rank's mask may be inherited by a nested job.
+		if again := fromProc(t, fourGPUs(), Mask(devices, ""), true); !reflect.DeepEqual(again, devices) {
+			t.Errorf("mask %q gives %v, whose mask gives %v", visible, devices, again)
 		}
 		if len(slices.Compact(slices.Sorted(slices.Values(narrowed)))) != len(narrowed) {
 			t.Errorf("mask %q repeats a device: %v", visible, devices)

@@ -105,7 +105,7 @@ func TestNVMLListsGPUsInBusOrder(t *testing.T) {
 	if ids(got) != "GPU-0 GPU-1 GPU-2 GPU-3 GPU-4 GPU-5 GPU-6 GPU-7" {
 		t.Fatalf("got %v", got)
 	}
-	if want := (Device{"GPU-2", d.gpus[2].Config.Name, "0000:1c:00.0", []int{4, 5, 6, 7}}); !reflect.DeepEqual(got[2], want) {
+	if want := (Device{"GPU-2", d.gpus[2].Config.Name, "0000:1c:00.0", []int{4, 5, 6, 7}, "2", true}); !reflect.DeepEqual(got[2], want) {
 		t.Errorf("got %v, want %v", got[2], want)
 	}
 	if n := len(d.ShutdownCalls()); n != 1 {
@@ -137,7 +137,10 @@ func TestMIGDevicesReplaceTheirGPU(t *testing.T) {
 			t.Errorf("mask %q gives %q, want %q", visible, got, want)
 		}
 	}
-	want := []Device{{"MIG-23", "MIG 1g.5gb", "0000:1c:00.0", []int{4, 5, 6, 7}}}
+	if got := Mask(fromNVML(t, d, "4,5"), "PCI_BUS_ID"); got != "GPU-4,GPU-5" {
+		t.Errorf("beside MIG devices, whole GPUs have the mask %q", got)
+	}
+	want := []Device{{"MIG-23", "MIG 1g.5gb", "0000:1c:00.0", []int{4, 5, 6, 7}, "", false}}
 	if got := fromNVML(t, d, "MIG-23"); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -258,7 +261,7 @@ func TestSharedLibraryCanBeLoadedAgainAndAgain(t *testing.T) {
 	lib := &guarded{Interface: nvml.New(nvml.WithLibraryPath(path))}
 	for range 3 {
 		w := watch(lib, time.Hour)
-		want := []Device{{"GPU-1", "Test X1", "0000:1b:00.0", []int{0, 1, 2, 3}}}
+		want := []Device{{"GPU-1", "Test X1", "0000:1b:00.0", []int{0, 1, 2, 3}, "1", true}}
 		if got := fromNVML(t, lib, "1"); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
