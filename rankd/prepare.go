@@ -155,7 +155,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		}
 	}
 	if slices.Contains(j.Families, "torch") {
-		if err := d.describeNetwork(reply, hosts > 1, j.hostIndex == 0); err != nil {
+		if err := d.describeNetwork(j.starts, reply, hosts > 1, j.hostIndex == 0); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of %s to do without", err, setting.RankEnv)
 		}
 	}
@@ -197,29 +197,11 @@ func hung(what string, timeout time.Duration) proto.PrepareError {
 	return prepareError(proto.CodeLauncher, "%s within %v; look for a hung file system, or raise %s", what, timeout, setting.HostTimeout)
 }
 
-// freePort asks the kernel for a TCP port that nobody is using.
-// net.Listen would first probe for IPv6 and multipath TCP.
-func freePort() (int, error) {
-	fd, err := tcpSocket()
-	if err != nil {
-		return 0, err
-	}
-	defer closeAll(fd)
-	if err := syscall.Bind(fd, new(syscall.SockaddrInet4)); err != nil {
-		return 0, err
-	}
-	addr, err := syscall.Getsockname(fd)
-	if err != nil {
-		return 0, err
-	}
-	return addr.(*syscall.SockaddrInet4).Port, nil
-}
-
 // describeNetwork adds what the head needs to choose torch's meeting point.
-func (d *daemon) describeNetwork(reply *proto.Prepared, manyHosts, master bool) error {
+func (d *daemon) describeNetwork(ctx context.Context, reply *proto.Prepared, manyHosts, master bool) error {
 	if master {
 		var err error
-		if reply.FreePort, err = freePort(); err != nil {
+		if reply.FreePort, err = masterPort(ctx); err != nil {
 			return err
 		}
 	}

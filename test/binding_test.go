@@ -147,16 +147,21 @@ func TestRanksGetTheirHostsGPUs(t *testing.T) {
 			big.Name+" 0 all", big.Name+" 1 all", big.Name+" 2 all", big.Name+" 3 all", small.Name+" 0 all", small.Name+" 1 all")
 	})
 	t.Run("masked", func(t *testing.T) {
-		pair := func(rank int, host *cluster.Host, n int) string {
-			return fmt.Sprintf("%d %s,%s", rank, gpuName(host, n), gpuName(host, n+1))
-		}
 		golaunch(t, with("-H "+big.Name+":2,"+small.Name+" --gpus-per-rank 2", script(showGPUs))...).
 			setenv("CUDA_VISIBLE_DEVICES=3"). // the head's, which says nothing of other hosts
-			succeeds().prints(pair(0, big, 0), pair(1, big, 2), pair(2, small, 0))
+			succeeds().prints("0 0,1", "1 2,3", "2 0,1")
 	})
 	t.Run("within a mask", func(t *testing.T) {
 		golaunch(t, with("-H "+big.Name+" -x CUDA_VISIBLE_DEVICES=3,1 -ppn gpu --gpus-per-rank 1", script(showGPUs))...).
-			succeeds().prints("0 "+gpuName(big, 3), "1 "+gpuName(big, 1))
+			succeeds().prints("0 3", "1 1")
+	})
+	t.Run("of mixed models", func(t *testing.T) {
+		mixed := newHost(t)
+		fakeGPUs(t, mixed, a, b)
+		check(t, tools.Run(mixed.Command("sed", "-i", "s/X1/X9/", "/proc/driver/nvidia/gpus/0000:02:00.0/information")))
+		args := with("-H "+mixed.Name+":2 --gpus-per-rank 1", script(showGPUs+" $JAX_LOCAL_DEVICE_IDS"))
+		golaunch(t, args...).succeeds().prints("0 "+gpuName(mixed, 0)+" 0", "1 "+gpuName(mixed, 1)+" 0")
+		golaunch(t, args...).setenv("CUDA_DEVICE_ORDER=PCI_BUS_ID").succeeds().prints("0 0 0", "1 1 0")
 	})
 	t.Run("bound near them", func(t *testing.T) {
 		golaunch(t, with("-H "+small.Name+" -ppn gpu --bind-to gpu --report-bindings", script(showCPUs))...).

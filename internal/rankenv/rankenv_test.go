@@ -4,12 +4,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/golaunch/golaunch/internal/proto"
 )
 
 func identity(families ...string) *Identity {
 	return &Identity{
 		Families: families, Rank: 5, Size: 8, LocalRank: 1, LocalSize: 4, HostIndex: 2,
-		JobID: "job", Dir: "/dir", ErrorFile: "/error", MasterAddr: "10.0.0.1", MasterPort: 29500,
+		Hosts: 3, Run: "run", Apps: []proto.App{{Ranks: 3, Args: []string{"first"}}, {Ranks: 5, Args: []string{"/bin/second", "-v"}, Dir: "/dir"}}, App: 1,
+		JobID: "job", ErrorFile: "/error", MasterAddr: "10.0.0.1", MasterPort: 29500,
 	}
 }
 
@@ -26,8 +29,9 @@ func TestEachFamilySetsItsOwnVariablesOnly(t *testing.T) {
 	promised := map[string]string{
 		"own": `GOLAUNCH_RANK=5 GOLAUNCH_SIZE=8 GOLAUNCH_LOCAL_RANK=1 GOLAUNCH_LOCAL_SIZE=4
 			GOLAUNCH_HOST_INDEX=2 GOLAUNCH_JOB_ID=job GOLAUNCH_RESTART=0 GOLAUNCH_ERROR_FILE=/error`,
-		"pmi": "PMI_FD=3 PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4",
-		"torch": `RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 GROUP_RANK=2
+		"pmi":  "PMI_FD=3 PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=4",
+		"pmix": "PMIX_RANK=5 OMPI_COMM_WORLD_RANK=5 OMPI_NUM_APP_CTX=2 OMPI_COMMAND=second OMPI_ARGV=-v OMPI_MCA_initial_wdir=/dir",
+		"torch": `GROUP_WORLD_SIZE=3 ROLE_RANK=5 TORCHELASTIC_RUN_ID=run PYTHONUNBUFFERED=1 RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 GROUP_RANK=2
 			MASTER_ADDR=10.0.0.1 MASTER_PORT=29500 TORCHELASTIC_ERROR_FILE=/error`,
 	}
 	for family, pairs := range promised {
@@ -79,6 +83,56 @@ func TestOtherLaunchersIdentitiesGoAndTheirSettingsStay(t *testing.T) {
 	}
 	if !slices.Equal(env, before) {
 		t.Error("the caller's slice was changed")
+	}
+}
+
+func TestDefaultsYieldToTheUser(t *testing.T) {
+	for _, c := range []struct{ user, name, want string }{
+		{"PYTHONUNBUFFERED=", "PYTHONUNBUFFERED", ""},
+		{"NCCL_ASYNC_ERROR_HANDLING=0", "TORCH_NCCL_ASYNC_ERROR_HANDLING", ""},
+		{"JAX_COORDINATOR_PORT=1234", "JAX_COORDINATOR_ADDRESS", "10.0.0.1:1234"},
+		{"JAX_COORDINATOR_ADDRESS=ash:1", "JAX_COORDINATOR_ADDRESS", "ash:1"},
+		{"OMPI_MCA_orte_precondition_transports=key", "OMPI_MCA_orte_precondition_transports", "key"},
+	} {
+		id, user := identity(Families...), []string{c.user}
+		for _, env := range [][]string{Build(user, id, nil), Build(nil, id, user)} {
+			if got, _ := Lookup(env, c.name); got != c.want {
+				t.Errorf("with %s, %s is %q, want %q", c.user, c.name, got, c.want)
+			}
+		}
+	}
+}
+
+func TestJAXIsToldOfItsCoordinatorAndOfAMask(t *testing.T) {
+	id := identity(Families...)
+	id.MasterAddr, id.GPUs = "fd00::1", 2
+	checkHas(t, Build(nil, id, nil), "JAX_COORDINATOR_ADDRESS=[fd00::1]:62269 JAX_LOCAL_DEVICE_IDS=0,1")
+	for master := range 1 << 16 {
+		if port := CoordinatorPort(master); port == master || port < 61440 || port > 65535 {
+			t.Fatalf("MASTER_PORT %d gives %d", master, port)
+		}
+	}
+}
+
+func TestOnlyAnAddressInTheHostListChoosesMPICHsNetwork(t *testing.T) {
+	for alias, want := range map[string]string{"10.1.0.7": "10.1.0.7", "127.0.0.1": "ash", "localhost": "ash", "gpu-box": "ash"} {
+		id := identity("pmi")
+		id.HostName, id.HostAlias = "ash", alias
+		checkHas(t, Build(nil, id, nil), "PMI_HOSTNAME="+want)
+	}
+}
+
+func TestSpawnedJobKeepsItsRunsKeyButNotItsParentsDescription(t *testing.T) {
+	id := identity(Families...)
+	id.Spawned = true
+	key := "OMPI_MCA_orte_precondition_transports=" + fabricKey(id.Run)
+	env := Build(nil, id, []string{key, "OMPI_MCA_initial_wdir=/parent", "OMPI_MCA_orte_ess_num_procs=1"})
+	checkHas(t, env, key+" OMPI_MCA_initial_wdir=/dir")
+	if got, ok := Lookup(env, "OMPI_MCA_orte_ess_num_procs"); ok {
+		t.Errorf("it has its parent's size, %s", got)
+	}
+	if got := Inherit(env); !slices.Equal(got, []string{"PWD=/dir"}) {
+		t.Errorf("a nested launcher inherits %q", got)
 	}
 }
 
