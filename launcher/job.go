@@ -157,6 +157,11 @@ type Job struct {
 	// ends the job that calls it.
 	KeepGoing bool
 
+	// FaultTolerant turns on Open MPI 5's fault tolerance, ULFM. When a rank
+	// dies or a host is lost, the other ranks are told and run on. The job
+	// succeeds if they finalize, and its Report still lists the failures.
+	FaultTolerant bool
+
 	// AllowEarlyExit lets a rank exit with status 0, without having finalized
 	// MPI, while others still use it. A barrier that needs it still fails.
 	AllowEarlyExit bool

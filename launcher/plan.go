@@ -74,7 +74,7 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 		Grace: cmp.Or(j.Grace, defaultGrace), HostTimeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
 		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
-		Verbose: j.Logger != nil, Notify: j.Notify != nil,
+		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil,
 	}
 	if err := j.validate(); err != nil {
 		return c, err
@@ -112,6 +112,9 @@ func (j *Job) describe() proto.Prepare {
 		spec.Env = os.Environ()
 	}
 	spec.Env = rankenv.Inherit(spec.Env)
+	if j.FaultTolerant {
+		spec.Env = append(spec.Env, "OMPI_MCA_mpi_ft_enable=1")
+	}
 	if j.RankEnv == nil {
 		spec.Families = rankenv.Families
 	}

@@ -26,7 +26,8 @@ type Report struct {
 	Err error
 
 	// Failures holds every failure, the cause included, in the order in
-	// which the launcher heard of them.
+	// which the launcher heard of them. Those that a FaultTolerant job has
+	// survived come first, and are there even if Err is nil.
 	Failures []error
 
 	// Attempts holds the cause of each restart, oldest first.

@@ -151,6 +151,14 @@ func (o *Options) setGrace(v string) (err error) {
 	return err
 }
 
+func (o *Options) setFaultTolerance(v string) error {
+	o.Job.FaultTolerant = !isOff(v)
+	if o.Job.FaultTolerant && !slices.Contains([]string{"ulfm", "mpi", "yes", "true", "1"}, strings.ToLower(v)) {
+		return fmt.Errorf("%q is not a mode of fault tolerance; choose ulfm or no", v)
+	}
+	return nil
+}
+
 func (o *Options) setMaxRestarts(v string) (err error) {
 	o.Job.MaxRestarts = 0
 	if v != "0" {

@@ -157,6 +157,8 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 		{"MPIEXEC_TIMEOUT=90 --timeout 1h a", timeout, time.Hour},
 		{"MPIEXEC_TIMEOUT=-1 a", timeout, time.Duration(0)},
 		{"-mca odls_base_sigkill_timeout 3 a", func(j *job) any { return j.Grace }, 3 * time.Second},
+		{"--with-ft ulfm a", func(j *job) any { return j.FaultTolerant }, true},
+		{"--with-ft mpi --with-ft no a", func(j *job) any { return j.FaultTolerant }, false},
 		{"-mca orte_abort_on_non_zero_status 0 a", func(j *job) any { return j.KeepGoing }, true},
 		{"MPIEXEC_UNIVERSE_SIZE=9 a", func(j *job) any { return j.Universe }, 9},
 		{"-s all a", func(j *job) any { return j.StdinRank }, launcher.AllRanks},

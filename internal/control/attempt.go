@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/exchange"
@@ -33,11 +34,14 @@ type attempt struct {
 
 	marks map[share]int // how many OutputDone are still to come
 
-	failures  []*Failure     // in order of arrival
-	failed    map[*host]bool // lost, and not only for being behind another
-	stopWith  syscall.Signal // as requested
-	signalled syscall.Signal // as sent
-	overdue   bool           // ranks have outlived SIGKILL
+	failures      []*Failure     // in order of arrival
+	survived      []*Failure     // that count no more
+	untold        []proto.Range  // deaths that the survivors have yet to hear of
+	awaitsCulprit bool           // a timer runs, since all failures so far are consequences
+	failed        map[*host]bool // lost, and not only for being behind another
+	stopWith      syscall.Signal // as requested
+	signalled     syscall.Signal // as sent
+	overdue       bool           // ranks have outlived SIGKILL
 
 	uncleared map[*host]bool // once it is replaced, the hosts that the next waits for
 	pausing   bool           // and whether it waits for retryPause
@@ -50,6 +54,7 @@ type use struct {
 	started   bool     // some have been told to
 	unflushed int      // jobs whose output has not all arrived
 	cutShort  *Failure // its loss, which counts only if that output never does
+	lostRanks bool     // so its loss has been judged, output and all
 	unswept   bool     // it was lost after its ranks had ended, which may have left children
 	cleared   bool     // it has been sent Clear
 }
@@ -83,7 +88,8 @@ func (r *Run) newAttempt() (*attempt, error) {
 	}
 	a.hub = exchange.NewHub(exchange.Head{
 		Send: r.sendTo, After: r.afterInAttempt,
-		Missed: r.missed, HostOf: a.hostOf, FirstEnded: a.firstEnded,
+		Missed: r.missed, HostOf: a.hostOf, Ended: a.endedOf, Awaited: a.awaited,
+		Excused: func(p proto.Proc) bool { return a.rank(p).survivable() },
 	})
 	if !r.Plan.NeedsSurvey() || r.units != nil {
 		return a, r.placeFirstJob(a)
@@ -134,7 +140,7 @@ func (r *Run) placeFirstJob(a *attempt) error {
 	if err != nil {
 		return err
 	}
-	spec.Restart = a.restart
+	spec.Restart, spec.FaultTolerant = a.restart, r.FaultTolerant
 	w, err := r.addWorld(a, spec, hostOf)
 	if err != nil {
 		return err
@@ -246,18 +252,35 @@ func (a *attempt) hostOf(p proto.Proc) (int, bool) {
 	return k.host.index, true
 }
 
-func (a *attempt) firstEnded(members proto.Set) (p proto.Proc, ok bool) {
-	first := a.ended + 1
-	for _, part := range members {
-		w := a.world(part.Job)
-		if w == nil || w.live == len(w.ranks) {
-			continue
-		}
-		for i := range part.Count {
-			if k := &w.ranks[part.First+i]; k.endOrder > 0 && k.endOrder < first {
-				p, first, ok = k.Proc, k.endOrder, true
+// members calls f with each rank of a set.
+func (a *attempt) members(set proto.Set, f func(*Rank)) {
+	for _, part := range set {
+		if w := a.world(part.Job); w != nil {
+			for i := range part.Count {
+				f(&w.ranks[part.First+i])
 			}
 		}
 	}
-	return p, ok
+}
+
+func (a *attempt) endedOf(members proto.Set) (ended []proto.Proc) {
+	if a.ended == 0 {
+		return nil
+	}
+	a.members(members, func(k *Rank) {
+		if k.endOrder > 0 {
+			ended = append(ended, k.Proc)
+		}
+	})
+	slices.SortFunc(ended, func(p, q proto.Proc) int { return a.rank(p).endOrder - a.rank(q).endOrder })
+	return ended
+}
+
+func (a *attempt) awaited(members proto.Set, hosts []int) (found bool) {
+	listed := make(map[int]bool)
+	for _, index := range hosts {
+		listed[index] = true
+	}
+	a.members(members, func(k *Rank) { found = found || k.endOrder == 0 && !listed[k.host.index] })
+	return found
 }

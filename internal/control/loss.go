@@ -93,6 +93,7 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		}
 	}
 	for _, k := range running {
+		a.uses[k.host].lostRanks = true
 		r.endRank(k, RankLost)
 	}
 	r.cleanStrays(h, strays)
@@ -100,7 +101,9 @@ func (r *Run) hostLost(h *host, e HostLost) {
 
 // failRanksOfHost records a host's failure, and tells those who spawned its ranks.
 func (r *Run) failRanksOfHost(f *Failure, ranks []*Rank) {
-	r.failPart(f)
+	if !r.outlive(f, ranks...) {
+		r.failPart(f)
+	}
 	var told []*world
 	for _, k := range ranks {
 		if w := k.world; !slices.Contains(told, w) && w.state != worldCancelled {
@@ -214,7 +217,7 @@ func (r *Run) judgeOutput() {
 	succeeded := len(a.failures) == 0
 	for _, h := range r.hosts.all {
 		switch u := a.uses[h]; {
-		case u == nil || u.unflushed == 0 || slices.Contains(a.failures, u.cutShort):
+		case u == nil || u.unflushed == 0 || u.lostRanks || slices.Contains(a.failures, u.cutShort):
 		case u.cutShort != nil:
 			a.failures = append(a.failures, u.cutShort)
 		case succeeded:

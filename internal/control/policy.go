@@ -46,7 +46,8 @@ func (r *Run) failPart(f *Failure) {
 	case r.KeepGoing:
 	case !f.consequence():
 		r.requestStop(syscall.SIGTERM)
-	case len(a.failures) == 1:
+	case !a.awaitsCulprit:
+		a.awaitsCulprit = true
 		r.afterInAttempt(culpritWait, func() { r.requestStop(syscall.SIGTERM) })
 	}
 }
@@ -62,6 +63,10 @@ func (r *Run) failRank(f RankFailure) {
 		f.Code = 1
 	}
 	k.Failure = &Failure{Kind: RankFailed, Rank: &f}
+	if k.Exit != nil && r.outlive(k.Failure, k) {
+		r.childFailed(w, k.Failure)
+		return
+	}
 	r.failPart(k.Failure)
 	if f.Consequence {
 		w.peerLost = true
@@ -117,6 +122,10 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 	case k.stage < proto.Initialized && w.job != 0:
 		if w.state == worldJoining {
 			r.childFailed(w, &Failure{Kind: HeadFailed, Err: fmt.Errorf("rank %d on %s exited with code 0 without calling MPI_Init", k.Rank, k.host.Name)})
+		}
+	case k.survivable():
+		if !r.AllowEarlyExit {
+			r.deserted(k, "and so has left the job")
 		}
 	case k.stage != proto.Finalized && w.earlyExit == nil && !r.AllowEarlyExit:
 		w.earlyExit = k

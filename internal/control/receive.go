@@ -65,6 +65,11 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 			r.judgeFault(k, m)
 			return nil
 		})
+	case *proto.Subscribed:
+		return r.withRank(h, m.Proc, func(k *Rank) error {
+			k.subscribed = r.FaultTolerant
+			return nil
+		})
 	case *proto.Exited:
 		return r.withRank(h, m.Proc, func(k *Rank) error {
 			r.rankExited(k, m)

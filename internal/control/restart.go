@@ -121,7 +121,7 @@ func (r *Run) endAttempt() {
 	r.enter(Clearing)
 	move(&a.state, attemptReplaced, attemptTransitions)
 	clear(a.timers)
-	a.failures, a.spawns = nil, nil
+	a.failures, a.survived, a.spawns = nil, nil, nil
 	r.do(StopInput{})
 	if pause {
 		a.pausing = true

@@ -12,6 +12,7 @@ package control
 
 import (
 	"log/slog"
+	"slices"
 	"syscall"
 	"time"
 
@@ -39,6 +40,8 @@ type Config struct {
 
 	MaxRestarts                                        int
 	KeepGoing, AllowEarlyExit, ListedHostsOnly, Stacks bool
+
+	FaultTolerant bool
 
 	DryRun  bool // finish when the hosts are ready
 	Verbose bool // log each step
@@ -152,6 +155,7 @@ func (r *Run) advance() {
 	case Preparing:
 		r.advancePreparing()
 	case Running, Stopping:
+		r.tellSurvivors()
 		r.advanceSpawns()
 		r.releaseLeavers()
 		if a.live == 0 {
@@ -197,14 +201,14 @@ func (r *Run) Status() Status {
 type Outcome struct {
 	Cause       *Failure   // nil after a success
 	Interrupted bool       // the cause is the caller, or the time limit
-	Failures    []*Failure // of the last attempt, in order of arrival
+	Failures    []*Failure // of the last attempt, in order of arrival, but with the survived ones first
 	Restarts    []*Failure // the cause of each
 }
 
 // Outcome returns how the run has ended, once it is done.
 func (r *Run) Outcome() Outcome {
 	cause := blame(r.attempt.failures)
-	return Outcome{cause, cause != nil && cause == r.interruption, r.attempt.failures, r.restart.causes}
+	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.survived, r.attempt.failures), r.restart.causes}
 }
 
 // Ranks yields the ranks of the present attempt, by job and then by rank.

@@ -62,11 +62,12 @@ type Rank struct {
 	Exit    *proto.Exited // without the end of its stderr
 	Failure *Failure      // its own
 
-	world    *world
-	host     *host
-	app      int
-	stage    proto.Stage
-	endOrder int // from 1, among the attempt's ranks
+	world      *world
+	host       *host
+	app        int
+	stage      proto.Stage
+	subscribed bool // to the deaths of others
+	endOrder   int  // from 1, among the attempt's ranks
 }
 
 // Host returns the name of the rank's host.
@@ -241,6 +242,9 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.debug("rank exited", "rank", k.Rank, "host", k.host.Name, "code", m.Code)
 	}
 	k.Exit = m
+	if k.subscribed && k.stage == proto.Finalized && r.active() {
+		r.attempt.forgive()
+	}
 	r.judgeExit(k, m)
 	m.Evidence.Stderr, m.Evidence.GPUErrors = "", nil // a failure has its own copy
 	r.endRank(k, RankExited)
@@ -260,6 +264,9 @@ func (r *Run) endRank(k *Rank, state RankState) {
 	}
 	if k.stage == proto.Initialized {
 		w.inMPI--
+	}
+	if k.survivable() {
+		a.untold = append(a.untold, proto.Range{Job: k.Job, First: k.Rank, Count: 1})
 	}
 	a.hub.Exit(k.Proc)
 	if r.Notify {

@@ -23,12 +23,13 @@ type world struct {
 	up, down [][]proto.Message
 	ranks    [][]*Rank // by job
 
-	sent   int // messages to the hub
-	tell   bool
-	missed []proto.Proc
-	exited []proto.Proc
-	lost   []int
-	alarms []func()
+	sent     int // messages to the hub
+	tell     bool
+	tolerant bool
+	missed   []proto.Proc
+	exited   []proto.Proc
+	lost     []int
+	alarms   []func()
 }
 
 // newWorld makes the jobs, each given as the hosts of its ranks.
@@ -44,11 +45,19 @@ func newWorld(t *testing.T, hosts int, jobs ...[]int) *world {
 		HostOf: func(p proto.Proc) (int, bool) {
 			return jobs[p.Job][p.Rank], !slices.Contains(w.lost, jobs[p.Job][p.Rank])
 		},
-		FirstEnded: func(members proto.Set) (proto.Proc, bool) {
-			if i := slices.IndexFunc(w.exited, members.Has); i >= 0 {
-				return w.exited[i], true
+		Ended: func(members proto.Set) []proto.Proc {
+			return slices.DeleteFunc(slices.Clone(w.exited), func(p proto.Proc) bool { return !members.Has(p) })
+		},
+		Excused: func(proto.Proc) bool { return w.tolerant },
+		Awaited: func(members proto.Set, hosts []int) bool {
+			for job, hostOf := range jobs {
+				for rank, host := range hostOf {
+					if p := (proto.Proc{Job: job, Rank: rank}); members.Has(p) && !slices.Contains(w.exited, p) && !slices.Contains(hosts, host) {
+						return true
+					}
+				}
 			}
-			return proto.Proc{}, false
+			return false
 		},
 		After: func(_ time.Duration, f func()) { w.alarms = append(w.alarms, f) },
 	})

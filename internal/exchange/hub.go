@@ -27,8 +27,14 @@ type Head struct {
 	// HostOf returns the host of a rank, unless that no longer has its data.
 	HostOf func(proto.Proc) (host int, ok bool)
 
-	// FirstEnded returns the first of some ranks to have ended, if any has.
-	FirstEnded func(proto.Set) (p proto.Proc, ok bool)
+	// Ended returns those of some ranks that have ended, in the order in which they did.
+	Ended func(proto.Set) []proto.Proc
+
+	// Excused reports whether barriers go on without a rank that has ended.
+	Excused func(proto.Proc) bool
+
+	// Awaited reports whether any of some ranks runs on a host that is not listed.
+	Awaited func(members proto.Set, hosts []int) bool
 
 	// After calls f after d, never concurrently with the hub's methods.
 	After func(d time.Duration, f func())
@@ -64,7 +70,8 @@ type barrier struct {
 	hosts   []int
 	entries []proto.Entry
 	size    int
-	ended   *proto.Proc // the first member to have ended
+	ended   *proto.Proc // the first member to have ended that is not excused
+	excused int
 }
 
 // Deliver takes a message from the node of a host, and reports whether it was one.
@@ -82,8 +89,8 @@ func (h *Hub) Deliver(from int, m proto.Message) bool {
 		b := h.barrier(m.Key)
 		if b.members == nil {
 			b.members = m.Members
-			if p, ok := h.FirstEnded(b.members); ok {
-				b.ended = &p
+			for _, p := range h.Ended(b.members) {
+				h.noteEnd(b, p)
 			}
 		}
 		b.entered += m.Entered
@@ -153,9 +160,24 @@ func (h *Hub) Exit(p proto.Proc) {
 	slices.Sort(keys) // so that the same events always have the same effects
 	for _, key := range keys {
 		b := h.barriers[key]
-		b.ended = cmp.Or(b.ended, &p)
+		h.noteEnd(b, p)
 		h.advance(key, b)
 	}
+}
+
+func (h *Hub) noteEnd(b *barrier, p proto.Proc) {
+	if h.Excused(p) {
+		b.excused++
+	} else if b.ended == nil {
+		b.ended = &p
+	}
+}
+
+// complete reports whether all members are in the barrier, or excused. A rank
+// that has died after entering counts as both, so then only its hosts can tell.
+func (h *Hub) complete(b *barrier) bool {
+	size := b.members.Size()
+	return b.entered >= size || b.ended == nil && b.entered+b.excused >= size && !h.Awaited(b.members, b.hosts)
 }
 
 func (h *Hub) barrier(key string) *barrier {
@@ -167,7 +189,7 @@ func (h *Hub) barrier(key string) *barrier {
 
 func (h *Hub) advance(key string, b *barrier) {
 	release := &proto.Release{Key: key}
-	if b.entered < b.members.Size() {
+	if !h.complete(b) {
 		if b.ended == nil || !h.Missed(*b.ended) {
 			return
 		}

@@ -65,7 +65,8 @@ type job struct {
 	id     int
 	data   map[string]string
 	ranks  []*Rank // those on this host
-	stored int     // its share of Node.stored
+	dead   proto.Set
+	stored int // its share of Node.stored
 
 	spec      *proto.Prepare
 	hostNames proto.Names
@@ -268,6 +269,8 @@ func (n *Node) Deliver(m proto.Message) bool {
 		if j := n.jobs[m.Job]; j != nil {
 			j.hostNames, j.whole = m.Names, nil
 		}
+	case *proto.Died:
+		n.died(m.Ranks)
 	case *proto.Release:
 		n.release(m)
 	case *proto.Reply:

@@ -23,6 +23,7 @@ type Rank struct {
 	exited bool
 
 	fetchers []fetcher
+	tell     func(dead pmi.Proc) // if it has subscribed
 }
 
 func (r *Rank) Self() pmi.Rank { return r.job.Local[r.local] }

@@ -19,6 +19,12 @@ type Release struct {
 	Err    string // why it failed
 }
 
+// Subscribed says that a rank of a fault-tolerant job has asked to be told of deaths.
+type Subscribed struct{ Proc }
+
+// Died names ranks that the others are to go on without.
+type Died struct{ Ranks Set }
+
 // Share carries key-value data ahead of the Fence or Release of the same key.
 type Share struct {
 	Key     string

@@ -40,6 +40,7 @@ var kinds = map[byte]Message{
 	16: (*Forget)(nil),
 	17: (*Drop)(nil),
 	18: (*HostNames)(nil),
+	19: (*Died)(nil),
 
 	20: (*Inspect)(nil),
 	21: (*Check)(nil),
@@ -68,6 +69,7 @@ var kinds = map[byte]Message{
 	51: (*Cleared)(nil),
 	52: (*Reconnecting)(nil),
 	53: (*OutputDone)(nil),
+	54: (*Subscribed)(nil),
 
 	55: (*Inspected)(nil),
 	56: (*Traced)(nil),
@@ -129,6 +131,8 @@ type Prepare struct {
 
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
+
+	FaultTolerant bool // ranks may subscribe to deaths
 
 	Binding Binding
 	CPUs    []string // by rank, from a rank file

@@ -26,6 +26,7 @@ var (
 	BindTo          = Name{"--bind-to", "Job.BindTo"}
 	Daemons         = Name{"--daemon", "Job.Daemons"}
 	Dir             = Name{"-wdir", "Job.Dir"}
+	FaultTolerant   = Name{"--with-ft", "Job.FaultTolerant"}
 	GPUsPerRank     = Name{"--gpus-per-rank", "Job.GPUsPerRank"}
 	HostList        = Name{"-H", "Job.Hosts"}
 	Hosts           = Name{"-H or --hostfile", "Job.Hosts"}

@@ -56,7 +56,9 @@ func (s *Session) describe(j *pmi.Job) message {
 		mapBy = "BYNODE" // by which Open MPI chooses the ranks that write a file
 	}
 	m = m.pair("pmix.offset", rankValue(whole.Offset)).pair("pmix.mapby", stringValue(mapBy))
+	var sizes, firsts []string
 	for i, app := range whole.Apps {
+		sizes, firsts = append(sizes, strconv.Itoa(app.Ranks)), append(firsts, strconv.Itoa(app.First))
 		m = m.pair("pmix.app.arr", arrayValue(
 			info{key: "pmix.appnum", value: u32Value(i)},
 			info{key: "pmix.app.size", value: u32Value(app.Ranks)},
@@ -65,6 +67,8 @@ func (s *Session) describe(j *pmi.Job) message {
 			info{key: "pmix.app.argv", value: stringValue(strings.Join(app.Args, " "))},
 		))
 	}
+	// Open MPI 5 puts these in MPI_INFO_ENV.
+	m = m.pair("OMPI_APP_SIZES", stringValue(strings.Join(sizes, " "))).pair("OMPI_FIRST_RANKS", stringValue(strings.Join(firsts, " ")))
 	return m.remote(j, whole)
 }
 

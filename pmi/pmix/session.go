@@ -37,6 +37,7 @@ const (
 	cmdSpawn            = 9
 	cmdConnect          = 10
 	cmdDisconnect       = 11
+	cmdNotify           = 12
 	cmdRegisterEvents   = 13
 	cmdDeregisterEvents = 14
 	cmdLog              = 16
@@ -167,7 +168,7 @@ func (s *Session) serve(command uint8, r *request) {
 	case cmdDisconnect:
 		s.fence(r, "disconnect")
 	case cmdRegisterEvents:
-		r.answer(statusOK) // no event is ever sent, but a refusal fails MPI_Init
+		s.registerEvents(r)
 	case cmdDeregisterEvents:
 		// The client expects no reply, and would complain of one.
 	case cmdLog:
@@ -191,10 +192,12 @@ func (s *Session) write(m message) {
 	_, _ = s.w.Write(m) // see NewSession
 }
 
-func (r *request) send(body message) {
+func (s *Session) send(tag uint32, body message) {
 	m := make(message, 0, headerLen+len(body))
-	r.session.write(append(m.u32(0).u32(r.tag).u32(uint32(len(body))).u32(0), body...))
+	s.write(append(m.u32(0).u32(tag).u32(uint32(len(body))).u32(0), body...))
 }
+
+func (r *request) send(body message) { r.session.send(r.tag, body) }
 
 func (r *request) answer(st status) { r.send(st.reply()) }
 

@@ -1,0 +1,65 @@
+// Ranks that carry on without those that die. Each argument is a step:
+//
+//	kill=R, exit=R, abort=R  rank R dies in that way
+//	wait                     all say "ready", and then wait for any rank to die
+//	fail                     the survivors exit 3 after MPI_Finalize
+//	fatal                    errors are left fatal
+//
+// After each death the rest revoke, shrink and count themselves.
+#include <mpi.h>
+#include <mpi-ext.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static MPI_Comm comm;
+
+static void recover(void) {
+	while (MPI_Barrier(comm) == MPI_SUCCESS)
+		usleep(10000);
+	MPIX_Comm_revoke(comm);
+	MPI_Comm rest;
+	if (MPIX_Comm_shrink(comm, &rest) != MPI_SUCCESS)
+		exit(10);
+	comm = rest;
+	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+}
+
+int main(int argc, char **argv) {
+	int rank, victim, status = 0, one = 1, count;
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+	for (int i = 1; i < argc; i++) {
+		const char *step = argv[i];
+		if (strcmp(step, "fail") == 0) {
+			status = 3;
+			continue;
+		} else if (strcmp(step, "fatal") == 0) {
+			MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
+			continue;
+		}
+		// Unlike a barrier, an agreement cannot fail for a death that follows it.
+		int flag = 1;
+		MPIX_Comm_agree(comm, &flag);
+		if (strcmp(step, "wait") == 0) {
+			puts("ready");
+			fflush(stdout);
+		} else if (sscanf(step, "kill=%d", &victim) == 1 && victim == rank) {
+			raise(SIGKILL);
+		} else if (sscanf(step, "exit=%d", &victim) == 1 && victim == rank) {
+			_exit(0);
+		} else if (sscanf(step, "abort=%d", &victim) == 1 && victim == rank) {
+			MPI_Abort(MPI_COMM_SELF, 42);
+		}
+		recover();
+	}
+	if (MPI_Allreduce(&one, &count, 1, MPI_INT, MPI_SUM, comm) != MPI_SUCCESS)
+		return 11;
+	printf("rank %d counts %d\n", rank, count);
+	MPI_Finalize();
+	return status;
+}
