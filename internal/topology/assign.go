@@ -39,6 +39,10 @@ type Request struct {
 
 	// Overload lets more ranks be bound to a part than it has cores.
 	Overload bool
+
+	// Held has the CPUs of each rank that is bound already, as in another job.
+	// They are shared only when no part without them is left.
+	Held [][]int
 }
 
 // A Binding is what one rank gets.
@@ -127,6 +131,7 @@ type plan struct {
 
 	turn    int            // the home that is dealt the next rank
 	load    map[int]int    // ranks bound to each part of the target
+	held    map[int]int    // and those of Request.Held
 	gpuLoad []int          // ranks given each GPU
 	crowd   map[string]int // ranks bound to each neighbourhood of GPUs
 }
@@ -134,7 +139,7 @@ type plan struct {
 func newPlan(h *Host, r Request, ranks int) *plan {
 	p := &plan{
 		Request: r, host: h, ranks: ranks, leaf: core, target: r.BindTo, homes: h.parts[r.Unit],
-		load: make(map[int]int), gpuLoad: make([]int, len(h.gpus)), crowd: make(map[string]int),
+		load: make(map[int]int), held: make(map[int]int), gpuLoad: make([]int, len(h.gpus)), crowd: make(map[string]int),
 	}
 	if r.BindTo == hwthread || r.Unit == hwthread && (r.Width == 0 || r.BindTo != core) {
 		p.leaf = hwthread
@@ -150,7 +155,33 @@ func newPlan(h *Host, r Request, ranks int) *plan {
 	if p.homes == nil || narrow {
 		p.homes = [][]int{h.cpus}
 	}
+	for _, cpus := range r.Held {
+		for _, part := range h.touching(p.target, cpus) {
+			p.held[part]++
+		}
+	}
 	return p
+}
+
+// A sharing says which parts of the target a rank may be bound to.
+type sharing int
+
+const (
+	unusedParts   sharing = iota // those that no rank is bound to
+	partsWithRoom                // those that the job has not filled
+	allParts
+)
+
+// sharings returns those that are allowed, best first.
+func (p *plan) sharings() (list []sharing) {
+	if len(p.held) > 0 {
+		list = append(list, unusedParts)
+	}
+	list = append(list, partsWithRoom)
+	if p.Overload {
+		list = append(list, allParts)
+	}
+	return list
 }
 
 // assignRank places the next rank.
@@ -161,7 +192,7 @@ func (p *plan) assignRank(rank int) (Binding, error) {
 	}
 	// Homes differ in size under a cpuset, so one that is full loses its turn.
 	// Only when all are full may one be overloaded.
-	for _, overload := range []bool{false, p.Overload} {
+	for _, s := range p.sharings() {
 		for i := range tries {
 			n := (first + i) % len(p.homes)
 			gpus := p.chooseGPUs(rank, p.homes[n])
@@ -170,7 +201,7 @@ func (p *plan) assignRank(rank int) (Binding, error) {
 				binding.GPUs = append(binding.GPUs, p.host.gpus[g])
 			}
 			var err error
-			binding.CPUs, err = p.chooseCPUs(rank, p.homes[n], binding.GPUs, overload)
+			binding.CPUs, err = p.chooseCPUs(rank, p.homes[n], binding.GPUs, s)
 			if err != nil {
 				return Binding{}, err
 			}
@@ -213,7 +244,7 @@ func (p *plan) chooseGPUs(rank int, home []int) []int {
 
 // chooseCPUs returns a rank's CPUs and counts them as used. It returns nil if
 // the rank is not to be bound, or if home has no room.
-func (p *plan) chooseCPUs(rank int, home []int, gpus []gpu.Device, overload bool) ([]int, error) {
+func (p *plan) chooseCPUs(rank int, home []int, gpus []gpu.Device, s sharing) ([]int, error) {
 	if p.Slots != nil && p.BindTo != "none" {
 		return p.host.resolve(p.Slots[rank], p.leaf)
 	}
@@ -229,7 +260,7 @@ func (p *plan) chooseCPUs(rank int, home []int, gpus []gpu.Device, overload bool
 	}
 	if p.target == device {
 		key := Format(home)
-		if !overload && p.crowd[key] >= len(p.host.touching(p.leaf, home)) {
+		if s != allParts && p.crowd[key] >= len(p.host.touching(p.leaf, home)) {
 			return nil, nil
 		}
 		p.crowd[key]++
@@ -237,19 +268,25 @@ func (p *plan) chooseCPUs(rank int, home []int, gpus []gpu.Device, overload bool
 	}
 
 	parts := p.host.touching(p.target, home)
-	if !overload {
+	switch s {
+	case unusedParts:
+		parts = slices.DeleteFunc(parts, func(part int) bool { return p.users(part) > 0 })
+	case partsWithRoom:
 		parts = slices.DeleteFunc(parts, p.full)
+	case allParts:
 	}
 	n := max(p.Width, 1)
 	if len(parts) < n {
 		return nil, nil
 	}
-	slices.SortStableFunc(parts, func(a, b int) int { return p.load[a] - p.load[b] })
+	slices.SortStableFunc(parts, func(a, b int) int { return p.users(a) - p.users(b) })
 	for _, part := range parts[:n] {
 		p.load[part]++
 	}
 	return p.host.cpusOf(p.target, parts[:n]), nil
 }
+
+func (p *plan) users(part int) int { return p.load[part] + p.held[part] }
 
 // full reports whether a part of the target has a rank for each of its leaves.
 func (p *plan) full(part int) bool {

@@ -255,3 +255,16 @@ func FuzzSlots(f *testing.F) {
 		}
 	})
 }
+
+func TestHeldCPUsAreSharedOnlyWhenNoOthersAreLeft(t *testing.T) {
+	checkBindings(t, read(t, twoSockets.sysfs(), "0-1,4-5"), []assignment{
+		{Request{BindTo: core, Held: [][]int{{0}, {4}}}, "1 5 0 4"},
+		{Request{BindTo: core, Held: [][]int{{0, 1}}}, "4 5 0"},
+		{Request{BindTo: core, Held: [][]int{{0}, {0}, {1}, {4}, {5}}}, "1 4 5 0"},
+		{Request{BindTo: socket, Held: [][]int{{1}}}, "4-5 0-1"},
+		{Request{Unit: socket, BindTo: core, Held: [][]int{{0}, {1}}}, "4 5 0"},
+		{Request{Unit: core, BindTo: core, Held: [][]int{{0}}}, "1 4 5 0"},
+		{Request{Width: 2, Held: [][]int{{1}}}, "0,4 1,5"},
+		{Request{Held: [][]int{{0}}}, "- -"},
+	})
+}
