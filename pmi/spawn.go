@@ -12,6 +12,7 @@ import (
 type Spawn struct {
 	Apps []App
 	Data map[string]string // put in the new job's store before it starts
+	Info []string          // info keys for all programs, as KEY=VALUE
 
 	// Fatal asks that a failure end the run, for a library that would hang.
 	Fatal bool
@@ -22,9 +23,10 @@ type App struct {
 	Args  []string // the program, then its arguments
 	Env   []string // added to the parent's
 	Ranks int
-	Dir   string // empty for the one that the parent started in
-	Path  string // folders to search before PATH
-	Hosts string // a host list, or empty for any
+	Dir   string   // empty for the one that the parent started in
+	Path  string   // folders to search before PATH
+	Hosts string   // a host list, or empty for any
+	Info  []string // its other info keys, as KEY=VALUE and as the library spells them
 }
 
 // maxSpawn bounds the text of one spawn request, with all its programs.
@@ -68,6 +70,8 @@ func (r *spawnRequest) set(name, value string) {
 			app.Path = value
 		case "host", "hosts":
 			app.Hosts = value
+		default:
+			app.Info = append(app.Info, r.key+"="+value)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -60,8 +61,28 @@ func (d *daemon) survey(m *proto.Survey) *proto.Surveyed {
 
 // assign works out the CPUs and GPUs of a job's ranks.
 func (j *job) assign(p *plan, reply *proto.Prepared) error {
-	b := j.Binding
-	if !j.NeedsTopology() {
+	for rest := j.ranks; len(rest) > 0; {
+		b, n := j.BindingOf(rest[0].self.App), 1
+		for n < len(rest) && j.BindingOf(rest[n].self.App) == b {
+			n++
+		}
+		if err := j.assignAlike(p, b, rest[:n]); err != nil {
+			if j.Job != 0 {
+				err = fmt.Errorf("cannot obey the keys map_by and bind_to, which stand for %v and %v: %w", setting.MapBy, setting.BindTo, err)
+			}
+			return err
+		}
+		rest = rest[n:]
+	}
+	for i, b := range p.bindings {
+		reply.Bindings = append(reply.Bindings, proto.RankBinding{Rank: j.ranks[i].Rank, CPUs: topology.Format(b.CPUs), GPUs: gpuIDs(b)})
+	}
+	return nil
+}
+
+// assignAlike is like assign, for consecutive ranks that have the same binding.
+func (j *job) assignAlike(p *plan, b proto.Binding, ranks []*rank) error {
+	if alone := (proto.Prepare{Binding: b, CPUs: j.CPUs}); !alone.NeedsTopology() {
 		return nil
 	}
 	host, allowed, err := readTopology(b, slices.Concat(p.env, j.Apps[0].Env))
@@ -70,16 +91,46 @@ func (j *job) assign(p *plan, reply *proto.Prepared) error {
 	}
 	request := topology.Request{Unit: b.Unit, PerUnit: b.PerUnit, Width: b.Width, BindTo: b.BindTo, GPUs: b.GPUs, Overload: b.Overload}
 	if len(j.CPUs) > 0 {
-		for _, r := range j.ranks {
+		for _, r := range ranks {
 			request.Slots = append(request.Slots, j.CPUs[r.Rank])
 		}
 	}
-	p.allowed = allowed
-	p.bindings, err = host.Assign(request, len(j.ranks))
-	for i, b := range p.bindings {
-		reply.Bindings = append(reply.Bindings, proto.RankBinding{Rank: j.ranks[i].Rank, CPUs: topology.Format(b.CPUs), GPUs: gpuIDs(b)})
+
+	// Jobs are prepared at the same time, and each must see what the others have taken.
+	a := j.attempt
+	assigning.Lock()
+	defer assigning.Unlock()
+	a.d.locked(func() { request.Held = a.heldCPUs() })
+	bindings, err := host.Assign(request, len(ranks))
+	if err != nil {
+		return err
 	}
-	return err
+	a.d.locked(func() {
+		for i, b := range bindings {
+			ranks[i].cpus = b.CPUs
+		}
+	})
+	if p.bindings == nil {
+		p.allowed, p.bindings = allowed, make([]topology.Binding, len(j.ranks))
+	}
+	copy(p.bindings[ranks[0].self.Local:], bindings)
+	return nil
+}
+
+// assigning is held while CPUs are handed out, and taken before daemon.mu. Like
+// the CPUs, it is the whole process's.
+var assigning sync.Mutex
+
+// heldCPUs returns those of each bound rank that runs, or is about to.
+func (a *attempt) heldCPUs() (held [][]int) {
+	for _, j := range a.jobs {
+		for _, r := range j.ranks {
+			if r.cpus != nil && r.state != rankExited && j.state != jobRefused {
+				held = append(held, r.cpus)
+			}
+		}
+	}
+	return held
 }
 
 // bound calls start on a thread that is bound to r's CPUs, which a child inherits.

@@ -95,7 +95,7 @@ func validate(m *proto.Prepare) error {
 		}
 		ranks += app.Ranks
 	}
-	if placed == 0 || ranks != placed || len(m.CPUs) > 0 && len(m.CPUs) < placed {
+	if placed == 0 || ranks != placed || len(m.CPUs) > 0 && len(m.CPUs) < placed || len(m.AppBindings) > 0 && len(m.AppBindings) != len(m.Apps) {
 		return errors.New("its layout, programs and CPUs are not for the same ranks")
 	}
 	return nil

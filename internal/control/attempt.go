@@ -25,6 +25,7 @@ type attempt struct {
 	worlds  []*world // by job; nil for a spawn that was refused
 	open    []*world // those that have not ended
 	spawns  []*world // those of them whose hosts are checking themselves
+	spawned spawnHistory
 	uses    map[*host]*use
 	live    int // ranks that have been told to start and have not ended
 	planned int

@@ -511,7 +511,16 @@ func (s *site) spawn(p *process) {
 	p.call = int(s.written)
 	m := &proto.Spawn{
 		Call: proto.Call{Host: p.daemon.machine.index, ID: p.call}, Parent: p.Proc, Fatal: s.chance(5),
-		Apps: []proto.App{{Ranks: 1 + s.random.IntN(2), Args: []string{"child"}}}, Hosts: []string{pick(s, "", "", "h0", "h1,h2", "other")},
+		Info:  pick(s, nil, nil, nil, []string{"map_by=node"}, []string{"pernode=1"}, []string{"ompi_non_mpi=1"}, []string{"soft=1"}),
+		Files: []proto.HostFile{{Name: "hosts", Text: pick(s, "h0:2\nother", "h1 max_slots=1\nh4", "another", "two words")}},
+	}
+	for range pick(s, 1, 1, 2) {
+		m.Apps = append(m.Apps, proto.App{Ranks: 1 + s.random.IntN(2), Args: []string{"child"}})
+		m.Hosts = append(m.Hosts, pick(s, "", "", "", "", "h0", "h1,h2", "other"))
+		m.AppInfo = append(m.AppInfo, []string{
+			pick(s, "", "", "", "", "hostfile=hosts", "add-host=other:2", "add-host=h3", "add-hostfile=hosts"),
+			pick(s, "", "", "", "", "", "bind_to=core", "map_by=ppr:1:socket", "cpu-list=0"),
+		})
 	}
 	s.hopeless = s.hopeless || m.Fatal
 	p.daemon.send(m)

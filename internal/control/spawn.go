@@ -1,21 +1,28 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
 	"slices"
 
-	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/spawnkey"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// maxUnlisted bounds the hosts that spawns may add to a run.
-const maxUnlisted = 1 << 16
+// maxWarnings bounds the keys that an attempt warns of.
+const maxWarnings = 64
+
+// A spawnHistory is what an attempt's spawns leave for its later ones.
+type spawnHistory struct {
+	added    additions
+	universe int      // of the first job
+	warned   []string // of these keys
+}
 
 // A spawnRequest is a rank's call for a new job. The rank gets its reply when
 // all the new ranks have reached PMI, or when one never will.
@@ -23,14 +30,17 @@ type spawnRequest struct {
 	caller *Rank
 	call   proto.Call
 	fatal  bool // a failure must end the run
+
+	nonMPI bool      // the reply comes as the ranks start
+	added  additions // to the host list, if they do
 }
 
 func (r *Run) spawn(caller *Rank, m *proto.Spawn) {
 	if !r.active() {
 		return // the caller is about to be stopped
 	}
-	request := spawnRequest{caller, m.Call, m.Fatal}
-	w, err := r.planSpawn(caller, m)
+	request := spawnRequest{caller: caller, call: m.Call, fatal: m.Fatal}
+	w, err := r.planSpawn(&request, m)
 	if err != nil {
 		r.refuseSpawn(request, &Failure{Kind: HeadFailed, Err: err})
 		return
@@ -41,100 +51,145 @@ func (r *Run) spawn(caller *Rank, m *proto.Spawn) {
 	r.prepare(w)
 }
 
-func (r *Run) planSpawn(caller *Rank, m *proto.Spawn) (*world, error) {
-	a, spec := r.attempt, *caller.world.spec
-	inherited := spec.Apps[caller.app]
-	spec.Parent, spec.Apps, spec.Data, spec.Stdin = caller.Job, m.Apps, m.Data, proto.StdinNone
-	spec.Binding, spec.CPUs = proto.Binding{}, nil // those CPUs are the first job's
+// planSpawn adds the job to the attempt, and completes the request.
+func (r *Run) planSpawn(request *spawnRequest, m *proto.Spawn) (*world, error) {
+	a, caller := r.attempt, request.caller
+	keys, err := r.readKeys(m)
+	if err != nil {
+		return nil, err
+	}
+	spec := *caller.world.spec
+	spec.Parent, spec.Spawner, spec.Data, spec.Stdin = caller.Job, caller.Rank, m.Data, proto.StdinNone
+	spec.Binding, spec.CPUs = proto.Binding{}, nil // only the spawn's own keys bind its ranks
+	if spec.Apps, err = a.spawnedApps(spec.Apps[caller.app], m.Apps, keys); err != nil {
+		return nil, err
+	}
+	hosts, err := r.newHostChoice(caller, m.Files)
+	if err != nil {
+		return nil, err
+	}
+	hostOf, err := r.placeSpawn(&spec, keys, hosts)
+	if err != nil {
+		return nil, err
+	}
+	if caller.Job == 0 {
+		a.spawned.universe = spec.Universe
+	}
+	spec.Universe = cmp.Or(r.Job.Universe, max(a.spawned.universe+hosts.all.extraSlots(), 1))
+	spec.Layout = proto.NewLayout(hostOf)
+	request.added = hosts.added
+	request.nonMPI = slices.ContainsFunc(keys, func(k spawnkey.Keys) bool { return k.NonMPI })
+	return r.addWorld(a, &spec, hostOf)
+}
 
-	var hostOf []int
-	planned := make(map[int]int)
-	load := func(index int) int {
-		if u := a.uses[r.hosts.all[index]]; u != nil {
-			return planned[index] + u.load
+// readKeys returns each program's keys, and warns once of each that has no effect.
+func (r *Run) readKeys(m *proto.Spawn) ([]spawnkey.Keys, error) {
+	if len(m.AppInfo) != len(m.Apps) {
+		return nil, fmt.Errorf("the request has %d programs, and keys for %d", len(m.Apps), len(m.AppInfo))
+	}
+	shared, err := spawnkey.Keys{}.With(m.Info)
+	if err != nil {
+		return nil, err
+	}
+	ignored, keys := shared.Ignored, make([]spawnkey.Keys, len(m.Apps))
+	for i, info := range m.AppInfo {
+		if keys[i], err = shared.With(append(info, "host="+m.Hosts[i])); err != nil {
+			return nil, err
 		}
-		return planned[index]
+		ignored = append(ignored, keys[i].Ignored...)
+	}
+	for _, k := range ignored {
+		if s, name := &r.attempt.spawned, fmt.Sprintf("%.80q", k.Key); len(s.warned) < maxWarnings && !slices.Contains(s.warned, name) {
+			s.warned = append(s.warned, name)
+			r.warn(fmt.Sprintf("the spawn key %s has no effect: %s", name, k.Advice))
+		}
+	}
+	return keys, nil
+}
+
+// spawnedApps completes a spawn's programs with what they inherit, and checks them.
+func (a *attempt) spawnedApps(parent proto.App, apps []proto.App, keys []spawnkey.Keys) ([]proto.App, error) {
+	if len(apps) == 0 {
+		return nil, errors.New("the request names no program")
 	}
 	room := placement.MaxRanks
 	for _, w := range a.open {
 		room -= len(w.ranks)
 	}
-	for i := range spec.Apps {
-		app := &spec.Apps[i]
-		app.Env = slices.Concat(inherited.Env, app.Env)
+	for i := range apps {
+		app := &apps[i]
+		app.Env = slices.Concat(parent.Env, app.Env, keys[i].Env)
 		if !filepath.IsAbs(app.Dir) {
-			app.Dir = filepath.Join(inherited.Dir, app.Dir)
+			app.Dir = filepath.Join(parent.Dir, app.Dir)
 		}
 		if err := placement.CheckApp(*app, nil); err != nil {
 			return nil, err
 		}
-		if len(hostOf)+app.Ranks > room {
+		if room -= app.Ranks; room < 0 {
 			return nil, fmt.Errorf("the run would have more than %d ranks", placement.MaxRanks)
 		}
-		hosts, err := r.spawnHosts(m.Hosts[i])
+	}
+	return apps, nil
+}
+
+// placeSpawn returns the host of each rank, and sets the job's bindings.
+// Consecutive programs with the same keys are placed as one.
+func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *hostChoice) (hostOf []int, err error) {
+	planned := make(map[int]int)
+	own := func(index int) int { return planned[index] }
+	load := func(index int) int {
+		if u := r.attempt.uses[r.hosts.all[index]]; u != nil {
+			return planned[index] + u.load
+		}
+		return planned[index]
+	}
+	var bindings []proto.Binding
+	for next := 0; next < len(keys); {
+		place, ranks := keys[next].Place, 0
+		mapping, named, err := spawnMapping(place)
 		if err != nil {
 			return nil, err
 		}
-		places := make([]placement.Host, len(hosts))
-		for n, h := range hosts {
-			places[n] = placement.Host{Index: h.index, Slots: h.Slots, MaxSlots: h.MaxSlots}
+		for ; next < len(keys) && keys[next].Place == place; next++ {
+			ranks += spec.Apps[next].Ranks
+			bindings = append(bindings, mapping.Binding())
 		}
-		chosen, err := placement.Spawn(places, load, app.Ranks)
+		hosts, err := choice.choose(place)
 		if err != nil {
 			return nil, err
+		}
+		chosen, err := mapping.Place(hosts, load, own, ranks)
+		if err != nil {
+			return nil, disobeyed(named, err)
 		}
 		for _, index := range chosen {
 			planned[index]++
 		}
 		hostOf = append(hostOf, chosen...)
 	}
-	if len(hostOf) == 0 {
-		return nil, errors.New("the request names no program")
+	spec.AppBindings = nil
+	if slices.ContainsFunc(bindings, func(b proto.Binding) bool { return b != proto.Binding{} }) {
+		spec.AppBindings = bindings
 	}
-	spec.Layout = proto.NewLayout(hostOf)
-	return r.addWorld(a, &spec, hostOf)
+	return hostOf, nil
 }
 
-// spawnHosts returns the hosts that a spawn's host key names, or with no key
-// those of the job's list that have not failed. A host that is new joins the run.
-func (r *Run) spawnHosts(list string) ([]*host, error) {
-	if list == "" {
-		return r.hosts.where(func(h *host) bool { return h.listed && h.loss == nil }), nil
-	}
-	named, err := hostlist.Parse(list)
+// spawnMapping returns the mapping that some keys ask for, and their names.
+func spawnMapping(keys spawnkey.Place) (s placement.Spawn, named string, err error) {
+	mapBy, named, err := keys.MapBy()
 	if err != nil {
-		return nil, fmt.Errorf("host list %.80q: %w", list, err)
+		return s, "", err
 	}
-	var hosts []*host
-	seen := make(map[*host]bool)
-	for _, want := range named {
-		h, err := r.spawnHost(want)
-		if err != nil {
-			return nil, err
-		}
-		if !seen[h] {
-			seen[h], hosts = true, append(hosts, h)
-		}
-	}
-	return hosts, nil
+	err = cmp.Or(disobeyed(named, s.MapBy(mapBy)), disobeyed("bind_to", s.BindTo(keys.BindTo)))
+	return s, named, err
 }
 
-func (r *Run) spawnHost(want hostlist.Host) (*host, error) {
-	if h := r.hosts.byName[nameKey(want)]; h != nil {
-		return h, nil
+// disobeyed adds to an error, if there is one, the keys that have led to it.
+func disobeyed(keys string, err error) error {
+	if err == nil || keys == "" {
+		return err
 	}
-	local := r.IsLocal(want)
-	switch {
-	case local && r.hosts.local != nil:
-		return r.hosts.local, nil
-	case r.ListedHostsOnly:
-		return nil, fmt.Errorf("%s is not one of the job's hosts, and %v allows no other; add it to the host list", words.Hosts([]string{want.Name}), setting.ListedHostsOnly)
-	case len(r.hosts.all)-r.hosts.named >= maxUnlisted:
-		return nil, fmt.Errorf("spawns have named %d hosts that the job does not list, which is the limit; list them", maxUnlisted)
-	}
-	h := r.hosts.add(Host{want, local})
-	r.do(AddHost{h.Host})
-	return h, nil
+	return fmt.Errorf("cannot obey the key %s: %w", keys, err)
 }
 
 // advanceSpawns starts or refuses those whose hosts have answered.
@@ -145,7 +200,7 @@ func (r *Run) advanceSpawns() {
 		case !r.active() || a.live == 0:
 			return false
 		case c.passed():
-			r.start(w)
+			r.startSpawn(w)
 		case len(c.refused) > 0 && (len(c.pending) == 0 || c.overdue):
 			for i := range w.ranks {
 				a.uses[w.ranks[i].host].load--
@@ -160,12 +215,24 @@ func (r *Run) advanceSpawns() {
 	})
 }
 
+func (r *Run) startSpawn(w *world) {
+	r.attempt.spawned.added.merge(w.request.added)
+	w.request.added = additions{}
+	r.start(w)
+	if w.request.nonMPI {
+		r.grantSpawn(w)
+	}
+}
+
 // joined counts a rank that has reached PMI for the first time.
 func (r *Run) joined(w *world) {
 	w.joined++
-	if w.joined < len(w.ranks) || w.state != worldJoining {
-		return
+	if w.joined == len(w.ranks) && w.state == worldJoining {
+		r.grantSpawn(w)
 	}
+}
+
+func (r *Run) grantSpawn(w *world) {
 	move(&w.state, worldRunning, worldTransitions)
 	if caller := w.request.caller; caller.State == RankRunning {
 		r.send(&proto.Reply{Call: w.request.call, Job: w.job}, caller.host)

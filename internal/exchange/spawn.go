@@ -7,11 +7,14 @@ import (
 	"github.com/golaunch/golaunch/pmi"
 )
 
-func (r *Rank) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
-	m := &proto.Spawn{Parent: r.Proc, Fatal: s.Fatal}
+func (r *Rank) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) { r.SpawnWithFiles(s, nil, done) }
+
+// SpawnWithFiles is like Spawn, for a request whose keys name host files.
+func (r *Rank) SpawnWithFiles(s *pmi.Spawn, files []proto.HostFile, done func(*pmi.Job, error)) {
+	m := &proto.Spawn{Parent: r.Proc, Info: s.Info, Files: files, Fatal: s.Fatal}
 	for _, a := range s.Apps {
 		m.Apps = append(m.Apps, proto.App{Ranks: a.Ranks, Args: a.Args, Dir: a.Dir, Path: a.Path, Env: a.Env})
-		m.Hosts = append(m.Hosts, a.Hosts)
+		m.Hosts, m.AppInfo = append(m.Hosts, a.Hosts), append(m.AppInfo, a.Info)
 	}
 	for key, value := range s.Data {
 		m.Data = append(m.Data, proto.Entry{Key: key, Value: value})

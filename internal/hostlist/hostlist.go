@@ -35,6 +35,10 @@ type List struct {
 	// count. Zero means one.
 	BareSlots int
 
+	// RefuseIncrements makes a count such as +2 an error, for a list in which
+	// Open MPI would add it to the slots that a host has.
+	RefuseIncrements bool
+
 	hosts    []Host
 	bare     []bool
 	index    map[Host]int // by name, user and port
@@ -107,6 +111,9 @@ func (l *List) addEntry(word string, settings []string) error {
 	if err != nil {
 		return err
 	}
+	if l.RefuseIncrements && (strings.Contains(word, ":+") || strings.Contains(strings.Join(settings, " "), "=+")) {
+		return fmt.Errorf("host %.80q: slots cannot be added with a plus sign; give their new total", h.Name)
+	}
 	names, err := expand(h.Name, MaxHosts)
 	for i := 0; i < len(names) && err == nil; i++ {
 		h.Name = names[i]
@@ -135,6 +142,20 @@ func (l *List) Hosts() ([]Host, error) {
 	return hosts, nil
 }
 
+// Entries is like Hosts, but accepts an empty list. Without BareSlots, a host
+// that has no count gets -1.
+func (l *List) Entries() (hosts []Host) {
+	for i, h := range l.hosts {
+		if l.bare[i] {
+			h.Slots = cmp.Or(l.BareSlots, -1)
+		}
+		if h.Slots != 0 {
+			hosts = append(hosts, h)
+		}
+	}
+	return hosts
+}
+
 // Narrow completes the list's hosts with what a larger list says of them: their
 // logins, their ceilings and, where the list has no count, their slots.
 // It returns the names that the larger list lacks.
@@ -147,7 +168,7 @@ func (l *List) Narrow(larger []Host) (missing []string) {
 			missing = append(missing, h.Name)
 			continue
 		}
-		if l.bare[i] {
+		if l.bare[i] && p.Slots >= 0 {
 			h.Slots, l.bare[i] = max(1, p.Slots), false
 		}
 		h.Name, h.User, h.Port, h.MaxSlots = p.Name, cmp.Or(h.User, p.User), p.Port, p.MaxSlots

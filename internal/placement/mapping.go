@@ -37,15 +37,20 @@ func parseMapping(j *Request) (mapping, error) {
 	if err := m.parseMapBy(strings.ToLower(j.MapBy)); err != nil {
 		return m, fmt.Errorf("cannot map by %q: %w", j.MapBy, err)
 	}
-	target, option, _ := strings.Cut(strings.ToLower(j.BindTo), ":")
+	err := m.parseBindTo(j.BindTo)
+	return m, err
+}
+
+func (m *mapping) parseBindTo(text string) error {
+	target, option, _ := strings.Cut(strings.ToLower(text), ":")
 	m.BindTo, m.Overload = unitName(target), option == "overload-allowed"
 	switch {
 	case target != "" && target != "none" && !slices.Contains(units, m.BindTo):
-		return m, fmt.Errorf("cannot bind to %q; choose none, hwthread, core, socket, package, numa or gpu", j.BindTo)
+		return fmt.Errorf("cannot bind to %.80q; choose none, hwthread, core, socket, package, numa or gpu", text)
 	case option != "" && !m.Overload:
-		return m, fmt.Errorf("cannot bind to %q; the only option is overload-allowed", j.BindTo)
+		return fmt.Errorf("cannot bind to %.80q; the only option is overload-allowed", text)
 	}
-	return m, nil
+	return nil
 }
 
 func (m *mapping) parseMapBy(text string) (err error) {

@@ -186,23 +186,6 @@ func fill(apps []proto.App, programs []int, slots int) (int, error) {
 	return total, nil
 }
 
-// Spawn returns the host of each of n spawned ranks. Free slots go first.
-func Spawn(hosts []Host, load func(host int) int, n int) ([]int, error) {
-	if len(hosts) == 0 {
-		return nil, errors.New("all the job's hosts have been lost; name another with the spawn's host key")
-	}
-	loads := make([]int, len(hosts))
-	for i, h := range hosts {
-		loads[i] = load(h.Index)
-	}
-	counts, err := share(hosts, loads, n)
-	hostOf := inBlocks(counts)
-	for rank, i := range hostOf {
-		hostOf[rank] = hosts[i].Index
-	}
-	return hostOf, err
-}
-
 // CheckApp refuses an app that no host could run in the environment env.
 func CheckApp(app proto.App, env []string) error {
 	switch {

@@ -137,6 +137,8 @@ type Prepare struct {
 	Binding Binding
 	CPUs    []string // by rank, from a rank file
 
+	AppBindings []Binding // by app, in place of Binding, if a spawn's keys ask for any
+
 	Stdin         int  // a rank, StdinAll or StdinNone
 	Terminal      bool // stdout is a terminal of this size
 	Rows, Columns int

@@ -5,6 +5,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/golaunch/golaunch/pmi"
@@ -21,18 +22,19 @@ func (s *Session) spawn(r *request) {
 	if r.err != nil {
 		return
 	}
-	if len(apps) == 0 || slices.ContainsFunc(apps, func(a pmi.App) bool { return a.Args[0] == "" || a.Ranks == 0 }) {
+	// Open MPI 4 tells only the rank that asked of a failure, and the others
+	// wait for ever. Version 5 calls itself "ompi5". The release of libpmix would
+	// be no guide, since distributions pair either with 4.2 or 5.
+	fatal := options.text("pmix.pers") == "ompi" && s.self.Job.Size > 1
+	if !fatal && (len(apps) == 0 || slices.ContainsFunc(apps, func(a pmi.App) bool { return a.Args[0] == "" || a.Ranks == 0 })) {
 		r.answer(statusBadParameter)
 		return
 	}
 	if !r.hold(1) {
 		return
 	}
-	// Open MPI 4 tells only the rank that asked of a failure, and the others
-	// wait for ever. Version 5 calls itself "ompi5". The release of libpmix would
-	// be no guide, since distributions pair either with 4.2 or 5.
-	fatal := options.text("pmix.pers") == "ompi" && s.self.Job.Size > 1
-	s.backend.Spawn(&pmi.Spawn{Apps: apps, Fatal: fatal}, func(job *pmi.Job, err error) {
+	info := keysOf(handOut(options, apps))
+	s.backend.Spawn(&pmi.Spawn{Apps: apps, Info: info, Fatal: fatal}, func(job *pmi.Job, err error) {
 		r.release()
 		if err != nil {
 			r.answer(statusLaunchFailed)
@@ -53,6 +55,48 @@ func settingsOf(options infos) settings {
 	}
 }
 
+// keysOf returns as KEY=VALUE the infos that are left for the back end.
+func keysOf(options infos) (pairs []string) {
+	for _, i := range options {
+		switch i.key {
+		case "pmix.wdir", "pmix.prefix", "pmix.host", "pmix.pers":
+		case "pmix.fwd.stdout", "pmix.fwd.stderr", "pmix.fwd.stddiag": // output is always forwarded
+		default:
+			pairs = append(pairs, i.key+"="+formatKey(i))
+		}
+	}
+	return pairs
+}
+
+func formatKey(i info) string {
+	switch {
+	case i.kind == typeString:
+		return i.text()
+	case i.key == "pmix.stdin" && i.number() == math.MaxUint32:
+		return "none"
+	case i.kind == typeBool || hasWidthCode(i.kind) || isFixedInteger(i.kind):
+		return strconv.FormatUint(i.number(), 10)
+	}
+	return "true" // as for any info that is present
+}
+
+// handOut gives the programs their own keys back, and returns the rest. Open MPI
+// puts each program's keys about mapping among the job's, so only a key that every
+// program has can be traced to them.
+func handOut(options infos, apps []pmi.App) infos {
+	for _, key := range []string{"pmix.mapby", "pmix.bindto", "pmix.rankby", "pmix.ppr"} {
+		others := slices.DeleteFunc(slices.Clone(options), func(i info) bool { return i.key == key })
+		if len(apps) < 2 || len(options)-len(others) != len(apps) {
+			continue
+		}
+		for n, pair := range keysOf(slices.DeleteFunc(slices.Clone(options), func(i info) bool { return i.key != key })) {
+			apps[n].Info = append(apps[n].Info, pair)
+		}
+		options = others
+	}
+	return options
+}
+
 // app consumes a command, an int and that many arguments, an i32 and that many
 // variables, a folder, an int number of ranks, a size and that many infos.
 func (d *decoder) app(shared settings) pmi.App {
@@ -65,7 +109,9 @@ func (d *decoder) app(shared settings) pmi.App {
 	if ranks := d.size(); ranks <= math.MaxInt32 {
 		app.Ranks = int(ranks)
 	}
-	own := settingsOf(repeat(d, d.size(), maxItems, d.info))
+	options := repeat(d, d.size(), maxItems, d.info)
+	own := settingsOf(options)
+	app.Info = keysOf(options)
 
 	app.Path, app.Hosts = cmp.Or(own.path, shared.path), cmp.Or(own.hosts, shared.hosts)
 	if dir := cmp.Or(own.dir, shared.dir); path.IsAbs(dir) {

@@ -1,0 +1,62 @@
+package placement
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// A Spawn places the ranks of a job that joins others. The zero value fills the
+// free slots in order, and binds nothing.
+type Spawn struct{ mapping }
+
+// MapBy takes a value of Job.MapBy.
+func (s *Spawn) MapBy(text string) error { return s.parseMapBy(strings.ToLower(text)) }
+
+// BindTo takes a value of Job.BindTo.
+func (s *Spawn) BindTo(text string) error { return s.parseBindTo(text) }
+
+// Binding returns what is left for each host to work out.
+func (s *Spawn) Binding() proto.Binding { return s.mapping.Binding }
+
+// Place returns the host of each of n ranks. Load gives the ranks that a host
+// has already, and own those of them that belong to the same job.
+func (s *Spawn) Place(hosts []Host, load, own func(host int) int, n int) ([]int, error) {
+	switch {
+	case len(hosts) == 0:
+		return nil, errors.New("all the job's hosts have been lost; name another with the spawn's host key")
+	case s.PerUnit > 0 && len(hosts) > 1:
+		return nil, fmt.Errorf("a spawn can map by ppr:%d:%s on one host only, and has %d; use ppr:N:node, or map_by %[2]s with a count for each host in the key host", s.PerUnit, s.Unit, len(hosts))
+	}
+	places, loads, room := make([]Host, len(hosts)), make([]int, len(hosts)), 0
+	for i, h := range hosts {
+		loads[i] = load(h.Index)
+		free := math.MaxInt32
+		if h.MaxSlots > 0 {
+			free = h.MaxSlots - loads[i]
+		}
+		switch {
+		case s.strict:
+			free = min(free, h.Slots-loads[i])
+		case s.perHost == 0:
+			places[i], room = h, n
+			continue
+		}
+		if s.perHost > 0 { // which counts this job's ranks only
+			free = min(free, s.perHost-own(h.Index))
+		}
+		free = max(free, 0)
+		places[i], loads[i], room = Host{Slots: free}, 0, room+free
+	}
+	if n > room {
+		return nil, fmt.Errorf("%d ranks were asked for, but the mapping leaves room for %d on %d host(s); add hosts, or allow more on each", n, room, len(hosts))
+	}
+	hostOf, err := s.deal(places, loads, n)
+	for rank, i := range hostOf {
+		hostOf[rank] = hosts[i].Index
+	}
+	return hostOf, err
+}

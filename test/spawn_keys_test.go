@@ -1,0 +1,203 @@
+//go:build linux
+
+package test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+)
+
+// spawnProgram returns the step of probe pmi that spawns some ranks with some
+// info keys, each KEY=VALUE.
+func spawnProgram(ranks int, keys string, command ...string) string {
+	request := fmt.Sprintf("ask=mcmd=spawn\nnprocs=%d\nexecname=%s\ntotspawns=1\nspawnssofar=1\n", ranks, command[0])
+	for i, arg := range command[1:] {
+		request += fmt.Sprintf("arg%d=%s\n", i+1, arg)
+	}
+	for i, pair := range strings.Fields(keys) {
+		key, value, _ := strings.Cut(pair, "=")
+		request += fmt.Sprintf("info_key_%d=%s\ninfo_val_%[1]d=%[3]s\n", i, key, value)
+	}
+	return request + "endcmd"
+}
+
+// spawnWith returns the step that spawns ranks which describe themselves as those
+// of spawnkeys.c do, and stay until the file "end" exists.
+func spawnWith(call, ranks int, keys string) string {
+	const describe = `echo "call $0 rank $PMI_RANK: host $(uname -n) cpus $(grep Cpus_allowed_list /proc/self/status | cut -f2) value $VALUE"`
+	return spawnProgram(ranks, keys, "sh", "-c", describe+"; exec probe pmi init await=end finalize", fmt.Sprint(call))
+}
+
+// spawner returns a command that takes the steps, and then lets its children end.
+func spawner(steps ...string) []string {
+	return slices.Concat(script(`probe pmi init "$@" finalize && touch end`), []string{"sh"}, steps)
+}
+
+// children checks one fact about every child, in order of call and rank.
+func (j *job) children(fact, want string) *job {
+	j.t.Helper()
+	pattern := regexp.MustCompile(`^call \d+ rank \d+:.* ` + fact + ` (\S*)`)
+	var got []string
+	for _, line := range slices.Sorted(slices.Values(j.stdout.lines())) {
+		if m := pattern.FindStringSubmatch(line); m != nil {
+			got = append(got, m[1])
+		}
+	}
+	if !slices.Equal(got, strings.Fields(want)) {
+		j.fatalf("the children's %s: got %q, want %s", fact, got, want)
+	}
+	return j
+}
+
+// onTwoCPUs confines a job to two CPUs, and returns their numbers.
+func (j *job) onTwoCPUs() (first, second string) {
+	var set unix.CPUSet
+	check(j.t, unix.SchedGetaffinity(0, &set))
+	var cpus []string
+	for cpu := 0; len(cpus) < min(2, set.Count()); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, fmt.Sprint(cpu))
+		}
+	}
+	if len(cpus) < 2 {
+		testenv.Missing(j.t, "a second CPU")
+	}
+	j.within("exec taskset -c " + strings.Join(cpus, ",") + ` "$@"`)
+	return cpus[0], cpus[1]
+}
+
+func TestLibrariesPassOnTheirSpawnKeys(t *testing.T) {
+	test := func(t *testing.T, lib library, variables ...string) {
+		needHosts(t)
+		const calls = "1 add-host=node2 and 1 hostfile=hosts then 2 map_by=node bind_to=hwthread then 1 add-hostfile=hosts then 1 hostfile=absent"
+		j := golaunch(t, append(with("-np 1 -H node1:3", []string{lib.program(t, "spawnkeys")}), strings.Fields(calls)...)...)
+		j.write("hosts", "node3 slots=2\n").setenv(append(variables, quietUCX)...).exits(0).await(1, "call 4 failed")
+		j.children("host", "node2 node3 node1 node1 node3").children("universe", "4 4 4 4 6").omits("has no effect")
+		if first, second := j.cpusOf("call 2 rank 0"), j.cpusOf("call 2 rank 1"); strings.Contains(first+second, ",") || first == second {
+			j.fatalf("the bound children have the CPUs %s and %s", first, second)
+		}
+	}
+	each(t, []library{mpich5, mvapich, intel, openmpi4, openmpi5}, func(t *testing.T, lib library) {
+		if lib == mvapich {
+			test(t, lib, "MPIR_CVAR_PMI_VERSION=2")
+		} else {
+			test(t, lib)
+		}
+	})
+}
+
+func (j *job) cpusOf(child string) string {
+	i := slices.IndexFunc(j.stdout.lines(), func(line string) bool { return strings.HasPrefix(line, child+":") })
+	_, cpus, _ := strings.Cut(j.stdout.lines()[i], "cpus ")
+	return cpus
+}
+
+func TestRefusedKeyDoesNotHangOpenMPI4(t *testing.T) {
+	each(t, []library{openmpi4}, func(t *testing.T, lib library) {
+		golaunch(t, "-np", "2", lib.program(t, "spawnkeys"), "1", "hostfile=absent").exits(125).reports("would hang", "absent")
+	})
+}
+
+func TestSpawnKeysChooseTheHosts(t *testing.T) {
+	type call struct {
+		ranks int
+		keys  string
+	}
+	type test struct {
+		hosts string
+		calls []call
+		want  string
+	}
+	eachCase(t, map[string]test{
+		"a file's slots":      {"node1:9,node2:9,node3:9", []call{{3, "hostfile=hosts"}}, "node2 node3 node3"},
+		"a file adds nothing": {"node1:1", []call{{1, "hostfile=hosts"}, {2, ""}}, "node2 node1 node1"},
+		"host within a file":  {"node1:1", []call{{2, "hostfile=hosts host=node3"}}, "node3 node3"},
+		"counts in host":      {"node1:9,node2:9", []call{{3, "host=node2:1,node1:3"}}, "node2 node1 node1"},
+		"added hosts stay":    {"node1:2", []call{{1, "add-hostfile=hosts"}, {3, ""}}, "node2 node1 node3 node3"},
+		"adding and choosing": {"node1:1", []call{{1, "add-host=node2:2 host=node1"}, {2, ""}}, "node1 node2 node2"},
+		"by node":             {"node1:3,node2:3", []call{{3, "map_by=node"}}, "node1 node2 node1"},
+		"a count for each":    {"node1:1,node2:9", []call{{3, "npernode=2"}, {2, "pernode=1"}}, "node1 node1 node2 node1 node2"},
+	}, func(t *testing.T, c test) {
+		needHosts(t)
+		var steps []string
+		for i, call := range c.calls {
+			steps = append(steps, spawnWith(i, call.ranks, call.keys))
+		}
+		golaunch(t, with("-np 1 -H "+c.hosts, spawner(steps...))...).write("hosts", "node2:1\r\nnode3 slots=2 # two\r\n").succeeds().children("host", c.want)
+	})
+}
+
+func TestBoundChildrenTakeFreeCPUsFirst(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("-np 1 --bind-to hwthread", spawner(spawnWith(1, 1, "bind_to=hwthread"), spawnWith(2, 2, "bind_to=hwthread")))...)
+	first, second := j.onTwoCPUs()
+	j.succeeds().children("cpus", second+" "+first+" "+second)
+}
+
+func TestKeyThatCannotBeObeyedFailsTheCall(t *testing.T) {
+	eachCase(t, map[string][]string{
+		"hostfile=absent":        {"/absent on ", "no such file"},
+		"hostfile=bad":           {"/bad on ", "line 2", "slots must be"},
+		"hostfile=pipe":          {"not a regular file"},
+		"add-hostfile=large":     {"limit of 4 MiB"},
+		"hostfile=good host=far": {"no slots on host far"},
+		"add-host=localhost:+2":  {"add-host", "plus sign"},
+		"host=n[0-99999]":        {"65536"},
+		"map_by=l3cache":         {"map_by", "l3cache", "choose"},
+		"map_by=slot:pe=99999":   {"map_by", "99999 cores"},
+		"bind_to=board":          {"bind_to", "board", "choose"},
+		"npernode=many":          {"npernode", "many"},
+		"cpu-list=0":             {"cpu-list", "use bind_to"},
+	}, func(t *testing.T, facts []string) {
+		_, keys, _ := strings.Cut(t.Name(), "/")
+		j := golaunch(t, spawner(spawnWith(1, 1, strings.Replace(keys, "_host=", " host=", 1)), spawnWith(2, 1, ""))...)
+		j.write("good", "localhost\n").write("bad", "localhost\nlocalhost slots=x\n").write("large", "")
+		check(t, os.Truncate(j.path("large"), 1<<30))
+		check(t, unix.Mkfifo(j.path("pipe"), 0o644))
+		j.exits(0).spawned(false, true).warns(facts...)
+	})
+}
+
+func TestOtherKeysAreObeyedOrNamedOnce(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, spawner(spawnWith(1, 1, "soft=1:2 env=VALUE=7"), spawnProgram(1, "soft=1 ompi_non_mpi=true", "true"))...)
+	j.exits(0).spawned(true, true).children("value", "7").warns(`"soft" has no effect`)
+	if n := len(j.stderr.lines()); n != 1 {
+		j.fatalf("stderr has %d lines, want one", n)
+	}
+}
+
+func TestListedHostsOnlyHoldsForEveryKey(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	var steps []string
+	for i, keys := range []string{"hostfile=hosts", "add-hostfile=hosts", "add-host=node2", "add-host=node2 host=node1", "hostfile=port", "add-host=node1:2"} {
+		steps = append(steps, spawnWith(i, 1, keys))
+	}
+	j := golaunch(t, with("--listed-hosts-only -H node1", spawner(steps...))...).write("hosts", "node1:9\nnode2\n").write("port", "node1 port=2222\n")
+	j.exits(0).spawned(false, false, false, false, false, true).children("host", "node1").reports("node2", "--listed-hosts-only")
+}
+
+func TestAddedHostsLastForOneAttemptAndNotAfterAFailedCall(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	work := script(`if [ $GOLAUNCH_RESTART = 0 ]; then probe pmi init "$1" finalize; exit 1; fi
+		probe pmi init "$2" "$3" finalize && touch end`)
+	work = append(work, "sh", spawnWith(1, 1, "add-host=node2:9"), spawnProgram(1, "add-host=node3:9", "./absent"), spawnWith(2, 2, ""))
+	golaunch(t, with("--max-restarts 1 -H node1", work)...).exits(0).spawned(true, false, true).children("host", "node2 node1 node1")
+}
+
+func TestHostFileThatHangsFailsOnlyTheCall(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("--host-timeout 5s", spawner(spawnWith(1, 1, "hostfile=hosts")))...).write("hosts", "localhost\n")
+	j.lease("hosts")
+	j.exits(0).spawned(false).warns("hosts", "hung file system")
+}
