@@ -3,7 +3,7 @@
 package test
 
 import (
-	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,12 +49,10 @@ func TestNestedRunHasAnOmniPathKeyOfItsOwn(t *testing.T) {
 
 func TestIntelMPIIsNotSentToSlurmsLibrary(t *testing.T) {
 	each(t, []library{intel}, func(t *testing.T, lib library) {
-		needFiles(t, tools.PMI2.File)
+		slurms := filepath.Join(filepath.Dir(tools.PMI2.File), "libpmi.so.0")
+		needFiles(t, slurms)
 		const name = "I_MPI_PMI_LIBRARY"
-		// Intel MPI goes by the name, and Debian has only Slurm's newer library.
-		j := golaunch(t, "-np", "2", lib.program(t, "allreduce"))
-		check(t, os.Symlink(tools.PMI2.File, j.path("libpmi.so")))
-		j.setenv(name + "=" + j.path("libpmi.so")).succeeds().prints(sums(2)...)
+		golaunch(t, "-np", "2", lib.program(t, "allreduce")).setenv(name + "=" + slurms).succeeds().prints(sums(2)...)
 		golaunch(t, "-x", name, "printenv", name).setenv(name + "=forced").succeeds().prints("forced")
 	})
 }

@@ -161,8 +161,10 @@ func frameworkJob(t *testing.T, environment, name string, args ...string) *job {
 
 func TestJAXFindsItsPeersWithNoArguments(t *testing.T) {
 	t.Parallel()
-	// What a batch script has of its allocation must not send JAX elsewhere.
-	j := frameworkJob(t, "jax", "jax_gather.py").setenv("SLURM_NTASKS=9", "SLURM_PROCID=0", "SLURM_LOCALID=0", "SLURM_STEP_NODELIST=elsewhere")
+	j := frameworkJob(t, "jax", "jax_gather.py")
+	// Even all that Slurm tells a task must not send JAX elsewhere.
+	step := "-x SLURM_JOB_ID=7 -x SLURM_STEP_NODELIST=node1 -x SLURM_NTASKS=1 -x SLURM_PROCID=0 -x SLURM_LOCALID=0"
+	j.Args = slices.Insert(j.Args, 1, strings.Fields(step)...)
 	for rank := range 2 {
 		if want := fmt.Sprintf("process %d of 2: [0, 1]", rank); !slices.Contains(j.exits(0).stdout.lines(), want) {
 			j.fatalf("stdout lacks %q", want)

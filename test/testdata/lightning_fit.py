@@ -25,6 +25,7 @@ def fit(hosts: int) -> None:
     # Each of two ranks sees one sample, and one step leads to their mean.
     trainer.fit(model, DataLoader(TensorDataset(torch.tensor([1.0, 5.0]))))
     print(f"rank {trainer.global_rank} of {trainer.world_size} on host {trainer.node_rank}: {model.slope.item()}")
+    trainer.strategy.barrier()  # so that no rank fails before all have printed
 
 
 for argument in sys.argv[1:]:
