@@ -24,6 +24,13 @@ var (
 	PMI2     = Library{"/usr/include/slurm/pmi2.h", debian("/usr/lib/*/libpmi2.so")}
 )
 
+// The builds of libpmix that the two Open MPIs use. conda-forge's comes without
+// headers, and has the ABI of Debian's.
+var (
+	PMIx4 = Library{debian("/usr/lib/*/pmix2/include/pmix.h"), debian("/usr/lib/*/pmix2/lib/libpmix.so")}
+	PMIx5 = Library{PMIx4.Header, Conda("openmpi") + "/lib/libpmix.so"}
+)
+
 func conda(name string) Library {
 	return Library{Conda(name) + "/include/mpi.h", Conda(name) + "/lib/libmpi.so"}
 }
@@ -39,6 +46,14 @@ func debian(pattern string) string {
 // Compile builds the C file source into the program out, which finds the
 // library without any variable.
 func (l Library) Compile(out, source string) error {
-	return Run(exec.Command("gcc", "-Wall", "-Werror", "-o", out, source,
-		"-isystem", filepath.Dir(l.Header), l.File, "-Wl,-rpath,"+filepath.Dir(l.File)))
+	return Compile(out, []string{source}, l)
+}
+
+// Compile is like [Library.Compile], for several files and libraries.
+func Compile(out string, sources []string, libraries ...Library) error {
+	args := append([]string{"-Wall", "-Werror", "-o", out}, sources...)
+	for _, l := range libraries {
+		args = append(args, "-isystem", filepath.Dir(l.Header), l.File, "-Wl,-rpath,"+filepath.Dir(l.File))
+	}
+	return Run(exec.Command("gcc", args...))
 }
