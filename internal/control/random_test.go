@@ -37,7 +37,7 @@ func newSite(seed uint64) *site {
 		IsLocal: func(hostlist.Host) bool { return false }, Notify: true, HasInput: true,
 		Grace: pick(s, -1, time.Second, 10*time.Second), HostTimeout: pick(s, time.Second, 30*time.Second, time.Hour),
 		Timeout: pick(s, 0, 0, 0, 0, 0, time.Minute), StallTimeout: pick(s, 0, 0, 0, 20*time.Second), Reconnect: pick(s, 0, 0, 10*time.Minute),
-		MaxRestarts: pick(s, 0, 1, 2, 5), KeepGoing: s.chance(20), ListedHostsOnly: s.chance(10), Stacks: s.chance(20),
+		MaxRestarts: pick(s, 0, 1, 2, 5), KeepGoing: s.chance(20), ListedHostsOnly: s.chance(10), Stacks: s.chance(20), FaultTolerant: s.chance(50),
 	}
 	request := &placement.Request{Programs: []placement.Program{{App: proto.App{Args: []string{"a.out"}}}}, MapBy: pick(s, "", "", "node", "ppr:1:socket")}
 	hosts := 1 + s.random.IntN(4)
@@ -204,7 +204,7 @@ func (s *site) garbage() proto.Message {
 		new(proto.Prepared), new(proto.Surveyed), new(proto.Progress), new(proto.RankFault), new(proto.Exited), new(proto.Spawn),
 		new(proto.Fence), new(proto.Share), new(proto.Fetch), new(proto.Reply), new(proto.Publish), new(proto.Lookup), new(proto.Unpublish),
 		new(proto.Cleared), new(proto.Suspended), new(proto.Inspected), new(proto.Traced), new(proto.Notice), new(proto.StdinClosed),
-		new(proto.OutputDone), new(proto.Checked), new(proto.Start))
+		new(proto.OutputDone), new(proto.Subscribed), new(proto.Checked), new(proto.Start))
 	s.fill(reflect.ValueOf(m).Elem())
 	return m
 }
@@ -238,7 +238,7 @@ func (s *site) checkEnd() {
 	require(len(o.Restarts) <= s.run.MaxRestarts, "there were %d restarts", len(o.Restarts))
 	if o.Cause == nil {
 		for k := range s.run.Ranks {
-			require(k.State == RankExited || k.world.state == worldDiscarded, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
+			require(k.State == RankExited || k.world.state == worldDiscarded || k.survivable(), "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
 		}
 		return
 	}
@@ -247,7 +247,7 @@ func (s *site) checkEnd() {
 	}
 	completed := s.run.attempt.state == attemptStarted
 	for k := range s.run.Ranks {
-		completed = completed && (k.State == RankExited && k.Failure == nil && k.Exit.Code == 0 || k.world.state == worldDiscarded)
+		completed = completed && (k.State == RankExited && k.Failure == nil && k.Exit.Code == 0 || k.world.state == worldDiscarded || k.survivable())
 	}
 	require(s.explained, "the run does not say why it did not restart")
 	require(len(o.Restarts) == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
@@ -312,6 +312,7 @@ func (s *site) count(seen map[string]uint64) {
 		"a restart":          len(o.Restarts) > 0,
 		"several restarts":   len(o.Restarts) > 1,
 		"a spare":            slices.ContainsFunc(s.run.hosts.all[len(s.run.Hosts)-s.run.Spares:], func(h *host) bool { return h.listed }),
+		"a survived death":   o.Cause == nil && len(o.Failures) > 0,
 		"a spawn":            s.spawned,
 		"a reconnection":     s.restored,
 		"an interrupt":       s.interrupted >= 0,

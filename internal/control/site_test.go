@@ -503,6 +503,9 @@ func (s *site) runRank(d *daemon) bool {
 	default:
 		p.stage = max(p.stage, proto.Started) + 1
 		d.send(&proto.Progress{Proc: p.Proc, Stage: p.stage})
+		if p.stage == proto.Initialized && s.run.FaultTolerant {
+			d.send(&proto.Subscribed{Proc: p.Proc})
+		}
 	}
 	return true
 }

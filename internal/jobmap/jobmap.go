@@ -9,6 +9,11 @@ import (
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
+// MaxDescribed is the most ranks in a job that PMIx clients are told all about
+// as they start. Each keeps about 3 KB for every rank that it is told of, which
+// in a larger job would be much of a host's memory.
+const MaxDescribed = 4096
+
 // A Map is one job, as one host sees it.
 type Map struct {
 	Apps  []App
@@ -78,6 +83,9 @@ func (m *Map) name(names []string, self int, selfName string) {
 
 // Size returns the number of ranks.
 func (m *Map) Size() int { return len(m.places) }
+
+// Large reports whether the job has more than [MaxDescribed] ranks.
+func (m *Map) Large() bool { return m.Size() > MaxDescribed }
 
 // HostOf returns the host of a rank, and the rank's index among that host's.
 func (m *Map) HostOf(rank int) (h *Host, local int) {

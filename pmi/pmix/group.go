@@ -57,7 +57,7 @@ func (s *Session) getGroupInfo(r *request, p pmi.Proc, context uint64) {
 		r.answer(statusNotFound)
 		return
 	}
-	qualifier := info{"pmix.grp.ctxid", flagQualifier, value{typeSize, message{}.u16(typeU64).u64(context)}}
+	qualifier := info{"pmix.grp.ctxid", flagQualifier, sizeValue(context)}
 	var pairs message
 	for _, i := range repeat(&d, d.size(), maxItems, d.info) {
 		pairs = pairs.pair("pmix.qual.val", arrayValue(i, qualifier))

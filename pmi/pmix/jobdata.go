@@ -8,12 +8,6 @@ import (
 	"github.com/golaunch/golaunch/pmi"
 )
 
-// smallJob is the most ranks that job data describes in full. Every client
-// stores all of it, so in a larger job that would be most of MPI_Init. There a
-// rank of another host comes with only the number of its host, which libpmix
-// never asks a server for, and all else is given on demand.
-const smallJob = 512
-
 // A mapper is a Backend that knows where all of a job's ranks run. Of any
 // other's jobs, clients learn only about their own host.
 type mapper interface {
@@ -96,26 +90,19 @@ func (s *Session) describeLocal(m message, j *pmi.Job, whole *jobmap.Map) messag
 
 // remote appends the pairs about other hosts and their ranks.
 func (m message) remote(j *pmi.Job, whole *jobmap.Map) message {
-	small := whole.Size() <= smallJob
-	if small {
-		m = m.maps(whole)
+	if whole.Large() {
+		return m
 	}
+	m = m.maps(whole)
 	var blob message
 	for i := range whole.Hosts {
 		h := &whole.Hosts[i]
 		if h.Index == j.HostIndex && len(j.Local) > 0 {
 			continue
 		}
-		if small {
-			m = m.host(h)
-		}
+		m = m.host(h)
 		for _, rank := range h.Ranks {
-			blob = blob[:0].one().u32(uint32(rank))
-			if small {
-				blob = blob.remoteRank(j, whole, rank)
-			} else {
-				blob = blob.pair("pmix.nodeid", u32Value(h.Index))
-			}
+			blob = blob[:0].one().u32(uint32(rank)).remoteRank(j, whole, rank)
 			m = m.pair("pmix.pblob", bytesValue(blob))
 		}
 	}

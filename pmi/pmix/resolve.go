@@ -13,7 +13,7 @@ import (
 func (s *Session) getReserved(r *request, p pmi.Proc, key string, options infos) {
 	var pairs message
 	switch whole := s.mapOf(p.Job); {
-	case whole == nil || whole.Size() <= smallJob:
+	case whole == nil || !whole.Large():
 	case options.text("pmix.hname") != "":
 		if h := whole.Named(options.text("pmix.hname")); h != nil {
 			pairs = pairs.host(h)
@@ -33,7 +33,7 @@ func (s *Session) getReserved(r *request, p pmi.Proc, key string, options infos)
 // leftOut returns the pairs about a rank that its job's data lacks.
 func (s *Session) leftOut(p pmi.Proc) message {
 	whole := s.mapOf(p.Job)
-	if whole == nil || whole.Size() <= smallJob || p.Rank >= whole.Size() {
+	if whole == nil || !whole.Large() || p.Rank >= whole.Size() {
 		return nil
 	}
 	j := s.backend.Job(p.Job)

@@ -40,6 +40,7 @@ const (
 	cmdNotify           = 12
 	cmdRegisterEvents   = 13
 	cmdDeregisterEvents = 14
+	cmdQuery            = 15
 	cmdLog              = 16
 	cmdJobControl       = 18
 	cmdGroupConstruct   = 24
@@ -171,6 +172,8 @@ func (s *Session) serve(command uint8, r *request) {
 		s.registerEvents(r)
 	case cmdDeregisterEvents:
 		// The client expects no reply, and would complain of one.
+	case cmdQuery:
+		s.query(r)
 	case cmdLog:
 		s.log(r)
 	case cmdJobControl:

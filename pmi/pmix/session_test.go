@@ -105,7 +105,7 @@ func TestOneWayMessagesGetNoReply(t *testing.T) {
 
 func TestUnknownCommandOrTypeIsNotSupported(t *testing.T) {
 	c := dial(t, "5.0.8")
-	c.send(command(15)).expect(statusNotSupported)
+	c.send(command(17)).expect(statusNotSupported)
 	c.send(command(255)).expect(statusNotSupported)
 	odd := info{key: "odd", value: value{999, []byte("???")}}
 	c.send(publishRequest(text("name", "port"), odd)).expect(statusNotSupported)

@@ -78,6 +78,7 @@ func u16Value(n int) value       { return value{typeU16, message{}.u16(uint16(n)
 func u32Value(n int) value       { return value{typeU32, message{}.u32(uint32(n))} }
 func rankValue(n int) value      { return value{typeRank, message{}.u32(uint32(n))} }
 func procValue(p pmi.Proc) value { return value{typeProc, message{}.proc(p)} }
+func sizeValue(n uint64) value   { return value{typeSize, message{}.u16(typeU64).u64(n)} }
 func trueValue() value           { return value{typeBool, []byte{1}} }
 
 func arrayValue(items ...info) value {
