@@ -86,11 +86,13 @@ func (s *Session) serve1(line string) error {
 		}
 		s.reply1("put_result rc=0")
 	case "get":
-		if value, ok := s.get(r.field("key")); ok {
-			s.reply1("get_result rc=0 value=", value)
-		} else {
-			s.result1("get_result", errNoKey)
-		}
+		return s.get(r.field("key"), func(value string, ok bool) {
+			if ok {
+				s.reply1("get_result rc=0 value=", value)
+			} else {
+				s.result1("get_result", errNoKey)
+			}
+		})
 	case "barrier_in":
 		return s.barrier(func(err error) { s.result1("barrier_out", err) })
 	case "publish_name":

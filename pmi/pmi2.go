@@ -125,14 +125,8 @@ func (s *Session) serve2(r request2) error {
 			return err
 		}
 		done(nil)
-	case "kvs-get":
-		found(s.get(key))
-	case "info-getjobattr":
-		if key == "universeSize" {
-			found(strconv.Itoa(job.Universe), true)
-		} else {
-			found(s.get(key))
-		}
+	case "kvs-get", "info-getjobattr":
+		return s.get(key, found)
 	case "info-getnodeattr":
 		return s.later(func(end func()) {
 			s.backend.GetHost(key, strings.EqualFold(r.field("wait"), "TRUE"), func(value string, ok bool) {

@@ -95,15 +95,6 @@ func excerpt(request string) string {
 	return fmt.Sprintf("%q", request)
 }
 
-// get looks among the predefined keys, then among those that ranks have put.
-func (s *Session) get(key string) (string, bool) {
-	if key == "PMI_process_mapping" {
-		// An empty mapping is fatal to MPICH 4, but a missing one is not.
-		return s.self.Job.Mapping, s.self.Job.Mapping != ""
-	}
-	return s.backend.Get(key)
-}
-
 // The errors of what follows complete the sentence "The request ...".
 
 var errUnknown = errors.New("has an unknown command")

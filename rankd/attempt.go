@@ -20,6 +20,8 @@ type attempt struct {
 	scratch *scratch
 	node    *exchange.Node
 
+	discovery *discovery
+
 	state      attemptState
 	stopSignal syscall.Signal
 	jobs       map[int]*job
@@ -66,6 +68,7 @@ func newAttempt(s *session) *attempt {
 	}
 	a.node = exchange.NewNode(exchange.Host{Run: s.run, Index: d.Host, Name: d.hostName, Send: a.sendForNode})
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
+	a.discovery = newDiscovery(d)
 	return a
 }
 
@@ -155,6 +158,7 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	a.state = attemptEnded
 	a.takeResults()
 	a.stopTracing()
+	a.discovery.cancel()
 	for _, j := range a.jobs {
 		j.stopStarting()
 		j.signal(syscall.SIGKILL)

@@ -6,11 +6,13 @@ import (
 	"hash/fnv"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/tail"
 )
 
@@ -43,6 +45,16 @@ func (b backend) Log(topic, text string) {
 }
 
 func (b backend) RemoveLater(path string) { b.r.job.attempt.scratch.register(b.Proc.Job, path) }
+
+// Get gives MPICH the kinds of memory that were asked for. Open MPI takes them from a variable.
+func (b backend) Get(key string) (string, bool) {
+	if key != "PMI_mpi_memory_alloc_kinds" {
+		return b.Rank.Get(key)
+	}
+	kinds, _ := rankenv.Lookup(slices.Concat(b.r.job.env, b.r.app().Env), "OMPI_MCA_mpi_memory_alloc_kinds")
+	kinds = strings.Join(strings.Fields(kinds), "") // clients cannot parse a space within a value
+	return kinds, kinds != ""
+}
 
 // Put notes the shared memory of MPICH 4, MVAPICH and Intel MPI, whose random
 // name the first rank of a host tells the others. They remove it only once all

@@ -149,6 +149,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if err := j.assign(p, reply); err != nil {
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
+	j.discoverEarly(p)
 	if slices.Contains(j.Families, "pmix") {
 		if p.pmixPort, err = a.session.listenPMIx(); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of %s to do without", err, setting.RankEnv)

@@ -47,7 +47,7 @@ func (s *Session) get(r *request) {
 	if r.more() {
 		key = r.one().string()
 	}
-	if r.err != nil || s.getTopology(r, p, key) {
+	if r.err != nil {
 		return
 	}
 	if context, ok := options.find("pmix.grp.ctxid"); ok {
