@@ -17,7 +17,7 @@ import (
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
-// A figure is a measurement that has no peer to compare with. All need the cluster.
+// A figure is a measurement that does not fit the table of rows. All need the cluster.
 type figure struct {
 	name    string
 	measure func(s *site, ours launcher, runs int) (string, error)
@@ -29,6 +29,9 @@ var figures = []figure{
 	{"reconnect-2", reconnect},
 	{"memory", memory},
 	{"key-exchange", keyExchange},
+	{"mpi-init-1", mpiInit(1)},
+	{"mpi-init-2", mpiInit(2)},
+	{"mpi-init-8", mpiInit(8)},
 }
 
 func (l launcher) with(flags ...string) launcher {

@@ -104,6 +104,10 @@ func (s *site) run(line []string) (time.Duration, *sink, error) {
 	if s.cluster != nil {
 		cmd = s.user.Command(line[0], line[1:]...)
 	}
+	return timed(cmd)
+}
+
+func timed(cmd *exec.Cmd) (time.Duration, *sink, error) {
 	stdout, stderr := new(sink), new(sink)
 	// Stdin stays open and silent, as a terminal's does.
 	if _, err := cmd.StdinPipe(); err != nil {
