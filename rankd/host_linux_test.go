@@ -77,7 +77,8 @@ func newHost(t *testing.T, options ...func(*host)) *host {
 	must(t, err)
 
 	parent := daemonconn.Parent{Receive: h.record, AfterOutput: h.record}
-	parent.Gone = func(err error, _ bool) { h.record(proto.Header{}, &linkEnded{err}) }
+	end := new(linkEnded)
+	parent.Gone = func(err error, _ bool) { end.err = err }
 	for i, w := range []io.Writer{h, io.Discard} {
 		parent.Mergers[i] = output.NewMerger(w, func(b []byte, p output.Piece) []byte { return append(b, p.Data...) }, func(error) {})
 	}
@@ -85,6 +86,7 @@ func newHost(t *testing.T, options ...func(*host)) *host {
 	go func() {
 		defer close(served)
 		d.Serve(t.Context(), h.link, parent)
+		h.record(proto.Header{}, end) // only now, since marks can come after Gone
 	}()
 	t.Cleanup(func() {
 		<-served
