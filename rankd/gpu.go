@@ -2,6 +2,7 @@ package rankd
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/gpu"
@@ -49,4 +50,18 @@ func describeXids(xids []gpu.Xid, failed *rank) []string {
 		}
 	}
 	return append(own, others...)
+}
+
+// countGPUs returns how many GPUs a rank with this environment would see.
+func countGPUs(env []string) int {
+	if _, err := os.Stat("/proc/driver/nvidia"); err != nil {
+		return 0
+	}
+	// The job may have no use for them, so a driver that fails or hangs must not stop it.
+	n, _ := resultWithin(fileWait, func() int {
+		visible, masked := rankenv.Lookup(env, "CUDA_VISIBLE_DEVICES")
+		gpus, _ := gpu.List(os.DirFS("/"), visible, masked)
+		return len(gpus)
+	})
+	return n
 }

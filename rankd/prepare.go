@@ -31,6 +31,7 @@ type plan struct {
 	allowed         []int // the daemon's CPUs, if ranks are bound
 	tempDir, shmDir string
 	pmixPort        int
+	soleGPUs        int // those of a rank that is alone on its host
 }
 
 // prepare makes a job known at once, since other hosts may name it, and checks in
@@ -156,6 +157,9 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		}
 	}
 	if slices.Contains(j.Families, "torch") {
+		if len(j.ranks) == 1 && j.Binding.GPUs == 0 {
+			p.soleGPUs = countGPUs(slices.Concat(p.env, j.ranks[0].app().Env))
+		}
 		if err := d.describeNetwork(j.starts, reply, hosts > 1, j.hostIndex == 0); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of %s to do without", err, setting.RankEnv)
 		}

@@ -88,7 +88,6 @@ func (r *rank) environment() []string {
 		MasterPort:  j.master.MasterPort,
 		Restart:     j.Restart,
 		MaxRestarts: j.MaxRestarts,
-		Universe:    j.Universe,
 		Spawned:     r.Job != 0,
 		HostRank:    r.self.HostRank,
 		HostName:    r.self.Job.HostName,
@@ -97,7 +96,7 @@ func (r *rank) environment() []string {
 		TempDir:     j.tempDir,
 		ShmDir:      j.shmDir,
 		Crowded:     j.crowded,
-		GPUs:        j.Binding.GPUs,
+		GPUs:        max(j.Binding.GPUs, j.soleGPUs),
 	}
 	return rankenv.Build(j.env, id, slices.Concat(r.app().Env, gpuMask(r)))
 }

@@ -163,6 +163,10 @@ func TestRanksGetTheirHostsGPUs(t *testing.T) {
 		golaunch(t, args...).succeeds().prints("0 "+gpuName(mixed, 0)+" 0", "1 "+gpuName(mixed, 1)+" 0")
 		golaunch(t, args...).setenv("CUDA_DEVICE_ORDER=PCI_BUS_ID").succeeds().prints("0 0 0", "1 1 0")
 	})
+	t.Run("all for a rank of JAX that is alone", func(t *testing.T) {
+		golaunch(t, with("-H "+big.Name+","+small.Name+":2,"+bare.Name, script("echo $RANK ${JAX_LOCAL_DEVICE_IDS-unset}"))...).
+			succeeds().prints("0 0,1,2,3", "1 unset", "2 unset", "3 unset")
+	})
 	t.Run("bound near them", func(t *testing.T) {
 		golaunch(t, with("-H "+small.Name+" -ppn gpu --bind-to gpu --report-bindings", script(showCPUs))...).
 			exits(0).prints(fmt.Sprint(0, b), fmt.Sprint(1, a)).reports(gpuName(small, 0), gpuName(small, 1))

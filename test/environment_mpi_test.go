@@ -59,10 +59,10 @@ func TestIntelMPIIsNotSentToSlurmsLibrary(t *testing.T) {
 
 func TestRanksAreToldOfTheirProgramsAsByMpirun(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
-		j := p.golaunch(t, 1, strings.Fields("-usize 7 probe describe a : -np 1 -wdir / probe describe b c")...)
+		j := p.golaunch(t, 1, strings.Fields("probe describe a : -np 1 -wdir / probe describe b c")...)
 		for rank, d := range j.describes(2) {
 			wantVariables(t, d, map[string]string{
-				"OMPI_UNIVERSE_SIZE": "7", "OMPI_NUM_APP_CTX": "2", "OMPI_APP_CTX_NUM_PROCS": "1 1", "OMPI_FIRST_RANKS": "0 1",
+				"OMPI_NUM_APP_CTX": "2", "OMPI_APP_CTX_NUM_PROCS": "1 1", "OMPI_FIRST_RANKS": "0 1",
 				"OMPI_COMMAND": "probe", "OMPI_ARGV": []string{"describe a", "describe b c"}[rank], "OMPI_MCA_initial_wdir": d.Dir,
 			})
 		}

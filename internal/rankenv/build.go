@@ -24,7 +24,6 @@ type Identity struct {
 	MasterPort           int
 
 	Restart, MaxRestarts int
-	Universe             int
 	Spawned              bool
 	HostRank             int    // unique among the host's running ranks of all jobs
 	HostName             string // what the host calls itself
@@ -33,7 +32,7 @@ type Identity struct {
 	TempDir              string
 	ShmDir               string // a private folder in memory, if the host has one
 	Crowded              bool   // the host has more ranks than CPUs
-	GPUs                 int    // how many the rank is masked to, or 0
+	GPUs                 int    // how many the rank has to itself, if that is known
 }
 
 func (id *Identity) has(family string) bool { return slices.Contains(id.Families, family) }

@@ -46,7 +46,7 @@ func (b *builder) jax(id *Identity) {
 	b.suggest("JAX_COORDINATOR_ADDRESS=" + net.JoinHostPort(id.MasterAddr, port))
 
 	// JAX would take the GPU with the number of its local rank, but a mask
-	// numbers each rank's own from 0.
+	// numbers each rank's own from 0, and a rank that is alone is to have them all.
 	if id.GPUs > 0 {
 		devices := make([]string, id.GPUs)
 		for i := range devices {

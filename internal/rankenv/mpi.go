@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/golaunch/golaunch/internal/jobmap"
 )
 
 // maxDescription bounds a variable that only describes the command line. The
@@ -68,10 +69,7 @@ func (b *builder) openMPI(id *Identity) {
 	b.number("OMPI_COMM_WORLD_NODE_RANK", id.HostRank)
 	b.number("OMPI_WORLD_SIZE", id.Size)
 	b.number("OMPI_WORLD_LOCAL_SIZE", id.LocalSize)
-	// Open MPI 4's mpirun refuses to start if it finds this one.
-	if !slices.ContainsFunc(id.Apps[id.App].Args, namesMpirun) {
-		b.number("OMPI_UNIVERSE_SIZE", id.Universe)
-	}
+	// OMPI_UNIVERSE_SIZE is left out, since under it a rank could not run Open MPI 4's mpirun.
 	b.infoEnv(id)
 
 	// Without the first, Open MPI 4 runs each rank alone, and exits 0.
@@ -81,18 +79,16 @@ func (b *builder) openMPI(id *Identity) {
 	if id.Crowded {
 		b.suggest("OMPI_MCA_mpi_yield_when_idle=1")
 	}
+	if id.Size > jobmap.MaxDescribed {
+		// It reorders the ranks of a graph, and aborts unless it knows the host of each.
+		b.suggest("OMPI_MCA_topo=^treematch")
+	}
 	if id.ShmDir != "" {
 		// A rank can be killed before it has registered its files for removal.
 		for _, part := range []string{"btl_vader", "btl_sm", "osc_sm", "osc_rdma"} {
 			b.suggest("OMPI_MCA_" + part + "_backing_directory=" + id.ShmDir)
 		}
 	}
-}
-
-// namesMpirun reports whether an argument, which may be a shell's script, could
-// start Open MPI's launcher.
-func namesMpirun(arg string) bool {
-	return strings.Contains(arg, "mpirun") || strings.Contains(arg, "mpiexec") || strings.Contains(arg, "orterun")
 }
 
 // infoEnv sets the variables from which Open MPI 4 fills MPI_INFO_ENV.

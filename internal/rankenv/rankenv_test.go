@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/golaunch/golaunch/internal/jobmap"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
@@ -153,5 +154,15 @@ func TestLookupTakesTheLastEntryOfExactlyThatName(t *testing.T) {
 	}
 	if got, ok := Lookup(env, "B"); ok {
 		t.Errorf("B is %q", got)
+	}
+}
+
+func TestOnlyAJobTooLargeToDescribeDoesWithoutReordering(t *testing.T) {
+	for size, want := range map[int]string{jobmap.MaxDescribed: "", jobmap.MaxDescribed + 1: "^treematch"} {
+		id := identity("pmix")
+		id.Size = size
+		if got, _ := Lookup(Build(nil, id, nil), "OMPI_MCA_topo"); got != want {
+			t.Errorf("with %d ranks, OMPI_MCA_topo is %q, want %q", size, got, want)
+		}
 	}
 }
