@@ -95,6 +95,7 @@ func (r *rank) environment() []string {
 		PMIxPort:    j.pmixPort,
 		TempDir:     j.tempDir,
 		ShmDir:      j.shmDir,
+		Bound:       r.cpus != nil,
 		Crowded:     j.crowded,
 		GPUs:        max(j.Binding.GPUs, j.soleGPUs),
 	}

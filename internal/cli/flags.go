@@ -128,6 +128,8 @@ var groups = []group{
 		{names: "mca", also: "gmca omca", value: "KEY VALUE", help: "an Open MPI setting, which ranks get as OMPI_MCA_KEY", set: mca("OMPI_MCA_")},
 		{names: "pmixmca", also: "gpmixmca", value: "KEY VALUE", help: "a PMIx setting, which ranks get as PMIX_MCA_KEY", set: mca("PMIX_MCA_")},
 		{names: "prtemca", value: "KEY VALUE", help: "a setting of Open MPI 5's launcher, the same as PRTE_MCA_KEY", set: mca("PRTE_MCA_")},
+		{names: "memory-alloc-kinds", value: "LIST", help: "kinds of memory that MPI is asked to support, as in cuda:device",
+			set: func(o *Options, v string) error { return mca("OMPI_MCA_")(o, "mpi_memory_alloc_kinds="+v) }},
 		{names: "iface", env: "HYDRA_IFACE I_MPI_HYDRA_IFACE", value: "NAME", help: "network interface for the TCP traffic of MPI, NCCL and Gloo",
 			set: text(func(o *Options) *string { return &o.iface })},
 		{names: "prefix", value: "DIR", help: "put DIR/bin first on PATH, and DIR/lib on LD_LIBRARY_PATH", set: (*Options).setPrefix},

@@ -32,7 +32,8 @@ type Identity struct {
 	TempDir              string
 	ShmDir               string // a private folder in memory, if the host has one
 	Crowded              bool   // the host has more ranks than CPUs
-	GPUs                 int    // how many the rank has to itself, if that is known
+	Bound                bool
+	GPUs                 int // how many the rank has to itself, if that is known
 }
 
 func (id *Identity) has(family string) bool { return slices.Contains(id.Families, family) }

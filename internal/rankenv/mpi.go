@@ -27,6 +27,9 @@ func (b *builder) pmi(id *Identity) {
 	if id.Spawned {
 		b.add("PMI_SPAWNED=1")
 	}
+	if id.Bound { // only then does MPICH shape its collectives by the topology
+		b.add("HYDRA_USER_PROVIDED_BINDING=1")
+	}
 	// Otherwise a Fortran rank's output waits in its buffer, and dies with it.
 	b.suggest("GFORTRAN_UNBUFFERED_PRECONNECTED=y")
 	if id.Crowded {
