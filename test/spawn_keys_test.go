@@ -44,17 +44,20 @@ func spawner(steps ...string) []string {
 // children checks one fact about every child, in order of call and rank.
 func (j *job) children(fact, want string) *job {
 	j.t.Helper()
-	pattern := regexp.MustCompile(`^call \d+ rank \d+:.* ` + fact + ` (\S*)`)
-	var got []string
-	for _, line := range slices.Sorted(slices.Values(j.stdout.lines())) {
-		if m := pattern.FindStringSubmatch(line); m != nil {
-			got = append(got, m[1])
-		}
-	}
-	if !slices.Equal(got, strings.Fields(want)) {
+	if got := j.childFacts(fact); !slices.Equal(got, strings.Fields(want)) {
 		j.fatalf("the children's %s: got %q, want %s", fact, got, want)
 	}
 	return j
+}
+
+func (j *job) childFacts(fact string) (values []string) {
+	pattern := regexp.MustCompile(`^call \d+ rank \d+:.* ` + fact + ` (\S*)`)
+	for _, line := range slices.Sorted(slices.Values(j.stdout.lines())) {
+		if m := pattern.FindStringSubmatch(line); m != nil {
+			values = append(values, m[1])
+		}
+	}
+	return values
 }
 
 // onTwoCPUs confines a job to two CPUs, and returns their numbers.
@@ -81,8 +84,8 @@ func TestLibrariesPassOnTheirSpawnKeys(t *testing.T) {
 		j := golaunch(t, append(with("-np 1 -H node1:3", []string{lib.program(t, "spawnkeys")}), strings.Fields(calls)...)...)
 		j.write("hosts", "node3 slots=2\n").setenv(append(variables, quietUCX)...).exits(0).await(1, "call 4 failed")
 		j.children("host", "node2 node3 node1 node1 node3").children("universe", "4 4 4 4 6").omits("has no effect")
-		if first, second := j.cpusOf("call 2 rank 0"), j.cpusOf("call 2 rank 1"); strings.Contains(first+second, ",") || first == second {
-			j.fatalf("the bound children have the CPUs %s and %s", first, second)
+		if bound := j.childFacts("cpus")[2:4]; strings.Contains(bound[0]+bound[1], ",") || bound[0] == bound[1] {
+			j.fatalf("the bound children have the CPUs %q", bound)
 		}
 	}
 	each(t, []library{mpich5, mvapich, intel, openmpi4, openmpi5}, func(t *testing.T, lib library) {
@@ -94,10 +97,40 @@ func TestLibrariesPassOnTheirSpawnKeys(t *testing.T) {
 	})
 }
 
-func (j *job) cpusOf(child string) string {
-	i := slices.IndexFunc(j.stdout.lines(), func(line string) bool { return strings.HasPrefix(line, child+":") })
-	_, cpus, _ := strings.Cut(j.stdout.lines()[i], "cpus ")
-	return cpus
+func TestChildrenRunWhereTheirLibrarysLauncherPutsThem(t *testing.T) {
+	t.Parallel()
+	// The other launchers leave files behind, which other tests would find.
+	first, second := newHost(t), newHost(t)
+	file := golaunch(t).write("hosts", second.Name+":2\n"+first.Name+":1\n").path("hosts")
+	// Open MPI 5's mpirun is left out, since spawns across hosts crash under it now and then.
+	commands := map[string]string{
+		"mpirun 4": "-np 1 -H FIRST:3,SECOND:3 PROGRAM 2 map_by=node bind_to=none",
+		"Hydra":    "-np 1 -hosts FIRST:2 PROGRAM 3 hostfile=" + file + " then 1",
+	}
+	for _, l := range ownLaunchers {
+		if commands[l.name] == "" {
+			continue
+		}
+		t.Run(l.lib.name, func(t *testing.T) {
+			needFiles(t, l.path, l.lib.Header, l.lib.File)
+			spinning.Lock()
+			defer spinning.Unlock()
+			names := strings.NewReplacer("FIRST", first.Name, "SECOND", second.Name, "PROGRAM", l.lib.program(t, "spawnkeys"))
+			args := strings.Fields(names.Replace(commands[l.name]))
+			theirs, ours := l.run(t, first, args), launchFrom(t, first, "./golaunch", args).exits(0)
+			facts := []string{"host", "universe"}
+			if l.isHydra() { // which sets no universe
+				facts = facts[:1]
+			}
+			for _, fact := range facts {
+				want := theirs.childFacts(fact)
+				if len(want) < 2 {
+					theirs.fatalf("%s lost its children's output", l.name)
+				}
+				ours.children(fact, strings.Join(want, " "))
+			}
+		})
+	}
 }
 
 func TestRefusedKeyDoesNotHangOpenMPI4(t *testing.T) {
@@ -121,6 +154,7 @@ func TestSpawnKeysChooseTheHosts(t *testing.T) {
 		"a file adds nothing": {"node1:1", []call{{1, "hostfile=hosts"}, {2, ""}}, "node2 node1 node1"},
 		"host within a file":  {"node1:1", []call{{2, "hostfile=hosts host=node3"}}, "node3 node3"},
 		"counts in host":      {"node1:9,node2:9", []call{{3, "host=node2:1,node1:3"}}, "node2 node1 node1"},
+		"busy slots go last":  {"node1:1", []call{{1, "host=node1:1,node2:1"}, {2, "host=node3:1,node1:1"}, {3, "host=node3:1,node4:1"}}, "node2 node3 node1 node3 node4 node4"},
 		"added hosts stay":    {"node1:2", []call{{1, "add-hostfile=hosts"}, {3, ""}}, "node2 node1 node3 node3"},
 		"adding and choosing": {"node1:1", []call{{1, "add-host=node2:2 host=node1"}, {2, ""}}, "node1 node2 node2"},
 		"by node":             {"node1:3,node2:3", []call{{3, "map_by=node"}}, "node1 node2 node1"},

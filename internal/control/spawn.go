@@ -154,8 +154,8 @@ func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *host
 			ranks += spec.Apps[next].Ranks
 			bindings = append(bindings, mapping.Binding())
 		}
-		hosts, err := choice.choose(place)
-		if err != nil {
+		var hosts []placement.Host
+		if hosts, mapping.Counted, err = choice.choose(place); err != nil {
 			return nil, err
 		}
 		chosen, err := mapping.Place(hosts, load, own, ranks)

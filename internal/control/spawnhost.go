@@ -81,33 +81,33 @@ func (c *hostChoice) fileError(f proto.HostFile, err error) error {
 
 // choose returns the hosts that host and hostfile name, or else those that
 // add-host and add-hostfile do, or else all in the list that have not failed.
-func (c *hostChoice) choose(keys spawnkey.Place) ([]placement.Host, error) {
+// It reports whether host or hostfile gives them counts.
+func (c *hostChoice) choose(keys spawnkey.Place) (places []placement.Host, counted bool, err error) {
 	var named, adding hostlist.List
 	adding.RefuseIncrements = true
 	if err := cmp.Or(c.addFiles(&adding, keys.AddHostFile), addList(&adding, "add-host", keys.AddHost)); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if err := c.name(&named, keys); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	added, err := c.resolve(&adding)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	c.add(added)
 	if chosen, err := c.resolve(&named); err != nil || len(chosen) > 0 {
-		return chosen, err
+		return chosen, slices.ContainsFunc(named.Entries(), func(h hostlist.Host) bool { return h.Slots > 0 }), err
 	}
 	if len(added) > 0 {
-		return added, nil
+		return added, false, nil
 	}
-	var places []placement.Host
 	for _, h := range slices.Concat(c.run.hosts.where(func(h *host) bool { return h.listed }), c.all.order) {
 		if h.loss == nil {
 			places = append(places, c.slotsOf(h))
 		}
 	}
-	return places, nil
+	return places, false, nil
 }
 
 // name fills l from host and hostfile. With both, the first chooses from the

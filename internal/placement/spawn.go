@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -11,7 +12,13 @@ import (
 
 // A Spawn places the ranks of a job that joins others. The zero value fills the
 // free slots in order, and binds nothing.
-type Spawn struct{ mapping }
+type Spawn struct {
+	mapping
+
+	// Counted says that the slots were given for this job. If it fits them, no
+	// host gets more of its ranks than that, though others may use those slots.
+	Counted bool
+}
 
 // MapBy takes a value of Job.MapBy.
 func (s *Spawn) MapBy(text string) error { return s.parseMapBy(strings.ToLower(text)) }
@@ -30,6 +37,9 @@ func (s *Spawn) Place(hosts []Host, load, own func(host int) int, n int) ([]int,
 		return nil, errors.New("all the job's hosts have been lost; name another with the spawn's host key")
 	case s.PerUnit > 0 && len(hosts) > 1:
 		return nil, fmt.Errorf("a spawn can map by ppr:%d:%s on one host only, and has %d; use ppr:N:node, or map_by %[2]s with a count for each host in the key host", s.PerUnit, s.Unit, len(hosts))
+	}
+	if s.Counted && s.perHost == 0 {
+		hosts = capped(hosts, load, own, n)
 	}
 	places, loads, room := make([]Host, len(hosts)), make([]int, len(hosts)), 0
 	for i, h := range hosts {
@@ -59,4 +69,21 @@ func (s *Spawn) Place(hosts []Host, load, own func(host int) int, n int) ([]int,
 		hostOf[rank] = hosts[i].Index
 	}
 	return hostOf, err
+}
+
+// capped returns the hosts with ceilings that keep a job to their slots, if that
+// leaves room for n more of its ranks.
+func capped(hosts []Host, load, own func(host int) int, n int) []Host {
+	lowered := slices.Clone(hosts)
+	for i, h := range hosts {
+		most := load(h.Index) + max(h.Slots-own(h.Index), 0)
+		if h.MaxSlots == 0 || most < h.MaxSlots {
+			lowered[i].MaxSlots = most
+		}
+		n -= max(lowered[i].MaxSlots-load(h.Index), 0)
+	}
+	if n > 0 {
+		return hosts
+	}
+	return lowered
 }
