@@ -16,7 +16,7 @@ static const char *job_keys[] = {
 	"pmix.session.id", "pmix.srv.nspace", "pmix.srv.rank", "pmix.rm.name", "pmix.rm.version",
 	"pmix.tmpdir", "pmix.nsdir", "pmix.tdir.rmclean", "pmix.cred", "pmix.dbg.notify", "pmix.pers",
 	"pmix.hwlocfile", "pmix.hwlocaddr", "pmix.hwlocsize", "pmix.hwlocxml1", "pmix.hwlocxml2", "pmix.ltopo", "pmix.toposig",
-	"pmix.lprocs", "pmix.lcpus", "pmix.pmem", "OMPI_APP_SIZES", "OMPI_FIRST_RANKS", NULL,
+	"pmix.bfrops.mod", "pmix.lprocs", "pmix.lcpus", "pmix.pmem", "OMPI_APP_SIZES", "OMPI_FIRST_RANKS", NULL,
 };
 
 static const char *app_keys[] = {"pmix.app.size", "pmix.aldr", "pmix.app.argv", "pmix.wdir", "pmix.pset.nm", NULL};
@@ -28,7 +28,7 @@ static const char *node_keys[] = {
 static const char *process_keys[] = {
 	"pmix.rank", "pmix.grank", "pmix.appnum", "pmix.apprank", "pmix.lrank", "pmix.nrank", "pmix.pkgrank", "pmix.nodeid", "pmix.hname",
 	"pmix.cpuset", "pmix.locstr", "pmix.loc", "pmix.dev.dist", "pmix.fab.coord", "pmix.pdir", "pmix.reinc", "pmix.parent", "pmix.spawned",
-	NULL,
+	"pmix.ppid", NULL,
 };
 
 static pmix_proc_t me;
@@ -45,8 +45,7 @@ static void print_value(FILE *out, const pmix_value_t *v)
 	fprintf(out, "%s ", PMIx_Data_type_string(v->type) + strlen("PMIX_"));
 	switch (v->type) {
 	case PMIX_STRING:
-		if (v->data.string)
-			fputs(strcmp(v->data.string, me.nspace) ? without_path(v->data.string) : "(the job's name)", out);
+		fputs(strcmp(v->data.string, me.nspace) ? without_path(v->data.string) : "(the job's name)", out);
 		break;
 	case PMIX_BOOL:
 		fputs(v->data.flag ? "true" : "false", out);
@@ -80,8 +79,11 @@ static void record(const char *scope, const char *key, const char *prefix, const
 {
 	char *text;
 	size_t size;
-	FILE *out = open_memstream(&text, &size);
 
+	/* Open MPI takes a null string, such as an unbound rank's locality, for no value. */
+	if (value->type == PMIX_STRING && !value->data.string)
+		return;
+	FILE *out = open_memstream(&text, &size);
 	print_value(out, value);
 	fclose(out);
 	fact(scope, key, "%s%s", prefix, text);
