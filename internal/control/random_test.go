@@ -238,7 +238,7 @@ func (s *site) checkEnd() {
 	require(len(o.Restarts) <= s.run.MaxRestarts, "there were %d restarts", len(o.Restarts))
 	if o.Cause == nil {
 		for k := range s.run.Ranks {
-			require(k.State == RankExited || k.world.state == worldDiscarded || k.survivable(), "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
+			require(k.State == RankExited || k.world.state == worldDiscarded || k.subscribed && len(o.Failures) > 0, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
 		}
 		return
 	}
