@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
@@ -156,4 +157,18 @@ func TestAgentHoldsTheOnlyKey(t *testing.T) {
 	golaunch(t, "-H", "node1,node2", "hostname").as(user).
 		within(`eval "$(ssh-agent)" >/dev/null; trap 'kill $SSH_AGENT_PID' EXIT; ssh-add -q && rm ~/.ssh/id_ed25519 && "$@"`).
 		succeeds().prints("node1", "node2")
+}
+
+func TestCachedDaemonThatCannotStartIsReplacedThoughItLooksUntouched(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
+	g.golaunch(t, "", "true").as(user).succeeds()
+	copies, err := filepath.Glob(user.Home + "/.cache/golaunch/golaunch-*")
+	if err != nil || len(copies) != 1 {
+		t.Fatalf("the cache holds %q (%v)", copies, err)
+	}
+	check(t, os.Truncate(copies[0], 1<<20))
+	check(t, os.Chtimes(copies[0], time.Time{}, time.Now().Add(-time.Hour)))
+	g.golaunch(t, "-v", "echo", "ran").as(user).exits(0).prints("ran").reports("will check", "uploading")
+	g.golaunch(t, "-v", "true").as(user).exits(0).omits("will check").omits("uploading")
 }

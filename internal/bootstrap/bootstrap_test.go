@@ -409,3 +409,13 @@ func TestBadDaemonOrArgumentIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestCopyThatIsOlderThanItsFolderIsNotReadAgain(t *testing.T) {
+	h := newHost(t)
+	h.works()
+	must(t, os.Chtimes(h.onlyCopy(h.cache()), time.Time{}, time.Now().Add(-time.Second)))
+	h.fake("cksum", "exit 1")
+	if h.works() {
+		t.Error("the copy was checked")
+	}
+}

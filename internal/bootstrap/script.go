@@ -3,6 +3,7 @@ package bootstrap
 import (
 	_ "embed"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -12,7 +13,13 @@ var source string
 // Script returns one line of POSIX sh that finds or fetches the daemon and
 // then executes it with args. These must be plain words; anything a user wrote
 // belongs in the daemon's own protocol, where no shell sees it.
-func (s *Shipper) Script(args ...string) (string, error) {
+func (s *Shipper) Script(args ...string) (string, error) { return s.script(true, args) }
+
+// CheckingScript is like Script, but reads all of a cached copy to check it,
+// which takes about as long as the daemon does to start.
+func (s *Shipper) CheckingScript(args ...string) (string, error) { return s.script(false, args) }
+
+func (s *Shipper) script(trust bool, args []string) (string, error) {
 	for _, arg := range args {
 		if arg == "" || strings.Trim(arg, plainCharacters) != "" {
 			return "", fmt.Errorf("the daemon's argument %q is not a plain word", arg)
@@ -29,6 +36,7 @@ func (s *Shipper) Script(args ...string) (string, error) {
 	return strings.NewReplacer(
 		"@UNAME@", bin.platform.uname(),
 		"@NAME@", id.name,
+		"@TRUST@", strconv.FormatBool(trust),
 		"@SUM@", id.sum,
 		"@FALLBACKS@", strings.Join(s.fallbacks, " "),
 		"@ARGS@", strings.Join(args, " "),

@@ -3,7 +3,7 @@
 # take whole lines. Variables have a prefix because assigning to one that the
 # login exported would change the daemon's environment.
 #
-# A launch from the cache forks twice, for uname and cksum.
+# A launch from the cache forks once, for uname.
 
 # The marker is in two pieces so that a start-up file which lists processes
 # does not print it.
@@ -18,10 +18,16 @@ need() {
 # Someone else's link could be pointed elsewhere after the check.
 ours() { [ -O "$1" ] && [ ! -h "$1" ]; };
 
-intact() { [ -f "$1" ] && ours "$1" && [ -x "$1" ] && [ "$(cksum <"$1")" = "$gl_sum" ]; };
+runnable() { [ -f "$1" ] && ours "$1" && [ -x "$1" ]; };
+
+intact() { runnable "$1" && [ "$(cksum <"$1")" = "$gl_sum" ]; };
+
+# A copy is checked before it gets its name, which changes the folder. So one
+# that is older than its folder has not been written to since.
+trusted() { @TRUST@ && runnable "$1/$gl_name" && [ "$1" -nt "$1/$gl_name" ]; };
 
 launch() {
-	if ours "$1" && intact "$1/$gl_name"; then
+	if ours "$1" && { trusted "$1" || intact "$1/$gl_name"; }; then
 		say exec "$1/$gl_name";
 		exec "$1/$gl_name" @ARGS@;
 	fi;

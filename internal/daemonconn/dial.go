@@ -88,16 +88,37 @@ func (d *Daemon) closeStdout() {
 }
 
 // start runs this program on the host in a role, and lets greet take over the connection.
-func (d *Daemon) start(ctx context.Context, role string, stderr *tail.Buffer, greet func(io.ReadWriteCloser) error) (err error) {
-	command := role
-	if d.Shipper != nil {
-		if command, err = d.Shipper.Script(role); err != nil {
+func (d *Daemon) start(ctx context.Context, as string, stderr *tail.Buffer, greet func(io.ReadWriteCloser) error) error {
+	if d.Shipper == nil {
+		_, err := d.run(ctx, as, stderr, greet)
+		return err
+	}
+	scripts := []func(...string) (string, error){d.Shipper.Script, d.Shipper.CheckingScript}
+	if as == role.Attach { // the daemon runs this copy, and may well refuse
+		scripts = scripts[:1]
+	} else if d.Setup.Generation > 0 { // the last daemon may have died of a damaged copy
+		scripts = scripts[1:]
+	}
+	for i := 0; ; i++ {
+		command, err := scripts[i](as)
+		if err != nil {
 			return err
 		}
+		crashed, err := d.run(ctx, command, stderr, greet)
+		if !crashed || i == len(scripts)-1 {
+			return err
+		}
+		d.Log.Debug("will check the host's copy of the daemon", "host", d.Setup.Name, "error", err)
+		stderr.Reset()
 	}
+}
+
+// run is one try of start. Crashed says that the program was executed, and ended
+// or spoke nonsense in place of its greeting.
+func (d *Daemon) run(ctx context.Context, command string, stderr *tail.Buffer, greet func(io.ReadWriteCloser) error) (crashed bool, err error) {
 	conn, err := d.Open(ctx, command, stderr)
 	if err != nil {
-		return err
+		return false, err
 	}
 	watched := &watchedConn{ReadWriteCloser: conn}
 	stop := watched.watch(ctx, d.Setup.Timeout)
@@ -106,19 +127,21 @@ func (d *Daemon) start(ctx context.Context, role string, stderr *tail.Buffer, gr
 		failureHint, err = d.Shipper.Boot(watched)
 	}
 	if err == nil {
-		if err = greet(conn); err != nil && failureHint != nil && ctx.Err() == nil {
+		err = greet(conn)
+		crashed = err != nil && ctx.Err() == nil
+		if crashed && failureHint != nil {
 			if why := failureHint(); why != "" {
 				err = fmt.Errorf("%w; %s", err, why)
 			}
 		}
 	}
 	if silent := stop(); silent && err != nil {
-		err = fmt.Errorf("nothing happened for %v; look for a hung login, file system or shell start-up file", d.Setup.Timeout)
+		crashed, err = false, fmt.Errorf("nothing happened for %v; look for a hung login, file system or shell start-up file", d.Setup.Timeout)
 	}
 	if err != nil {
-		return explain(fmt.Errorf("cannot start the daemon: %w", err), conn.Close(), stderr)
+		return crashed, explain(fmt.Errorf("cannot start the daemon: %w", err), conn.Close(), stderr)
 	}
-	return nil
+	return false, nil
 }
 
 // explain adds what a login left behind to the error that ended it.
