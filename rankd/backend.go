@@ -23,6 +23,14 @@ type backend struct {
 	r *rank
 }
 
+func (b backend) Init() {
+	if j := b.r.job; !j.usesPMI {
+		j.usesPMI = true
+		j.attempt.scratch.register(j.Job, j.expectedFiles()...)
+	}
+	b.Rank.Init()
+}
+
 func (b backend) Abort(code int, message string) {
 	r := b.r
 	if r.aborted {

@@ -65,13 +65,17 @@ const (
 
 // serve is the daemon's main function.
 func serve(local bool) error {
-	// Catching a signal, unlike ignoring it, leaves ranks its default action,
-	// even if we inherited "ignore" from nohup.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2,
-		syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	ended, terminated := make(chan os.Signal, 1), make(chan os.Signal, 1)
-	signal.Notify(ended, syscall.SIGCHLD)
-	signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+	var catching sync.WaitGroup
+	catching.Go(func() { // during the handshake, since each signal costs a trip to another thread
+		signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+		signal.Notify(ended, syscall.SIGCHLD)
+		// Catching a signal, unlike ignoring it, leaves ranks its default action,
+		// even if we inherited "ignore" from nohup.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2,
+			syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+		proc.Rename()
+	})
 	adopts, err := proc.BecomeSubreaper()
 	if err := errors.Join(err, sealDescriptors()); err != nil {
 		return err
@@ -83,6 +87,7 @@ func serve(local bool) error {
 	if !adopts {
 		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
 	}
+	catching.Wait()
 	lost := make(chan error, 1)
 	go func() { lost <- d.receive() }()
 	go d.poller.run(d.ready)

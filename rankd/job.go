@@ -30,6 +30,7 @@ type job struct {
 
 	state       jobState
 	cancelled   bool
+	usesPMI     bool // a rank of this host has
 	unwanted    bool // to be forgotten as soon as it has ended
 	unstarted   int  // ranks
 	alive       int  // ranks whose Exited has not been sent

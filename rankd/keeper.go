@@ -36,6 +36,9 @@ const (
 // its ranks, and the keeper can do the rest as well.
 const frozenAfter = 3 * time.Second
 
+// notePause is how long the keeper lets notes gather.
+const notePause = 50 * time.Millisecond
+
 // stdoutFD is where a local daemon finds the pipe that its keeper got as 3.
 const stdoutFD = 4
 
@@ -49,23 +52,27 @@ func keep(local bool) error {
 	if err != nil {
 		return fmt.Errorf("cannot find the daemon's program: %w", err)
 	}
-	r, w, err := os.Pipe()
-	if err != nil {
+	var pipe [2]int // an os.File would start Go's poller, for nothing
+	if err := syscall.Pipe(pipe[:]); err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
+	r, w := pipe[0], pipe[1]
+	syscall.CloseOnExec(r)
+	syscall.CloseOnExec(w)
 	args := []string{os.Args[0], role.Daemon}
-	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2, keeperFD: w.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2, keeperFD: uintptr(w)}, Sys: &syscall.SysProcAttr{Setsid: true}}
 	if local {
 		args, attr.Files = append(args, role.Local), append(attr.Files, 3)
 	}
 	daemon, err := syscall.ForkExec(self, args, attr)
-	_ = w.Close()
+	closeAll(w)
 	if err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)
 	}
 
 	// Only now, because this takes a while and the daemon can start meanwhile.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2)
+	proc.Rename()
+	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2)
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
 	var dying atomic.Bool // the daemon's id is about to be free for reuse
@@ -78,9 +85,9 @@ func keep(local bool) error {
 		}
 	}()
 
-	notes := &notes{pipe: int(r.Fd()), killDaemon: func() { syscall.Kill(daemon, syscall.SIGKILL) }}
+	notes := &notes{pipe: r, killDaemon: func() { syscall.Kill(daemon, syscall.SIGKILL) }}
 	notes.readAll()
-	_ = r.Close()
+	closeAll(r)
 	dying.Store(true)
 	var status syscall.WaitStatus
 	for {
@@ -126,6 +133,7 @@ type notes struct {
 
 	folders   []*folder
 	resumable bool
+	hasRead   bool      // all that there was, just now
 	deadline  time.Time // for the daemon's end, once its link has closed
 }
 
@@ -155,6 +163,10 @@ func (n *notes) readAll() {
 // the pipe open.
 func (n *notes) Read(buf []byte) (int, error) {
 	for {
+		if n.hasRead { // a job's notes come in a burst, and each wake-up would slow its launch
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(n.pipe)}}, int(notePause.Milliseconds())) // returns as the pipe closes
+			n.hasRead = false
+		}
 		fds, timeout := []unix.PollFd{{Fd: int32(n.pipe), Events: unix.POLLIN}}, -1
 		switch {
 		case n.resumable:
@@ -172,6 +184,7 @@ func (n *notes) Read(buf []byte) (int, error) {
 			n.deadline = time.Now().Add(frozenAfter)
 		default:
 			if count, _ := syscall.Read(n.pipe, buf); count > 0 {
+				n.hasRead = count < len(buf)
 				return count, nil
 			}
 			return 0, io.EOF

@@ -114,7 +114,6 @@ func (j *job) prepared(p plan, reply *proto.Prepared) {
 		for i, b := range p.bindings {
 			j.ranks[i].cpus, j.ranks[i].gpus = b.CPUs, gpuIDs(b)
 		}
-		a.scratch.register(j.Job, j.expectedFiles()...)
 	}
 	reply.Job, reply.Name = j.Job, a.d.hostName
 	a.send(reply)
@@ -127,10 +126,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if d.survivors != nil {
 		return prepareError(proto.CodeLauncher, "%v", d.survivors)
 	}
-	var err error
-	if p.tempDir, p.shmDir, err = a.scratch.create(); err != nil {
-		return prepareError(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", err)
-	}
+	go func() { _, _, _ = a.scratch.create() }() // meanwhile, since a disk is slow; the result is taken below
 	p.env, p.programs = d.localEnv(j.Env), make(map[int]string)
 	for _, r := range j.ranks {
 		if p.programs[r.self.App] != "" {
@@ -150,7 +146,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if err := j.assign(p, reply); err != nil {
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
-	j.discoverEarly(p)
+	var err error
 	if slices.Contains(j.Families, "pmix") {
 		if p.pmixPort, err = a.session.listenPMIx(); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of %s to do without", err, setting.RankEnv)
@@ -164,6 +160,10 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 			return prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of %s to do without", err, setting.RankEnv)
 		}
 	}
+	if p.tempDir, p.shmDir, err = a.scratch.create(); err != nil {
+		return prepareError(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", err)
+	}
+	j.discoverEarly(p)
 	return proto.PrepareError{}
 }
 

@@ -15,6 +15,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 // maxXML bounds a topology. A host of 256 CPUs needs about 200 kB.
@@ -49,12 +50,12 @@ func (t Tool) Discover(run Runner, env []string, file string) (Topology, error) 
 	return Topology{xml, file}, nil
 }
 
-var xmlVersion = regexp.MustCompile(`<topology version="(\d+)\.`)
+var xmlVersion = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`<topology version="(\d+)\.`) })
 
 // check refuses a topology that would serve a rank worse than its own discovery.
 func (t Tool) check(xml string, root fs.FS) error {
 	// Every hwloc 2 and 3 reads version 2. That of hwloc 1 has no number.
-	if m := xmlVersion.FindStringSubmatch(xml); m == nil || m[1] != "2" && !t.Own {
+	if m := xmlVersion().FindStringSubmatch(xml); m == nil || m[1] != "2" && !t.Own {
 		return fmt.Errorf("%s is not of hwloc 2, so the ranks may be unable to read its topology", t.Path)
 	}
 	for _, class := range []string{"sys/class/infiniband", "sys/class/net"} {

@@ -8,11 +8,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 // neverAsks matches MPI libraries that take no topology from a launcher:
 // Intel MPI, and MPICH up to 4.0.
-var neverAsks = regexp.MustCompile(`^libmpi(ch)?\.so\.12\.[012]\.`)
+var neverAsks = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^libmpi(ch)?\.so\.12\.[012]\.`) })
 
 // WillAsk reports whether program is linked against an MPI library that asks its
 // launcher for the topology. It also returns the libhwloc that it will load, if any.
@@ -34,7 +35,7 @@ func WillAsk(run Runner, env []string, program string) (library string, ok bool)
 		case found && strings.HasPrefix(name, "libhwloc"):
 			library = resolve(path)
 		case found && strings.HasPrefix(name, "libmpi"):
-			if neverAsks.MatchString(filepath.Base(resolve(path))) {
+			if neverAsks().MatchString(filepath.Base(resolve(path))) {
 				return "", false
 			}
 			ok = true

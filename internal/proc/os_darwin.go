@@ -16,4 +16,5 @@ func (Mark) Set() error { return errNotLinux }
 func unblockSignals() error          { return errNotLinux }
 func nameThread(string)              {}
 func pin(int) (kill, release func()) { return func() {}, func() {} }
+func Rename()                        {}
 func markOf(int) Mark                { return 0 }

@@ -18,9 +18,15 @@ func BecomeSubreaper() (adopts bool, err error) {
 	if err != nil && !errors.Is(err, unix.EINVAL) {
 		return false, fmt.Errorf("cannot become a subreaper: %w", err)
 	}
-	// Started as /proc/self/exe, the process would show as "exe" in top.
-	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
 	return err == nil, nil
+}
+
+// Rename keeps a process that was started as /proc/self/exe from showing as "exe" in top.
+func Rename() {
+	if fd, err := syscall.Open("/proc/self/comm", syscall.O_WRONLY|syscall.O_CLOEXEC, 0); err == nil {
+		_, _ = syscall.Write(fd, []byte(processName))
+		_ = syscall.Close(fd)
+	}
 }
 
 func unblockSignals() error { return unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil) }
