@@ -165,6 +165,9 @@ func TestInterruptionDoesNotWaitForAHungFileSystem(t *testing.T) {
 }
 
 func TestInterruptionDoesNotWaitForAStoppedDaemon(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits out the limits on ending a job, which -short has no time for")
+	}
 	eachCase(t, map[string]interruption{
 		"timeout on the head": {"timeout", false}, "SIGINT on the head": {"SIGINT", false}, "cancel on the head": {"cancel", false},
 		"timeout on a host": {"timeout", true}, "SIGTERM on a host": {"SIGTERM", true}, "cancel on a host": {"cancel", true},
