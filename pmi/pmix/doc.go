@@ -15,6 +15,10 @@
 // all clients use one encoding: the one named "v3", with non-described buffers
 // and the "hash" store, which their environment must select.
 //
+// A Backend that offers only its exported methods gives clients their own host's
+// part of a job. The daemon's also gives them the whole job, the topology, the
+// info of a group's members, and events for dead ranks.
+//
 // # The wire
 //
 // The PMIx standard specifies an API and no protocol. What follows is how
