@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 )
 
 // neverAsks matches MPI libraries that take no topology from a launcher:
@@ -64,7 +65,7 @@ func mpiLoader(program string) (loader string) {
 		ptLoad, ptDynamic, ptInterp = 1, 2, 3
 		dtNeeded, dtStrtab          = 1, 5
 	)
-	f, err := os.Open(program)
+	f, err := os.OpenFile(program, os.O_RDONLY|syscall.O_NONBLOCK, 0) // it may be a named pipe
 	if err != nil {
 		return ""
 	}
