@@ -222,6 +222,9 @@ func (v *discovery) run(env []string, args ...string) (string, error) {
 
 // explain says why a rank gets no topology, once for all that have the same reason.
 func (v *discovery) explain(why error) {
+	if errors.Is(why, errSlowDiscovery) { // the tool's time and the rank's run out together
+		why = errSlowDiscovery
+	}
 	v.mu.Lock()
 	repeated := v.logged[why.Error()]
 	v.logged[why.Error()] = true

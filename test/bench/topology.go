@@ -73,7 +73,7 @@ func mpiInit(ranks int) func(*site, launcher, int) (string, error) {
 		ours.path = visible
 
 		var out strings.Builder
-		fmt.Fprintf(&out, "%d ranks on 256 made-up CPUs, median of %d; golaunch, then the library's launcher, then their ratio\n", ranks, runs)
+		fmt.Fprintf(&out, "-np %d on 256 made-up CPUs, median of %d; golaunch, then the library's launcher, then the second over the first\n", ranks, runs)
 		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, "\tsysfs opens\t\tMPI_Init\t\t\tits CPU time\t\t\twhole job\t\t\t")
 		for _, own := range ownLaunchers {
