@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // A lease is a write lease on a file. Whoever opens or runs the file waits, as
@@ -165,9 +167,7 @@ func TestInterruptionDoesNotWaitForAHungFileSystem(t *testing.T) {
 }
 
 func TestInterruptionDoesNotWaitForAStoppedDaemon(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it waits out the limits on ending a job, which -short has no time for")
-	}
+	testenv.Long(t, "to wait out the limits on ending a job")
 	eachCase(t, map[string]interruption{
 		"timeout on the head": {"timeout", false}, "SIGINT on the head": {"SIGINT", false}, "cancel on the head": {"cancel", false},
 		"timeout on a host": {"timeout", true}, "SIGTERM on a host": {"SIGTERM", true}, "cancel on a host": {"cancel", true},

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -126,42 +125,17 @@ func runTool(ctx context.Context, args ...string) (string, error) {
 	if ctx.Err() != nil {
 		return "", errTooSlow
 	}
-	null, err := os.Open(os.DevNull)
-	if err != nil {
-		return "", err
-	}
-	defer null.Close()
-	r, w, err := os.Pipe()
-	if err != nil {
-		return "", err
-	}
-	defer r.Close()
 	// Otherwise gdb would translate its messages, and ask servers for symbols.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "LC_ALL=") || strings.HasPrefix(v, "DEBUGINFOD_URLS=")
 	})
-	attr := &syscall.ProcAttr{Env: append(env, "LC_ALL=C"), Files: []uintptr{null.Fd(), w.Fd(), w.Fd()}}
-	var pid int
-	WithStarters(1, func() { pid, err = Start(ctx, args[0], args, attr) })
-	w.Close()
+	out, err := RunTool(ctx, append(env, "LC_ALL=C"), args...)
 	if err != nil && ctx.Err() != nil {
-		return "", errTooSlow
+		return out, errTooSlow
 	} else if err != nil {
 		return "", fmt.Errorf("cannot start %s: %w; check that it runs on the host", args[0], err)
 	}
-	tool, running := readStat(procFS, strconv.Itoa(pid))
-	defer context.AfterFunc(ctx, func() { r.Close() })()
-	out, err := io.ReadAll(io.LimitReader(r, maxToolOutput))
-	if err == nil {
-		_, err = io.Copy(io.Discard, r) // it must get to detach
-	}
-	if err != nil {
-		if running {
-			tool.kill()
-		}
-		return string(out), errTooSlow
-	}
-	return tail.Clean(string(out)), nil
+	return tail.Clean(out), nil
 }
 
 // toolError says why a tool gave no stack, in words that are alike for all ranks.
