@@ -5,6 +5,8 @@
 //	golaunch [flags] program [arguments] [: [flags] program [arguments]]...
 //
 // Run golaunch --help for the flags.
+//
+//go:debug updatemaxprocs=0
 package main
 
 import (

@@ -19,6 +19,9 @@ import (
 // its link has been closed.
 const localKillWait = 10 * time.Second
 
+// stderrWait is how long a dead keeper's stderr may stay open.
+const stderrWait = time.Second
+
 // A localConn is the link to a daemon on the head's own host.
 type localConn struct {
 	*os.File
@@ -78,14 +81,8 @@ func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.R
 		_ = ours.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	cmd := &exec.Cmd{
-		Path: path, Args: []string{name, arg, role.Local},
-		Stdin: theirs, Stdout: theirs, Stderr: stderr, ExtraFiles: []*os.File{stdout.other},
-		// In a session of its own, it hears of Ctrl-C only from the head.
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-		WaitDelay:   time.Second,
-	}
-	if err := cmd.Start(); err != nil {
+	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, stdout.other, stderr)
+	if err != nil {
 		_, _ = ours.Close(), stdout.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
@@ -93,17 +90,53 @@ func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.R
 		_ = ours.Close() // to the daemon, the order to clean up and go
 		_ = stdout.SetReadDeadline(time.Now())
 		// TERM wakes a daemon that was stopped. KILL is for one that is stuck.
-		defer time.AfterFunc(time.Second, func() { _ = cmd.Process.Signal(syscall.SIGTERM) }).Stop()
-		defer time.AfterFunc(localKillWait, func() { _ = cmd.Process.Kill() }).Stop()
+		defer time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGTERM) }).Stop()
+		defer time.AfterFunc(localKillWait, func() { _ = keeper.Kill() }).Stop()
 		exited := make(chan error, 1)
-		go func() { exited <- cmd.Wait() }()
+		go func() {
+			state, err := keeper.Wait()
+			copied()
+			if err == nil && !state.Success() {
+				err = &exec.ExitError{ProcessState: state}
+			}
+			exited <- err
+		}()
 		select {
 		case err := <-exited:
 			return err
-		case <-time.After(localKillWait + 2*cmd.WaitDelay):
-			return fmt.Errorf("process %d has outlived SIGKILL; look for a hung device or file system", cmd.Process.Pid)
+		case <-time.After(localKillWait + 2*stderrWait):
+			return fmt.Errorf("process %d has outlived SIGKILL; look for a hung device or file system", keeper.Pid)
 		}
 	})}, nil
+}
+
+// startKeeper returns the process, and a function that waits a little for the
+// rest of its stderr. Package exec would first fork to probe the kernel, which
+// is a twentieth of a short job; here that happens while the keeper starts.
+func startKeeper(path string, args []string, link, stdout *os.File, stderr io.Writer) (keeper *os.Process, copied func(), err error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer w.Close()
+	pid, err := syscall.ForkExec(path, args, &syscall.ProcAttr{
+		Env: os.Environ(), Files: []uintptr{link.Fd(), link.Fd(), w.Fd(), stdout.Fd()},
+		Sys: &syscall.SysProcAttr{Setsid: true}, // so that it hears of Ctrl-C only from the head
+	})
+	if err != nil {
+		_ = r.Close()
+		return nil, nil, &os.PathError{Op: "fork/exec", Path: path, Err: err}
+	}
+	var copying sync.WaitGroup
+	copying.Go(func() {
+		defer r.Close()
+		_, _ = io.Copy(stderr, r) // it only explains a failure
+	})
+	keeper, _ = os.FindProcess(pid) // never fails on Unix
+	return keeper, func() {
+		_ = r.SetReadDeadline(time.Now().Add(stderrWait)) // fails if all has been read
+		copying.Wait()
+	}, nil
 }
 
 // socketPair returns connected sockets, the first of which Close can interrupt.
