@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,7 +22,10 @@ import (
 const (
 	// discoveryWait is how long a rank is kept waiting for the topology. lstopo
 	// takes a fraction of a second, or more where it has GPUs to wake.
-	discoveryWait = 10 * time.Second
+	discoveryWait = 2 * time.Second
+
+	// toolLimit is when lstopo is killed. Until then, later ranks may profit from it.
+	toolLimit = 10 * time.Second
 
 	// earlyWait is how long the start of an MPI program is put off for it.
 	earlyWait = time.Second
@@ -215,21 +219,22 @@ func (v *discovery) topology(library string, env []string, p *plan) (hwloc.Topol
 }
 
 func (v *discovery) run(env []string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(v.ctx, discoveryWait, errSlowDiscovery)
+	ctx, cancel := context.WithTimeoutCause(v.ctx, toolLimit, errSlowDiscovery)
 	defer cancel()
 	return proc.RunTool(ctx, env, args...)
 }
 
 // explain says why a rank gets no topology, once for all that have the same reason.
 func (v *discovery) explain(why error) {
-	if errors.Is(why, errSlowDiscovery) { // the tool's time and the rank's run out together
-		why = errSlowDiscovery
+	level := slog.LevelDebug
+	if errors.Is(why, errSlowDiscovery) { // the only reason that costs time
+		why, level = errSlowDiscovery, slog.LevelWarn
 	}
 	v.mu.Lock()
 	repeated := v.logged[why.Error()]
 	v.logged[why.Error()] = true
 	v.mu.Unlock()
 	if !repeated && v.ctx.Err() == nil {
-		v.d.log.Debug("ranks discover the host's topology themselves", "because", why)
+		v.d.log.Log(context.Background(), level, "ranks discover the host's topology themselves", "because", why)
 	}
 }

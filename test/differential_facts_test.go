@@ -42,6 +42,10 @@ func parseFacts(text string) facts {
 		if shape := varyingFacts[key]; shape != nil {
 			value = shape.ReplaceAllLiteralString(value, "(varies)")
 		}
+		var n uint32
+		if _, err := fmt.Sscanf(value, "UINT32 %d", &n); err == nil && strings.Contains(key, "pmix.node.size") {
+			value = fmt.Sprint("UINT32 ", uint16(n)) // mpirun 5 leaves the upper half to chance
+		}
 		f[key] = value
 	}
 	return f

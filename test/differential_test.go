@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/testenv"
-	"github.com/golaunch/golaunch/internal/topology"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
@@ -54,9 +53,10 @@ var comparedJobs = []comparedJob{
 
 func TestRanksLearnWhatTheirLibrarysLauncherTellsThem(t *testing.T) {
 	t.Parallel()
-	needTwoCores(t)
 	// The other launchers leave files behind, which other tests would find.
-	hosts := []*cluster.Host{newHost(t), newHost(t)}
+	// Made-up hardware keeps the differences the same on any machine.
+	machine := cluster.Machine{Sockets: 1, Nodes: 1, Caches: 1, Cores: 2, Threads: 1, Second: 1}
+	hosts := []*cluster.Host{imitation(t, machine), imitation(t, machine)}
 	for _, l := range ownLaunchers {
 		t.Run(l.lib.name, func(t *testing.T) {
 			probe, listed := l.probe(t), listedDifferences(t, l.name)
@@ -76,17 +76,6 @@ func TestRanksLearnWhatTheirLibrarysLauncherTellsThem(t *testing.T) {
 				listed.checkAllOccurred(t)
 			}
 		})
-	}
-}
-
-func needTwoCores(t *testing.T) {
-	t.Helper()
-	cpus, err := topology.Allowed()
-	check(t, err)
-	machine, err := topology.Read(os.DirFS("/"), cpus, nil)
-	check(t, err)
-	if cores, _ := machine.Count("core"); cores < 2 {
-		testenv.Missing(t, "a second core")
 	}
 }
 

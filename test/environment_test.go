@@ -98,11 +98,11 @@ func TestFamiliesOfVariablesCanBeNarrowed(t *testing.T) {
 		{"--rank-env torch", "pmi", "torch"},
 	} {
 		t.Run(fmt.Sprintf("flags=%s,variable=%s", test.flags, test.variable), func(t *testing.T) {
-			j := golaunch(t, strings.Fields(test.flags+" -np 1 probe describe")...)
+			j := golaunch(t, strings.Fields(test.flags+" -np 2 probe describe")...)
 			if test.variable != "" {
 				j.setenv("GOLAUNCH_RANK_ENV=" + test.variable)
 			}
-			d := j.describes(1)[0]
+			d := j.describes(2)[0]
 			for family, names := range families {
 				for name := range strings.FieldsSeq(names) {
 					if _, got := d.lookup(name); got != slices.Contains(strings.Fields(test.want), family) {

@@ -124,7 +124,7 @@ func TestRunIDLastsThroughRestarts(t *testing.T) {
 		j := p.golaunch(t, 2, with("--max-restarts 2", except(1, show+"; [ $GOLAUNCH_RESTART = 1 ]", "true"))...).exits(0)
 		_, id, _ := strings.Cut(j.stdout.lines()[0], " ")
 		j.prints("0/2 "+id, "1/2 "+id)
-		if next := p.golaunch(t, 1, script(show)...).succeeds().stdout.String(); strings.Contains(next, id) {
+		if next := p.golaunch(t, 2, script(show)...).succeeds().stdout.String(); strings.Contains(next, id) {
 			j.fatalf("the next run has the same id: %s", next)
 		}
 	})

@@ -186,9 +186,10 @@ func TestTopologyIsDiscoveredOnceAndOnlyIfAsked(t *testing.T) {
 		"does not find the network card " + cluster.Card: withTool(good+" --no-io", showTopology),
 		"is not of hwloc 2":   withTool(good+" --export-xml-flags 1", showTopology),
 		"out of order":        withTool("echo out of order", showTopology),
+		"no topology came":    withTool(forever, showTopology),
 		"HWLOC_XMLFILE tells": withTool(good, showTopology).setenv("HWLOC_XMLFILE=/dev/null"),
 	} {
-		j.exits(0).prints("none", "none", "none").line("ranks discover the host's topology themselves", why)
+		j.exits(0).prints("none", "none", "none").warns("ranks discover the host's topology themselves", why)
 		if n := strings.Count(j.stderr.String(), why); n != 1 {
 			j.fatalf("the reason came %d times, want once", n)
 		}
@@ -196,7 +197,7 @@ func TestTopologyIsDiscoveredOnceAndOnlyIfAsked(t *testing.T) {
 
 	j = withTool(good, "exec "+testenv.Program(t, "unshare")+` --user --map-current-user --mount sh -c "$0"`)
 	j.Args = append(j.Args, showTopology)
-	j.exits(0).prints("none", "none", "none").line("ranks discover the host's topology themselves", "container")
+	j.exits(0).prints("none", "none", "none").warns("ranks discover the host's topology themselves", "container")
 
 	// Waiting for a job checks that none of its processes is left.
 	j = withTool("exec sleep 600", `[ $PMI_RANK != 0 ] || { until [ -e calls ]; do sleep 0.05; done; exit 3; };`+showTopology)

@@ -46,7 +46,12 @@ func Build(base []string, id *Identity, forced []string) []string {
 		forced = slices.DeleteFunc(slices.Clone(forced), describesParent)
 	}
 	b := builder{index: make(map[string]int, len(base)+room), env: make([]string, 0, len(base)+room), forced: forced}
-	b.add(base...)
+	for _, pair := range base {
+		// It would be the same on every host, and Lightning may believe it before GROUP_RANK.
+		if id.Hosts == 1 || !id.has("torch") || !strings.HasPrefix(pair, "NODE_RANK=") {
+			b.add(pair)
+		}
+	}
 	b.add("PWD=" + id.Apps[id.App].Dir)
 	if id.has("own") {
 		b.own(id)

@@ -22,10 +22,12 @@ func (b *builder) torch(id *Identity) {
 	b.number("TORCHELASTIC_MAX_RESTARTS", id.MaxRestarts)
 	b.add(
 		"ROLE_NAME=default",
-		"TORCHELASTIC_RUN_ID="+id.Run,
 		"TORCHELASTIC_ERROR_FILE="+id.ErrorFile,
 		"TORCHELASTIC_USE_AGENT_STORE=False", // rank 0 serves the store
 	)
+	if id.Size > 1 { // with it, Lightning cannot start processes of its own, as a lone rank may want to
+		b.add("TORCHELASTIC_RUN_ID=" + id.Run)
+	}
 	b.suggest("MASTER_ADDR="+id.MasterAddr, "MASTER_PORT="+strconv.Itoa(id.MasterPort))
 	b.suggest("PYTHONUNBUFFERED=1") // torchrun passes -u
 	// The new name would hide a choice that was made under the old one.
@@ -43,7 +45,8 @@ func (b *builder) jax(id *Identity) {
 
 	port, _ := b.chosen("JAX_COORDINATOR_PORT")
 	port = cmp.Or(port, strconv.Itoa(CoordinatorPort(id.MasterPort)))
-	b.suggest("JAX_COORDINATOR_ADDRESS=" + net.JoinHostPort(id.MasterAddr, port))
+	host, _ := b.chosen("MASTER_ADDR")
+	b.suggest("JAX_COORDINATOR_ADDRESS=" + net.JoinHostPort(cmp.Or(host, id.MasterAddr), port))
 
 	// JAX would take the GPU with the number of its local rank, but a mask
 	// numbers each rank's own from 0, and a rank that is alone is to have them all.

@@ -166,3 +166,25 @@ func TestOnlyAJobTooLargeToDescribeDoesWithoutReordering(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTorchOnSeveralHostsLosesAnInheritedNodeRank(t *testing.T) {
+	alone := identity("torch")
+	alone.Hosts = 1
+	for id, want := range map[*Identity]bool{identity("torch"): false, identity("own"): true, alone: true} {
+		if _, got := Lookup(Build([]string{"NODE_RANK=1"}, id, nil), "NODE_RANK"); got != want {
+			t.Errorf("with %v on %d hosts, it is kept: %v", id.Families, id.Hosts, got)
+		}
+	}
+}
+
+func TestLoneRankHasNoRunID(t *testing.T) {
+	id := identity("torch")
+	id.Size = 1
+	if _, ok := Lookup(Build(nil, id, nil), "TORCHELASTIC_RUN_ID"); ok {
+		t.Error("Lightning would not start its own processes")
+	}
+}
+
+func TestJAXMeetsAtTheUsersMasterAddress(t *testing.T) {
+	checkHas(t, Build([]string{"MASTER_ADDR=fast0"}, identity("pmix", "torch"), nil), "JAX_COORDINATOR_ADDRESS=fast0:62269")
+}
