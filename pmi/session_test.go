@@ -109,10 +109,10 @@ var conversations = map[string][]string{
 		"cmd=finalize\n", "<finalize>cmd=finalize_ack rc=0\n",
 	},
 	"PMI-1 spawn": {
-		"mcmd=spawn\nnprocs=2\nexecname=a\ntotspawns=2\nspawnssofar=1\nargcnt=2\narg1=two\nlines\narg2=x=y\n" +
+		"mcmd=spawn\nnprocs=2\nexecname=a\ntotspawns=2\nspawnssofar=1\nargcnt=2\narg1=two\nnprocs=9\narg2=x=y\n" +
 			"preput_num=1\npreput_key_0=port\npreput_val_0=p\ninfo_num=1\ninfo_key_0=wdir\ninfo_val_0=/d\nendcmd\n", "",
 		"mcmd=spawn\nnprocs=1\nexecname=b\ntotspawns=2\nspawnssofar=2\nargcnt=0\ninfo_num=1\ninfo_key_0=host\ninfo_val_0=h\nendcmd\n",
-		`<2 of ["a" "two\nlines" "x=y"] in "/d" on ""><1 of ["b"] in "" on "h"><map[port:p]>cmd=spawn_result rc=0` + "\n",
+		`<2 of ["a" "two\nnprocs=9" "x=y"] in "/d" on ""><1 of ["b"] in "" on "h"><map[port:p]>cmd=spawn_result rc=0` + "\n",
 		"cmd=barrier_in\n", "cmd=barrier_out rc=0\n",
 	},
 	"PMI-2": {

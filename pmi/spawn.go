@@ -128,13 +128,16 @@ func (s *Session) serveBlock(data []byte) (int, error) {
 // arrives unescaped, so a line that starts with no known key continues one.
 func parseBlock(block string) []field {
 	var fields []field
+	seen := make(map[string]bool)
 	start, offset := 0, 0 // of the last field's value, and of this line
 	for line := range strings.SplitSeq(block, "\n") {
 		key, _, found := strings.Cut(line, "=")
 		switch name := unnumbered(key); name {
 		case "mcmd", "nprocs", "execname", "totspawns", "spawnssofar", "argcnt", "arg",
 			"preput_num", "preput_key_", "preput_val_", "info_num", "info_key_", "info_val_":
-			if found {
+			// Those that come once can also be lines of the value of env.
+			if found && !seen[name] {
+				seen[name] = name == "nprocs" || name == "execname"
 				fields = append(fields, field{key: name})
 				start = offset + len(key) + 1
 			}

@@ -180,6 +180,7 @@ func TestKeyThatCannotBeObeyedFailsTheCall(t *testing.T) {
 	eachCase(t, map[string][]string{
 		"hostfile=absent":        {"/absent on ", "no such file"},
 		"hostfile=bad":           {"/bad on ", "line 2", "slots must be"},
+		"hostfile=,":             {"names no host file"},
 		"hostfile=pipe":          {"not a regular file"},
 		"add-hostfile=large":     {"limit of 4 MiB"},
 		"hostfile=good host=far": {"no slots on host far"},

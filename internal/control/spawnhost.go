@@ -145,6 +145,9 @@ func addList(l *hostlist.List, key, list string) error {
 
 func (c *hostChoice) addFiles(l *hostlist.List, value string) error {
 	names := spawnkey.Paths(value)
+	if len(names) == 0 && value != "" {
+		return fmt.Errorf("%.80q names no host file; give a path", value)
+	}
 	for i, name := range names {
 		f, ok := c.files[name]
 		if !ok {
