@@ -5,14 +5,8 @@ import (
 	"strings"
 )
 
-// A Backend may have these methods too.
-type (
-	// TopologyFile yields the path of hwloc's description of the host, or "".
-	topologyBackend interface{ TopologyFile(done func(path string)) }
-
-	// Dead returns the job's ranks that are known to have failed.
-	deadBackend interface{ Dead() []int }
-)
+// A topologyBackend yields the path of hwloc's description of the host, or "".
+type topologyBackend interface{ TopologyFile(done func(path string)) }
 
 // get looks among the keys that Hydra defines, then among those that ranks have put.
 func (s *Session) get(key string, reply func(value string, ok bool)) error {
@@ -23,7 +17,7 @@ func (s *Session) get(key string, reply func(value string, ok bool)) error {
 	case "universeSize":
 		reply(strconv.Itoa(job.Universe), true)
 	case "PMI_dead_processes":
-		reply(s.dead(), true)
+		reply("", true) // these clients are never told of deaths
 	case "PMI_hwloc_xmlfile":
 		b, ok := s.backend.(topologyBackend)
 		if !ok {
@@ -41,21 +35,4 @@ func (s *Session) get(key string, reply func(value string, ok bool)) error {
 		reply(s.backend.Get(key))
 	}
 	return nil
-}
-
-// dead lists failed ranks, as many as a value has room for.
-func (s *Session) dead() string {
-	b, ok := s.backend.(deadBackend)
-	if !ok {
-		return ""
-	}
-	var list []byte
-	for _, rank := range b.Dead() {
-		item := "," + strconv.Itoa(rank)
-		if len(list)+len(item) > maxValue {
-			break
-		}
-		list = append(list, item...)
-	}
-	return strings.TrimPrefix(string(list), ",")
 }

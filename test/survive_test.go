@@ -81,10 +81,16 @@ func TestFaultTolerantJobOutlivesOneLossAfterAnother(t *testing.T) {
 func TestFaultTolerantJobFailsUnlessItsSurvivorsSucceed(t *testing.T) {
 	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
 		g := borrowGroup(t)[:1]
-		g.tolerant(t, "", "abort=1").exits(42).omits("goes on").blames("abort", 1, g[0].Name)
+		g.tolerant(t, "", "kill=1", "abort=0").exits(42).blames("abort", 0, g[0].Name)
 		g.tolerant(t, "", "fatal", "kill=1").exits(137).blames("signal", 1, g[0].Name)
 		g.tolerant(t, "", "kill=1", "kill=0").exits(137).omits("has succeeded").blames("signal", 1, g[0].Name)
 		g.tolerant(t, "", "kill=1", "fail").exits(3).blames("exit", 0, g[0].Name)
+	})
+}
+
+func TestRankKilledAfterFinalizingLeavesTheOthersToFinish(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
+		borrowGroup(t)[:1].tolerant(t, "", "late=1").exits(0).prints(append(counts(0, 1), "done")...).warns("succeeded without rank 1")
 	})
 }
 

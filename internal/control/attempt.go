@@ -36,13 +36,17 @@ type attempt struct {
 	marks map[share]int // how many OutputDone are still to come
 
 	failures      []*Failure     // in order of arrival
-	survived      []*Failure     // that count no more
-	untold        []proto.Range  // deaths that the survivors have yet to hear of
 	awaitsCulprit bool           // a timer runs, since all failures so far are consequences
 	failed        map[*host]bool // lost, and not only for being behind another
 	stopWith      syscall.Signal // as requested
 	signalled     syscall.Signal // as sent
 	overdue       bool           // ranks have outlived SIGKILL
+
+	deaths          []*Failure // that a fault-tolerant job has gone on after
+	crashed         bool       // one of them is more than an exit with code 0
+	deathsShown     int
+	jobsBeforeDeath int           // the first
+	untold          []proto.Range // deaths that the survivors have yet to hear of
 
 	uncleared map[*host]bool // once it is replaced, the hosts that the next waits for
 	pausing   bool           // and whether it waits for retryPause
@@ -90,7 +94,7 @@ func (r *Run) newAttempt() (*attempt, error) {
 	a.hub = exchange.NewHub(exchange.Head{
 		Send: r.sendTo, After: r.afterInAttempt,
 		Missed: r.missed, HostOf: a.hostOf, Ended: a.endedOf, Awaited: a.awaited,
-		Excused: func(p proto.Proc) bool { return a.rank(p).survivable() },
+		Excused: func(p proto.Proc) bool { return a.rank(p).missable() },
 	})
 	if !r.Plan.NeedsSurvey() || r.units != nil {
 		return a, r.placeFirstJob(a)

@@ -33,8 +33,6 @@ type Failure struct {
 	// Spawner, if set, names the rank whose spawn failed in this way, and
 	// whose MPI library cannot be told.
 	Spawner string
-
-	survivable bool
 }
 
 // A RankFailure is the first failure of a rank.

@@ -83,7 +83,6 @@ func (r *Run) confirmStall(wanted func() bool) {
 
 func (r *Run) stall() {
 	a, f := r.attempt, &Failure{Kind: Stalled, Hang: new(Hang)}
-	a.forgive()
 	a.failures = append(a.failures, f)
 	r.inspect(r.Stacks, func(ranks []RankActivity) {
 		if r.attempt == a && r.active() {

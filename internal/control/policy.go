@@ -123,10 +123,8 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 		if w.state == worldJoining {
 			r.childFailed(w, &Failure{Kind: HeadFailed, Err: fmt.Errorf("rank %d on %s exited with code 0 without calling MPI_Init", k.Rank, k.host.Name)})
 		}
-	case k.survivable():
-		if !r.AllowEarlyExit {
-			r.deserted(k, "and so has left the job")
-		}
+	case k.missable():
+		r.judgeEarlyExit(k)
 	case k.stage != proto.Finalized && w.earlyExit == nil && !r.AllowEarlyExit:
 		w.earlyExit = k
 		r.blameEarlyExit(w)

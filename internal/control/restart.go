@@ -103,6 +103,7 @@ func (r *Run) explainNoRestart(why string) {
 // endAttempt is called when no rank is left to wait for.
 func (r *Run) endAttempt() {
 	a := r.attempt
+	r.judgeDeaths()
 	if len(a.failures) == 0 || r.interruption != nil {
 		r.finish()
 		return
@@ -121,7 +122,7 @@ func (r *Run) endAttempt() {
 	r.enter(Clearing)
 	move(&a.state, attemptReplaced, attemptTransitions)
 	clear(a.timers)
-	a.failures, a.survived, a.spawns = nil, nil, nil
+	a.failures, a.deaths, a.spawns = nil, nil, nil
 	r.do(StopInput{})
 	if pause {
 		a.pausing = true
@@ -216,6 +217,7 @@ func (r *Run) watchClearing(hosts []*host, busy func(*host) bool) {
 // their host is silent and about to be lost. A restart waits to learn which.
 func (r *Run) handleStuckRanks() {
 	a := r.attempt
+	r.judgeDeaths()
 	if r.interruption != nil {
 		r.finish()
 	} else if why := r.obstacle(a.failures...); why != "" {

@@ -155,7 +155,6 @@ func (r *Run) advance() {
 	case Preparing:
 		r.advancePreparing()
 	case Running, Stopping:
-		r.tellSurvivors()
 		r.advanceSpawns()
 		r.releaseLeavers()
 		if a.live == 0 {
@@ -208,7 +207,7 @@ type Outcome struct {
 // Outcome returns how the run has ended, once it is done.
 func (r *Run) Outcome() Outcome {
 	cause := blame(r.attempt.failures)
-	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.survived, r.attempt.failures), r.restart.causes}
+	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.deaths, r.attempt.failures), r.restart.causes}
 }
 
 // Ranks yields the ranks of the present attempt, by job and then by rank.

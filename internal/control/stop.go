@@ -87,7 +87,6 @@ func (r *Run) recordInterruption(cause *Failure) {
 	if r.state == Preparing && len(a.check.refused) > 0 && a.restart == 0 {
 		a.failures = append(a.failures, a.check.failure()) // the user has tired of waiting for the rest of the list
 	}
-	a.forgive() // the job was going on
 	r.interruption, a.failures = cause, append(a.failures, cause)
 }
 

@@ -3,6 +3,7 @@ package control
 import (
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
@@ -11,67 +12,109 @@ import (
 
 // This file lets a fault-tolerant job outlive some of its ranks.
 //
-// A death is survivable if the rank had asked to be told of others' deaths and
-// had not finalized: its peers, which use the same library, then expect it.
-// It counts as a failure until a rank has finalized and exited.
+// The job goes on after a death if the rank had asked to be told of others'
+// deaths: its peers, which use the same library, then expect it. Whether the
+// deaths have failed the job is decided at its end, so their order cannot matter.
 
-// survivable reports whether the job would go on if k died now.
-func (k *Rank) survivable() bool { return k.subscribed && k.stage != proto.Finalized }
+const (
+	// deathWait lets deaths gather into one message, since an error that all
+	// ranks share would otherwise cost every host a message for each.
+	deathWait = 10 * time.Millisecond
 
-// outlive reports whether the job goes on after f, which has ended some ranks.
+	// maxDeathsShown bounds the warnings. The report has every death.
+	maxDeathsShown = 8
+)
+
+// missable reports whether k's peers go on without it, and need to be told so.
+func (k *Rank) missable() bool { return k.subscribed && k.stage != proto.Finalized }
+
+// outlive reports whether the job goes on after f, which ends some ranks.
 func (r *Run) outlive(f *Failure, ranks ...*Rank) bool {
+	a := r.attempt
 	if !r.FaultTolerant || !r.active() {
 		return false
 	}
-	i := slices.IndexFunc(ranks, func(k *Rank) bool { return !k.survivable() })
-	if i < 0 {
-		f.survivable = true
-		r.attempt.failures = append(r.attempt.failures, f)
-		r.do(Log{Level: slog.LevelWarn, Text: "the job goes on", Failure: f})
-	} else if k := ranks[i]; !k.subscribed && !r.KeepGoing && len(r.attempt.fatal()) == 0 {
-		r.warn("the job cannot go on without " + words.JobRanks(k.Job, k.Rank) + ", which was not in a fault-tolerant MPI library yet; " +
-			setting.FaultTolerant.String() + " needs Open MPI 5, and starts to work within MPI_Init")
-	}
-	return i < 0
-}
-
-// fatal returns the failures that no rank is expected to recover from.
-func (a *attempt) fatal() []*Failure {
-	return slices.DeleteFunc(slices.Clone(a.failures), func(f *Failure) bool { return f.survivable })
-}
-
-// forgive takes the survivable failures so far out of those that count.
-func (a *attempt) forgive() {
-	a.failures = slices.DeleteFunc(a.failures, func(f *Failure) bool {
-		if f.survivable {
-			a.survived = append(a.survived, f)
+	if i := slices.IndexFunc(ranks, func(k *Rank) bool { return !k.subscribed }); i >= 0 {
+		if !r.KeepGoing && len(a.failures) == 0 {
+			r.warn("the job cannot go on without " + words.JobRanks(ranks[i].Job, ranks[i].Rank) + ", which was not in a fault-tolerant MPI library yet; " +
+				setting.FaultTolerant.String() + " needs Open MPI 5, and starts to work within MPI_Init")
 		}
-		return f.survivable
+		return false
+	}
+	if f.Kind == RankFailed && f.Rank.Kind == kindExit && ranks[0].stage == proto.Finalized {
+		a.failures = append(a.failures, f) // the program's own verdict, which the others may still finish after
+		return true
+	}
+	if len(a.deaths) == 0 {
+		a.jobsBeforeDeath = len(a.worlds)
+	}
+	a.deaths, a.crashed = append(a.deaths, f), a.crashed || f.Kind != RankFailed || f.Rank.Kind != kindDesertion
+	if a.live > len(ranks) && a.deathsShown < maxDeathsShown {
+		a.deathsShown++
+		r.do(Log{Level: slog.LevelWarn, Text: "the job goes on", Failure: f})
+	}
+	return true
+}
+
+// judgeEarlyExit is for a missable rank that has exited 0. Open MPI gives up on
+// MPI_Finalize if a peer dies within it, so after a death that is no failure.
+func (r *Run) judgeEarlyExit(k *Rank) {
+	if !r.AllowEarlyExit && !r.attempt.crashed {
+		r.deserted(k, "and so has left the job")
+	}
+}
+
+// tellOfDeath has the survivors told soon that k has ended.
+func (r *Run) tellOfDeath(k *Rank) {
+	a := r.attempt
+	if a.untold = append(a.untold, proto.Range{Job: k.Job, First: k.Rank, Count: 1}); len(a.untold) > 1 {
+		return
+	}
+	r.afterInAttempt(deathWait, func() {
+		if r.active() {
+			r.send(&proto.Died{Ranks: proto.NewSet(a.untold)}, r.hosts.connected()...)
+		}
+		a.untold = nil
 	})
 }
 
-// tellSurvivors sends the deaths of one step together, such as those of a host.
-func (r *Run) tellSurvivors() {
+// judgeDeaths makes the deaths failures if nobody has recovered from them.
+func (r *Run) judgeDeaths() {
 	a := r.attempt
-	if len(a.untold) > 0 && a.live > 0 && r.active() {
-		r.send(&proto.Died{Ranks: proto.NewSet(a.untold)}, r.hosts.connected()...)
+	if len(a.deaths) > 0 && r.interruption == nil && (len(a.failures) == 0 && !a.recovered() || blame(a.failures).consequence()) {
+		a.deaths, a.failures = nil, slices.Concat(a.deaths, a.failures)
 	}
-	a.untold = nil
+}
+
+// recovered reports whether a rank has come to a good end: one of the first job,
+// or of a job that may have been spawned to replace the dead.
+func (a *attempt) recovered() bool {
+	for k := range a.ranks {
+		ended := k.Exit != nil && k.Exit.Code == 0 && !k.Exit.Evidence.StopRequested
+		if ended && (k.stage == proto.Finalized || a.crashed && k.subscribed && k.Failure == nil) && (k.Job == 0 || k.Job >= a.jobsBeforeDeath) {
+			return true
+		}
+	}
+	return false
 }
 
 // warnOfDead names the ranks that a job has succeeded without.
 func (r *Run) warnOfDead() {
 	a := r.attempt
-	if len(a.survived) == 0 || len(a.failures) > 0 {
+	if len(a.deaths) == 0 || len(a.failures) > 0 {
 		return
 	}
 	var dead []*Rank
 	for k := range a.ranks {
-		if k.survivable() {
+		if k.Failure != nil || k.subscribed && (k.Exit == nil || k.Exit.Evidence.StopRequested) {
 			dead = append(dead, k)
 		}
 	}
+	warning := Log{Level: slog.LevelWarn, Text: "the job has succeeded without " + rankNames(dead)}
+	if a.deathsShown < len(a.deaths) {
+		warning.Failure = a.deaths[len(a.deaths)-1]
+	}
 	if len(dead) > 0 {
-		r.warn("the job has succeeded without " + rankNames(dead))
+		r.do(warning)
 	}
 }

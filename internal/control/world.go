@@ -242,9 +242,6 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.debug("rank exited", "rank", k.Rank, "host", k.host.Name, "code", m.Code)
 	}
 	k.Exit = m
-	if k.subscribed && k.stage == proto.Finalized && r.active() {
-		r.attempt.forgive()
-	}
 	r.judgeExit(k, m)
 	m.Evidence.Stderr, m.Evidence.GPUErrors = "", nil // a failure has its own copy
 	r.endRank(k, RankExited)
@@ -265,8 +262,8 @@ func (r *Run) endRank(k *Rank, state RankState) {
 	if k.stage == proto.Initialized {
 		w.inMPI--
 	}
-	if k.survivable() {
-		a.untold = append(a.untold, proto.Range{Job: k.Job, First: k.Rank, Count: 1})
+	if k.missable() {
+		r.tellOfDeath(k)
 	}
 	a.hub.Exit(k.Proc)
 	if r.Notify {

@@ -7,8 +7,8 @@ import (
 	"github.com/golaunch/golaunch/pmi"
 )
 
-// Subscribe has tell called with each rank of the run that has died, or does
-// later. That happens only in a fault-tolerant job.
+// Subscribe has tell called with each rank of r's job that has died, and of any
+// job that does later. That happens only in a fault-tolerant job.
 func (r *Rank) Subscribe(tell func(pmi.Proc)) {
 	if !r.job.spec.FaultTolerant || r.exited {
 		return
@@ -18,16 +18,6 @@ func (r *Rank) Subscribe(tell func(pmi.Proc)) {
 	}
 	r.tell = tell
 	r.tellOf(r.job.dead)
-}
-
-// Dead returns the ranks of r's job that are known to have died, in order.
-func (r *Rank) Dead() (ranks []int) {
-	for _, part := range r.job.dead {
-		for i := range part.Count {
-			ranks = append(ranks, part.First+i)
-		}
-	}
-	return ranks
 }
 
 func (r *Rank) tellOf(dead proto.Set) {

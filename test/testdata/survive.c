@@ -2,6 +2,7 @@
 //
 //	kill=R, exit=R, abort=R  rank R dies in that way
 //	wait                     all say "ready", and then wait for any rank to die
+//	late=R                   rank R is killed after MPI_Finalize, before the rest say "done"
 //	fail                     the survivors exit 3 after MPI_Finalize
 //	fatal                    errors are left fatal
 //
@@ -28,7 +29,7 @@ static void recover(void) {
 }
 
 int main(int argc, char **argv) {
-	int rank, victim, status = 0, one = 1, count;
+	int rank, victim, late = -1, status = 0, one = 1, count;
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_dup(MPI_COMM_WORLD, &comm);
@@ -37,6 +38,8 @@ int main(int argc, char **argv) {
 		const char *step = argv[i];
 		if (strcmp(step, "fail") == 0) {
 			status = 3;
+			continue;
+		} else if (sscanf(step, "late=%d", &late) == 1) {
 			continue;
 		} else if (strcmp(step, "fatal") == 0) {
 			MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
@@ -60,6 +63,13 @@ int main(int argc, char **argv) {
 	if (MPI_Allreduce(&one, &count, 1, MPI_INT, MPI_SUM, comm) != MPI_SUCCESS)
 		return 11;
 	printf("rank %d counts %d\n", rank, count);
+	fflush(stdout);
 	MPI_Finalize();
+	if (late == rank)
+		raise(SIGKILL);
+	if (late >= 0) {
+		usleep(500000);
+		puts("done");
+	}
 	return status;
 }
