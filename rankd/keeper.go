@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/words"
 )
@@ -97,6 +98,10 @@ func keep(local bool) error {
 	}
 	if status.Exited() && status.ExitStatus() == 0 {
 		return nil
+	}
+	if !local && status.Signal() != syscall.SIGKILL && status.ExitStatus() != proto.CodeLauncher {
+		// A crash may come of a damaged copy, and the next launch checks one that looks changed.
+		within(fileWait, func() { _ = os.Chtimes(self, time.Time{}, time.Now()) })
 	}
 	err = errors.Join(proc.Sweep(), removeFolders(notes.folders, func(f *folder) error {
 		if !isPrivateFolder(f.path) {

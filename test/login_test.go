@@ -3,6 +3,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -171,4 +172,13 @@ func TestCachedDaemonThatCannotStartIsReplacedThoughItLooksUntouched(t *testing.
 	check(t, os.Chtimes(copies[0], time.Time{}, time.Now().Add(-time.Hour)))
 	g.golaunch(t, "-v", "echo", "ran").as(user).exits(0).prints("ran").reports("will check", "uploading")
 	g.golaunch(t, "-v", "true").as(user).exits(0).omits("will check").omits("uploading")
+
+	// A crash has the next launch check the copy, which it does with one that is newer than its folder.
+	g.golaunch(t, "", script("kill -ABRT $PPID; "+forever)...).as(user).exits(125)
+	file, err1 := os.Stat(copies[0])
+	folder, err2 := os.Stat(filepath.Dir(copies[0]))
+	check(t, errors.Join(err1, err2))
+	if !file.ModTime().After(folder.ModTime()) {
+		t.Error("the copy would be trusted after a crash")
+	}
 }
