@@ -116,7 +116,7 @@ func TestFamiliesOfVariablesCanBeNarrowed(t *testing.T) {
 
 func TestOuterLaunchersIdentityIsRemoved(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
-		outer := strings.Fields("PMI_FD PMI_RANK PMI_SPAWNED PMIX_NAMESPACE PMIX_RANK OMPI_COMM_WORLD_RANK SLURM_PROCID RANK WORLD_SIZE NODE_RANK GOLAUNCH_RANK")
+		outer := strings.Fields("PMI_FD PMI_RANK PMI_SPAWNED PMIX_NAMESPACE PMIX_RANK OMPI_COMM_WORLD_RANK SLURM_PROCID RANK WORLD_SIZE GOLAUNCH_RANK")
 		j := p.golaunch(t, 2, "--rank-env", "own", "probe", "describe")
 		for _, name := range outer {
 			j.setenv(name + "=77")

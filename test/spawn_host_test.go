@@ -66,11 +66,9 @@ func TestHostLostAfterASpawnIsToldToTheParentAndTriedAgain(t *testing.T) {
 			until [ -s $GOLAUNCH_SPAWN_ERRORS ]; do sleep 0.05; done; cp $GOLAUNCH_SPAWN_ERRORS told
 			exec probe pmi await=again "$2" finalize`)
 		parent = append(parent, "sh", spawnStep("host", g[1].Name, "probe", "pmi", "init", "hang"), spawnOn(g[1].Name))
-		j := recorded(g[:1].golaunch(t, "--keep-going", parent...)).start().await(1, spawnSucceeded)
-		parents := matching(g[1], isDaemonOrKeeper)
+		j := recorded(g[:1].golaunch(t, "-v --keep-going", parent...)).start().await(1, spawnSucceeded)
 		c.inject(t, g[1])
-		j.awaitEnd(parents...)
-		j.write("again", "").exits(125).spawned(true, true).leaves("succeeded", c.state, "succeeded")
+		j.awaitReport("host lost").write("again", "").exits(125).spawned(true, true).leaves("succeeded", c.state, "succeeded")
 		var told failure
 		if err := json.Unmarshal([]byte(readText(t, j.path("told"))), &told); err != nil || told.Kind != "host" || told.Host != g[1].Name {
 			j.fatalf("the parent was told %+v (%v)", told, err)

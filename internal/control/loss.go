@@ -137,6 +137,9 @@ var errEnded = errors.New("its daemon was ended with the one through which it wa
 
 func (r *Run) hostEnded(h *host) {
 	running := r.attempt.liveRanks(h)
+	if h.state == hostReleased && h.loss != nil {
+		r.debug("host lost", "host", h.Name, "error", h.loss)
+	}
 	if h.state == hostReleased {
 		r.hostDown(h, HostFailure{h.Name, cmp.Or(h.loss, errReleased), h, lost})
 	} else {
