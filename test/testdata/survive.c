@@ -45,6 +45,8 @@ int main(int argc, char **argv) {
 			MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
 			continue;
 		}
+		// Open MPI can crash if a rank dies during a communicator's first collective.
+		MPI_Barrier(comm);
 		// Unlike a barrier, an agreement cannot fail for a death that follows it.
 		int flag = 1;
 		MPIX_Comm_agree(comm, &flag);
