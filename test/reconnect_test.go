@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,8 +36,13 @@ func (j *job) logged(message string, host *cluster.Host) int {
 // last logged in to by. Its own end of that stays open.
 func resetLastLogin(t *testing.T, host *cluster.Host) (undo func()) {
 	t.Helper()
+	return filterLastLogin(t, host, "reject with tcp reset")
+}
+
+func filterLastLogin(t *testing.T, host *cluster.Host, verdict string) (undo func()) {
+	t.Helper()
 	logins := regexp.MustCompile(`Accepted publickey .* port (\d+)`).FindAllStringSubmatch(host.SSHLog(), -1)
-	return filter(t, host, "tcp sport "+logins[len(logins)-1][1]+" tcp dport 22 reject with tcp reset")
+	return filter(t, host, "tcp sport "+logins[len(logins)-1][1]+" tcp dport 22 "+verdict)
 }
 
 // reset resets host's connection, and waits until the job has a new one.
@@ -173,4 +179,14 @@ func TestOnlyTheJobItselfCanAttach(t *testing.T) {
 	}
 	j.write("end", "").exits(0).prints("up")
 	g.isLeftBy(j)
+}
+
+func TestDaemonThatMissesTheLastAnswerDoesNotWaitToReconnect(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	// The child makes the daemon take a second to finish.
+	j := g.golaunch(t, "-v --reconnect 1h --host-timeout 8", script("sleep 3600 &")...).start().awaitReport("rank exited")
+	time.Sleep(300 * time.Millisecond) // for the order to finish to arrive
+	filterLastLogin(t, g[0], "drop")
+	j.exits(0).eventually("the daemon to end", func() bool { return len(matching(g[0], isDaemonOrKeeper)) == 0 })
 }

@@ -316,8 +316,6 @@ func (s *underlyingConn) awaitGoodbye() {
 
 // Dismiss ends a resumable link from a new connection to it, in the place of a
 // peer that no longer exists. It returns when the other end has closed conn.
-//
-// Deprecated: a new daemon ends what an old one left, so golaunch has no use for it.
 func Dismiss(conn io.ReadWriter) error {
 	var record [recordHeader]byte
 	binary.BigEndian.PutUint32(record[:], goodbye)

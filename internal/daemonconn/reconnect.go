@@ -105,6 +105,18 @@ func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
 	return link.Reattach(found)
 }
 
+// dismiss ends a daemon that has finished, and may have missed the answer. It
+// would wait to be reconnected to, in case its last messages were lost.
+func (d *Daemon) dismiss(ctx context.Context) {
+	err := d.find(ctx, func(conn io.ReadWriteCloser) error {
+		defer conn.Close()
+		return wire.Dismiss(conn)
+	})
+	if err != nil && !errors.Is(err, errGone) {
+		d.Log.Debug("an idle daemon may stay until its time to reconnect is over", "host", d.Setup.Name, "error", err)
+	}
+}
+
 // find logs in again, and lets greet take over a connection to the running daemon.
 func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error) error {
 	ctx, cancel := context.WithTimeout(ctx, max(attemptLimit, d.Setup.Timeout/2))

@@ -69,11 +69,16 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	}
 	// The output was sent before that last message, so it has all arrived.
 	link.End()
+	answered := true
 	select {
 	case <-link.Done():
 	case <-time.After(exitWait):
+		answered = false
 	}
 	_ = link.Close() // the daemon has said all that matters
+	if !answered && d.Setup.Reconnect > 0 {
+		d.dismiss(ctx)
+	}
 	p.Gone(nil, true)
 	tasks.Wait()
 	for _, err := range outputErrs {
