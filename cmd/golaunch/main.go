@@ -131,10 +131,12 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 // start starts a job, passes our signals on to it and shows its progress,
 // until finish is called.
 func start(job *launcher.Job, con *console) (finish func(), err error) {
-	signals := catchSignals() // first, so that none can end us while ranks run
 	if err := job.Start(); err != nil {
 		return nil, err
 	}
+	// This takes far less time than the first daemon does to start. A signal that
+	// came sooner would end us, and the daemon with its link.
+	signals := catchSignals()
 	ctx, cancel := context.WithCancel(context.Background())
 	go relaySignals(ctx, signals, job, con)
 	go con.showProgress(ctx, job)
