@@ -76,6 +76,8 @@ func serve(local bool) error {
 			syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 		proc.Rename()
 	})
+	facts := make(chan string, 1)
+	go func() { facts <- hostFacts() }() // likewise
 	adopts, err := proc.BecomeSubreaper()
 	if err := errors.Join(err, sealDescriptors()); err != nil {
 		return err
@@ -84,6 +86,7 @@ func serve(local bool) error {
 	if err != nil {
 		return err
 	}
+	d.identify(<-facts)
 	if !adopts {
 		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
 	}

@@ -144,6 +144,9 @@ func (h *host) open(_ context.Context, arg string, stderr io.Writer) (io.ReadWri
 }
 
 func (h *host) record(header proto.Header, m proto.Message) {
+	if _, ok := m.(*proto.Identity); ok {
+		return
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.events = append(h.events, event{header.Session, m})

@@ -63,6 +63,10 @@ type (
 	// HostUp says that a host's daemon has started.
 	HostUp struct{ Host int }
 
+	// SameHost says that Host reaches the host that Other does, or last did.
+	// It comes after Host is up, and before any of its answers.
+	SameHost struct{ Host, Other int }
+
 	// HostLost says that a daemon could not be started, or is gone too soon.
 	HostLost struct {
 		Host   int

@@ -26,6 +26,8 @@ type daemon struct {
 	cancel   context.CancelFunc // of the head's own login
 	grant    *sshlogin.LoginGrant
 	whenIdle bool // it is to end when its children have
+
+	identified bool // it has sent its Identity
 }
 
 // A link is one of the head's own.

@@ -68,6 +68,8 @@ type Pool struct {
 	hosts    []*host
 	sessions map[int]*Session
 	refusals int // logins that relays could not make
+
+	identities identities
 }
 
 type host struct {

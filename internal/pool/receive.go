@@ -86,6 +86,8 @@ func (p *Pool) receiveForPool(from *daemon, m proto.Message) error {
 			args = append(args, a)
 		}
 		p.config.Log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
+	case *proto.Identity:
+		return p.identify(from, m.ID)
 	case *proto.DaemonError:
 		p.emit(control.HostLeaving{Host: from.host.index, Err: errors.New(m.Text)})
 	case *proto.Connected:

@@ -76,6 +76,7 @@ var kinds = map[byte]Message{
 	57: (*Checked)(nil),
 	58: (*Time)(nil),
 	59: (*Surveyed)(nil),
+	60: (*Identity)(nil),
 
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),
@@ -103,6 +104,10 @@ type Setup struct {
 	Reconnect time.Duration
 	Secret    string
 }
+
+// Identity comes before a daemon's answers. Two daemons of a pool that give the
+// same ID are on one host, as one user.
+type Identity struct{ ID string }
 
 // Open begins a session, and is the first message that names it.
 type Open struct {

@@ -1,0 +1,41 @@
+package pool
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/golaunch/golaunch/internal/control"
+)
+
+// identities holds what each host's last daemon has said of itself. That outlasts
+// the daemon, so another name of a lost host is known for what it is.
+type identities struct {
+	of    map[*host]string
+	hosts map[string][]*host // in the order in which they said so
+}
+
+// identify records a daemon's identity, and tells the sessions if another host has it.
+func (p *Pool) identify(d *daemon, id string) error {
+	if d.identified || id == "" {
+		return errors.New("a daemon has exactly one identity")
+	}
+	d.identified = true
+	known, h := &p.identities, d.host
+	if known.of == nil {
+		known.of, known.hosts = make(map[*host]string), make(map[string][]*host)
+	}
+	old := known.of[h]
+	if old == id {
+		return nil
+	}
+	// The host has booted again, or the name has moved to another.
+	known.hosts[old] = slices.DeleteFunc(known.hosts[old], func(g *host) bool { return g == h })
+	if len(known.hosts[old]) == 0 {
+		delete(known.hosts, old)
+	}
+	known.of[h], known.hosts[id] = id, append(known.hosts[id], h)
+	if first := known.hosts[id][0]; first != h {
+		p.emit(control.SameHost{Host: h.index, Other: first.index})
+	}
+	return nil
+}
