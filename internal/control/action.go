@@ -110,6 +110,9 @@ type (
 		Host        string
 	}
 
+	// Preview has the caller look at [Run.Ranks], which wait for its answer.
+	Preview struct{}
+
 	// JobSpawned says that a job that a rank asked for is starting.
 	JobSpawned struct{ Job, Parent int }
 

@@ -143,7 +143,7 @@ func (c *Config) FirstJob(units map[int]int) (*proto.Prepare, []int, error) {
 func (r *Run) placeFirstJob(a *attempt) error {
 	spec, hostOf, err := r.FirstJob(r.units)
 	if err != nil {
-		return err
+		return r.explainMerges(err)
 	}
 	spec.Restart, spec.FaultTolerant = a.restart, r.FaultTolerant
 	w, err := r.addWorld(a, spec, hostOf)
@@ -179,8 +179,15 @@ func (r *Run) advancePreparing() {
 	switch c := a.check; {
 	case a.stopWith != 0:
 		r.endAttempt()
+	case c.passed() && len(r.merges.pending) > 0:
+		r.clearAttempt() // to place the ranks again, which is no restart
 	case c.passed() && r.DryRun:
 		r.finish()
+	case c.passed() && r.Preview && r.preview != previewDone:
+		if r.preview == previewDue {
+			r.preview = previewShowing
+			r.do(Preview{})
+		}
 	case c.passed():
 		r.startAttempt()
 	case len(c.refused) == 0:
@@ -197,7 +204,7 @@ func (r *Run) startAttempt() {
 	r.enter(Running)
 	move(&a.state, attemptStarted, attemptTransitions)
 	r.HasInput = false // what this attempt reads is gone for the next
-	for _, h := range a.check.hosts {
+	for _, h := range r.hosts.all {
 		h.spareOf = nil
 	}
 	r.start(a.worlds[0])

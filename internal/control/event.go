@@ -47,6 +47,9 @@ type (
 		Output Progress
 	}
 
+	// Previewed answers Preview.
+	Previewed struct{}
+
 	// Flushed answers Flush.
 	Flushed struct{}
 )

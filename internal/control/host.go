@@ -24,6 +24,8 @@ type host struct {
 	reached bool  // it has been up
 	spareOf *host // whose place it has taken, until it has run a rank
 
+	mergedInto *host // if it has turned out to be another name of that
+
 	daemons  int // how many it has had, which tells one from the next
 	clearing int // Clear messages that its daemon has yet to answer
 }

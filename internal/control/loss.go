@@ -81,7 +81,7 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		r.failRanksOfHost(f, running)
 	default:
 		// Ranks that have ended are needed no more, and the rest may go on.
-		if r.state == Clearing && how == lost {
+		if r.state == Clearing && how == lost && len(r.restart.causes) > 0 {
 			r.warn("the restart goes on, though host "+h.Name+" has failed in it", "error", e.Err)
 		} else {
 			r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is down", Args: []any{"host", h.Name, "error", e.Err}})
@@ -126,7 +126,7 @@ func (r *Run) hostDown(h *host, f HostFailure) {
 	r.inputClosed(h)
 	delete(a.uncleared, h)
 	for _, w := range a.open {
-		if (wasUp || w.check != nil) && w.spec.Layout.Has(h.index) {
+		if w.check != nil && w.check.has(h) || w.check == nil && wasUp && w.spec.Layout.Has(h.index) {
 			w.gone[h] = true
 		}
 	}

@@ -33,8 +33,9 @@ func require(ok bool, format string, args ...any) {
 func newSite(seed uint64) *site {
 	s := &site{random: rand.New(rand.NewPCG(seed, 0))}
 	s.ends, s.interrupted = make(map[rankID]int), -1
+	s.aliases = pick(s, 0, 0, 20, 50)
 	c := Config{
-		IsLocal: func(hostlist.Host) bool { return false }, Notify: true, HasInput: true,
+		IsLocal: func(hostlist.Host) bool { return false }, Notify: true, HasInput: true, Preview: s.chance(20),
 		Grace: pick(s, -1, time.Second, 10*time.Second), HostTimeout: pick(s, time.Second, 30*time.Second, time.Hour),
 		Timeout: pick(s, 0, 0, 0, 0, 0, time.Minute), StallTimeout: pick(s, 0, 0, 0, 20*time.Second), Reconnect: pick(s, 0, 0, 10*time.Minute),
 		MaxRestarts: pick(s, 0, 1, 2, 5), KeepGoing: s.chance(20), ListedHostsOnly: s.chance(10), Stacks: s.chance(20), FaultTolerant: s.chance(50),
@@ -312,6 +313,8 @@ func (s *site) count(seen map[string]uint64) {
 		"a restart":          len(o.Restarts) > 0,
 		"several restarts":   len(o.Restarts) > 1,
 		"a spare":            slices.ContainsFunc(s.run.hosts.all[len(s.run.Hosts)-s.run.Spares:], func(h *host) bool { return h.listed }),
+		"a merge":            slices.ContainsFunc(s.run.hosts.all[:len(s.run.Hosts)], (*host).merged),
+		"a spawn's merge":    slices.ContainsFunc(s.run.hosts.all[len(s.run.Hosts):], (*host).merged),
 		"a survived death":   o.Cause == nil && len(o.Failures) > 0,
 		"a spawn":            s.spawned,
 		"a reconnection":     s.restored,

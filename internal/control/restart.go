@@ -119,15 +119,21 @@ func (r *Run) endAttempt() {
 		r.countRestart()
 	}
 	pause := r.state == Preparing && len(r.restart.spares) == 0
+	r.clearAttempt()
+	if pause {
+		a.pausing = true
+		r.afterInAttempt(retryPause, func() { a.pausing = false })
+	}
+}
+
+// clearAttempt begins to remove the attempt, to make way for the next.
+func (r *Run) clearAttempt() {
+	a := r.attempt
 	r.enter(Clearing)
 	move(&a.state, attemptReplaced, attemptTransitions)
 	clear(a.timers)
 	a.failures, a.deaths, a.spawns = nil, nil, nil
 	r.do(StopInput{})
-	if pause {
-		a.pausing = true
-		r.afterInAttempt(retryPause, func() { a.pausing = false })
-	}
 
 	// The next attempt waits only for hosts that could confuse it with this one.
 	a.uncleared = make(map[*host]bool)
@@ -264,7 +270,12 @@ func (r *Run) advanceClearing() {
 	if len(old.uncleared) > 0 || len(r.strays) > 0 || old.pausing {
 		return
 	}
+	for _, h := range r.mergeHosts() {
+		r.useSpare(h, false)
+	}
 	r.useSpares(old)
+	r.Plan.Move(r.merges.moves)
+	r.merges.moves = nil
 	next, err := r.newAttempt()
 	if err != nil {
 		old.failures = append(old.failures, &Failure{Kind: HeadFailed, Err: err})
@@ -280,30 +291,44 @@ func (r *Run) advanceClearing() {
 // useSpares gives the ranks of each host that failed in an attempt to a spare.
 // With none left, the host is tried again, since it may be only its daemon that died.
 func (r *Run) useSpares(old *attempt) {
-	s := &r.restart
 	for _, h := range old.check.hosts {
 		refusal, refused := old.check.refused[h]
-		if !old.failed[h] && (!refused || refusal.how != unfit) {
-			continue
-		}
-		original, next := h, h
-		if h.spareOf != nil {
-			original, next, h.spareOf = h.spareOf, h.spareOf, nil
-			if old.failed[h] {
-				s.passedOver = append(s.passedOver, h)
-			}
-		}
-		if len(s.spares) > 0 {
-			next, s.spares = s.spares[0], s.spares[1:]
-			next.spareOf, next.Slots, next.MaxSlots = original, original.Slots, original.MaxSlots
-			r.warn(fmt.Sprintf("%s takes the place of %s", next.Name, original.Name))
-		}
-		if next != h {
-			h.listed, next.listed = false, true
-			r.Plan.Replace(h.index, next.index)
-			if r.units != nil {
-				r.units[next.index] = r.units[h.index]
-			}
+		if h.listed && (old.failed[h] || refused && refusal.how == unfit) {
+			r.useSpare(h, old.failed[h])
 		}
 	}
+}
+
+// useSpare gives the place of h to the next spare. With none left, a spare gives
+// it back. Failed says that h was lost or unreachable, and so may yet recover.
+func (r *Run) useSpare(h *host, failed bool) {
+	s := &r.restart
+	original, next := h, h
+	if h.spareOf != nil {
+		original, next, h.spareOf = h.spareOf, h.spareOf.current(), nil
+		if failed {
+			s.passedOver = append(s.passedOver, h)
+		}
+	}
+	if spare := r.takeSpare(); spare != nil {
+		next, spare.spareOf = spare, original
+		r.warn(fmt.Sprintf("%s takes the place of %s", next.Name, original.Name))
+	}
+	if next != h {
+		r.replace(h, next)
+	}
+}
+
+// takeSpare returns the next that is not one of the job's hosts, or nil.
+func (r *Run) takeSpare() *host {
+	s := &r.restart
+	for len(s.spares) > 0 {
+		spare := s.spares[0]
+		s.spares = s.spares[1:]
+		if !spare.current().listed {
+			return spare.current()
+		}
+		r.warn("the spare "+spare.Name+" is passed over", "error", errors.New("it is one of the job's hosts"))
+	}
+	return nil
 }

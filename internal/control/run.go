@@ -32,7 +32,7 @@ type Config struct {
 	Spares  int
 	IsLocal func(hostlist.Host) bool
 
-	Plan     *placement.Plan // the run changes it when it uses a spare
+	Plan     *placement.Plan // the run changes it when it uses a spare, or merges hosts
 	Job      proto.Prepare   // all that does not depend on the placement
 	HasInput bool            // without it, Job.Stdin is only checked
 
@@ -44,6 +44,7 @@ type Config struct {
 	FaultTolerant bool
 
 	DryRun  bool // finish when the hosts are ready
+	Preview bool // show the ranks to the caller before the first of them start
 	Verbose bool // log each step
 	Notify  bool // report each host, job and rank
 }
@@ -55,9 +56,11 @@ type Run struct {
 	attempt *attempt
 	hosts   hostTable
 	restart restarts
+	merges  merges
 	strays  map[int]*stray // by host
 	units   map[int]int    // by host, once a survey is complete; a restart places its ranks as before
 
+	preview      previewState
 	interruption *Failure // the caller's reason to end the run, or the time limit
 	ending       ending
 	suspension   map[int]bool // hosts yet to confirm it; nil unless suspended
@@ -113,6 +116,8 @@ func (r *Run) handle(e Event) {
 		r.resume()
 	case Inspect:
 		r.inspect(e.Stacks, func(ranks []RankActivity) { r.do(Inspected{e.ID, ranks}) })
+	case Previewed:
+		r.preview = previewDone
 	case Fail:
 		r.failHead(&Failure{Kind: HeadFailed, Err: e.Err})
 	case CannotWrite:
@@ -135,6 +140,8 @@ func (r *Run) handleHost(e Event) {
 	switch e := e.(type) {
 	case HostUp:
 		r.hostUp(r.hosts.all[e.Host])
+	case SameHost:
+		r.sameHost(r.hosts.all[e.Host], r.hosts.all[e.Other])
 	case HostLost:
 		r.hostLost(r.hosts.all[e.Host], e)
 	case HostEnded:

@@ -26,6 +26,9 @@ type site struct {
 	timers     []siteTimer
 	written    int64
 
+	aliases    int        // the chance that a host is another name of an earlier one
+	identified []*machine // in the order in which they first came up
+
 	aborted, disconnected bool
 	record
 }
@@ -61,6 +64,7 @@ type machine struct {
 	failures  int // of logins still to come
 	unfit     bool
 	reached   bool
+	identity  int  // machines with the same are names of one host
 	warned    bool // the user has been told that ranks may still run there
 }
 
@@ -202,6 +206,9 @@ func (s *site) note(a Action) {
 			s.ends[id] = 0
 		}
 		s.checkStrays()
+		s.checkNames()
+	case Preview:
+		s.events = append(s.events, Previewed{})
 	case RankEnded:
 		s.ends[rankID{s.started, a.Rank.Proc}]++
 	case WarnOfStrays:
@@ -229,8 +236,22 @@ func (s *site) checkStrays() {
 	}
 }
 
+// checkNames is called as a job starts. Ranks that share a host must share its daemon.
+func (s *site) checkNames() {
+	used := make(map[int]*host)
+	for k := range s.run.Ranks {
+		if identity := s.machines[k.host.index].identity; k.State == RankRunning {
+			require(used[identity] == nil || used[identity] == k.host, "host %d has ranks under a second name", k.host.index)
+			used[identity] = k.host
+		}
+	}
+}
+
 func (s *site) addMachine() *machine {
-	m := &machine{index: len(s.machines)}
+	m := &machine{index: len(s.machines), identity: len(s.machines)}
+	if m.index > 0 && s.chance(s.aliases) {
+		m.identity = pick(s, s.machines...).identity
+	}
 	s.machines = append(s.machines, m)
 	return m
 }
@@ -276,6 +297,12 @@ func (s *site) login(d *daemon) {
 	d.up, m.reached = true, true
 	m.processes = slices.DeleteFunc(m.processes, func(p *process) bool { return !p.stuck })
 	s.events = append(s.events, HostUp{m.index})
+	if !slices.Contains(s.identified, m) {
+		if i := slices.IndexFunc(s.identified, func(g *machine) bool { return g.identity == m.identity }); i >= 0 {
+			s.events = append(s.events, SameHost{m.index, s.identified[i].index})
+		}
+		s.identified = append(s.identified, m)
+	}
 }
 
 // lose takes down d and those behind it. Unless they know of that, their ranks

@@ -31,6 +31,8 @@ type spawnRequest struct {
 	call   proto.Call
 	fatal  bool // a failure must end the run
 
+	message *proto.Spawn // until the job starts, since it may have to be placed again
+
 	nonMPI bool      // the reply comes as the ranks start
 	added  additions // to the host list, if they do
 }
@@ -39,7 +41,7 @@ func (r *Run) spawn(caller *Rank, m *proto.Spawn) {
 	if !r.active() {
 		return // the caller is about to be stopped
 	}
-	request := spawnRequest{caller: caller, call: m.Call, fatal: m.Fatal}
+	request := spawnRequest{caller: caller, call: m.Call, fatal: m.Fatal, message: m}
 	w, err := r.planSpawn(&request, m)
 	if err != nil {
 		r.refuseSpawn(request, &Failure{Kind: HeadFailed, Err: err})
@@ -61,7 +63,7 @@ func (r *Run) planSpawn(request *spawnRequest, m *proto.Spawn) (*world, error) {
 	spec := *caller.world.spec
 	spec.Parent, spec.Spawner, spec.Data, spec.Stdin = caller.Job, caller.Rank, m.Data, proto.StdinNone
 	spec.Binding, spec.CPUs = proto.Binding{}, nil // only the spawn's own keys bind its ranks
-	if spec.Apps, err = a.spawnedApps(spec.Apps[caller.app], m.Apps, keys); err != nil {
+	if spec.Apps, err = a.spawnedApps(spec.Apps[caller.app], slices.Clone(m.Apps), keys); err != nil {
 		return nil, err
 	}
 	hosts, err := r.newHostChoice(caller, m.Files)
@@ -195,6 +197,9 @@ func disobeyed(keys string, err error) error {
 // advanceSpawns starts or refuses those whose hosts have answered.
 func (r *Run) advanceSpawns() {
 	a := r.attempt
+	if r.active() && a.live > 0 {
+		r.mergeSpawnHosts()
+	}
 	a.spawns = slices.DeleteFunc(a.spawns, func(w *world) bool {
 		switch c := w.check; {
 		case !r.active() || a.live == 0:
@@ -202,11 +207,7 @@ func (r *Run) advanceSpawns() {
 		case c.passed():
 			r.startSpawn(w)
 		case len(c.refused) > 0 && (len(c.pending) == 0 || c.overdue):
-			for i := range w.ranks {
-				a.uses[w.ranks[i].host].load--
-			}
-			r.free(w, worldDiscarded)
-			a.worlds[w.job] = nil
+			r.discardSpawn(w)
 			r.refuseSpawn(w.request, c.failure())
 		default:
 			return false
@@ -215,9 +216,19 @@ func (r *Run) advanceSpawns() {
 	})
 }
 
+// discardSpawn forgets one that has not started.
+func (r *Run) discardSpawn(w *world) {
+	a := r.attempt
+	for i := range w.ranks {
+		a.uses[w.ranks[i].host].load--
+	}
+	r.free(w, worldDiscarded)
+	a.worlds[w.job] = nil
+}
+
 func (r *Run) startSpawn(w *world) {
 	r.attempt.spawned.added.merge(w.request.added)
-	w.request.added = additions{}
+	w.request.added, w.request.message = additions{}, nil
 	r.start(w)
 	if w.request.nonMPI {
 		r.grantSpawn(w)

@@ -31,15 +31,22 @@ type additions struct {
 
 // merge adds b's hosts to a's.
 func (a *additions) merge(b additions) {
-	for _, h := range b.order {
-		if _, known := a.slots[h]; !known {
-			a.order = append(a.order, h)
-		}
+	slots := make(map[*host]placement.Host)
+	for h, place := range b.slots { // some may have turned out to be one host since
+		h = h.current()
+		place.Index = h.index
+		slots[h] = place.Plus(slots[h])
 	}
 	if a.slots == nil {
 		a.slots = make(map[*host]placement.Host)
 	}
-	maps.Copy(a.slots, b.slots)
+	for _, h := range b.order {
+		h = h.current()
+		if _, known := a.slots[h]; !known && !h.listed {
+			a.order, a.slots[h] = append(a.order, h), slots[h]
+		}
+	}
+	maps.Copy(a.slots, slots)
 }
 
 // extraSlots returns how many more slots the list has for them.
@@ -253,8 +260,12 @@ func (r *Run) admit(entries []hostlist.Host) error {
 
 // findHost returns the host of the run that want names, or nil.
 func (r *Run) findHost(want hostlist.Host) *host {
-	if h := r.hosts.byName[nameKey(want)]; h != nil || !r.IsLocal(want) {
-		return h
+	h := r.hosts.byName[nameKey(want)]
+	if h == nil && r.IsLocal(want) {
+		h = r.hosts.local
 	}
-	return r.hosts.local
+	if h == nil {
+		return nil
+	}
+	return h.current()
 }

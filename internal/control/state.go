@@ -41,6 +41,14 @@ var attemptTransitions = map[attemptState][]attemptState{
 	attemptStarted:   {attemptReplaced},
 }
 
+type previewState int
+
+const (
+	previewDue previewState = iota
+	previewShowing
+	previewDone
+)
+
 type worldState string
 
 const (
