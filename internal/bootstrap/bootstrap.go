@@ -66,7 +66,8 @@ func newShipper(logger *slog.Logger, find func() ([]*binary, error)) *Shipper {
 const maxLines = 32
 
 // Boot talks to the script until it is about to become the daemon, and reads
-// nothing beyond that point. It has no time limit: close conn to end it.
+// nothing beyond that point. It has no time limit: close conn to end it, and
+// after any error. During an upload it reads conn while it writes.
 // Should the daemon then not answer, failureHint holds a likely reason, if there is one.
 func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error) {
 	bin, err := s.likeliest()
@@ -75,8 +76,10 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 	}
 	var skipped []string
 	lines := lineReader{r: conn}
+	next := lines.next
 	for range maxLines {
-		line, err := lines.next()
+		line, err := next()
+		next = lines.next
 		if err != nil {
 			return nil, err
 		}
@@ -92,9 +95,7 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 		case "send":
 			encoding, dir, _ := strings.Cut(rest, " ")
 			s.log.Debug("uploading the daemon", "file", bin.path, "encoding", encoding, "folder", dir)
-			if err = bin.send(conn, encoding == "gzip"); err != nil {
-				err = fmt.Errorf("uploading the daemon: %w", err)
-			}
+			next, err = upload(conn, &lines, bin, encoding == "gzip")
 		case "skip":
 			s.log.Debug("passing over a cache folder", "why", rest)
 			skipped = append(skipped, rest)
@@ -110,6 +111,30 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 		}
 	}
 	return nil, errors.New("the start-up script keeps talking and does not start the daemon")
+}
+
+// upload sends bin, and returns a function that waits for the script's verdict.
+// The script reports each piece that arrives, and would stop reading if nobody
+// listened meanwhile. After an error, the listening ends with the connection.
+func upload(w io.Writer, lines *lineReader, bin *binary, compressed bool) (verdict func() (string, error), err error) {
+	id, err := bin.identity()
+	if err != nil {
+		return nil, err
+	}
+	var line string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		line, err = lines.nextAfter("received", id.size)
+		done <- err
+	}()
+	if err := bin.send(w, compressed); err != nil {
+		return nil, fmt.Errorf("uploading the daemon: %w", err)
+	}
+	return func() (string, error) {
+		err := <-done
+		return line, err
+	}, nil
 }
 
 // announce tells the script which daemon to look for.

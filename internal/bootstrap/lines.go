@@ -51,6 +51,18 @@ func (l *lineReader) next() (string, error) {
 	return "", fmt.Errorf("the login printed over %d MiB before the daemon started; make the shell's start-up files quiet", maxOutput>>20)
 }
 
+// nextAfter is like next, but passes over up to limit lines that say skipped.
+// They do not count as the login's output.
+func (l *lineReader) nextAfter(skipped string, limit int64) (string, error) {
+	for ; ; limit-- {
+		line, err := l.next()
+		if line != skipped || limit == 0 {
+			return line, err
+		}
+		l.total -= len(marker) + len(line)
+	}
+}
+
 // lastLines quotes the end of a login's output, which is where a locked
 // account or a forced command explains itself.
 func lastLines(text []byte) string {

@@ -6,8 +6,9 @@
 # A launch from the cache forks once, for uname.
 
 # The marker is in two pieces so that a start-up file which lists processes
-# does not print it.
-say() { echo "golaunch"-boot: "$*"; };
+# does not print it. The second word may be a path, so echo will not do, which
+# acts on backslashes. The path is only for people, and is cut at a newline.
+say() { printf "%s-boot: %s\n" golaunch "$1${2+ }${2%%[[:cntrl:]]*}${3+ }$3"; };
 
 need() {
 	for gl_tool; do
@@ -33,7 +34,7 @@ launch() {
 	fi;
 };
 
-skip() { say skip "$gl_dir $1"; exit 0; };
+skip() { say skip "$gl_dir" "$1"; exit 0; };
 
 # Keeps seven copies beside the one to come, and removes what a killed upload
 # left over a day ago.
@@ -50,6 +51,19 @@ prune() (
 	};
 	find . -name "upload.*" -mtime +0 -exec rm -f {} +;
 );
+
+# Copies its input, and tells descriptor 3 of each piece. Buffers on the way
+# hold megabytes, so the head cannot tell from its writes that bytes still move.
+# With a count of one, dd takes what has arrived and waits for no more.
+receive() {
+	while gl_read=$(LC_ALL=C dd bs=1048576 count=1 2>&1 >&4); do
+		case $gl_read in
+		0+1* | 1+0*) say received >&3;;
+		*) break;;
+		esac;
+	done 4>&1;
+	cat;
+};
 
 # Tries to put the daemon in gl_dir, and fails only if the head is gone.
 # As a subshell it keeps its umask and traps from the daemon.
@@ -70,14 +84,14 @@ fetch() (
 	chmod 700 "$gl_tmp" && "$gl_tmp" || skip "does not allow programs to run";
 
 	if command -v gzip >/dev/null; then
-		say send gzip "$gl_dir"; set -- gzip -dc;
+		say "send gzip" "$gl_dir"; set -- gzip -dc;
 	else
-		say send raw "$gl_dir"; set -- cat;
+		say "send raw" "$gl_dir"; set -- cat;
 	fi;
 	read -r gl_size || exit 1;
 
 	# When the disk fills, the rest must still be taken off the input.
-	head -c "$gl_size" | { "$@" >"$gl_tmp"; cat >/dev/null; };
+	{ head -c "$gl_size" | receive | { "$@" >"$gl_tmp"; cat >/dev/null; }; } 3>&1;
 	intact "$gl_tmp" || skip "is full, or the upload was damaged";
 
 	# Linking never replaces a file. On NFS, replacing a good copy would crash
@@ -86,6 +100,9 @@ fetch() (
 	gl_file=$gl_dir/$gl_name;
 	ln "$gl_tmp" "$gl_file" || intact "$gl_file" || mv -f "$gl_tmp" "$gl_file" || skip "is not writable";
 );
+
+# Sets gl_dir. A relative path could be taken for an option.
+absolute() { case $1 in /*) gl_dir=$1;; *) gl_dir=$PWD/$1;; esac; };
 
 need uname cksum;
 gl_name=@NAME@;
@@ -100,12 +117,13 @@ fi;
 set --;
 case $XDG_CACHE_HOME in
 /*) set -- "$XDG_CACHE_HOME/golaunch";;
-*) [ -d "$HOME" ] && set -- "$HOME/.cache/golaunch";;
+*) [ -d "$HOME" ] && absolute "$HOME" && set -- "$gl_dir/.cache/golaunch";;
 esac;
 [ $# = 0 ] || launch "$1";
 gl_user=${USER:-$(id -u)};
 for gl_dir in @FALLBACKS@; do
 	[ -d "$gl_dir" ] || continue;
+	absolute "$gl_dir";
 	launch "$gl_dir/golaunch-$gl_user";
 	set -- "$@" "$gl_dir/golaunch-$gl_user";
 done;

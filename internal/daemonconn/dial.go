@@ -168,11 +168,23 @@ const ticks = 8
 // A watchedConn tells a slow upload from one that has stalled.
 type watchedConn struct {
 	io.ReadWriteCloser
-	moved atomic.Bool
+	wrote, moved atomic.Bool
+}
+
+// Read counts the host's reports of what it has received. Output before the
+// first write is a start-up file's, which could go on for ever.
+func (c *watchedConn) Read(p []byte) (int, error) {
+	n, err := c.ReadWriteCloser.Read(p)
+	if n > 0 && c.wrote.Load() {
+		c.moved.Store(true)
+	}
+	return n, err
 }
 
 func (c *watchedConn) Write(p []byte) (n int, err error) {
-	for part := range slices.Chunk(p, 64<<10) {
+	c.wrote.Store(true)
+	// SSH makes a packet of each write, and the host sees only whole packets.
+	for part := range slices.Chunk(p, 8<<10) {
 		m, err := c.ReadWriteCloser.Write(part)
 		n += m
 		if err != nil {
@@ -183,7 +195,7 @@ func (c *watchedConn) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// watch closes the connection when ctx ends, or when no write has made progress
+// watch closes the connection when ctx ends, or when no byte has moved
 // for timeout. It counts ticks, so time that this process was stopped is free.
 // The function that it returns ends the watch.
 func (c *watchedConn) watch(ctx context.Context, timeout time.Duration) (stop func() (silent bool)) {
