@@ -44,7 +44,7 @@ const placeholder = "/bin/sh"
 // Check tries the job's hosts, spares included, and starts no rank. The
 // program's name may be empty. Unlike Start, it waits for every host even when
 // some have failed, and it returns them all, in order, along with an error that
-// wraps each one's Err.
+// wraps each one's Err. A host that has several names comes once, under the first.
 func (j *Job) Check() ([]HostInfo, error) {
 	programs := slices.Clone(j.programs())
 	nameless := len(programs[0].Args) == 0 || programs[0].Args[0] == ""
@@ -62,6 +62,9 @@ func (j *Job) Check() ([]HostInfo, error) {
 	var infos []HostInfo
 	var errs hostErrors
 	for i, r := range reports {
+		if r.Merged {
+			continue
+		}
 		info := HostInfo{
 			Host: config.Hosts[i].Name, User: oneLine(r.User), Arch: oneLine(r.Arch), CPUs: r.CPUs, Memory: r.Memory,
 			OpenFiles: r.OpenFiles, LockedMemory: r.LockedMemory, StackSize: r.StackSize, ClockOffset: r.ClockOffset,

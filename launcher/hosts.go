@@ -1,10 +1,10 @@
 package launcher
 
 import (
-	"fmt"
 	"io"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/hostname"
 )
 
 // A Host is a machine on which ranks can run.
@@ -38,15 +38,15 @@ func ParseHosts(list string) ([]Host, error) {
 // if the list gives no count, its slots. Hosts that from lacks stay as the list
 // has them, and their names are also returned in missing. The command refuses
 // those with a host file, and with an allocation it reaches them over SSH.
+//
+// A name also matches its short or long form, or a name with its address, if
+// only one host of from does. For that a name server may be asked, briefly.
 func ChooseHosts(list string, from []Host) (hosts []Host, missing []string, err error) {
-	var l hostlist.List
-	if err := l.AddList(list); err != nil {
-		return nil, nil, fmt.Errorf("host list %.80q: %w", list, err)
-	}
-	missing = l.Narrow(internalHosts(from))
-	chosen, err := l.Hosts()
+	names := hostname.New()
+	defer names.Close()
+	chosen, missing, err := hostlist.Choose(list, hostlist.NewIndex(internalHosts(from), names))
 	if err != nil {
-		return nil, nil, fmt.Errorf("host list %.80q: %w", list, err)
+		return nil, nil, err
 	}
 	return publicHosts(chosen), missing, nil
 }
@@ -68,10 +68,13 @@ func ReadHostFile(path string) ([]Host, error) {
 // ReadRankFile reads an Open MPI rankfile, with lines such as
 // "rank 0=node1 slot=0:0-3", and returns a pin for each rank in order.
 // If hosts is not empty, the file may name no others, and +n0 is the first.
+// Names are matched as by [ChooseHosts].
 func ReadRankFile(path string, hosts []Host) ([]Pin, error) {
+	names := hostname.New()
+	defer names.Close()
 	var pins []Pin
 	err := hostlist.ReadFile("rankfile", path, func(r io.Reader) error {
-		lines, err := hostlist.ReadRanks(r, internalHosts(hosts))
+		lines, err := hostlist.ReadRanks(r, hostlist.NewIndex(internalHosts(hosts), names))
 		for _, p := range lines {
 			pins = append(pins, Pin{Host: Host(p.Host), CPUs: p.CPUs})
 		}

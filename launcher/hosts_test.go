@@ -4,7 +4,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
+
+func init() { testenv.NoNameServer() }
 
 func TestAListChoosesFromOtherHosts(t *testing.T) {
 	from := []Host{{Name: "ash", User: "kim", Port: 2222, Slots: 4}, {Name: "elm", Slots: 2, MaxSlots: 3}, {Name: "fir", Slots: 1}}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
-	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/pool"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -79,7 +78,8 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	if err := j.validate(); err != nil {
 		return c, err
 	}
-	hosts := &hostSet{self: pool.NewSelf(), index: make(map[hostlist.Host]int)}
+	hosts := newHostSet(j.Transport == nil)
+	defer hosts.names.Close()
 	request, err := j.request(programs, hosts)
 	if err != nil {
 		return c, err
@@ -87,21 +87,10 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	if c.Plan, err = placement.New(request); err != nil {
 		return c, err
 	}
-	if len(j.SpareHosts) > 0 {
-		listed := len(hosts.all)
-		spares, err := hosts.add(j.SpareHosts)
-		if err != nil {
-			return c, err
-		}
-		for _, spare := range spares {
-			h := hosts.all[spare.Index]
-			if slices.ContainsFunc(hosts.all[:listed], func(used control.Host) bool { return strings.EqualFold(used.Name, h.Name) }) {
-				return c, fmt.Errorf("%s cannot be a spare, since it is one of the job's hosts", h.Name)
-			}
-		}
-		c.Spares = len(spares)
+	if c.Spares, err = hosts.addSpares(j.SpareHosts); err != nil {
+		return c, err
 	}
-	c.Hosts, c.IsLocal = hosts.all, hosts.self.Is
+	c.Hosts, c.IsLocal = hosts.all, hosts.names.IsHead
 	return c, nil
 }
 
@@ -132,11 +121,13 @@ func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request,
 			return nil, err
 		}
 	}
+	env := j.Env
 	for _, p := range programs {
 		program := placement.Program{App: proto.App{Ranks: cmp.Or(p.Ranks, 1), Args: p.Args, Env: slices.Concat(j.ForceEnv, p.ForceEnv)}}
-		if err := placement.CheckApp(program.App, j.Env); err != nil {
+		if err := placement.CheckApp(program.App, env); err != nil {
 			return nil, err
 		}
+		env = nil // once is enough
 		program.Ranks = p.Ranks
 		if program.Dir, err = filepath.Abs(cmp.Or(p.Dir, j.Dir)); err != nil {
 			return nil, fmt.Errorf("cannot tell the working directory: %w; choose one with %v", err, setting.Dir)
@@ -160,49 +151,6 @@ func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request,
 		r.Pins = append(r.Pins, placement.Pin{Host: index[pin.Host], CPUs: pin.CPUs})
 	}
 	return r, nil
-}
-
-// A hostSet numbers the hosts of all of a job's lists, so that each gets one daemon.
-type hostSet struct {
-	self  pool.Self
-	all   []control.Host
-	index map[hostlist.Host]int // by name, user and port; the zero key is the head's own
-}
-
-// add returns a list with the entries that name one host merged. No list means this host.
-func (s *hostSet) add(given []Host) ([]placement.Host, error) {
-	if len(given) == 0 {
-		given = []Host{{Name: s.self.Name}}
-	}
-	var list hostlist.List
-	localName := ""
-	for _, h := range given {
-		if h.Slots < 0 || h.Slots > hostlist.MaxSlots || h.MaxSlots < 0 || h.MaxSlots > 0 && h.MaxSlots < h.Slots {
-			return nil, fmt.Errorf("host %s cannot have %d slots and a ceiling of %d", h.Name, h.Slots, h.MaxSlots)
-		}
-		h.Slots = max(h.Slots, 1)
-		if s.self.Is(hostlist.Host(h)) {
-			localName = cmp.Or(localName, h.Name)
-			h.Name = localName
-		}
-		if err := list.Add(hostlist.Host(h)); err != nil {
-			return nil, err
-		}
-	}
-	merged, err := list.Hosts()
-	places := make([]placement.Host, len(merged))
-	for i, h := range merged {
-		key, local := hostlist.Host{Name: strings.ToLower(h.Name), User: h.User, Port: h.Port}, s.self.Is(h)
-		if local {
-			key = hostlist.Host{}
-		}
-		if _, known := s.index[key]; !known {
-			s.index[key] = len(s.all)
-			s.all = append(s.all, control.Host{Host: h, Local: local})
-		}
-		places[i] = placement.Host{Index: s.index[key], Slots: h.Slots, MaxSlots: h.MaxSlots}
-	}
-	return places, err
 }
 
 // poolConfig says how the hosts of a run are reached. The caller adds where

@@ -26,14 +26,14 @@ func (o *Options) readAppFile() error {
 	path, report := o.appFile, o.Report
 	o.appFile = ""
 	return hostlist.ReadFile("app file", path, func(r io.Reader) error {
-		continued := ""
+		var continued strings.Builder
 		err := hostlist.RawLines(r, func(_ int, line string) error {
 			if start, ok := strings.CutSuffix(line, `\`); ok && !strings.HasPrefix(strings.TrimSpace(line), "#") {
-				continued += start
+				continued.WriteString(start)
 				return nil
 			}
-			words, err := splitWords(continued + line)
-			continued = ""
+			words, err := splitWords(continued.String() + line)
+			continued.Reset()
 			if err == nil {
 				err = o.parseSegments(words)
 			}
@@ -45,7 +45,7 @@ func (o *Options) readAppFile() error {
 		switch {
 		case err != nil:
 			return err
-		case continued != "":
+		case continued.Len() > 0:
 			return errors.New("its last line ends with a backslash; remove that")
 		case len(o.segments) == 0 || o.trailingFlags:
 			return errors.New(`it does not end with a program; write each line as in "-n 2 ./program"`)

@@ -2,14 +2,10 @@ package cli
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
-	"github.com/golaunch/golaunch/internal/words"
+	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -25,14 +21,18 @@ func (o *Options) resolveHosts() error {
 	}
 	// A broken allocation or default file is no obstacle to a job that names its hosts.
 	granted, scheduler, err := launcher.Allocation()
-	all := candidates{hosts: granted}
+	c := newChooser(o.bareSlots)
+	defer c.names.Close()
+	allocation := &candidates{hosts: granted}
+	all := allocation
 	if o.defaultHostFile != "" {
-		all.hosts, err = o.readHostFiles("default host file", o.defaultHostFile)
+		all = new(candidates)
+		all.hosts, err = c.readHostFiles("default host file", o.defaultHostFile)
 	}
 	if err != nil && !named {
 		return err
 	}
-	used, err := o.assignHosts(all)
+	used, err := o.assignHosts(c, all)
 	if err != nil {
 		return err
 	}
@@ -41,19 +41,17 @@ func (o *Options) resolveHosts() error {
 		if err != nil {
 			return err
 		}
-		used = nil
-		for _, pin := range o.Job.Pins {
-			used = append(used, pin.Host)
-		}
 	}
-	if !within(used, granted) {
-		scheduler = nil
+	if a := o.access; scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") {
+		if !o.nameNodes(c.index(allocation), c.names) {
+			scheduler = nil
+		}
 	}
 	return o.chooseTransport(scheduler)
 }
 
 // assignHosts sets the hosts of the job and its programs, and returns them all.
-func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) {
+func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host, err error) {
 	// The first program's host file is the job's. So is its list, unless other
 	// programs have somewhere else to run.
 	first, others := &o.segments[0], o.segments[1:]
@@ -64,7 +62,7 @@ func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) 
 	if len(o.common.hostFiles) == 0 {
 		o.common.hostFiles, first.hostFiles = first.hostFiles, nil
 	}
-	all, err = o.choose(o.common, all)
+	all, err = c.choose(o.common, all)
 	if err != nil {
 		return nil, err
 	}
@@ -72,17 +70,28 @@ func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) 
 
 	used = slices.Clone(o.Job.Hosts)
 	someNameNone := false
+	var lists []*candidates
+	uses := make(map[*candidates]int)
 	for i, s := range o.segments {
 		if !s.namesHosts() {
 			someNameNone = true
 			continue
 		}
-		own, err := o.choose(s, all)
+		own, err := c.choose(s, all)
 		if err != nil {
 			return nil, err
 		}
 		o.segments[i].Hosts = own.hosts
-		used = append(used, o.segments[i].Hosts...)
+		if uses[own] == 0 {
+			lists = append(lists, own)
+		}
+		uses[own]++
+	}
+	for _, list := range lists {
+		for _, h := range list.hosts { // as if each program's were there
+			h.Slots, h.MaxSlots = min(h.Slots*uses[list], hostlist.MaxSlots), h.MaxSlots*uses[list]
+			used = append(used, h)
+		}
 	}
 	if someNameNone && o.Job.Hosts == nil {
 		o.Job.Hosts = used // such a program joins the others, and not the head
@@ -92,69 +101,49 @@ func (o *Options) assignHosts(all candidates) (used []launcher.Host, err error) 
 
 func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 0 }
 
-// candidates are the hosts from which a list chooses.
-type candidates struct {
-	hosts []launcher.Host
-	file  string // if set, a list may name no others
-}
-
-// choose returns the hosts that a segment's flags select.
-func (o *Options) choose(s segment, from candidates) (_ candidates, err error) {
-	if len(s.hostFiles) > 0 {
-		from.file = strings.Join(s.hostFiles, " or ")
-		from.hosts, err = o.readHostFiles("host file", s.hostFiles...)
-		if err != nil {
-			return from, err
+// nameNodes reports whether a scheduler that granted some nodes can reach all of
+// the job's hosts. If so, it gives them the names that the scheduler knows.
+func (o *Options) nameNodes(nodes *hostlist.Index, names *hostname.Resolver) bool {
+	hosts := o.usedHosts()
+	for _, h := range hosts {
+		if h.User != "" || h.Port != 0 {
+			return false
+		}
+		if _, ok := nodes.Find(h.Name); !ok && !names.NamesHead(h.Name) {
+			return false
 		}
 	}
-	if len(s.hostLists) == 0 {
-		return from, nil
+	for i := range o.Job.SpareHosts {
+		hosts = append(hosts, &o.Job.SpareHosts[i])
 	}
-	text := strings.Join(s.hostLists, ",")
-	hosts, missing, err := launcher.ChooseHosts(text, from.hosts)
-	switch {
-	case err != nil && exists(text):
-		return from, fmt.Errorf("host list %.80q is the name of a file; use --hostfile", text)
-	case len(missing) > 0 && from.file != "":
-		return from, fmt.Errorf("host file %s has no slots on %s; a host list chooses from the file, so add to it or drop it", from.file, words.Hosts(missing))
-	}
-	return candidates{hosts, from.file}, err
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-// readHostFiles reads several files as one, with the slots that Open MPI's
-// variables give to a bare name.
-func (o *Options) readHostFiles(kind string, paths ...string) (hosts []launcher.Host, err error) {
-	l := hostlist.List{BareSlots: o.bareSlots}
-	for i, path := range paths {
-		err := hostlist.ReadFile(kind, path, func(r io.Reader) error {
-			if err := l.AddFile(r); err != nil || i < len(paths)-1 {
-				return err
-			}
-			all, err := l.Hosts()
-			for _, h := range all {
-				hosts = append(hosts, launcher.Host(h))
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
+	for _, h := range hosts {
+		if node, ok := nodes.Find(h.Name); ok {
+			h.Name = node.Name
 		}
 	}
-	return hosts, nil
+	return true
 }
 
-// within reports whether a scheduler that granted some hosts can reach all of these.
-func within(hosts, granted []launcher.Host) bool {
-	names := map[string]bool{"localhost": true}
-	for _, h := range granted {
-		names[strings.ToLower(h.Name)] = true
+// usedHosts returns the entries that may get ranks. A list that programs share comes once.
+func (o *Options) usedHosts() (hosts []*launcher.Host) {
+	for i := range o.Job.Pins {
+		hosts = append(hosts, &o.Job.Pins[i].Host)
 	}
-	return !slices.ContainsFunc(hosts, func(h launcher.Host) bool {
-		return !names[strings.ToLower(h.Name)] || h.User != "" || h.Port != 0
-	})
+	if hosts != nil {
+		return hosts
+	}
+	seen := make(map[*launcher.Host]bool)
+	add := func(list []launcher.Host) {
+		if len(list) > 0 && !seen[&list[0]] {
+			seen[&list[0]] = true
+			for i := range list {
+				hosts = append(hosts, &list[i])
+			}
+		}
+	}
+	add(o.Job.Hosts)
+	for _, s := range o.segments {
+		add(s.Hosts)
+	}
+	return hosts
 }

@@ -130,7 +130,7 @@ func (c *hostChoice) name(l *hostlist.List, keys spawnkey.Place) error {
 	if err := c.addFiles(&file, keys.HostFile); err != nil {
 		return err
 	}
-	if missing := l.Narrow(file.Entries()); len(missing) > 0 {
+	if missing := l.Narrow(hostlist.NewIndex(file.Entries(), nil)); len(missing) > 0 {
 		return fmt.Errorf("host file %.1024s has no slots on %s; the key host chooses from the file, so add to it or drop it", keys.HostFile, words.Hosts(missing))
 	}
 	return nil

@@ -159,11 +159,22 @@ func (l *List) Entries() (hosts []Host) {
 // Narrow completes the list's hosts with what a larger list says of them: their
 // logins, their ceilings and, where the list has no count, their slots.
 // It returns the names that the larger list lacks.
-func (l *List) Narrow(larger []Host) (missing []string) {
-	known := byName(larger)
+func (l *List) Narrow(larger *Index) (missing []string) {
+	// Other names become the larger list's first, so that they add up as repeats do.
+	hosts, bare := l.hosts, l.bare
+	l.hosts, l.bare, l.index, l.mentions = nil, nil, nil, 0
+	for i, h := range hosts {
+		if p, ok := larger.Find(h.Name); ok && CheckName(p.Name) == nil {
+			h.Name = p.Name
+		}
+		if bare[i] {
+			h.Slots = -1
+		}
+		_ = l.Add(h) // both lists have passed its checks
+	}
 	for i := range l.hosts {
 		h := &l.hosts[i]
-		p, ok := known[strings.ToLower(h.Name)]
+		p, ok := larger.Find(h.Name)
 		if !ok {
 			missing = append(missing, h.Name)
 			continue
@@ -171,7 +182,7 @@ func (l *List) Narrow(larger []Host) (missing []string) {
 		if l.bare[i] && p.Slots >= 0 {
 			h.Slots, l.bare[i] = max(1, p.Slots), false
 		}
-		h.Name, h.User, h.Port, h.MaxSlots = p.Name, cmp.Or(h.User, p.User), p.Port, p.MaxSlots
+		h.User, h.Port, h.MaxSlots = cmp.Or(h.User, p.User), p.Port, p.MaxSlots
 		if h.MaxSlots > 0 {
 			h.Slots = min(h.Slots, h.MaxSlots)
 		}
@@ -179,15 +190,17 @@ func (l *List) Narrow(larger []Host) (missing []string) {
 	return missing
 }
 
-// byName indexes hosts by their names in lower case. The first of a name wins.
-func byName(hosts []Host) map[string]Host {
-	index := make(map[string]Host, len(hosts))
-	for _, h := range hosts {
-		if name := strings.ToLower(h.Name); index[name].Name == "" {
-			index[name] = h
-		}
+// Choose returns the hosts of a list, as [List.Narrow] completes them.
+func Choose(list string, from *Index) (hosts []Host, missing []string, err error) {
+	var l List
+	if err = l.AddList(list); err == nil {
+		missing = l.Narrow(from)
+		hosts, err = l.Hosts()
 	}
-	return index
+	if err != nil {
+		return nil, nil, fmt.Errorf("host list %.80q: %w", list, err)
+	}
+	return hosts, missing, nil
 }
 
 // Parse returns the hosts of one list.

@@ -19,9 +19,8 @@ type Pin struct {
 const rankAdvice = `write each line as in "rank 0=node1 slot=0:0-3"`
 
 // ReadRanks reads an Open MPI rankfile, and returns its lines in order of rank.
-// If there are hosts, the file must keep to them, and +nI is the one at index I.
-func ReadRanks(r io.Reader, hosts []Host) ([]Pin, error) {
-	known := byName(hosts)
+// If any hosts are known, the file must keep to them, and +nI is the one at index I.
+func ReadRanks(r io.Reader, known *Index) ([]Pin, error) {
 	pins, lines := make(map[int]Pin), make(map[int]int)
 	err := numberedLines(r, func(line int, words []string) error {
 		rank, name, cpus, err := parseRank(words)
@@ -31,7 +30,7 @@ func ReadRanks(r io.Reader, hosts []Host) ([]Pin, error) {
 		if first, ok := lines[rank]; ok {
 			return fmt.Errorf("rank %d is placed on line %d too; keep one of the two", rank, first)
 		}
-		host, err := rankHost(name, hosts, known)
+		host, err := rankHost(name, known)
 		pins[rank], lines[rank] = Pin{host, cpus}, line
 		return advise(err, rankAdvice)
 	})
@@ -82,7 +81,8 @@ func isSlotList(text string) bool {
 	return true
 }
 
-func rankHost(word string, hosts []Host, known map[string]Host) (Host, error) {
+func rankHost(word string, known *Index) (Host, error) {
+	hosts := known.hosts
 	if index, ok := strings.CutPrefix(strings.ToLower(word), "+n"); ok {
 		i, err := strconv.Atoi(index)
 		if err != nil || i < 0 || i >= len(hosts) {
@@ -101,7 +101,7 @@ func rankHost(word string, hosts []Host, known map[string]Host) (Host, error) {
 	if err := CheckName(h.Name); err != nil || len(hosts) == 0 {
 		return h, err
 	}
-	listed, ok := known[strings.ToLower(h.Name)]
+	listed, ok := known.Find(h.Name)
 	if !ok {
 		return h, fmt.Errorf("host %s is not among the job's hosts; add it to them, or spell it as they do", h.Name)
 	}

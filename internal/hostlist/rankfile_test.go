@@ -11,7 +11,7 @@ var listed = []Host{host("ash", 4), {Name: "elm", User: "kim", Port: 2200, Slots
 func TestRankfilePlacesEachRank(t *testing.T) {
 	const text = "Rank 1 = +n1 SLOT=4, 6 # two cores\r\nrank 0=ash slot=1:0-2\nrank 3=ELM slot=0:*;1:0\nrank 2=ash"
 	want := []Pin{{listed[0], "1:0-2"}, {listed[1], "4,6"}, {listed[0], ""}, {listed[1], "0:*;1:0"}}
-	if got, err := ReadRanks(strings.NewReader(text), listed); err != nil || !slices.Equal(got, want) {
+	if got, err := ReadRanks(strings.NewReader(text), NewIndex(listed, nil)); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
 }
@@ -32,7 +32,7 @@ func TestRankfileMistakesAreExplained(t *testing.T) {
 		"rank 0=ash slot=3-1":       "not a list of cores",
 		"rank 0=ash cpu=1":          "not a list of cores",
 	} {
-		if _, err := ReadRanks(strings.NewReader(text), listed); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ReadRanks(strings.NewReader(text), NewIndex(listed, nil)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave the error %v; want one that says %q", text, err, want)
 		}
 	}

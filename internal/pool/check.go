@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
@@ -22,24 +24,27 @@ type HostReport struct {
 	Failure     error             // why the job could not run there
 	Digests     map[string]string // by program, of those that would run there
 	ClockOffset time.Duration
+	Merged      bool // it is another name of an earlier host, which has its slots
 }
 
-// A checker has each host describe itself, tell the time, and then answer what
-// it would be asked in a launch.
+// A checker has each host describe itself, and tell the time. By then it is known
+// which are one, and they all answer what they would be asked in a launch.
 type checker struct {
 	session *Session
 	run     *control.Config
 	first   proto.Message // the run's first question: Survey or Prepare
 	hosts   []hostCheck
-	open    int // hosts that have yet to finish
+	open    int  // hosts that have yet to finish this part
+	asking  bool // the second part has begun
 	notDown int
 }
 
 type hostCheck struct {
 	HostReport
-	apps     map[int]bool // that it would run; nil if it has no ranks, and is asked of all
-	asked    bool         // it would get the first question
+	apps     []int // that it would run; nil if it has no ranks, and is asked of all
+	asked    bool  // it would get the first question
 	finished bool
+	same     int // the first host to have had its identity
 
 	timed    int
 	sent     time.Time
@@ -64,6 +69,12 @@ func Check(ctx context.Context, config Config, run *control.Config) ([]HostRepor
 
 	c.session.Do(control.Connect{Hosts: all})
 	c.handleUntil(ctx, func() bool { return c.open == 0 })
+	c.mergeHosts(config.Log)
+	err = c.place()
+	if err == nil {
+		c.ask()
+		c.handleUntil(ctx, func() bool { return c.open == 0 })
+	}
 	c.session.Do(control.Release{Hosts: all})
 	ending, cancel := context.WithTimeout(ctx, config.HostTimeout)
 	defer cancel()
@@ -73,6 +84,9 @@ func Check(ctx context.Context, config Config, run *control.Config) ([]HostRepor
 	c.session.Do(control.Disconnect{})
 	c.handleUntil(context.Background(), func() bool { return c.session == nil })
 
+	if err != nil {
+		return nil, fmt.Errorf("names of one host count once: %w", err)
+	}
 	reports := make([]HostReport, len(c.hosts))
 	for i, h := range c.hosts {
 		reports[i] = h.HostReport
@@ -83,34 +97,80 @@ func Check(ctx context.Context, config Config, run *control.Config) ([]HostRepor
 func newChecker(run *control.Config) (*checker, error) {
 	n := len(run.Hosts)
 	c := &checker{run: run, hosts: make([]hostCheck, n), open: n, notDown: n}
+	for i := range c.hosts {
+		c.hosts[i].same = i
+	}
+	return c, c.place() // before any login, for a request that no hosts can meet
+}
+
+// mergeHosts gives the slots of each host's further names to its first.
+func (c *checker) mergeHosts(log *slog.Logger) {
+	listed, first := len(c.hosts)-c.run.Spares, make(map[int]int)
+	var moves []placement.Move
+	for i := range c.hosts {
+		h := &c.hosts[i]
+		to, again := first[h.same]
+		switch {
+		case !again:
+			first[h.same] = i
+		case i >= listed && to < listed:
+			h.Failure = cmp.Or(h.Failure, errors.New("it cannot be a spare, since it is another name of "+c.run.Hosts[to].Name))
+		default:
+			log.Debug("two names reach one host", "host", c.run.Hosts[to].Name, "other", c.run.Hosts[i].Name)
+			h.Merged, moves = true, append(moves, placement.Move{From: i, To: to})
+		}
+	}
+	c.run.Plan.Move(moves)
+}
+
+// place finds the first question, and the hosts that would get it.
+func (c *checker) place() error {
+	run, n := c.run, len(c.hosts)
+	for i := range c.hosts {
+		c.hosts[i].asked, c.hosts[i].apps = false, nil
+	}
 	if run.Plan.NeedsSurvey() {
 		c.first = run.Survey()
 		for i := range n - run.Spares {
-			c.hosts[i].asked = true
+			c.hosts[i].asked = !c.hosts[i].Merged
 		}
 	} else {
 		spec, hostOf, err := run.FirstJob(nil)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		c.first = spec
 		for a, app := range spec.Apps {
 			for _, index := range hostOf[:app.Ranks] {
 				h := &c.hosts[index]
-				if !h.asked {
-					h.asked, h.apps = true, make(map[int]bool)
+				if !h.asked || h.apps[len(h.apps)-1] != a {
+					h.asked, h.apps = true, append(h.apps, a)
 				}
-				h.apps[a] = true
 			}
 			hostOf = hostOf[app.Ranks:]
 		}
 	}
 	for _, m := range []proto.Message{c.first, c.question()} {
 		if _, err := proto.Encode(proto.Header{}, m); err != nil {
-			return nil, fmt.Errorf("the arguments and variables are too large: %w", err)
+			return fmt.Errorf("the arguments and variables are too large: %w", err)
 		}
 	}
-	return c, nil
+	return nil
+}
+
+// ask puts the first question to those hosts that have no fault so far.
+func (c *checker) ask() {
+	c.asking = true
+	var hosts []int
+	for i := range c.hosts {
+		h := &c.hosts[i]
+		c.judgePrograms(h)
+		if h.asked && h.finished && h.Failure == nil {
+			h.finished, hosts = false, append(hosts, i)
+			c.open++
+		}
+	}
+	c.session.Do(control.Send{Message: c.first, Hosts: hosts})
 }
 
 func (c *checker) question() *proto.Check {
@@ -137,6 +197,8 @@ func (c *checker) handle(e control.Event) {
 	case control.HostUp:
 		c.send(e.Host, &proto.Open{Run: c.run.ID})
 		c.send(e.Host, c.question())
+	case control.SameHost:
+		c.hosts[e.Host].same = e.Other
 	case control.HostLeaving:
 		c.finish(e.Host, e.Err)
 	case control.HostLost:
@@ -164,19 +226,16 @@ func (c *checker) receive(host int, m proto.Message) {
 	h := &c.hosts[host]
 	switch m := m.(type) {
 	case *proto.Checked:
-		c.described(h, m)
+		h.Checked, h.Failure, h.Digests = *m, unfit(m.Err), make(map[string]string)
 		c.askTime(host)
 	case *proto.Time:
 		if trip := time.Since(h.sent); h.timed == 0 || trip < h.quickest {
 			h.quickest, h.ClockOffset = trip, time.Unix(0, m.UnixNano).Sub(h.sent.Add(trip/2))
 		}
 		h.timed++
-		switch {
-		case h.timed < timings:
+		if h.timed < timings {
 			c.askTime(host)
-		case h.Failure == nil && h.asked:
-			c.send(host, c.first)
-		default:
+		} else {
 			c.finish(host, nil)
 		}
 	case *proto.Prepared:
@@ -188,17 +247,23 @@ func (c *checker) receive(host int, m proto.Message) {
 	}
 }
 
-func (c *checker) described(h *hostCheck, m *proto.Checked) {
-	h.Checked, h.Failure, h.Digests = *m, unfit(m.Err), make(map[string]string)
-	for a, app := range c.run.Plan.Apps {
-		if h.apps != nil && !h.apps[a] {
-			continue
-		}
+// judgePrograms looks at what a host has found of the programs that it would run.
+func (c *checker) judgePrograms(h *hostCheck) {
+	if h.Digests == nil { // it has not answered
+		return
+	}
+	judge := func(a int) {
 		var p proto.Program
-		if a < len(m.Programs) {
-			p = m.Programs[a]
+		if a < len(h.Programs) {
+			p = h.Programs[a]
 		}
-		h.Digests[app.Args[0]], h.Failure = p.Digest, cmp.Or(h.Failure, unfit(p.Err))
+		h.Digests[c.run.Plan.Apps[a].Args[0]], h.Failure = p.Digest, cmp.Or(h.Failure, unfit(p.Err))
+	}
+	for _, a := range h.apps {
+		judge(a)
+	}
+	for a := 0; h.apps == nil && a < len(c.run.Plan.Apps); a++ {
+		judge(a)
 	}
 }
 
@@ -207,9 +272,14 @@ func (c *checker) askTime(host int) {
 	c.send(host, &proto.AskTime{})
 }
 
+// finish ends a host's part. A loss between the two parts is a failure too.
 func (c *checker) finish(host int, err error) {
-	if h := &c.hosts[host]; !h.finished {
-		h.finished, h.Failure = true, cmp.Or(h.Failure, err)
+	h := &c.hosts[host]
+	if !h.finished || !c.asking {
+		h.Failure = cmp.Or(h.Failure, err)
+	}
+	if !h.finished {
+		h.finished = true
 		c.open--
 	}
 }
