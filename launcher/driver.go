@@ -159,6 +159,12 @@ func (d *driver) do(a control.Action) {
 		reply := &proto.Reply{Call: a.Call, Err: d.errors.convert(a.Failure).Error()}
 		d.session.Do(control.Send{Message: reply, Hosts: []int{a.Call.Host}})
 
+	case control.Preview:
+		plan := d.assignments()
+		d.listener.send(func() {
+			d.job.Placed(plan)
+			d.postEvent(control.Previewed{})
+		})
 	case control.Suspended:
 		for _, told := range d.suspenders {
 			close(told)

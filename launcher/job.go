@@ -178,6 +178,11 @@ type Job struct {
 	// so it must not call Wait itself.
 	Notify func(Event)
 
+	// Placed, if set, is called once with the place of each rank, when their
+	// hosts are ready. It is called as Notify is, and no rank starts until it
+	// has returned.
+	Placed func([]Assignment)
+
 	// Daemons lists golaunch binaries to send to other hosts, in preference
 	// to the calling program. Each host gets the first that suits it.
 	// A program that has not called Init is never sent or started again:
@@ -267,7 +272,8 @@ type Assignment struct {
 }
 
 // Plan returns what Start would do, and starts no rank. It logs in to the hosts
-// only if the job asks for CPUs or GPUs, which only they know.
+// only if the job asks for CPUs or GPUs, which only they know. Without that
+// it may take two names of one host for two hosts; [Job.Placed] never does.
 func (j *Job) Plan() ([]Assignment, error) {
 	d, err := newDriver(j)
 	if err != nil {
@@ -280,11 +286,14 @@ func (j *Job) Plan() ([]Assignment, error) {
 			return nil, d.report.Err
 		}
 	}
-	var plan []Assignment
+	return d.assignments(), nil
+}
+
+func (d *driver) assignments() (plan []Assignment) {
 	for k := range d.run.Ranks {
 		plan = append(plan, Assignment{k.Rank, k.Host(), k.Binding.CPUs, k.Binding.GPUs, k.Args()})
 	}
-	return plan, nil
+	return plan
 }
 
 // Wait waits until the ranks have ended, their output has been delivered and

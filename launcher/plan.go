@@ -73,7 +73,7 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 		Grace: cmp.Or(j.Grace, defaultGrace), HostTimeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
 		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
-		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil,
+		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
 	}
 	if err := j.validate(); err != nil {
 		return c, err

@@ -105,8 +105,8 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 		return failed(cli.PrintPlan(ownStdout, job))
 	}
 	if opts.DisplayMap {
-		if err := cli.PrintPlan(con.diagnostics(), job); err != nil {
-			return failed(err)
+		job.Placed = func(plan []launcher.Assignment) {
+			_, _ = con.diagnostics().Write(cli.PlanTable(plan)) // like any diagnostic
 		}
 	}
 	files, err := newRankFiles(&opts.Output)
