@@ -56,7 +56,7 @@ func (p *Pool) login(d *daemon, setup *proto.Setup) {
 		case err == nil: // it is no longer wanted, and cleans up when its link closes
 			p.logins.Go(func() { conn.Discard(l) })
 		case d.state == dialing:
-			p.lose(d, err, false)
+			p.loginFailed(d, err)
 		}
 	})
 }
