@@ -16,6 +16,7 @@ import (
 type access struct {
 	launcher    string
 	shell, args []string
+	forSSH      bool // the shell stands in for ssh, and not for a scheduler
 }
 
 // podWait is how long hosts get to come up when ssh's options ask for several
@@ -73,6 +74,9 @@ func (o *Options) setLauncher(v string) error {
 // has one, and that to SSH. Options for ssh need the ssh program.
 func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 	a := o.access
+	if a.forSSH && scheduler != nil && a.launcher == "" {
+		a.shell = nil
+	}
 	switch {
 	case a.launcher == "slurm" && (scheduler == nil || a.shell != nil):
 		return errors.New("--launcher slurm needs the hosts of a Slurm allocation, and no remote shell; run under sbatch or salloc, or drop it")

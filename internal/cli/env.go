@@ -67,6 +67,16 @@ func mca(prefix string) setter {
 	}
 }
 
+// libraryKey makes a flag that is short for --mca with one key.
+func libraryKey(key string) setter {
+	return func(o *Options, v string) error { return mca("OMPI_MCA_")(o, key+"="+v) }
+}
+
+func (o *Options) displayTransports(when string) error {
+	const key = "ompi_display_comm"
+	return libraryKey(key)(o, strings.TrimPrefix(o.settings["OMPI_MCA_"+key]+","+when, ","))
+}
+
 // keepOnly limits what ranks inherit. PATH stays, since programs are found on it.
 func (o *Options) keepOnly(names string) error {
 	if o.Job.Env == nil {

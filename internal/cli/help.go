@@ -37,6 +37,9 @@ func (o *Options) Answer(name, version string) (string, error) {
 	case "completion":
 		return completion(o.topic)
 	}
+	if o.topic == "settings" {
+		return settingsText(), nil
+	}
 	return helpText(o.topic == "all"), nil
 }
 
@@ -78,6 +81,27 @@ func helpText(all bool) string {
 		}
 	}
 	fmt.Fprintf(&b, "\nExit status: %s\n", exitStatus)
+	return b.String()
+}
+
+// settingsText lists what becomes of other launchers' keys and variables.
+func settingsText() string {
+	var b strings.Builder
+	b.WriteString(`Settings of other launchers, besides the variables in golaunch --help all.
+A name in lower case is a key of Open MPI. It counts after --mca or --prtemca,
+in a variable OMPI_MCA_KEY or PRTE_MCA_KEY, and in a parameter file. Open MPI 5
+writes prte_ for orte_, and plm_ssh_ for plm_rsh_.
+`)
+	for _, part := range []struct {
+		title    string
+		settings []peerSetting
+	}{{"Followed if the job can be placed so", placementSettings}, {"Followed", launchSettings}, {"Warned of", warnedSettings}} {
+		fmt.Fprintf(&b, "\n%s:\n", part.title)
+		for _, s := range part.settings {
+			fmt.Fprintf(&b, "  %s\n", strings.ReplaceAll(s.names, " ", "\n  "))
+			writeRow(&b, "", cmp.Or(s.means, s.advice))
+		}
+	}
 	return b.String()
 }
 

@@ -14,7 +14,7 @@ import (
 var (
 	// othersFlag matches a flag of another program: after that program's name,
 	// or alone, as an argument for it.
-	othersFlag = regexp.MustCompile(`\b(sh|ssh|ssh must not have|ssh-keygen|ulimit|kill|nvidia-smi) -\w+|^(-[a-z]|--quiet)$`)
+	othersFlag = regexp.MustCompile(`\b(sh|ssh|ssh must not have|ssh-keygen|ulimit|kill|nvidia-smi) -\w+|^(-[a-z]|--quiet|--cpu-bind=none)$`)
 	anyFlag    = regexp.MustCompile(`(?:^|[^\w-])(--?[A-Za-z][\w-]*)`)
 )
 

@@ -32,6 +32,7 @@ type Options struct {
 	Check, Status, JSON                bool
 
 	Warnings []string
+	Followed []string // how settings of other launchers were taken, for -v
 
 	segments      []segment
 	segment       segment // the one being read
@@ -45,13 +46,17 @@ type Options struct {
 	mapping         mapping
 	access          access
 	iface           string
+	noConf          bool
 
 	question, topic string // such as "help" and "all", in place of a job
 
+	args     []string
 	environ  []string
 	settings map[string]string // variables that flags such as --mca set for us too
 	given    map[string]bool   // by the row's names
 	fromEnv  bool              // flags have been read, and variables are being applied
+	decided  map[*flag]bool    // by a setting, which hides those of lower rank
+	trial    trial
 }
 
 // A segment is a program with its own flags: the words between two colons.
@@ -155,6 +160,28 @@ func (o *Options) setFaultTolerance(v string) error {
 	o.Job.FaultTolerant = !isOff(v)
 	if o.Job.FaultTolerant && !slices.Contains([]string{"ulfm", "mpi", "yes", "true", "1"}, strings.ToLower(v)) {
 		return fmt.Errorf("%q is not a mode of fault tolerance; choose ulfm or no", v)
+	}
+	return nil
+}
+
+func (o *Options) setRuntimeOptions(v string) error {
+	for item := range strings.SplitSeq(strings.ToLower(v), ",") {
+		name, value, _ := strings.Cut(item, "=")
+		switch {
+		case name == "timeout":
+			if err := o.setTimeout(value); err != nil {
+				return err
+			}
+			o.given["timeout"] = true
+		case name == "get-stack-traces":
+			o.Job.Stacks = !isOff(value)
+		case name == "donotlaunch":
+			o.DryRun = !isOff(value)
+		case name == "error-nonzero-status":
+			o.Job.KeepGoing = isOff(value)
+		case !isOff(value) && !slices.Contains([]string{"report-state-on-timeout", "show-progress", "fwd-environment", "aggregate-help"}, name):
+			return fmt.Errorf("%q is not supported; choose from timeout=TIME, get-stack-traces, donotlaunch and error-nonzero-status=false", name)
+		}
 	}
 	return nil
 }

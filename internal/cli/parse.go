@@ -40,9 +40,11 @@ func Parse(args, environ []string) (*Options, error) {
 		Job:      launcher.Command(context.Background(), ""),
 		Pty:      "auto",
 		Level:    slog.LevelWarn,
+		args:     args,
 		environ:  environ,
 		settings: make(map[string]string),
 		given:    make(map[string]bool),
+		decided:  make(map[*flag]bool),
 	}
 	return o, o.parseSegments(args)
 }
@@ -144,12 +146,12 @@ func (f *flag) takeValue(word, value string, attached bool, args []string) (_ st
 
 // applyVariables sets what no flag did from the variables that stand for it.
 func (o *Options) applyVariables() error {
-	o.fromEnv = true
 	for f := range allFlags {
-		if f.env == "" || o.given[f.names] {
+		if f.env == "" || o.given[f.names] || o.decided[f] {
 			continue
 		}
 		if name, value := o.firstSet(strings.Fields(f.env)); value != "" {
+			o.decided[f] = true
 			if err := f.set(o, value); err != nil {
 				return fmt.Errorf("%s: %w; change or unset that setting", name, err)
 			}
@@ -176,6 +178,14 @@ func (o *Options) firstSet(names []string) (name, value string) {
 
 // Prepare completes the job, from variables, files and the scheduler.
 func (o *Options) Prepare() error {
+	err := o.prepare()
+	if len(o.trial.names) > 0 {
+		return o.endTrial(err)
+	}
+	return err
+}
+
+func (o *Options) prepare() error {
 	if o.appFile != "" {
 		if err := o.readAppFile(); err != nil {
 			return err
@@ -192,7 +202,7 @@ func (o *Options) Prepare() error {
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
-	for _, step := range []func() error{o.applyVariables, o.resolveMapping, o.resolveHosts} {
+	for _, step := range []func() error{o.applySettings, o.resolveMapping, o.resolveHosts} {
 		if err := step(); err != nil {
 			return err
 		}

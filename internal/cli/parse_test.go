@@ -195,6 +195,8 @@ func TestSchedulerStartsDaemonsOnlyOnItsOwnHosts(t *testing.T) {
 		"-launcher ssh a":            "false [g1:4 g2:4]",
 		"-mca plm rsh a":             "false [g1:4 g2:4]",
 		"--remote-shell 'ssh -q' a":  "false [g1:4 g2:4]",
+		"-mca plm_ssh_agent go a":    "true [g1:4 g2:4]",
+		"-prtemca plm ssh a":         "false [g1:4 g2:4]",
 		"-launcher fork a":           "false []",
 	} {
 		job := mustPrepare(t, line).Job

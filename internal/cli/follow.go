@@ -1,0 +1,198 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+)
+
+// An entry is a setting as it was found.
+type entry struct {
+	name, value string
+	label       string // what messages call it; they never show the value, which may be a secret
+	released    bool   // the table of flags has it
+	ofSite      bool   // from the files of an installation of Open MPI
+}
+
+// keyOf returns the name under which the tables of settings have a variable.
+func keyOf(variable string) string {
+	for _, prefix := range []string{"OMPI_MCA_", "PRTE_MCA_"} {
+		if key, ok := strings.CutPrefix(variable, prefix); ok {
+			return olderKey(key)
+		}
+	}
+	if variable != strings.ToUpper(variable) {
+		return "" // a variable called display is no key
+	}
+	return variable
+}
+
+// olderKey returns Open MPI 4's spelling of a key.
+func olderKey(key string) string {
+	for newer, older := range map[string]string{"prte_": "orte_", "plm_ssh_": "plm_rsh_"} {
+		if rest, ok := strings.CutPrefix(key, newer); ok {
+			return older + rest
+		}
+	}
+	return key
+}
+
+// flagOfVariable returns the row that a variable stands for, or nil.
+func flagOfVariable(name string) *flag {
+	for f := range allFlags {
+		if strings.Contains(f.env, name) && slices.Contains(strings.Fields(f.env), name) {
+			return f
+		}
+	}
+	return nil
+}
+
+func entriesOf(pairs []string) (entries []entry) {
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		if strings.Contains(name, "MPI") || strings.HasPrefix(name, "HYDRA_") || strings.HasPrefix(name, "PRTE_") {
+			entries = append(entries, entry{name: keyOf(name), value: value, label: name, released: flagOfVariable(name) != nil})
+		}
+	}
+	return entries
+}
+
+// applySettings sets what no flag did, from --mca and its kin, variables and
+// parameter files, in that order.
+func (o *Options) applySettings() error {
+	o.fromEnv = true
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(o.settings)) {
+		pairs = append(pairs, name+"="+o.settings[name])
+	}
+	seen := make(map[string]bool)
+	o.follow(entriesOf(pairs), seen)
+	if err := o.applyVariables(); err != nil {
+		return err
+	}
+	o.follow(entriesOf(o.environ), seen)
+	if o.noConf {
+		return nil
+	}
+	site := o.siteFolder()
+	o.follow(o.readParameterFiles(site), seen)
+	o.warnOfOtherFiles(site)
+	return nil
+}
+
+// follow applies or warns of each entry that no earlier one of its name hides.
+func (o *Options) follow(entries []entry, seen map[string]bool) {
+	for _, e := range entries {
+		if seen[e.name] || e.name == "" {
+			continue
+		}
+		seen[e.name] = true
+		if e.value == "" {
+			continue
+		}
+		if s := findSetting(placementSettings, e.name); s != nil && !o.trial.failed && o.followOne(s, e) {
+			o.trial.names = append(o.trial.names, e.label)
+		}
+		if s := findSetting(launchSettings, e.name); s != nil {
+			o.followOne(s, e)
+		}
+		if s := findSetting(warnedSettings, e.name); s != nil && !s.isUsual(e.value) && !o.overrides(s.unless, nil) && !o.unpinned(e.name) {
+			o.warnOf(e.label, s.advice)
+		}
+	}
+}
+
+func (o *Options) warnOf(setting, advice string) {
+	o.Warnings = append(o.Warnings, setting+" has no effect: "+advice)
+}
+
+// unpinned reports whether name is one of Intel's settings for pinning, and that is off.
+func (o *Options) unpinned(name string) bool {
+	_, pin := o.firstSet([]string{"I_MPI_PIN"})
+	return strings.HasPrefix(name, "I_MPI_PIN_") && isOff(pin)
+}
+
+func findSetting(table []peerSetting, name string) *peerSetting {
+	for i, s := range table {
+		if strings.Contains(s.names, name) && slices.Contains(strings.Fields(s.names), name) {
+			return &table[i]
+		}
+	}
+	return nil
+}
+
+func (s *peerSetting) isUsual(value string) bool {
+	value = strings.ToLower(strings.ReplaceAll(value, " ", ""))
+	if isOff(value) {
+		value = "0"
+	} else if slices.Contains([]string{"true", "yes", "on", "enable", "enabled"}, value) {
+		value = "1"
+	}
+	isSwitch := s.means != "" && !strings.Contains(s.means, "VALUE")
+	return slices.Contains(strings.Fields(s.usual), value) || isSwitch && value == "0"
+}
+
+// overrides reports whether any of some flags was given, or is among those decided.
+func (o *Options) overrides(flags string, decided map[*flag]bool) bool {
+	return slices.ContainsFunc(strings.Fields(flags), func(name string) bool {
+		f := lookup("-" + name)
+		return f != nil && (o.given[f.names] || decided[f])
+	})
+}
+
+// followOne reports whether it has changed the job.
+func (o *Options) followOne(s *peerSetting, e entry) bool {
+	name, value, _ := strings.Cut(s.means, " ")
+	f := lookup(name)
+	if f == nil {
+		f = flagOfVariable(name[1:])
+	}
+	switch {
+	case e.released || o.given[f.names] && f.names != "" || o.decided[f] || o.overrides(s.unless, o.decided):
+		return false
+	case s.isUsual(e.value):
+		// A switch that is off leaves the choice open.
+		o.decided[f] = strings.Contains(value, "VALUE") && !isOff(e.value)
+		return false
+	case e.ofSite:
+		o.warnOf(e.label, adviceSite+"use "+name+", or copy the line to ~/"+userParameterFile)
+		return false
+	}
+	if err := f.set(o, strings.ReplaceAll(value, "VALUE", e.value)); err != nil {
+		o.warnOf(e.label, fmt.Sprintf("it stands for %s: %v", name, err))
+		return false
+	}
+	o.decided[f] = true
+	o.access.forSSH = o.access.forSSH || name == "--remote-shell"
+	o.Followed = append(o.Followed, e.label+" stands for "+name)
+	return true
+}
+
+// A trial is of the settings that have changed a job's placement. Releases ran a job
+// without them, so they must not now keep it from running.
+type trial struct {
+	names  []string
+	failed bool // this is the job without them
+}
+
+// endTrial plans the job. If that fails, or preparing it has, the settings are dropped.
+func (o *Options) endTrial(err error) error {
+	if err == nil {
+		if _, err = o.Job.Plan(); err == nil || errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrPermission) {
+			return nil // the launch reports a bad program, in the usual way
+		}
+	}
+	plain, parseErr := Parse(o.args, o.environ)
+	plain.trial.failed = true
+	if err := cmp.Or(parseErr, plain.prepare()); err != nil {
+		return err
+	}
+	plain.Warnings = append(plain.Warnings, fmt.Sprintf("going on without %s, since the job could not be planned: %v", strings.Join(o.trial.names, " and "), err))
+	*o = *plain
+	return nil
+}
