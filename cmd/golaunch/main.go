@@ -98,6 +98,9 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 	for _, w := range opts.Warnings {
 		job.Logger.Warn(w)
 	}
+	for _, note := range opts.Followed {
+		job.Logger.Debug(note)
+	}
 	if opts.Check {
 		return failed(cli.PrintCheck(ownStdout, job))
 	}
