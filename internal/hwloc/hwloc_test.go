@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"testing/fstest"
+
+	"github.com/golaunch/golaunch/internal/topology/cpulist"
 )
 
 func TestPartsAreNumberedAsHwlocNumbersThem(t *testing.T) {
@@ -17,11 +19,11 @@ func TestPartsAreNumberedAsHwlocNumbersThem(t *testing.T) {
 	for cpu := range 8 {
 		core, socket := fmt.Sprintf("%d,%d", cpu%4, cpu%4+4), []string{"0,2,4,6", "1,3,5,7"}[cpu%2]
 		put(fmt.Sprintf("sys/devices/system/node/node%d/cpulist", cpu%4), core)
-		put(cpuDir(cpu)+"topology/thread_siblings_list", core)
-		put(cpuDir(cpu)+"topology/core_siblings_list", socket)
+		put(cpulist.Dir(cpu)+"topology/thread_siblings_list", core)
+		put(cpulist.Dir(cpu)+"topology/core_siblings_list", socket)
 		for i, cache := range [][3]string{{"1", "Data", core}, {"1", "Instruction", socket}, {"3", "Unified", socket}} {
 			for k, name := range []string{"level", "type", "shared_cpu_list"} {
-				put(fmt.Sprintf("%scache/index%d/%s", cpuDir(cpu), i, name), cache[k])
+				put(fmt.Sprintf("%scache/index%d/%s", cpulist.Dir(cpu), i, name), cache[k])
 			}
 		}
 	}

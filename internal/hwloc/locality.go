@@ -60,7 +60,7 @@ func ReadLayout(root fs.FS, cpus []int) *Layout {
 	for _, cpu := range cpus {
 		for level, file := range files {
 			if parts[level][cpu] == nil {
-				part, _ := cpulist.ReadFile(root, cpuDir(cpu)+file)
+				part, _ := cpulist.ReadFile(root, cpulist.Dir(cpu)+file)
 				add(level, part)
 			}
 		}
@@ -75,24 +75,15 @@ func ReadLayout(root fs.FS, cpus []int) *Layout {
 	return number(parts, cpus)
 }
 
-func cpuDir(cpu int) string { return fmt.Sprintf("sys/devices/system/cpu/cpu%d/", cpu) }
-
-// partFiles returns, by level, the file in a CPU's folder that lists the CPUs of
-// its part. All CPUs list their caches in the same order, so one is asked.
+// partFiles returns, by level, the file in a CPU's folder that lists the CPUs of its part.
 func partFiles(root fs.FS, cpu int) map[int]string {
 	files := map[int]string{socket: "topology/core_siblings_list", core: "topology/thread_siblings_list"}
-	for i := 0; ; i++ {
-		dir := fmt.Sprintf("cache/index%d/", i)
-		depth, err := fs.ReadFile(root, cpuDir(cpu)+dir+"level")
-		if err != nil {
-			return files
-		}
-		kind, _ := fs.ReadFile(root, cpuDir(cpu)+dir+"type")
-		level := slices.Index(levels[:], "L"+strings.TrimSpace(string(depth)))
-		if level >= 0 && !strings.HasPrefix(string(kind), "Instruction") {
-			files[level] = dir + "shared_cpu_list"
+	for depth, file := range cpulist.CacheFiles(root, cpu) {
+		if level := slices.Index(levels[:], fmt.Sprint("L", depth)); level >= 0 {
+			files[level] = file
 		}
 	}
+	return files
 }
 
 // number numbers the parts as hwloc does. It nests them by size, since a NUMA node

@@ -15,6 +15,13 @@ const Limit = 1 << 16
 
 // Parse returns the numbers in list, ascending and without repeats.
 func Parse(list string) ([]int, error) {
+	numbers, err := ParseOrdered(list)
+	slices.Sort(numbers)
+	return slices.Compact(numbers), err
+}
+
+// ParseOrdered is like Parse, but keeps the order and the repeats of list.
+func ParseOrdered(list string) ([]int, error) {
 	list = strings.TrimSpace(list)
 	if list == "" {
 		return nil, nil
@@ -37,8 +44,7 @@ func Parse(list string) ([]int, error) {
 			numbers = append(numbers, int(n))
 		}
 	}
-	slices.Sort(numbers)
-	return slices.Compact(numbers), nil
+	return numbers, nil
 }
 
 // ReadFile parses the named file.
