@@ -59,12 +59,16 @@ type Job struct {
 
 	// MapBy changes how ranks are placed, in the words of Open MPI's --map-by:
 	// "node" deals them over the hosts in turn, "ppr:2:node" puts two on each,
-	// and "ppr:1:gpu" one on each GPU. Other units are "socket", "numa", "core"
-	// and "hwthread". The suffix ":PE=4" binds each rank to four cores.
+	// and "ppr:1:gpu" one on each GPU. Other units are "socket", "numa",
+	// "l3cache", "l2cache", "core" and "hwthread". Options follow a colon:
+	// "PE=4" binds each rank to four cores, "PE-LIST=0-7" keeps all to those
+	// cores, and "NOLOCAL" keeps them off the caller's host. docs/binding.md
+	// lists them all.
 	MapBy string
 
 	// BindTo names one of those units, to whose CPUs each rank is bound.
-	// Empty or "none" leaves ranks unbound.
+	// Empty or "none" leaves ranks unbound. As in Hydra, "core:2" gives each
+	// rank two cores, and "user:0+1,4" lists the CPUs of a host's ranks.
 	BindTo string
 
 	// GPUsPerRank, if set, shows each rank only that many GPUs, of its own.
@@ -210,6 +214,11 @@ type Program struct {
 	Dir      string
 	Hosts    []Host
 	ForceEnv []string
+
+	// MapBy and BindTo, if set, replace the job's. If MapBy chooses hosts in
+	// another way than the job's, the program is placed by itself, from the
+	// first host on, and a count such as "ppr:2:node" is of its ranks alone.
+	MapBy, BindTo string
 }
 
 // A Pin says where one rank runs.

@@ -116,6 +116,7 @@ func (j *Job) describe() proto.Prepare {
 // request says where the job's ranks may run, and adds those hosts to a set.
 func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request, err error) {
 	r = &placement.Request{MapBy: j.MapBy, BindTo: j.BindTo, GPUsPerRank: j.GPUsPerRank}
+	r.IsLocal = func(host int) bool { return hosts.all[host].Local }
 	if len(j.Hosts) > 0 || len(j.Pins) == 0 && slices.ContainsFunc(programs, func(p Program) bool { return len(p.Hosts) == 0 }) {
 		if r.Hosts, err = hosts.add(j.Hosts); err != nil {
 			return nil, err
@@ -128,7 +129,7 @@ func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request,
 			return nil, err
 		}
 		env = nil // once is enough
-		program.Ranks = p.Ranks
+		program.Ranks, program.MapBy, program.BindTo = p.Ranks, p.MapBy, p.BindTo
 		if program.Dir, err = filepath.Abs(cmp.Or(p.Dir, j.Dir)); err != nil {
 			return nil, fmt.Errorf("cannot tell the working directory: %w; choose one with %v", err, setting.Dir)
 		}

@@ -16,10 +16,10 @@ import (
 
 // readTopology returns the part of this host that the daemon may use, and its CPUs.
 // The environment can mask GPUs.
-func readTopology(b proto.Binding, env []string) (host *topology.Host, allowed []int, err error) {
+func readTopology(withGPUs bool, env []string) (host *topology.Host, allowed []int, err error) {
 	root := os.DirFS("/")
 	var gpus []gpu.Device
-	if b.GPUs > 0 || b.Unit == "gpu" || b.BindTo == "gpu" {
+	if withGPUs {
 		visible, masked := rankenv.Lookup(env, "CUDA_VISIBLE_DEVICES")
 		if gpus, err = gpu.List(root, visible, masked); err != nil {
 			return nil, nil, err
@@ -43,15 +43,11 @@ func (a *attempt) survey(m *proto.Survey) {
 // survey returns the answer to m, also if a file system hangs.
 func (d *daemon) survey(m *proto.Survey) *proto.Surveyed {
 	reply, ok := resultWithin(d.Timeout, func() *proto.Surveyed {
-		reply := new(proto.Surveyed)
-		host, _, err := readTopology(m.Binding, slices.Concat(d.localEnv(m.Env), m.AppEnv))
-		if err == nil {
-			reply.Units, err = host.Count(m.Binding.Unit)
-		}
+		units, err := d.countUnits(m)
 		if err != nil {
-			reply.Err = prepareError(proto.CodeLauncher, "%v", err)
+			return &proto.Surveyed{Err: prepareError(proto.CodeLauncher, "%v", err)}
 		}
-		return reply
+		return &proto.Surveyed{Units: units}
 	})
 	if !ok {
 		return &proto.Surveyed{Err: hung("the host's CPUs and GPUs could not be counted", d.Timeout)}
@@ -59,20 +55,42 @@ func (d *daemon) survey(m *proto.Survey) *proto.Surveyed {
 	return reply
 }
 
+func (d *daemon) countUnits(m *proto.Survey) ([]int, error) {
+	asked := func(c proto.Count) bool { return !slices.Contains(c.Except, d.Host) }
+	units := make([]int, len(m.Counts))
+	if !slices.ContainsFunc(m.Counts, asked) {
+		return units, nil
+	}
+	gpus := slices.ContainsFunc(m.Counts, func(c proto.Count) bool { return c.Unit == "gpu" && asked(c) })
+	host, _, err := readTopology(gpus, slices.Concat(d.localEnv(m.Env), m.AppEnv))
+	if err != nil {
+		return nil, err
+	}
+	for i, c := range m.Counts {
+		if !asked(c) {
+			continue
+		}
+		within, err := host.Within(c.CPUSet, c.Threads)
+		if err != nil {
+			return nil, err
+		}
+		if units[i], err = within.Count(c.Unit); err != nil {
+			return nil, err
+		}
+	}
+	return units, nil
+}
+
 // assign works out the CPUs and GPUs of a job's ranks.
 func (j *job) assign(p *plan, reply *proto.Prepared) error {
-	for rest := j.ranks; len(rest) > 0; {
-		b, n := j.BindingOf(rest[0].self.App), 1
-		for n < len(rest) && j.BindingOf(rest[n].self.App) == b {
-			n++
+	if !slices.ContainsFunc(j.ranks, func(r *rank) bool { return j.BindingOf(r.self.App).NeedsTopology(j.CPUs) }) {
+		return nil
+	}
+	if err := j.assignRanks(p); err != nil {
+		if j.Job != 0 {
+			err = fmt.Errorf("cannot obey the keys map_by and bind_to, which stand for %v and %v: %w", setting.MapBy, setting.BindTo, err)
 		}
-		if err := j.assignAlike(p, b, rest[:n]); err != nil {
-			if j.Job != 0 {
-				err = fmt.Errorf("cannot obey the keys map_by and bind_to, which stand for %v and %v: %w", setting.MapBy, setting.BindTo, err)
-			}
-			return err
-		}
-		rest = rest[n:]
+		return err
 	}
 	for i, b := range p.bindings {
 		reply.Bindings = append(reply.Bindings, proto.RankBinding{Rank: j.ranks[i].Rank, CPUs: topology.Format(b.CPUs), GPUs: gpuIDs(b)})
@@ -80,41 +98,64 @@ func (j *job) assign(p *plan, reply *proto.Prepared) error {
 	return nil
 }
 
-// assignAlike is like assign, for consecutive ranks that have the same binding.
-func (j *job) assignAlike(p *plan, b proto.Binding, ranks []*rank) error {
-	if alone := (proto.Prepare{Binding: b, CPUs: j.CPUs}); !alone.NeedsTopology() {
-		return nil
-	}
-	host, allowed, err := readTopology(b, slices.Concat(p.env, j.Apps[0].Env))
+func (j *job) assignRanks(p *plan) error {
+	gpus := slices.ContainsFunc(j.ranks, func(r *rank) bool { return j.BindingOf(r.self.App).NeedsGPUs() })
+	host, allowed, err := readTopology(gpus, slices.Concat(p.env, j.Apps[proto.GPUApp(j.AppBindings)].Env))
 	if err != nil {
 		return err
-	}
-	request := topology.Request{Unit: b.Unit, PerUnit: b.PerUnit, Width: b.Width, BindTo: b.BindTo, GPUs: b.GPUs, Overload: b.Overload}
-	if len(j.CPUs) > 0 {
-		for _, r := range ranks {
-			request.Slots = append(request.Slots, j.CPUs[r.Rank])
-		}
 	}
 
 	// Jobs are prepared at the same time, and each must see what the others have taken.
 	a := j.attempt
 	assigning.Lock()
 	defer assigning.Unlock()
-	a.d.locked(func() { request.Held = a.heldCPUs() })
-	bindings, err := host.Assign(request, len(ranks))
-	if err != nil {
-		return err
+	var held [][]int
+	a.d.locked(func() { held = a.heldCPUs() })
+
+	var bindings []topology.Binding
+	earlier := topology.NewUsage()
+	for len(bindings) < len(j.ranks) {
+		request, n := j.requestFor(j.ranks[len(bindings):])
+		request.Held = held
+		if j.Job == 0 {
+			request.Earlier = earlier
+		}
+		more, err := host.Assign(request, n)
+		if err != nil {
+			return err
+		}
+		bindings = append(bindings, more...)
+		for _, b := range more {
+			if j.Job != 0 && b.CPUs != nil { // a spawn's programs share CPUs as jobs do
+				held = append(held, b.CPUs)
+			}
+		}
 	}
 	a.d.locked(func() {
 		for i, b := range bindings {
-			ranks[i].cpus = b.CPUs
+			j.ranks[i].cpus = b.CPUs
 		}
 	})
-	if p.bindings == nil {
-		p.allowed, p.bindings = allowed, make([]topology.Binding, len(j.ranks))
-	}
-	copy(p.bindings[ranks[0].self.Local:], bindings)
+	p.allowed, p.bindings = allowed, bindings
 	return nil
+}
+
+// requestFor returns the request of the first of some ranks, and how many in a
+// row have the same.
+func (j *job) requestFor(ranks []*rank) (r topology.Request, n int) {
+	b := j.BindingOf(ranks[0].self.App)
+	r = topology.Request{
+		Unit: b.Unit, MapCount: b.MapCount, PerUnit: b.PerUnit, Group: b.Group, Fill: b.Fill, Width: b.Width, Threads: b.Threads,
+		BindTo: b.BindTo, BindCount: b.BindCount, UserCPUs: b.UserCPUs, CPUSet: b.CPUSet, Ordered: b.Ordered,
+		Overload: b.Overload, GPUs: b.GPUs,
+	}
+	// Ranks that are numbered anew are so within their program, as in Open MPI.
+	for ; n < len(ranks) && j.BindingOf(ranks[n].self.App) == b && (!b.Fill || ranks[n].self.App == ranks[0].self.App); n++ {
+		if len(j.CPUs) > 0 {
+			r.Slots = append(r.Slots, j.CPUs[ranks[n].Rank])
+		}
+	}
+	return r, n
 }
 
 // assigning is held while CPUs are handed out, and taken before daemon.mu. Like

@@ -78,7 +78,7 @@ func TestClearKillsRunningRanksAndSilencesTheirAttempt(t *testing.T) {
 	h.start(0, 1, `trap '' TERM; setsid sleep 1000 >/dev/null 2>&1 & echo $!; echo $$; exec sleep 1000`)
 	child, rank := h.process(), h.process()
 	h.prepare(h.job(1, 100, "sleep", "1000"))
-	h.send(&proto.Start{Job: 1}, h.job(2, 1, "true"), &proto.Survey{Binding: proto.Binding{Unit: "core"}}, &proto.Clear{})
+	h.send(&proto.Start{Job: 1}, h.job(2, 1, "true"), &proto.Survey{Counts: []proto.Count{{Units: proto.Units{Unit: "core"}}}}, &proto.Clear{})
 	if m, _ := until[proto.Cleared](h); m.Err != "" || rank.alive() || child.alive() {
 		t.Errorf("after %+v, the rank is alive: %v, and its child: %v", m, rank.alive(), child.alive())
 	}
@@ -96,11 +96,11 @@ func TestClearKillsRunningRanksAndSilencesTheirAttempt(t *testing.T) {
 func TestSurveyCountsUnits(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	h.send(&proto.Survey{Binding: proto.Binding{Unit: "core"}})
-	if m, _ := until[proto.Surveyed](h); m.Units < 1 || m.Err.Code != 0 {
+	h.send(&proto.Survey{Counts: []proto.Count{{Units: proto.Units{Unit: "core"}}}})
+	if m, _ := until[proto.Surveyed](h); len(m.Units) != 1 || m.Units[0] < 1 || m.Err.Code != 0 {
 		t.Errorf("cores: got %+v", m)
 	}
-	h.send(&proto.Survey{Binding: proto.Binding{Unit: "shelf"}})
+	h.send(&proto.Survey{Counts: []proto.Count{{Units: proto.Units{Unit: "shelf"}}}})
 	contains(t, next[proto.Surveyed](h).Err.Text, "shelf")
 }
 

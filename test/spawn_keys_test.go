@@ -186,11 +186,12 @@ func TestKeyThatCannotBeObeyedFailsTheCall(t *testing.T) {
 		"hostfile=good host=far": {"no slots on host far"},
 		"add-host=localhost:+2":  {"add-host", "plus sign"},
 		"host=n[0-99999]":        {"65536"},
-		"map_by=l3cache":         {"map_by", "l3cache", "choose"},
+		"map_by=shelf":           {"map_by", "shelf", "choose"},
 		"map_by=slot:pe=99999":   {"map_by", "99999 cores"},
-		"bind_to=board":          {"bind_to", "board", "choose"},
+		"bind_to=shelf":          {"bind_to", "shelf", "choose"},
 		"npernode=many":          {"npernode", "many"},
-		"cpu-list=0":             {"cpu-list", "use bind_to"},
+		"cpu-list=9999":          {"CPU list 9999"},
+		"nolocal=1":              {"nolocal", "no host but the head"},
 	}, func(t *testing.T, facts []string) {
 		_, keys, _ := strings.Cut(t.Name(), "/")
 		j := golaunch(t, spawner(spawnWith(1, 1, strings.Replace(keys, "_host=", " host=", 1)), spawnWith(2, 1, ""))...)

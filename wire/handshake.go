@@ -17,7 +17,7 @@ const (
 
 	// schema is a hash of the types of the messages, so that builds that differ
 	// in those refuse each other. A test in internal/proto computes it.
-	schema = "535349317bfbd3b0"
+	schema = "fd466c29141435a9"
 
 	// resumeOption ends the greeting of a parent that wants a resumable link.
 	resumeOption = " resume"

@@ -21,6 +21,7 @@ func (o *Options) readAppFile() error {
 	o.Job.Dir = cmp.Or(outer.Dir, o.Job.Dir)
 	o.common.hostLists = append(o.common.hostLists, outer.hostLists...)
 	o.common.hostFiles = outer.hostFiles
+	o.mapping.outer = outer.choices
 	o.segment, o.trailingFlags = segment{}, false
 
 	path, report := o.appFile, o.Report

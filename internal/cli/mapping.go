@@ -5,66 +5,162 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/golaunch/golaunch/internal/topology/cpulist"
 )
 
-// A mapping gathers the flags that together make [launcher.Job.MapBy].
+// A mapping gathers the flags that together make MapBy and BindTo.
 type mapping struct {
-	by      string // as given to --map-by
-	perUnit string // such as "ppr:4:node", from --ppn and its kin
-	cores   int
+	choices         // the last value of each flag, wherever it stood
+	outer   choices // those on the command line, beside an app file
+
 	threads bool // they count as cores
-	rankBy  string
 	strict  bool // no more ranks than slots
+	noLocal bool
 }
 
-func (o *Options) setMapBy(v string) error {
-	if !o.fromEnv || o.mapping.by == "" && o.mapping.perUnit == "" && o.rankFile == "" {
-		o.mapping.by = strings.ToLower(v)
+// choices are the flags about placement that programs can each have.
+type choices struct {
+	by, bindTo, cpuSet, rankBy string // as given
+	perUnit                    perUnit
+	cores                      int
+}
+
+// A perUnit is a count of ranks from --ppn or one of its kin.
+type perUnit struct {
+	n    int
+	unit string
+	wrap bool
+}
+
+func (c perUnit) String() string { return fmt.Sprintf("ppr:%d:%s", c.n, c.unit) }
+
+// pick records a flag for the job, and for the program that it stands before.
+// A variable yields to a flag.
+func pick[T comparable](o *Options, field func(*choices) *T, value T) {
+	var none T
+	if !o.fromEnv {
+		*field(&o.segment.choices) = value
+	} else if *field(&o.mapping.choices) != none {
+		return
 	}
+	*field(&o.mapping.choices) = value
+}
+
+func (c *choices) mapByField() *string    { return &c.by }
+func (c *choices) bindToField() *string   { return &c.bindTo }
+func (c *choices) cpuSetField() *string   { return &c.cpuSet }
+func (c *choices) rankByField() *string   { return &c.rankBy }
+func (c *choices) perUnitField() *perUnit { return &c.perUnit }
+func (c *choices) coresField() *int       { return &c.cores }
+
+func (o *Options) setMapBy(v string) error {
+	if o.fromEnv && (o.mapping.by != "" || o.mapping.perUnit.n > 0 || o.rankFile != "") {
+		return nil // a flag has said how to place ranks
+	}
+	words := strings.Split(v, ":")
+	if i := slices.IndexFunc(words, isFileOption); i > 0 && strings.EqualFold(words[0], "rankfile") {
+		// Open MPI 5's spelling of --rankfile
+		o.rankFile, words[0] = words[i][len("file="):], "slot"
+		if o.rankFile == "" {
+			return errors.New("the file's name is missing; write rankfile:file=FILE")
+		}
+		words = slices.Delete(words, i, i+1)
+	}
+	pick(o, (*choices).mapByField, strings.ToLower(strings.Join(words, ":")))
 	return nil
 }
 
-func (o *Options) setPerHost(v string) error {
-	if o.fromEnv && (o.mapping.perUnit != "" || o.rankFile != "" || !fillsHosts(o.mapping.by)) {
+func isFileOption(word string) bool { return strings.HasPrefix(strings.ToLower(word), "file=") }
+
+// setPerHost is Open MPI's -N, which refuses ranks beyond the count.
+func (o *Options) setPerHost(v string) error { return o.countPerHost(v, false) }
+
+// setPerHostRound is Hydra's -ppn, which starts them on the first host again.
+func (o *Options) setPerHostRound(v string) error { return o.countPerHost(v, true) }
+
+func (o *Options) countPerHost(v string, wrap bool) error {
+	mapsOtherwise := func(s segment) bool { return !fillsHosts(s.by) }
+	if o.fromEnv && (o.mapping.perUnit.n > 0 || o.rankFile != "" || !fillsHosts(o.mapping.by) || slices.ContainsFunc(o.segments, mapsOtherwise)) {
 		return nil // a flag has said how to place ranks
 	}
 	// The last two are Intel's words.
 	if unit, ok := map[string]string{"gpu": "gpu", "allcores": "core", "all": "hwthread"}[strings.ToLower(v)]; ok {
-		o.mapping.perUnit = "ppr:1:" + unit
+		pick(o, (*choices).perUnitField, perUnit{n: 1, unit: unit})
 		return nil
 	}
 	n, err := count(v)
 	if err != nil {
 		return fmt.Errorf("%w, or gpu", err)
 	}
-	o.mapping.perUnit = fmt.Sprintf("ppr:%d:node", n)
+	pick(o, (*choices).perUnitField, perUnit{n, "node", wrap})
 	return nil
 }
 
 func (o *Options) setPerSocket(v string) error {
-	n, err := count(v)
-	o.mapping.perUnit = fmt.Sprintf("ppr:%d:socket", n)
-	o.Job.BindTo = cmp.Or(o.Job.BindTo, "socket")
+	err := o.setPerUnit(v + ":socket")
+	if !o.fromEnv || o.mapping.perUnit.unit == "socket" {
+		o.mapping.bindTo = cmp.Or(o.mapping.bindTo, "socket")
+	}
 	return err
 }
 
-func (o *Options) setBindTo(v string) error {
-	if !o.fromEnv || o.Job.BindTo == "" {
-		o.Job.BindTo = v
+// setPerUnit takes N:UNIT.
+func (o *Options) setPerUnit(v string) error {
+	if o.fromEnv && (o.rankFile != "" || !fillsHosts(o.mapping.by)) {
+		return nil // a flag has said how to place ranks
 	}
+	number, unit, _ := strings.Cut(strings.ToLower(v), ":")
+	n, err := count(number)
+	if err != nil {
+		return err
+	}
+	if unit == "" {
+		return fmt.Errorf("%q lacks a unit; write it as in 2:socket", v)
+	}
+	pick(o, (*choices).perUnitField, perUnit{n: n, unit: unit})
+	return nil
+}
+
+func (o *Options) setCores(v string) error {
+	n, err := count(v)
+	pick(o, (*choices).coresField, n)
+	return err
+}
+
+func (o *Options) setCPUSet(v string) error {
+	v = strings.Join(strings.Fields(strings.ReplaceAll(v, ",", " ")), ",")
+	if cpus, err := cpulist.Parse(v); err != nil || cpus == nil {
+		return fmt.Errorf("%.80q is not a list of cores; write one as in 0-3,8", v)
+	}
+	pick(o, (*choices).cpuSetField, v)
+	return nil
+}
+
+func (o *Options) setRankBy(v string) error {
+	pick(o, (*choices).rankByField, strings.ToLower(v))
+	return nil
+}
+
+func (o *Options) setBindTo(v string) error {
+	pick(o, (*choices).bindToField, v)
+	return nil
+}
+
+func (o *Options) setNoLocal(v string) error {
+	o.mapping.noLocal = o.mapping.noLocal || !isOff(v)
 	return nil
 }
 
 // setIntelPin follows as much of Intel's pinning as --bind-to can express.
 func (o *Options) setIntelPin(string) error {
-	if _, pin := o.firstSet([]string{"I_MPI_PIN"}); isOff(pin) || o.Job.BindTo != "" || o.rankFile != "" {
+	if _, pin := o.firstSet([]string{"I_MPI_PIN"}); isOff(pin) || o.mapping.bindTo != "" || o.rankFile != "" {
 		return nil
 	}
 	name, value := o.firstSet([]string{"I_MPI_PIN_DOMAIN", "I_MPI_PIN_PROCESSOR_LIST", "I_MPI_PIN"})
 	if name == "I_MPI_PIN_DOMAIN" && slices.Contains([]string{"core", "socket", "numa"}, value) {
-		o.Job.BindTo = value
+		o.mapping.bindTo = value
 	} else {
 		o.Warnings = append(o.Warnings, name+"="+value+" binds no rank here; use --bind-to, which also ends this warning")
 	}
@@ -81,52 +177,6 @@ func (o *Options) setDisplay(v string) error {
 		default:
 			return fmt.Errorf("%q cannot be displayed; choose map or bindings", item)
 		}
-	}
-	return nil
-}
-
-// fillsHosts reports whether a policy only says that ranks come in blocks.
-func fillsHosts(policy string) bool {
-	unit, _, _ := strings.Cut(policy, ":")
-	return unit == "" || unit == "slot" || unit == "core"
-}
-
-// resolveMapping leaves it to the launcher to check the policy itself.
-func (o *Options) resolveMapping() error {
-	m := o.mapping
-	if strings.HasPrefix(m.by, ":") { // Open MPI 5 allows modifiers alone
-		m.by = "slot" + m.by
-	}
-	switch {
-	case m.perUnit == "" || strings.HasPrefix(m.by+":", m.perUnit+":"):
-	case !fillsHosts(m.by):
-		return fmt.Errorf("--map-by %s conflicts with the count of ranks per host or socket, which means --map-by %s; give only one", m.by, m.perUnit)
-	default:
-		_, modifiers, _ := strings.Cut(m.by, ":")
-		m.by = strings.TrimSuffix(m.perUnit+":"+modifiers, ":")
-	}
-	if m.cores > 0 {
-		if strings.Contains(m.by, "pe=") {
-			return fmt.Errorf("--cpus-per-rank and --map-by %s both count a rank's cores; give only one", m.by)
-		}
-		m.by = cmp.Or(m.by, "slot") + ":PE=" + strconv.Itoa(m.cores)
-	}
-	if m.threads && strings.Contains(strings.ToLower(m.by), "pe=") {
-		o.Job.BindTo = cmp.Or(o.Job.BindTo, "hwthread")
-		if strings.HasPrefix(strings.ToLower(o.Job.BindTo), "core") {
-			return errors.New("--use-hwthread-cpus counts hardware threads, but --bind-to core binds to whole cores; use --bind-to hwthread")
-		}
-	}
-	if m.strict {
-		m.by = cmp.Or(m.by, "slot") + ":NOOVERSUBSCRIBE"
-	}
-	o.Job.MapBy = m.by
-
-	unit, _, _ := strings.Cut(m.by, ":")
-	rankBy := strings.ToLower(m.rankBy)
-	inOrder := (fillsHosts(unit) || unit == "ppr") && (fillsHosts(rankBy) || rankBy == "fill")
-	if rankBy != "" && rankBy != unit && !inOrder {
-		return fmt.Errorf("--rank-by %s is not supported here: ranks are numbered as they are placed; use --map-by or --rankfile", m.rankBy)
 	}
 	return nil
 }

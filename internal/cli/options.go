@@ -62,6 +62,7 @@ type Options struct {
 // A segment is a program with its own flags: the words between two colons.
 type segment struct {
 	launcher.Program
+	choices
 	hostLists, hostFiles []string
 }
 

@@ -19,8 +19,8 @@ type attempt struct {
 	timers  map[int]func()
 	hub     *exchange.Hub
 
-	check *hostCheck  // of the survey, and then of the first job
-	units map[int]int // the survey's answers so far, by host
+	check *hostCheck    // of the survey, and then of the first job
+	units map[int][]int // the survey's answers so far, by host
 
 	worlds  []*world // by job; nil for a spawn that was refused
 	open    []*world // those that have not ended
@@ -99,7 +99,7 @@ func (r *Run) newAttempt() (*attempt, error) {
 	if !r.Plan.NeedsSurvey() || r.units != nil {
 		return a, r.placeFirstJob(a)
 	}
-	a.units, a.check = make(map[int]int), newHostCheck(r.hosts.where(func(h *host) bool { return h.listed }))
+	a.units, a.check = make(map[int][]int), newHostCheck(r.hosts.where(func(h *host) bool { return h.listed }))
 	a.status.Hosts = len(a.check.hosts)
 	for _, h := range a.check.hosts {
 		a.use(h)
@@ -118,12 +118,12 @@ func (r *Run) sendTo(m proto.Message, indexes ...int) {
 // Survey returns the question that hosts answer before the first job is placed,
 // if the plan needs that.
 func (c *Config) Survey() *proto.Survey {
-	return &proto.Survey{Binding: c.Plan.Binding, Env: c.Job.Env, AppEnv: c.Plan.Apps[0].Env}
+	return &proto.Survey{Counts: c.Plan.Survey(), Env: c.Job.Env, AppEnv: c.Plan.Apps[proto.GPUApp(c.Plan.AppBindings)].Env}
 }
 
 // FirstJob places the first job, given the result of the survey if there is
 // one. It returns the job, and the host of each rank.
-func (c *Config) FirstJob(units map[int]int) (*proto.Prepare, []int, error) {
+func (c *Config) FirstJob(units map[int][]int) (*proto.Prepare, []int, error) {
 	placed, err := c.Plan.Place(units)
 	if err != nil {
 		return nil, nil, err
@@ -136,6 +136,7 @@ func (c *Config) FirstJob(units map[int]int) (*proto.Prepare, []int, error) {
 		spec.Stdin = proto.StdinNone
 	}
 	spec.Layout, spec.Apps, spec.Binding, spec.CPUs = proto.NewLayout(placed.HostOf), placed.Apps, c.Plan.Binding, c.Plan.CPUs
+	spec.AppBindings = c.Plan.AppBindings
 	spec.Universe = cmp.Or(spec.Universe, max(placed.Slots, size))
 	return &spec, placed.HostOf, nil
 }

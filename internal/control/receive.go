@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/golaunch/golaunch/internal/proto"
 )
@@ -119,7 +120,7 @@ func (r *Run) receiveSurveyed(h *host, m *proto.Surveyed) error {
 	switch {
 	case a.state != attemptSurveying || !a.check.pending[h]:
 		return errUnasked
-	case m.Units < 0 || m.Units > math.MaxInt32:
+	case slices.ContainsFunc(m.Units, func(n int) bool { return n < 0 || n > math.MaxInt32 }):
 		return fmt.Errorf("no host has %d units", m.Units)
 	case m.Err.Code != 0:
 		r.refuse(a.check, HostFailure{h.Name, NewUnfitError(m.Err), h, unfit})

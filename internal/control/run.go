@@ -58,7 +58,7 @@ type Run struct {
 	restart restarts
 	merges  merges
 	strays  map[int]*stray // by host
-	units   map[int]int    // by host, once a survey is complete; a restart places its ranks as before
+	units   map[int][]int  // by host, once a survey is complete; a restart places its ranks as before
 
 	preview      previewState
 	interruption *Failure // the caller's reason to end the run, or the time limit

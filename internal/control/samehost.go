@@ -99,6 +99,11 @@ func (r *Run) replace(h, next *host) {
 	place := placement.Host{Slots: h.Slots, MaxSlots: h.MaxSlots}
 	if next.listed {
 		place = place.Plus(placement.Host{Slots: next.Slots, MaxSlots: next.MaxSlots})
+		if ours, theirs := r.units[next.index], r.units[h.index]; len(ours) == len(theirs) {
+			for i := range ours { // each name has counted only what its own programs need
+				ours[i] = max(ours[i], theirs[i])
+			}
+		}
 	} else if r.units != nil {
 		r.units[next.index] = r.units[h.index]
 	}

@@ -434,7 +434,7 @@ func (s *site) handle(d *daemon, m proto.Message) {
 	case *proto.Open:
 		d.opened = true
 	case *proto.Survey:
-		d.send(&proto.Surveyed{Units: 2, Err: unfit})
+		d.send(&proto.Surveyed{Units: []int{2}, Err: unfit})
 	case *proto.Prepare:
 		require(d.jobs[m.Job] == nil, "host %d is told of job %d twice", d.machine.index, m.Job)
 		d.jobs[m.Job] = m

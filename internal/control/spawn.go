@@ -160,6 +160,9 @@ func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *host
 		if hosts, mapping.Counted, err = choice.choose(place); err != nil {
 			return nil, err
 		}
+		if mapping.AvoidsHead() {
+			hosts = slices.DeleteFunc(slices.Clone(hosts), func(h placement.Host) bool { return r.hosts.all[h.Index].Local })
+		}
 		chosen, err := mapping.Place(hosts, load, own, ranks)
 		if err != nil {
 			return nil, disobeyed(named, err)

@@ -21,8 +21,8 @@ func (p *Plan) Move(moves []Move) {
 	for _, m := range slices.Backward(moves) {
 		last[m.From] = final(m.To)
 	}
-	for _, g := range p.groups {
-		g.hosts = renumber(g.hosts, final)
+	for _, l := range p.lists {
+		l.hosts = renumber(l.hosts, final)
 	}
 	for rank, host := range p.pinned {
 		p.pinned[rank] = final(host)

@@ -3,6 +3,7 @@
 package placement
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -30,12 +31,17 @@ type Request struct {
 
 	MapBy, BindTo string
 	GPUsPerRank   int
+
+	IsLocal func(host int) bool // whether it is the head's; nil if none is
 }
 
 // A Program is an app, whose Ranks may be zero to take the remaining slots.
+// Its other fields, if set, replace those of the request. Programs that have
+// one slice as their Hosts cost no more than one.
 type Program struct {
 	proto.App
-	Hosts []Host
+	Hosts         []Host
+	MapBy, BindTo string
 }
 
 // A Pin is the host of one rank, and maybe its CPUs.
@@ -46,38 +52,40 @@ type Pin struct {
 
 // A Plan is a request that has been checked. It lasts through restarts.
 type Plan struct {
-	mapping
-	Apps []proto.App // as requested
-	CPUs []string    // by rank, if any pin has some
+	mapping                     // the job's
+	Apps        []proto.App     // as requested
+	AppBindings []proto.Binding // by app, if any differs from the job's
+	CPUs        []string        // by rank, if any pin has some
 
-	groups []*group // the shared one first
-	pinned []int
+	lists    []*hostList // the shared one first
+	batches  []*batch    // in the order in which they are placed
+	pinned   []int
+	surveyed map[proto.Units]int // the place of each in a survey
+	isLocal  func(host int) bool
 }
 
-// A group is a list of hosts, and the programs that share it.
-type group struct {
-	hosts    []Host
+type hostList struct{ hosts []Host }
+
+// A batch is consecutive programs whose ranks are placed as one program's would be.
+type batch struct {
+	mapping
+	list     *hostList
 	programs []int
+
+	// apart says that the batch chooses hosts in another way than the job, so
+	// that a count for each host or unit is for its own ranks alone.
+	apart bool
 }
 
 // New checks a request.
 func New(r *Request) (*Plan, error) {
-	m, err := parseMapping(r)
+	job, err := parseMapping(r.MapBy, r.BindTo, r.GPUsPerRank)
 	if err != nil {
 		return nil, err
 	}
-	if len(r.Pins) > 0 && (m.cyclic || m.perHost > 0 || m.Unit != "") {
-		return nil, fmt.Errorf("a rank file already says where each rank runs; leave out %v", setting.Mapping)
-	}
-	p := &Plan{mapping: m, groups: []*group{{hosts: slices.Clone(r.Hosts)}}}
-	for i, program := range r.Programs {
-		own := p.groups[0]
-		if len(program.Hosts) > 0 && len(r.Pins) == 0 {
-			own = &group{hosts: slices.Clone(program.Hosts)}
-			p.groups = append(p.groups, own)
-		}
-		own.programs = append(own.programs, i)
-		p.Apps = append(p.Apps, program.App)
+	p := &Plan{mapping: job, lists: []*hostList{{slices.Clone(r.Hosts)}}, surveyed: make(map[proto.Units]int), isLocal: r.IsLocal}
+	if p.isLocal == nil {
+		p.isLocal = func(int) bool { return false }
 	}
 	for _, pin := range r.Pins {
 		p.pinned, p.CPUs = append(p.pinned, pin.Host), append(p.CPUs, pin.CPUs)
@@ -85,106 +93,79 @@ func New(r *Request) (*Plan, error) {
 	if strings.Join(p.CPUs, "") == "" {
 		p.CPUs = nil
 	}
+	if err := p.addPrograms(r); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(p.AppBindings, func(b proto.Binding) bool { return b != job.Binding }) {
+		p.AppBindings = nil
+	}
 	return p, nil
 }
 
-// NeedsSurvey reports whether hosts get ranks by their sockets, GPUs or other
-// units, which they must count first.
-func (p *Plan) NeedsSurvey() bool { return p.PerUnit > 0 }
-
-// Replace gives one host's slots and ranks to another.
-func (p *Plan) Replace(old, next int) {
-	for _, g := range p.groups {
-		for i, h := range g.hosts {
-			if h.Index == old {
-				g.hosts[i].Index = next
+func (p *Plan) addPrograms(r *Request) (err error) {
+	type slice struct {
+		first *Host
+		n     int
+	}
+	lists := make(map[slice]*hostList)
+	var own, sharing []*batch
+	for i, program := range r.Programs {
+		b := &batch{mapping: p.mapping, list: p.lists[0], programs: []int{i}}
+		if program.MapBy != "" || program.BindTo != "" {
+			b.mapping, err = parseMapping(cmp.Or(program.MapBy, r.MapBy), cmp.Or(program.BindTo, r.BindTo), r.GPUsPerRank)
+			if err != nil {
+				return fmt.Errorf("program %d, %s: %w", i+1, program.Args[0], err)
 			}
 		}
-	}
-	for rank, host := range p.pinned {
-		if host == old {
-			p.pinned[rank] = next
+		if err := p.checkPinned(&b.mapping); err != nil {
+			return err
+		}
+		b.apart = !b.choosesHostsLike(&p.mapping)
+		if b.PerUnit > 0 {
+			if _, known := p.surveyed[b.counted()]; !known {
+				p.surveyed[b.counted()] = len(p.surveyed)
+			}
+			if b.apart {
+				b.Group = i + 1
+			}
+		}
+		p.Apps, p.AppBindings = append(p.Apps, program.App), append(p.AppBindings, b.Binding)
+
+		switch last := len(sharing) - 1; {
+		case len(program.Hosts) > 0 && p.pinned == nil:
+			key := slice{&program.Hosts[0], len(program.Hosts)}
+			if lists[key] == nil {
+				lists[key] = &hostList{slices.Clone(program.Hosts)}
+				p.lists = append(p.lists, lists[key])
+			}
+			b.list, own = lists[key], append(own, b)
+		case last >= 0 && !b.apart && !sharing[last].apart && b.numbering == sharing[last].numbering:
+			sharing[last].programs = append(sharing[last].programs, i)
+		default:
+			sharing = append(sharing, b)
 		}
 	}
-}
-
-// A Placement is where the ranks of a job run.
-type Placement struct {
-	Apps   []proto.App // with their numbers of ranks
-	HostOf []int       // by rank
-	Slots  int         // of all the hosts
-}
-
-// Place places the ranks. The units are the survey's result, by host.
-func (p *Plan) Place(units map[int]int) (Placement, error) {
-	apps := slices.Clone(p.Apps)
-	if p.pinned != nil {
-		n, err := fill(apps, p.groups[0].programs, len(p.pinned))
-		if err == nil && n > len(p.pinned) {
-			err = fmt.Errorf("%d ranks were asked for, but the rank file places only %d", n, len(p.pinned))
-		}
-		return Placement{Apps: apps, HostOf: slices.Clone(p.pinned[:min(n, len(p.pinned))])}, err
-	}
-	placed := make([][]int, len(apps))
-	taken := make(map[int]int)
-	offered := make(map[int]int) // groups may overlap, and a slot counts once
 	// Programs with hosts of their own go first, and leave the others what is free.
-	for _, g := range slices.Concat(p.groups[1:], p.groups[:1]) {
-		hosts, load, free := make([]Host, len(g.hosts)), make([]int, len(g.hosts)), 0
-		for i, h := range g.hosts {
-			hosts[i], load[i] = p.capacity(h, units[h.Index]), taken[h.Index]
-			offered[h.Index] = max(offered[h.Index], hosts[i].Slots)
-			free += max(0, hosts[i].Slots-load[i])
-		}
-		n, err := fill(apps, g.programs, free)
-		if err != nil {
-			return Placement{}, err
-		}
-		if limited := p.perHost > 0 || p.PerUnit > 0 || p.strict; limited && n > totalSlots(hosts) {
-			return Placement{}, fmt.Errorf("%d ranks were asked for, but the mapping leaves room for %d on %d host(s); add hosts, or allow more on each", n, totalSlots(hosts), len(hosts))
-		}
-		order, err := p.deal(hosts, load, n)
-		if err != nil {
-			return Placement{}, err
-		}
-		for _, a := range g.programs {
-			for _, i := range order[:apps[a].Ranks] {
-				taken[hosts[i].Index]++
-				placed[a] = append(placed[a], hosts[i].Index)
-			}
-			order = order[apps[a].Ranks:]
-		}
-	}
-	result := Placement{Apps: apps, HostOf: slices.Concat(placed...)}
-	for _, n := range offered {
-		result.Slots += n
-	}
-	return result, nil
+	p.batches = append(own, sharing...)
+	return nil
 }
 
-// fill gives the spare slots to the one of some programs that has no number of
-// ranks, and returns the ranks that they have together.
-func fill(apps []proto.App, programs []int, slots int) (int, error) {
-	total, open := 0, -1
-	for _, a := range programs {
-		total += apps[a].Ranks
-		if apps[a].Ranks > 0 {
-			continue
-		}
-		if open >= 0 {
-			return 0, fmt.Errorf("neither %s nor %s has a number of ranks; give one with %v", apps[open].Args[0], apps[a].Args[0], setting.Ranks)
-		}
-		open = a
+// checkPinned refuses a mapping that would choose what a rank file has chosen.
+func (p *Plan) checkPinned(m *mapping) error {
+	switch {
+	case p.pinned == nil:
+	case m.cyclic || m.perHost > 0 || m.Unit != "" || m.numbering == byNode:
+		return fmt.Errorf("a rank file already says where each rank runs; leave out %v", setting.Mapping)
+	case p.CPUs != nil && m.CPUSet != "":
+		return fmt.Errorf("the rank file already gives the ranks their CPUs; leave out its slots, or %v", setting.CPUSet)
+	case p.CPUs != nil && (m.BindCount > 0 || m.BindTo == "user" || m.BindTo == "rr"):
+		return fmt.Errorf("the rank file already gives the ranks their CPUs; leave out its slots, or %v", setting.BindTo)
 	}
-	if open >= 0 {
-		apps[open].Ranks = max(1, slots-total)
-		total += apps[open].Ranks
-	}
-	if total > MaxRanks {
-		return 0, fmt.Errorf("cannot run %d ranks; the limit is %d", total, MaxRanks)
-	}
-	return total, nil
+	return nil
 }
+
+// AvoidsHead reports whether the whole job keeps off the head's host.
+func (p *Plan) AvoidsHead() bool { return p.noLocal }
 
 // CheckApp refuses an app that no host could run in the environment env.
 func CheckApp(app proto.App, env []string) error {

@@ -2,17 +2,10 @@ package placement
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"sort"
 )
-
-func totalSlots(hosts []Host) int {
-	n := 0
-	for _, h := range hosts {
-		n += h.Slots
-	}
-	return n
-}
 
 // share decides how many of n new ranks each host gets, given how many it
 // runs already. Free slots are filled in order. The excess is dealt out in
@@ -24,11 +17,11 @@ func share(hosts []Host, load []int, n int) ([]int, error) {
 		counts[i] = min(left, max(0, h.Slots-load[i]))
 		left -= counts[i]
 	}
-	open := make([]int, len(hosts))
-	for i := range open {
-		open[i] = i
+	open, least := make([]int, len(hosts)), math.MaxInt32
+	for i, h := range hosts {
+		open[i], least = i, min(least, load[i]+counts[i]-h.Slots)
 	}
-	for excess := 1; left > 0; excess++ {
+	for excess := least + 1; left > 0; excess++ {
 		next := open[:0]
 		for _, i := range open {
 			has := load[i] + counts[i]
@@ -43,10 +36,14 @@ func share(hosts []Host, load []int, n int) ([]int, error) {
 		}
 		open = next
 		if len(open) == 0 {
-			return nil, fmt.Errorf("%d ranks were asked for, but the hosts' max_slots leave room for %d; ask for fewer or add hosts", n, n-left)
+			return nil, atCeilings(n, n-left)
 		}
 	}
 	return counts, nil
+}
+
+func atCeilings(asked, room int) error {
+	return fmt.Errorf("%d ranks were asked for, but the hosts' max_slots leave room for %d; ask for fewer or add hosts", asked, room)
 }
 
 // inBlocks returns the host of each rank when hosts take consecutive ranks.

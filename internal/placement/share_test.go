@@ -84,7 +84,7 @@ func place(t *testing.T, plan *Plan) Placement {
 func TestASlotCountsOnceThoughProgramsShareItsHost(t *testing.T) {
 	hosts := []Host{{Index: 0, Slots: 4}, {Index: 1, Slots: 4}}
 	one := proto.App{Args: []string{"a"}, Ranks: 1}
-	plan, err := New(&Request{Hosts: hosts, Programs: []Program{{one, hosts[:1]}, {one, hosts[1:]}}})
+	plan, err := New(&Request{Hosts: hosts, Programs: []Program{{App: one, Hosts: hosts[:1]}, {App: one, Hosts: hosts[1:]}}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +97,7 @@ func TestReplacementGetsTheSameRanks(t *testing.T) {
 	hosts, all := []Host{{Index: 0, Slots: 2}, {Index: 1, Slots: 1}}, proto.App{Args: []string{"a"}}
 	for name, request := range map[string]*Request{
 		"listed":    {Hosts: hosts, Programs: []Program{{App: all}}},
-		"own hosts": {Programs: []Program{{all, hosts}}},
+		"own hosts": {Programs: []Program{{App: all, Hosts: hosts}}},
 		"pinned":    {Programs: []Program{{App: all}}, Pins: []Pin{{Host: 0}, {Host: 0}, {Host: 1}}},
 	} {
 		plan, err := New(request)
@@ -105,7 +105,7 @@ func TestReplacementGetsTheSameRanks(t *testing.T) {
 			t.Fatal(err)
 		}
 		before := place(t, plan)
-		plan.Replace(0, 7)
+		plan.Move([]Move{{0, 7}})
 		if after := place(t, plan); !slices.Equal(before.HostOf, []int{0, 0, 1}) || !slices.Equal(after.HostOf, []int{7, 7, 1}) {
 			t.Errorf("%s: the hosts were %v, and are now %v", name, before.HostOf, after.HostOf)
 		}

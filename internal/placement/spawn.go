@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/golaunch/golaunch/internal/proto"
 )
@@ -21,18 +20,28 @@ type Spawn struct {
 }
 
 // MapBy takes a value of Job.MapBy.
-func (s *Spawn) MapBy(text string) error { return s.parseMapBy(strings.ToLower(text)) }
+func (s *Spawn) MapBy(text string) error {
+	if err := s.parseMapBy(text); err != nil || !s.wrap {
+		return err
+	}
+	return errors.New("a spawn cannot WRAP; raise the count for each host")
+}
 
-// BindTo takes a value of Job.BindTo.
-func (s *Spawn) BindTo(text string) error { return s.parseBindTo(text) }
+// BindTo takes a value of Job.BindTo, after MapBy.
+func (s *Spawn) BindTo(text string) error { return s.bind(text) }
 
 // Binding returns what is left for each host to work out.
 func (s *Spawn) Binding() proto.Binding { return s.mapping.Binding }
+
+// AvoidsHead reports whether the caller must leave the head's host out.
+func (s *Spawn) AvoidsHead() bool { return s.noLocal }
 
 // Place returns the host of each of n ranks. Load gives the ranks that a host
 // has already, and own those of them that belong to the same job.
 func (s *Spawn) Place(hosts []Host, load, own func(host int) int, n int) ([]int, error) {
 	switch {
+	case len(hosts) == 0 && s.noLocal:
+		return nil, errors.New("the spawn has no host but the head's; name another with its host key")
 	case len(hosts) == 0:
 		return nil, errors.New("all the job's hosts have been lost; name another with the spawn's host key")
 	case s.PerUnit > 0 && len(hosts) > 1:
@@ -62,9 +71,10 @@ func (s *Spawn) Place(hosts []Host, load, own func(host int) int, n int) ([]int,
 		places[i], loads[i], room = Host{Slots: free}, 0, room+free
 	}
 	if n > room {
-		return nil, fmt.Errorf("%d ranks were asked for, but the mapping leaves room for %d on %d host(s); add hosts, or allow more on each", n, room, len(hosts))
+		return nil, noRoom(n, room, len(hosts))
 	}
 	hostOf, err := s.deal(places, loads, n)
+	hostOf = s.numbering.apply(hostOf)
 	for rank, i := range hostOf {
 		hostOf[rank] = hosts[i].Index
 	}

@@ -81,17 +81,28 @@ type Program struct {
 	Err    PrepareError
 }
 
-// Survey asks how many of Binding.Unit a host has, which the head needs before
-// it can place ranks.
+// Units are a kind of part of a host, within some of its CPUs. See [Binding].
+type Units struct {
+	Unit, CPUSet string
+	Threads      bool
+}
+
+// A Count asks how many of some units a host has.
+type Count struct {
+	Units
+	Except []int // hosts that answer 0 without looking
+}
+
+// Survey asks for the counts that the head needs before it can place ranks.
 type Survey struct {
-	Binding Binding
-	Env     []string // as in Prepare
-	AppEnv  []string
+	Counts []Count
+	Env    []string // as in Prepare
+	AppEnv []string
 }
 
 // Surveyed answers Survey.
 type Surveyed struct {
-	Units int
+	Units []int // for each count
 	Err   PrepareError
 }
 

@@ -142,26 +142,11 @@ type Prepare struct {
 	Binding Binding
 	CPUs    []string // by rank, from a rank file
 
-	AppBindings []Binding // by app, in place of Binding, if a spawn's keys ask for any
+	AppBindings []Binding // by app, in place of Binding, if they differ from it
 
 	Stdin         int  // a rank, StdinAll or StdinNone
 	Terminal      bool // stdout is a terminal of this size
 	Rows, Columns int
-}
-
-// A Binding says which CPUs and GPUs ranks get. See topology.Request.
-type Binding struct {
-	Unit           string
-	PerUnit, Width int
-	BindTo         string
-	Overload       bool
-	GPUs           int
-}
-
-// NeedsTopology reports whether a host must look at its CPUs or GPUs.
-func (p *Prepare) NeedsTopology() bool {
-	b := p.Binding
-	return b.PerUnit > 0 || b.Unit == "gpu" || b.GPUs > 0 || b.BindTo != "none" && (b.BindTo != "" || b.Width > 0 || len(p.CPUs) > 0)
 }
 
 // Values of [Prepare.Stdin] besides a rank.

@@ -20,11 +20,3 @@ type HostFile struct {
 	Text string
 	Err  string // why it could not be read
 }
-
-// BindingOf returns how the ranks of an app are bound.
-func (p *Prepare) BindingOf(app int) Binding {
-	if len(p.AppBindings) > 0 {
-		return p.AppBindings[app]
-	}
-	return p.Binding
-}

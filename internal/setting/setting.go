@@ -24,6 +24,7 @@ type Name struct{ Flag, Field string }
 var (
 	AllowEarlyExit  = Name{"--allow-early-exit", "Job.AllowEarlyExit"}
 	BindTo          = Name{"--bind-to", "Job.BindTo"}
+	CPUSet          = Name{"--cpu-set", "PE-LIST in Job.MapBy"}
 	Daemons         = Name{"--daemon", "Job.Daemons"}
 	Dir             = Name{"-wdir", "Job.Dir"}
 	FaultTolerant   = Name{"--with-ft", "Job.FaultTolerant"}
@@ -35,8 +36,10 @@ var (
 	MapBy           = Name{"--map-by", "Job.MapBy"}
 	Mapping         = Name{"--map-by, -N and -ppn", "Job.MapBy"}
 	MaxRestarts     = Name{"--max-restarts", "Job.MaxRestarts"}
+	NoLocal         = Name{"--nolocal", "NOLOCAL in Job.MapBy"}
 	NoTerminal      = Name{"--pty=never", "a nil Job.Terminal"}
 	RankEnv         = Name{"--rank-env", "Job.RankEnv"}
+	RankFile        = Name{"--rankfile", "Job.Pins"}
 	Ranks           = Name{"-np", "Program.Ranks"}
 	Reconnect       = Name{"--reconnect", "Job.Reconnect"}
 	RemoteShellSSH  = Name{"--remote-shell ssh", `Job.Transport = RemoteShell("ssh")`}

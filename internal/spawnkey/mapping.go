@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/golaunch/golaunch/internal/placement"
 )
 
 // MapBy returns all the keys about mapping as one value of --map-by, and the
@@ -18,10 +20,15 @@ func (p Place) MapBy() (mapBy, from string, err error) {
 	if name, count, err := p.countPerUnit(); err != nil {
 		return "", "", err
 	} else if count != "" {
-		if !fillsHosts(unit) {
+		switch n, perHost := strings.CutSuffix(strings.TrimPrefix(count, "ppr:"), ":node"); {
+		case fillsHosts(unit):
+			unit = count
+		case perHost && unit != "ppr":
+			options = strings.TrimPrefix(options+":ppn="+n, ":")
+		default:
 			return "", "", fmt.Errorf("the keys map_by and %s conflict, since %[1]s means map_by %.80q; give only one", name, count)
 		}
-		unit, names = count, append(names, name)
+		names = append(names, name)
 	}
 	mapBy = strings.TrimSuffix(cmp.Or(unit, "slot")+":"+options, ":")
 	if p.cpusPerRank != "" {
@@ -30,7 +37,22 @@ func (p Place) MapBy() (mapBy, from string, err error) {
 	if p.noOversubscribe {
 		mapBy, names = mapBy+":nooversubscribe", append(names, "nooversubscribe")
 	}
-	return mapBy, strings.Join(names, " and "), p.checkOrder(mapBy)
+	if p.cpuList != "" {
+		mapBy, names = mapBy+":pe-list="+p.cpuList, append(names, "cpu-list")
+	}
+	if p.noLocal {
+		mapBy, names = mapBy+":nolocal", append(names, "nolocal")
+	}
+	if option, ok := placement.RankBy(p.rankBy, mapBy); !ok {
+		return "", "", fmt.Errorf("the key rank_by cannot be %.80q here; choose slot, node or fill", p.rankBy)
+	} else if option != "" {
+		mapBy, names = mapBy+":"+option, append(names, "rank_by")
+	}
+	// The key mapper is accepted where it asks for what is done anyway.
+	if mapper := strings.ToLower(p.mapper); mapper != "" && mapper != "round_robin" && (mapper != "ppr" || !strings.HasPrefix(mapBy, "ppr:")) {
+		return "", "", fmt.Errorf("the key mapper cannot be %.80q here; use map_by, or host with a count for each host", p.mapper)
+	}
+	return mapBy, strings.Join(names, " and "), nil
 }
 
 // countPerUnit returns the key that gives a number of ranks for each host or
@@ -56,20 +78,6 @@ func (p Place) countPerUnit() (name, count string, err error) {
 		err = fmt.Errorf("the keys %s conflict; give only one", name)
 	}
 	return name, count, err
-}
-
-// checkOrder accepts rank_by and mapper where they ask for what is done anyway.
-func (p Place) checkOrder(mapBy string) error {
-	unit, _, _ := strings.Cut(mapBy, ":")
-	rankBy, mapper := strings.ToLower(p.rankBy), strings.ToLower(p.mapper)
-	inOrder := (fillsHosts(unit) || unit == "ppr") && (fillsHosts(rankBy) || rankBy == "fill")
-	switch {
-	case rankBy != "" && rankBy != unit && !inOrder:
-		return fmt.Errorf("the key rank_by cannot be %.80q here: ranks are numbered as they are placed; use map_by", p.rankBy)
-	case mapper != "" && mapper != "round_robin" && (mapper != "ppr" || unit != "ppr"):
-		return fmt.Errorf("the key mapper cannot be %.80q here; use map_by, or host with a count for each host", p.mapper)
-	}
-	return nil
 }
 
 func fillsHosts(unit string) bool { return slices.Contains([]string{"", "slot", "core"}, unit) }

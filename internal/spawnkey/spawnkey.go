@@ -25,8 +25,8 @@ type Place struct {
 	HostFile, AddHostFile string // paths, with commas between them
 	BindTo                string
 
-	mapBy, ppr, perNode, cpusPerRank, rankBy, mapper string
-	onePerNode, noOversubscribe                      bool
+	mapBy, ppr, perNode, cpusPerRank, rankBy, mapper, cpuList string
+	onePerNode, noOversubscribe, noLocal                      bool
 }
 
 // An Ignored is a key that has no effect.
@@ -47,7 +47,7 @@ var aliases = map[string]string{
 	"ppn": "npernode", "perhost": "npernode",
 	"pmix.cpuperproc": "cpus_per_proc", "pmix_cpus_per_proc": "cpus_per_proc",
 	"pmix.noover": "nooversubscribe", "pmix_no_oversubscribe": "nooversubscribe",
-	"cpu_list": "cpu-list", "pmix.cpulist": "cpu-list", "pmix_cpu_list": "cpu-list",
+	"cpu_list": "cpu-list", "cpu_set": "cpu-list", "pmix.cpulist": "cpu-list", "pmix_cpu_list": "cpu-list",
 	"pmix.nolocal": "nolocal", "pmix_no_procs_on_head": "nolocal",
 	"pmix_envar":   "env",
 	"pmix.nonpmi":  "ompi_non_mpi",
@@ -71,9 +71,9 @@ func (k Keys) With(info []string) (Keys, error) {
 	texts := map[string]*string{
 		"host": &k.Host, "hostfile": &k.HostFile, "add-host": &k.AddHost, "add-hostfile": &k.AddHostFile,
 		"map_by": &k.mapBy, "bind_to": &k.BindTo, "rank_by": &k.rankBy, "mapper": &k.mapper,
-		"ppr": &k.ppr, "npernode": &k.perNode, "cpus_per_proc": &k.cpusPerRank,
+		"ppr": &k.ppr, "npernode": &k.perNode, "cpus_per_proc": &k.cpusPerRank, "cpu-list": &k.cpuList,
 	}
-	flags := map[string]*bool{"pernode": &k.onePerNode, "nooversubscribe": &k.noOversubscribe, "ompi_non_mpi": &k.NonMPI}
+	flags := map[string]*bool{"pernode": &k.onePerNode, "nooversubscribe": &k.noOversubscribe, "nolocal": &k.noLocal, "ompi_non_mpi": &k.NonMPI}
 	given := make(map[string]bool)
 	for _, pair := range info {
 		name, value := split(pair)
@@ -87,7 +87,7 @@ func (k Keys) With(info []string) (Keys, error) {
 		case flags[name] != nil:
 			*flags[name] = !isOff(value)
 		case name == "ompi_stdin_target" && value == "none":
-		case isOff(value) && (name == "nolocal" || name == "display_map" || name == "ompi_preload_binary"):
+		case isOff(value) && (name == "display_map" || name == "ompi_preload_binary"):
 		case name == "env":
 			for line := range strings.Lines(value) {
 				if strings.Index(line, "=") < 1 {
@@ -113,16 +113,16 @@ func (k *Keys) decline(name, value string) error {
 	refuse := func(advice string) error { return fmt.Errorf("the key %s is not supported: %s", name, advice) }
 	advice := "golaunch does not know it; check its spelling"
 	switch name {
-	case "cpu-list", "cpu_set", "slot_list", "binding", "membind":
-		return refuse("ranks take their CPUs from those that their host allows; use bind_to")
+	case "slot_list", "binding":
+		return refuse("use cpu-list or bind_to")
+	case "membind":
+		return refuse("golaunch sets no memory policy; start the program through numactl")
 	case "rankfile", "npersocket":
 		return refuse("use host with a count for each host, map_by and bind_to")
 	case "arch":
 		return refuse("golaunch does not choose hosts by architecture; name them with host or hostfile")
 	case "pmix.colproc", "pmix.colnum.proc", "pmix.colnum.node":
 		return refuse("name the hosts with host or hostfile")
-	case "nolocal":
-		return refuse("name the other hosts with host or hostfile")
 	case "soft":
 		advice = "all the ranks start, or none"
 	case "file":

@@ -40,6 +40,9 @@ func TestKeysAboutMappingBecomeOne(t *testing.T) {
 		"npernode=3 map_by=slot:PE=2":     "ppr:3:node:pe=2",
 		"pernode=true rank_by=slot":       "ppr:1:node",
 		"pernode=false nolocal=0":         "slot",
+		"rank_by=node":                    "slot:RANKBY=node",
+		"map_by=socket:PE=2 npernode=2":   "socket:pe=2:ppn=2",
+		"pmix.cpulist=0,2 pmix.nolocal=1": "slot:pe-list=0,2:nolocal",
 		"map_by=node rank_by=node":        "node",
 		"pmix.cpuperproc=2 pmix.noover=1": "slot:pe=2:nooversubscribe",
 	} {
@@ -51,15 +54,14 @@ func TestKeysAboutMappingBecomeOne(t *testing.T) {
 
 func TestKeysAboutPlacementAreRefusedByName(t *testing.T) {
 	for info, want := range map[string]string{
-		"pmix.cpulist=0":          "cpu-list is not supported",
-		"arch=arm64":              "arch is not supported",
-		"pmix.nolocal=1":          "nolocal is not supported",
-		"rank_by=node":            "rank_by cannot",
-		"mapper=seq":              "mapper cannot",
-		"map_by=node pernode=1":   "map_by and pernode conflict",
-		"npernode=2 ppr=1:socket": "ppr and npernode conflict",
-		"map_by=node map_by=slot": "map_by is both",
-		"env=A":                   "NAME=VALUE",
+		"membind=interleave":          "membind is not supported",
+		"arch=arm64":                  "arch is not supported",
+		"rank_by=numa":                "rank_by cannot",
+		"mapper=seq":                  "mapper cannot",
+		"map_by=ppr:2:numa pernode=1": "map_by and pernode conflict",
+		"npernode=2 ppr=1:socket":     "ppr and npernode conflict",
+		"map_by=node map_by=slot":     "map_by is both",
+		"env=A":                       "NAME=VALUE",
 	} {
 		if _, _, err := read(info); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want an error with %q", info, err, want)

@@ -134,7 +134,7 @@ func TestImpossibleRequestSaysWhatWasAskedAndWhatToTry(t *testing.T) {
 		{whole, Request{Width: 2, BindTo: socket}, 1, `PE=2|Job.BindTo = "socket"`},
 		{whole, Request{GPUs: 2}, 3, "3 ranks 2 GPUs each|4 GPUs|Job.GPUsPerRank"},
 		{whole, Request{BindTo: device}, 9, "9 ranks to GPUs|gpu:overload-allowed"},
-		{whole, Request{BindTo: "l3cache"}, 1, `"l3cache"|hwthread`},
+		{whole, Request{BindTo: "shelf"}, 1, `"shelf"|hwthread`},
 		{whole, Request{Width: -1}, 1, "negative"},
 		{whole, Request{Slots: []string{"2:0"}}, 1, "slot=2:0|socket 2|2 sockets"},
 		{whole, Request{Slots: []string{"1:4"}}, 1, "core 4 where the last is 3"},

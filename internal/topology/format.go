@@ -32,6 +32,8 @@ func noun(unit string) string {
 		return "hardware thread"
 	case numa:
 		return "NUMA node"
+	case l1cache, l2cache, l3cache:
+		return "L" + unit[1:2] + " cache"
 	case device:
 		return "GPU"
 	}

@@ -24,6 +24,9 @@ import (
 const (
 	hwthread = "hwthread"
 	core     = "core"
+	l1cache  = "l1cache"
+	l2cache  = "l2cache"
+	l3cache  = "l3cache"
 	socket   = "socket"
 	numa     = "numa"
 	device   = "gpu"
@@ -34,6 +37,8 @@ const (
 // Its parts have logical numbers: from 0 and without gaps, socket by socket,
 // whatever order the kernel numbers the CPUs in.
 type Host struct {
+	positions []position
+
 	cpus  []int
 	gpus  []gpu.Device
 	parts map[string][][]int     // by unit and logical number, the CPUs of each part
@@ -41,11 +46,15 @@ type Host struct {
 }
 
 // A position says where a CPU is. Its numbers only group and order CPUs.
-type position struct{ socket, numa, core, cpu int }
+type position struct {
+	socket, numa, core, cpu int
+	caches                  [3]int // from level 1
+}
 
 // Read describes the machine whose sysfs is at sys in root, narrowed to the
 // allowed CPUs. Sandboxes leave much of sysfs out, so where it is silent there
-// is one socket and one NUMA node, and each CPU is a core.
+// is one socket and one NUMA node, each CPU is a core, and each core has its own
+// L1 and L2 caches, and each socket an L3.
 func Read(root fs.FS, allowed []int, gpus []gpu.Device) (*Host, error) {
 	positions, err := readPositions(root, union(allowed))
 	if err != nil {
@@ -57,8 +66,14 @@ func Read(root fs.FS, allowed []int, gpus []gpu.Device) (*Host, error) {
 	slices.SortFunc(positions, func(a, b position) int {
 		return cmp.Or(a.socket-b.socket, a.numa-b.numa, a.core-b.core, a.cpu-b.cpu)
 	})
+	if err := readCaches(root, positions); err != nil {
+		return nil, fmt.Errorf("cannot read the layout of the caches: %w", err)
+	}
+	return newHost(positions, gpus), nil
+}
 
-	h := &Host{gpus: gpus, parts: make(map[string][][]int), owner: make(map[string]map[int]int)}
+func newHost(positions []position, gpus []gpu.Device) *Host {
+	h := &Host{positions: positions, gpus: gpus, parts: make(map[string][][]int), owner: make(map[string]map[int]int)}
 	for _, p := range positions {
 		h.cpus = append(h.cpus, p.cpu)
 	}
@@ -66,7 +81,52 @@ func Read(root fs.FS, allowed []int, gpus []gpu.Device) (*Host, error) {
 	h.group(numa, positions, func(p position) int { return p.numa })
 	h.group(core, positions, func(p position) int { return p.core })
 	h.group(hwthread, positions, func(p position) int { return p.cpu })
-	return h, nil
+	for i, unit := range []string{l1cache, l2cache, l3cache} {
+		h.group(unit, positions, func(p position) int { return p.caches[i] })
+	}
+	return h
+}
+
+// Within returns what is left of the host for a job that keeps to a list of
+// cores, or of hardware threads, by their logical numbers. An empty list is all.
+func (h *Host) Within(list string, threads bool) (*Host, error) {
+	if list == "" {
+		return h, nil
+	}
+	sets, err := h.listed(list, leafOf(threads))
+	if err != nil {
+		return nil, err
+	}
+	cpus := union(sets...)
+	kept := slices.DeleteFunc(slices.Clone(h.positions), func(p position) bool {
+		_, found := slices.BinarySearch(cpus, p.cpu)
+		return !found
+	})
+	return newHost(kept, h.gpus), nil
+}
+
+func leafOf(threads bool) string {
+	if threads {
+		return hwthread
+	}
+	return core
+}
+
+// listed returns the CPUs of each part in a list of logical numbers, in its order.
+func (h *Host) listed(list, unit string) ([][]int, error) {
+	numbers, err := cpulist.ParseOrdered(list)
+	if err != nil || numbers == nil {
+		return nil, fmt.Errorf("cannot read the CPU list %.80q; write it as in 0-3,8", list)
+	}
+	sets := make([][]int, len(numbers))
+	for i, n := range numbers {
+		if last := len(h.parts[unit]) - 1; n > last {
+			asked := fmt.Sprintf("keep to the CPU list %.80s, which names %s %d where the last is %d", list, noun(unit), n, last)
+			return nil, h.refuse(asked, "the list counts from 0 within the allowed CPUs")
+		}
+		sets[i] = union(h.parts[unit][n])
+	}
+	return sets, nil
 }
 
 // group makes a part of the CPUs that share each key.
@@ -98,7 +158,7 @@ func readPositions(root fs.FS, cpus []int) ([]position, error) {
 		if online != nil && !slices.Contains(online, cpu) {
 			continue
 		}
-		dir := fmt.Sprintf("sys/devices/system/cpu/cpu%d/topology/", cpu)
+		dir := cpulist.Dir(cpu) + "topology/"
 		p := position{numa: nodes[cpu], cpu: cpu}
 		// Not core_id, which repeats between the dies of one socket.
 		p.core, err = readFirst(root, dir+"thread_siblings_list", cpu)
@@ -117,6 +177,35 @@ func readPositions(root fs.FS, cpus []int) ([]position, error) {
 		positions = append(positions, p)
 	}
 	return positions, nil
+}
+
+// readCaches adds the caches to positions.
+func readCaches(root fs.FS, positions []position) error {
+	files := cpulist.CacheFiles(root, positions[0].cpu)
+	for level := range len(position{}.caches) {
+		first := make(map[int]int) // by CPU, the lowest that shares its cache
+		for i := range positions {
+			p := &positions[i]
+			if _, known := first[p.cpu]; !known && files[level+1] != "" {
+				sharers, err := readList(root, cpulist.Dir(p.cpu)+files[level+1])
+				if err != nil {
+					return err
+				}
+				for _, cpu := range sharers {
+					first[cpu] = sharers[0]
+				}
+			}
+			// What stands in for a cache is negative, so as not to be taken for one.
+			if n, known := first[p.cpu]; known {
+				p.caches[level] = n
+			} else if level+1 == 3 {
+				p.caches[level] = -1 - p.socket
+			} else {
+				p.caches[level] = -1 - p.core
+			}
+		}
+	}
+	return nil
 }
 
 // readNodes returns the NUMA node of each CPU.
@@ -165,8 +254,8 @@ func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
 }
 
-// Count returns how many the host has of a unit: "hwthread", "core", "socket",
-// "numa" or "gpu". To have none is an error.
+// Count returns how many the host has of a unit, such as "core", "l3cache" or
+// "gpu". To have none is an error.
 func (h *Host) Count(unit string) (int, error) {
 	switch {
 	case unit == device && len(h.gpus) == 0:
@@ -174,7 +263,7 @@ func (h *Host) Count(unit string) (int, error) {
 	case unit == device:
 		return len(h.gpus), nil
 	case h.parts[unit] == nil:
-		return 0, fmt.Errorf("unknown unit %q; use hwthread, core, socket, numa or gpu", unit)
+		return 0, fmt.Errorf("unknown unit %q; use hwthread, core, l1cache, l2cache, l3cache, socket, numa or gpu", unit)
 	}
 	return len(h.parts[unit]), nil
 }
