@@ -21,9 +21,9 @@ func address(number int) string  { return fmt.Sprintf("10.200.0.%d", number) }
 
 func hostsFile() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "127.0.0.1 localhost\n%s head\n", address(headNumber))
+	fmt.Fprintf(&b, "127.0.0.1 localhost\n%s head head.cluster.test gateway\n", address(headNumber))
 	for n := 1; n <= MaxHosts; n++ {
-		fmt.Fprintln(&b, address(n), hostName(n))
+		fmt.Fprintln(&b, address(n), hostName(n), hostName(n)+".cluster.test")
 	}
 	return b.String()
 }
