@@ -17,7 +17,7 @@ const (
 
 	// schema is a hash of the types of the messages, so that builds that differ
 	// in those refuse each other. A test in internal/proto computes it.
-	schema = "fd466c29141435a9"
+	schema = "c356031234ce6abe"
 
 	// resumeOption ends the greeting of a parent that wants a resumable link.
 	resumeOption = " resume"

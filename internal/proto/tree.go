@@ -45,6 +45,10 @@ type Login struct {
 	Algorithms    []string // for the host key, best first
 	Keys          []string // public, in SSH's wire form
 	Err           string
+
+	// What else the ssh config allows, best first.
+	KeyExchanges, Ciphers, MACs, KeyAlgorithms []string
+	RekeyBytes                                 int64
 }
 
 // CheckKey asks the head whether a host key is the target's.
@@ -53,6 +57,8 @@ type CheckKey struct {
 	Call
 	Target int
 	Key    string
+
+	Address string // the IP address and port that showed it
 }
 
 // Sign asks the head to sign a request to log in to the target.
