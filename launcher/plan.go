@@ -116,7 +116,7 @@ func (j *Job) describe() proto.Prepare {
 // request says where the job's ranks may run, and adds those hosts to a set.
 func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request, err error) {
 	r = &placement.Request{MapBy: j.MapBy, BindTo: j.BindTo, GPUsPerRank: j.GPUsPerRank}
-	r.IsLocal = func(host int) bool { return hosts.all[host].Local }
+	r.IsLocal = func(host int) bool { return host < len(hosts.all) && hosts.all[host].Local } // spawns add hosts
 	if len(j.Hosts) > 0 || len(j.Pins) == 0 && slices.ContainsFunc(programs, func(p Program) bool { return len(p.Hosts) == 0 }) {
 		if r.Hosts, err = hosts.add(j.Hosts); err != nil {
 			return nil, err

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/gpu"
+	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/relay"
@@ -76,8 +77,8 @@ func serve(local bool) error {
 			syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 		proc.Rename()
 	})
-	facts := make(chan string, 1)
-	go func() { facts <- hostFacts() }() // likewise
+	identity := make(chan hostname.Identity, 1)
+	go func() { identity <- hostname.Identify() }() // likewise
 	adopts, err := proc.BecomeSubreaper()
 	if err := errors.Join(err, sealDescriptors()); err != nil {
 		return err
@@ -86,7 +87,7 @@ func serve(local bool) error {
 	if err != nil {
 		return err
 	}
-	d.identify(<-facts)
+	d.identify(<-identity)
 	if !adopts {
 		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
 	}

@@ -56,12 +56,19 @@ func TestNamesThatReachOneHostAreOneHost(t *testing.T) {
 		"--rankfile ranks":                        "node1 node2 node1",
 		"--hostfile pool -H node2," + address:     "node2 node2 node1",
 		"-H head.cluster.test,node1,gateway,home": "head head head node1",
+		"-H home,node1 --nolocal":                 "node1",
 	} {
 		t.Run(flags, func(t *testing.T) {
 			run(t, flags, sayLocal...).write("ranks", "rank 0=one\nrank 1=node2\nrank 2=node1\n").
 				write("pool", "node1\nnode2.cluster.test:2\n").succeeds().prints(placedAs(hosts)...)
 		})
 	}
+	t.Run("HeadBehindARemoteShell", func(t *testing.T) {
+		for flag, hosts := range map[string]string{"--nolocal": "node1", "--oversubscribe": "head head node1"} {
+			golaunch(t, append([]string{flag, "--remote-shell", "sh shell", "-H", "here,node1,localhost"}, sayLocal...)...).as(user).
+				write("shell", `[ $1 = here ] || exec ssh "$@"; exec sh -c "$2"`).succeeds().prints(placedAs(hosts)...)
+		}
+	})
 	t.Run("Programs", func(t *testing.T) {
 		run(t, "-H node1", slices.Concat(sayLocal, with(": -H one", sayLocal))...).succeeds().prints(placedAs("node1 node1")...)
 	})

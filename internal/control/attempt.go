@@ -19,6 +19,8 @@ type attempt struct {
 	timers  map[int]func()
 	hub     *exchange.Hub
 
+	misplaced bool // it may have ranks on the head that must not run there
+
 	check *hostCheck    // of the survey, and then of the first job
 	units map[int][]int // the survey's answers so far, by host
 
@@ -180,7 +182,7 @@ func (r *Run) advancePreparing() {
 	switch c := a.check; {
 	case a.stopWith != 0:
 		r.endAttempt()
-	case c.passed() && len(r.merges.pending) > 0:
+	case c.passed() && (len(r.merges.pending) > 0 || a.misplaced):
 		r.clearAttempt() // to place the ranks again, which is no restart
 	case c.passed() && r.DryRun:
 		r.finish()

@@ -70,6 +70,10 @@ type (
 	// It comes after Host is up, and before any of its answers.
 	SameHost struct{ Host, Other int }
 
+	// HostIsHead says that a host which was not known as the head's own has
+	// turned out to be. It too comes before any answer.
+	HostIsHead struct{ Host int }
+
 	// HostLost says that a daemon could not be started, or is gone too soon.
 	HostLost struct {
 		Host   int

@@ -24,6 +24,7 @@ type host struct {
 	reached bool  // it has been up
 	spareOf *host // whose place it has taken, until it has run a rank
 
+	isHead     bool  // it is Local, or has turned out to be the head all the same
 	mergedInto *host // if it has turned out to be another name of that
 
 	daemons  int // how many it has had, which tells one from the next
@@ -51,7 +52,7 @@ func newHostTable(hosts []Host, spares int) hostTable {
 }
 
 func (t *hostTable) add(spec Host) *host {
-	h := &host{Host: spec, index: len(t.all), state: hostDown}
+	h := &host{Host: spec, index: len(t.all), state: hostDown, isHead: spec.Local}
 	t.all = append(t.all, h)
 	if h.Local {
 		t.local = h

@@ -142,6 +142,8 @@ func (r *Run) handleHost(e Event) {
 		r.hostUp(r.hosts.all[e.Host])
 	case SameHost:
 		r.sameHost(r.hosts.all[e.Host], r.hosts.all[e.Other])
+	case HostIsHead:
+		r.hostIsHead(r.hosts.all[e.Host])
 	case HostLost:
 		r.hostLost(r.hosts.all[e.Host], e)
 	case HostEnded:

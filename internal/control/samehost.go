@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,6 +36,17 @@ func (h *host) merged() bool { return h.mergedInto != nil }
 func (r *Run) sameHost(h, other *host) {
 	if h.current() != other.current() {
 		r.merges.pending = append(r.merges.pending, [2]*host{h, other})
+	}
+}
+
+func (r *Run) hostIsHead(h *host) {
+	if h.isHead {
+		return
+	}
+	h.isHead, r.hosts.local = true, cmp.Or(r.hosts.local, h)
+	if r.Plan.AddLocal(h.index) {
+		r.debug("the host is this one", "host", h.Name)
+		r.attempt.misplaced = true
 	}
 }
 

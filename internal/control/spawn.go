@@ -161,7 +161,7 @@ func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *host
 			return nil, err
 		}
 		if mapping.AvoidsHead() {
-			hosts = slices.DeleteFunc(slices.Clone(hosts), func(h placement.Host) bool { return r.hosts.all[h.Index].Local })
+			hosts = slices.DeleteFunc(slices.Clone(hosts), func(h placement.Host) bool { return r.hosts.all[h.Index].isHead })
 		}
 		chosen, err := mapping.Place(hosts, load, own, ranks)
 		if err != nil {

@@ -110,7 +110,7 @@ func (c *hostChoice) choose(keys spawnkey.Place) (places []placement.Host, count
 		return added, false, nil
 	}
 	for _, h := range slices.Concat(c.run.hosts.where(func(h *host) bool { return h.listed }), c.all.order) {
-		if h.loss == nil && (!h.Local || !c.run.Plan.AvoidsHead()) {
+		if h.loss == nil && (!h.isHead || !c.run.Plan.AvoidsHead()) {
 			places = append(places, c.slotsOf(h))
 		}
 	}

@@ -1,4 +1,5 @@
-// Package hostname tells, with no login, where the name of a host leads.
+// Package hostname tells which names are those of one host: by a [Resolver] before
+// any login, and by each daemon's [Identity] after it.
 //
 // An ordinary launch asks no name server. Where one must be asked, the wait is
 // bounded, and a name that gets no answer is left for the login to judge.

@@ -199,6 +199,8 @@ func (c *checker) handle(e control.Event) {
 		c.send(e.Host, c.question())
 	case control.SameHost:
 		c.hosts[e.Host].same = e.Other
+	case control.HostIsHead:
+		c.run.Plan.AddLocal(e.Host)
 	case control.HostLeaving:
 		c.finish(e.Host, e.Err)
 	case control.HostLost:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hostname"
 )
 
@@ -29,6 +30,7 @@ func (p *Pool) loginFailed(d *daemon, err error) {
 		case isHead:
 			p.config.Log.Debug("the host is this one, and needs no login", "host", h.Name)
 			d.host.Local = true
+			p.emit(control.HostIsHead{Host: d.host.index})
 			p.dialDirectly(d)
 		default:
 			p.lose(d, err, false)

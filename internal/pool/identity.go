@@ -5,11 +5,13 @@ import (
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hostname"
 )
 
 // identities holds what each host's last daemon has said of itself. That outlasts
 // the daemon, so another name of a lost host is known for what it is.
 type identities struct {
+	head  string // the digest that a daemon on the head would give
 	of    map[*host]string
 	hosts map[string][]*host // in the order in which they said so
 }
@@ -23,6 +25,12 @@ func (p *Pool) identify(d *daemon, id string) error {
 	known, h := &p.identities, d.host
 	if known.of == nil {
 		known.of, known.hosts = make(map[*host]string), make(map[string][]*host)
+	}
+	if known.head == "" && !h.Local { // which a launch on the head alone is spared
+		known.head = hostname.Identify().Digest(p.config.ID, "")
+	}
+	if !h.Local && id == known.head {
+		p.emit(control.HostIsHead{Host: h.index})
 	}
 	old := known.of[h]
 	if old == id {
