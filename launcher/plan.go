@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/pool"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -160,6 +161,7 @@ func (j *Job) poolConfig(run *control.Config) pool.Config {
 	c := pool.Config{
 		ID: run.ID, Hosts: run.Hosts, Daemons: j.Daemons, Self: initialized.Load(),
 		HostTimeout: run.HostTimeout, Reconnect: run.Reconnect, WaitForHosts: j.WaitForHosts,
+		Hooks: hook.From(j.ctx),
 	}
 	if j.Transport == nil { // daemons can log in only with SSH
 		c.FanOut = cmp.Or(j.FanOut, pool.DefaultFanOut)

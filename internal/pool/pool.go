@@ -18,6 +18,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/sshlogin"
@@ -47,6 +48,7 @@ type Config struct {
 
 	Mergers [2]*output.Merger // for stdout and stderr
 	Log     *slog.Logger      // which must not block
+	Hooks   hook.Hooks
 }
 
 // A Pool is a set of hosts, and the daemons that run on them.

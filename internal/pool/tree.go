@@ -1,6 +1,9 @@
 package pool
 
-import "github.com/golaunch/golaunch/internal/proto"
+import (
+	"github.com/golaunch/golaunch/internal/hook"
+	"github.com/golaunch/golaunch/internal/proto"
+)
 
 // DefaultFanOut takes 16,000 hosts in two levels.
 const DefaultFanOut = 128
@@ -55,6 +58,9 @@ func (p *Pool) dial(d *daemon) {
 	d.move(dialing)
 	setup := p.setup(d.host)
 	d.host.generation++
+	if dialing := p.config.Hooks.Dialing; dialing != nil {
+		dialing(hook.Daemon{Pool: setup.Pool, Index: setup.Host, Host: d.host.Host.Host, Local: d.host.Local})
+	}
 	if d.parent == nil {
 		p.login(d, setup)
 		return

@@ -1,0 +1,37 @@
+// Package hook lets the command watch what the library does not export. Hooks
+// travel in a job's context, as those of net/http/httptrace do in a request's.
+package hook
+
+import (
+	"context"
+
+	"github.com/golaunch/golaunch/internal/hostlist"
+)
+
+// Hooks are called from any goroutine, and must not block. Any may be nil.
+// They may be set until the job starts.
+type Hooks struct {
+	// Dialing is called before each daemon is started.
+	Dialing func(Daemon)
+}
+
+// A Daemon is what it takes to find a daemon again.
+type Daemon struct {
+	Pool  string
+	Index int // of its host in the pool
+	Host  hostlist.Host
+	Local bool
+}
+
+type key struct{}
+
+// With returns a context that carries h.
+func With(ctx context.Context, h *Hooks) context.Context { return context.WithValue(ctx, key{}, h) }
+
+// From returns the hooks that ctx carries, if any.
+func From(ctx context.Context) Hooks {
+	if h, ok := ctx.Value(key{}).(*Hooks); ok {
+		return *h
+	}
+	return Hooks{}
+}
