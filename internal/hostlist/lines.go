@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -17,11 +16,7 @@ import (
 
 // ReadFile passes a file to read. Its errors start with the file's kind and path.
 func ReadFile(kind, path string, read func(io.Reader) error) error {
-	f, err := os.Open(path)
-	if err == nil {
-		defer f.Close()
-		err = read(f)
-	}
+	err := readFile(path, read)
 	if pathErr, ok := err.(*fs.PathError); ok { //nolint:errorlint // a wrapped one is about another file
 		err = fmt.Errorf("%w; check the path, which is read on this host", pathErr.Err)
 	}
