@@ -61,9 +61,12 @@ func fold(script string) string {
 // LoginLine returns a command that makes a login shell replace itself with
 // /bin/sh running script, which must be one line. Bash, dash, zsh, tcsh and
 // fish all read it the same way.
-func LoginLine(script string) string {
+func LoginLine(script string) string { return "exec /bin/sh -c " + Quote(script) }
+
+// Quote returns one line of text as one word, for any of those shells.
+func Quote(text string) string {
 	// Even inside single quotes, tcsh acts on "!" and fish on a backslash.
 	// Outside them, a backslash escapes the same way everywhere.
 	quote := strings.NewReplacer(`'`, `'\''`, `!`, `'\!'`, `\`, `'\\'`)
-	return "exec /bin/sh -c '" + quote.Replace(script) + "'"
+	return "'" + quote.Replace(text) + "'"
 }

@@ -71,6 +71,8 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(res
 		d.Log.Info("reconnecting", "host", d.Setup.Name, "error", cause)
 		report(false)
 		pauses := backoff.New(20*time.Millisecond, time.Second)
+		// A site may lock the account after many failed logins, as when a ticket has expired.
+		longPauses := backoff.New(2*time.Second, time.Minute)
 		for {
 			err := d.reattach(ctx, link)
 			if errors.Is(err, errGone) {
@@ -82,7 +84,11 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(res
 				break
 			}
 			d.Log.Debug("cannot reconnect yet", "host", d.Setup.Name, "error", err)
-			if !pauses.Wait(ctx) {
+			next := pauses
+			if errors.As(err, new(interface{ Refused() })) {
+				next = longPauses
+			}
+			if !next.Wait(ctx) {
 				return
 			}
 		}

@@ -13,13 +13,16 @@ func (p *Pool) authorizeLogin(relay *daemon, m proto.Message) {
 		p.takeStep(relay, m.Call, m.Target, true, func(t sshlogin.Target, _ *sshlogin.LoginGrant, reply *proto.Login) (*sshlogin.LoginGrant, error) {
 			g, err := p.ssh.GrantLogin(p.open, t)
 			if err == nil {
-				reply.Address, reply.User, reply.Algorithms, reply.Keys = g.Address, g.User, g.Algorithms, g.Keys
+				reply.Address, reply.User, reply.Keys = g.Address, g.User, g.Keys
+				reply.Algorithms, reply.KeyAlgorithms = g.HostKeyAlgorithms, g.KeyAlgorithms
+				reply.KeyExchanges, reply.Ciphers, reply.MACs = g.Transport.KeyExchanges, g.Transport.Ciphers, g.Transport.MACs
+				reply.RekeyBytes = int64(g.Transport.RekeyThreshold)
 			}
 			return g, err
 		})
 	case *proto.CheckKey:
 		p.takeStep(relay, m.Call, m.Target, false, func(_ sshlogin.Target, g *sshlogin.LoginGrant, _ *proto.Login) (*sshlogin.LoginGrant, error) {
-			return g, g.CheckKey(m.Key)
+			return g, g.CheckKey(m.Key, m.Address)
 		})
 	case *proto.Sign:
 		p.takeStep(relay, m.Call, m.Target, false, func(_ sshlogin.Target, g *sshlogin.LoginGrant, reply *proto.Login) (*sshlogin.LoginGrant, error) {

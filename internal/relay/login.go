@@ -7,6 +7,8 @@ import (
 	"io"
 	"time"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/sshlogin"
@@ -26,9 +28,17 @@ func (r *Relay) login(ctx context.Context, child *proto.Setup, script string, st
 		return nil, err
 	}
 	d := sshlogin.DelegatedClient{
-		Address: login.Address, User: login.User, Algorithms: login.Algorithms, Keys: login.Keys,
-		CheckKey: func(key string) error {
-			_, err := r.ask(ctx, func(c proto.Call) proto.Message { return &proto.CheckKey{Call: c, Target: child.Host, Key: key} })
+		Terms: sshlogin.Terms{
+			Address: login.Address, User: login.User, Keys: login.Keys,
+			HostKeyAlgorithms: login.Algorithms, KeyAlgorithms: login.KeyAlgorithms,
+			Transport: ssh.Config{
+				KeyExchanges: login.KeyExchanges, Ciphers: login.Ciphers, MACs: login.MACs, RekeyThreshold: uint64(login.RekeyBytes),
+			},
+		},
+		CheckKey: func(key, address string) error {
+			_, err := r.ask(ctx, func(c proto.Call) proto.Message {
+				return &proto.CheckKey{Call: c, Target: child.Host, Key: key, Address: address}
+			})
 			return err
 		},
 		Sign: func(data string) (string, error) { return r.sign(ctx, child.Host, data) },

@@ -11,6 +11,9 @@
 // that the config treats alike, reading keys and known_hosts files, and
 // connecting to the agent and to jump hosts. Nothing ever prompts.
 //
+// Where the ssh program has a means that this client lacks, such as Kerberos, a
+// Client hands the login to that. It never does for a changed or revoked host key.
+//
 // [StartWith] logs in with credentials held in memory, and a [Program]
 // leaves the login to another program.
 package sshlogin
@@ -44,7 +47,8 @@ type Options struct {
 	Logger *slog.Logger
 
 	// Timeout limits each login, from connecting until the command has
-	// started. Zero means no limit.
+	// started. One that goes on to the ssh program gets as long again.
+	// Zero means no limit.
 	Timeout time.Duration
 }
 
@@ -65,6 +69,11 @@ type Client struct {
 	keyrings memo[string, *keyring]
 	known    memo[string, *knownHosts]
 	jumps    memo[string, *ssh.Client]
+
+	history                *history
+	trials                 trials
+	asksQuestions          sync.Map      // the groups whose keyboard-interactive step does
+	directSlots, jumpSlots chan struct{} // bound the logins by the ssh program
 }
 
 // New returns a Client. It does no I/O.
@@ -78,10 +87,15 @@ func New(opts Options) *Client {
 		tasks:    newTasks(),
 		account:  sync.OnceValue(currentAccount),
 		sshSlots: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
+
+		history:     newHistory(),
+		directSlots: make(chan struct{}, maxDirectLogins),
+		jumpSlots:   make(chan struct{}, maxJumpLogins),
 	}
 }
 
-// Start logs in to t and starts command in the login shell. The context
+// Start logs in to t and starts command, which is one line, in the login shell.
+// That may be by way of /bin/sh, so both must read it alike. The context
 // governs only the start. The result reads the command's standard output and
 // writes its standard input. Its standard error is copied to stderr, which may
 // be nil and should not block.
@@ -102,7 +116,7 @@ func (c *Client) Start(ctx context.Context, t Target, command string, stderr io.
 	if err != nil {
 		return nil, err
 	}
-	return c.start(ctx, route, command, stderr)
+	return c.startEither(ctx, route, command, stderr)
 }
 
 func (c *Client) start(ctx context.Context, r route, command string, stderr io.Writer) (io.ReadWriteCloser, error) {

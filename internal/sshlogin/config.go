@@ -19,8 +19,11 @@ type answer struct {
 	target   Target
 	settings settings
 	err      error
-	files    []string // the config files that it read
-	openSSH  bool     // whether files can be believed
+
+	controlPath string // unlike the settings, it holds for no other target
+
+	files   []string // the config files that it read
+	openSSH bool     // whether files can be believed
 }
 
 // A survey is the first answer of a run, and what it revealed of the config.
@@ -46,11 +49,9 @@ func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
 	if errors.Is(sv.first.err, exec.ErrNotFound) {
 		return defaultSettings(t, c.account()), nil
 	}
-	ask := func(ctx context.Context) (*answer, error) { return c.askSSH(ctx, t), nil }
-
 	ans := sv.first
 	if class := sv.rules.classOf(t); class != sv.rules.classOf(ans.target) {
-		ans, err = c.configs.get(ctx, c.tasks, class, ask)
+		ans, err = c.answerFor(ctx, class, t)
 		if err != nil {
 			return settings{}, err
 		}
@@ -59,12 +60,17 @@ func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
 		if s, ok := sv.rules.transfer(ans, t); ok {
 			return s, nil
 		}
-		ans, err = c.configs.get(ctx, c.tasks, class{Target: t}, ask)
+		ans, err = c.answerFor(ctx, class{Target: t}, t)
 		if err != nil {
 			return settings{}, err
 		}
 	}
 	return ans.settings, ans.err
+}
+
+// answerFor returns ssh's answer for a class, and asks about t if there is none yet.
+func (c *Client) answerFor(ctx context.Context, class class, t Target) (*answer, error) {
+	return c.configs.get(ctx, c.tasks, class, func(ctx context.Context) (*answer, error) { return c.askSSH(ctx, t), nil })
 }
 
 func (c *Client) askSSH(ctx context.Context, t Target) *answer {
@@ -87,7 +93,14 @@ func (c *Client) askSSH(ctx context.Context, t Target) *answer {
 	})
 	if err == nil {
 		ans.settings, err = parseSettings(stdout)
-		ans.settings.alias = t.Host
+		ans.settings.target = t
+		readRules(ans).markOrders(&ans.settings)
+		if _, rest, ok := strings.Cut(stdout, "\ncontrolpath "); ok {
+			ans.controlPath, _, _ = strings.Cut(rest, "\n")
+		}
+		if unused := ans.settings.unused; unused != nil {
+			c.log.Debug("these settings of the ssh config are not for a daemon's link", "host", t.Host, "settings", unused)
+		}
 	}
 	if err != nil {
 		ans.err = fmt.Errorf(`cannot read the ssh config%s; check it with "ssh -G %s": %w`,
@@ -119,18 +132,12 @@ func (c *Client) runSSH(ctx context.Context, t Target) (stdout, stderr string, e
 		defer func() { _ = os.Remove(wrapper) }()
 		args = append(args, "-F", wrapper)
 	}
-	if t.User != "" {
-		args = append(args, "-l", t.User)
-	}
-	if t.Port != 0 {
-		args = append(args, "-p", strconv.Itoa(t.Port))
-	}
 	c.log.Debug("asking ssh -G", "host", t.Host)
 
 	ctx, cancel := c.limit(ctx)
 	defer cancel()
 	out, log := tail.New(1<<20), tail.New(16<<20)
-	cmd := exec.CommandContext(ctx, program, append(args, "--", t.Host)...)
+	cmd := exec.CommandContext(ctx, program, append(args, t.options()...)...)
 	cmd.Stdout, cmd.Stderr = out, log
 	detach(cmd) // a Match exec has children
 	err = cmd.Run()
@@ -141,6 +148,18 @@ func (c *Client) runSSH(ctx context.Context, t Target) (stdout, stderr string, e
 		err = context.Cause(ctx)
 	}
 	return out.Raw(), log.Raw(), err
+}
+
+// options returns the last arguments of ssh, for when no shell will see them.
+func (t Target) options() []string {
+	var args []string
+	if t.User != "" {
+		args = append(args, "-l", t.User)
+	}
+	if t.Port != 0 {
+		args = append(args, "-p", strconv.Itoa(t.Port))
+	}
+	return append(args, "--", t.Host)
 }
 
 const wrapperPrefix = "golaunch-ssh-config-"

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
-	"strings"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
@@ -20,15 +18,23 @@ import (
 // and makes the two decisions: whether the host is the right one, and what to
 // sign. Keys and signatures pass between them in SSH's wire form.
 
+// Terms are all that a delegate is told of a login.
+type Terms struct {
+	Address, User string
+	Keys          []string
+
+	// What the ssh config allows, best first.
+	Transport                        ssh.Config
+	HostKeyAlgorithms, KeyAlgorithms []string
+}
+
 // A LoginGrant allows a delegate one login, as one user.
 type LoginGrant struct {
-	Address, User string
-	Algorithms    []string // for the host key
-	Keys          []string
+	Terms
 
 	mu       sync.Mutex
 	check    *hostCheck
-	signers  []ssh.Signer
+	signers  []limitedSigner
 	verified bool
 	used     int
 }
@@ -44,34 +50,39 @@ func (c *Client) GrantLogin(ctx context.Context, t Target) (*LoginGrant, error) 
 		return nil, err
 	}
 	// Such a name means one thing here, and another wherever the delegate is.
-	if addr, err := netip.ParseAddr(s.hostName); err == nil && addr.IsLoopback() || strings.EqualFold(s.hostName, "localhost") {
+	if s.isLoopback() {
 		return nil, errors.New("it is reached through this machine's loopback")
 	}
-	p := &LoginGrant{Address: s.address(), User: s.user}
-	p.check, err = c.newHostCheck(ctx, &s)
+	if s.hasKnownHostsCommand {
+		return nil, &needsProgram{why: "the ssh config sets KnownHostsCommand"}
+	}
+	check, ring, err := c.prepare(ctx, &s)
 	if err != nil {
 		return nil, err
 	}
-	ring, err := c.keyringFor(ctx, &s)
-	if err != nil {
+	if err := c.history.grant(&s); err != nil {
 		return nil, err
 	}
-	p.Algorithms, p.signers = p.check.algorithms(), ring.signers
+	p := &LoginGrant{check: check, signers: ring.limited}
+	p.Terms = Terms{
+		Address: s.address(), User: s.user,
+		Transport: s.transportConfig(), HostKeyAlgorithms: check.algorithms(), KeyAlgorithms: s.keyAlgorithms.names,
+	}
 	for _, signer := range p.signers {
 		p.Keys = append(p.Keys, string(signer.PublicKey().Marshal()))
 	}
 	return p, nil
 }
 
-// CheckKey judges the key that the host has shown the delegate.
-func (p *LoginGrant) CheckKey(blob string) error {
+// CheckKey judges the key that the host has shown the delegate, at an IP address and port.
+func (p *LoginGrant) CheckKey(blob, address string) error {
 	key, err := ssh.ParsePublicKey([]byte(blob))
 	if err != nil {
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	err = p.check.verify(key)
+	err = p.check.verify(key, address)
 	p.verified = err == nil
 	return err
 }
@@ -107,14 +118,7 @@ func (p *LoginGrant) Sign(data string) (signature string, err error) {
 		if !bytes.Equal(signer.PublicKey().Marshal(), r.Key) {
 			continue
 		}
-		var sig *ssh.Signature
-		// Only RSA keys have a choice of algorithms.
-		algorithm := strings.TrimSuffix(r.Algorithm, "-cert-v01@openssh.com")
-		if chooser, ok := signer.(ssh.AlgorithmSigner); ok && strings.HasPrefix(algorithm, "rsa-sha2-") {
-			sig, err = chooser.SignWithAlgorithm(rand.Reader, []byte(data), algorithm)
-		} else {
-			sig, err = signer.Sign(rand.Reader, []byte(data))
-		}
+		sig, err := signer.SignWithAlgorithm(rand.Reader, []byte(data), plainAlgorithm(r.Algorithm))
 		if err != nil {
 			return "", err
 		}
@@ -125,11 +129,10 @@ func (p *LoginGrant) Sign(data string) (signature string, err error) {
 
 // A DelegatedClient logs in on the strength of a [LoginGrant] that is elsewhere.
 type DelegatedClient struct {
-	Address, User    string
-	Algorithms, Keys []string
+	Terms
 
 	// These call the grant's methods.
-	CheckKey func(key string) error
+	CheckKey func(key, address string) error
 	Sign     func(data string) (signature string, err error)
 }
 
@@ -139,19 +142,19 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	var signers []ssh.Signer
 	for _, blob := range d.Keys {
 		if key, err := ssh.ParsePublicKey([]byte(blob)); err == nil {
-			signers = append(signers, delegatedSigner{key, d})
+			signers = append(signers, limit(delegatedSigner{key, d}, d.KeyAlgorithms))
 		}
 	}
 	accepted := ""
 	config := &ssh.ClientConfig{
-		Config:            transportConfig(),
+		Config:            d.Transport,
 		User:              d.User,
 		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
-		HostKeyAlgorithms: d.Algorithms,
-		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+		HostKeyAlgorithms: d.HostKeyAlgorithms,
+		HostKeyCallback: func(_ string, remote net.Addr, key ssh.PublicKey) error {
 			// It is shown again at each rekeying, when the grant is long gone.
 			if blob := string(key.Marshal()); blob != accepted {
-				if err := d.CheckKey(blob); err != nil {
+				if err := d.CheckKey(blob, remote.String()); err != nil {
 					return err
 				}
 				accepted = blob
@@ -168,6 +171,9 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	conn, channels, requests, err := ssh.NewClientConn(transport, d.Address, config)
 	stop()
 	if err != nil {
+		if refused, _ := isRefusal(err); refused {
+			err = refusedError{err}
+		}
 		return nil, fmt.Errorf("logging in to %s: %w", d.Address, errors.Join(err, context.Cause(ctx)))
 	}
 	s, err := startSession(ctx, &connection{ssh.NewClient(conn, channels, requests), transport}, command, stderr)
@@ -184,6 +190,7 @@ type delegatedSigner struct {
 
 func (s delegatedSigner) PublicKey() ssh.PublicKey { return s.key }
 
+// Sign need not be told the algorithm, since data names it.
 func (s delegatedSigner) Sign(_ io.Reader, data []byte) (*ssh.Signature, error) {
 	blob, err := s.delegate.Sign(string(data))
 	if err != nil {
@@ -191,9 +198,4 @@ func (s delegatedSigner) Sign(_ io.Reader, data []byte) (*ssh.Signature, error) 
 	}
 	sig := new(ssh.Signature)
 	return sig, ssh.Unmarshal([]byte(blob), sig)
-}
-
-// SignWithAlgorithm need not pass the algorithm on, since data names it.
-func (s delegatedSigner) SignWithAlgorithm(rand io.Reader, data []byte, _ string) (*ssh.Signature, error) {
-	return s.Sign(rand, data)
 }

@@ -26,10 +26,8 @@ func (l *lab) grant() *LoginGrant {
 
 // delegate logs in on the strength of p, and checks that a command runs.
 func (l *lab) delegate(p *LoginGrant) error {
-	d := DelegatedClient{
-		Address: fmt.Sprint("127.0.0.1:", l.port), User: p.User, Algorithms: p.Algorithms, Keys: p.Keys,
-		CheckKey: p.CheckKey, Sign: p.Sign,
-	}
+	d := DelegatedClient{Terms: p.Terms, CheckKey: p.CheckKey, Sign: p.Sign}
+	d.Address = fmt.Sprint("127.0.0.1:", l.port)
 	conn, err := d.Start(l.t.Context(), "echo hello", nil)
 	if err != nil {
 		return err
@@ -107,13 +105,13 @@ func TestGrantSignsNothingButItsLogin(t *testing.T) {
 	}
 	checked := func() *LoginGrant {
 		p := l.grant()
-		must(t, p.CheckKey(hostKey))
+		must(t, p.CheckKey(hostKey, ""))
 		return p
 	}
 
 	refuses(p, "before the host key was shown", login)
 	p = checked()
-	if p.CheckKey(string(newKey(t).PublicKey().Marshal())) == nil || p.CheckKey("no key") == nil {
+	if p.CheckKey(string(newKey(t).PublicKey().Marshal()), "") == nil || p.CheckKey("no key", "") == nil {
 		t.Error("accepted a wrong host key")
 	}
 	refuses(p, "after a wrong host key", login)
@@ -122,12 +120,13 @@ func TestGrantSignsNothingButItsLogin(t *testing.T) {
 	refuses(checked(), "a file's signature", "SSHSIG\x00\x00\x00\x03git")
 	refuses(checked(), "a login with more after it", login+"x")
 	for what, change := range map[string]func(*authRequest){
-		"as another user":     func(r *authRequest) { r.User += "2" },
-		"for another service": func(r *authRequest) { r.Service = "other" },
-		"by another method":   func(r *authRequest) { r.Method = "hostbased" },
-		"another message":     func(r *authRequest) { r.Type++ },
-		"a query":             func(r *authRequest) { r.Signed = false },
-		"with another key":    func(r *authRequest) { r.Key = l.authority.PublicKey().Marshal() },
+		"as another user":      func(r *authRequest) { r.User += "2" },
+		"for another service":  func(r *authRequest) { r.Service = "other" },
+		"by another method":    func(r *authRequest) { r.Method = "hostbased" },
+		"another message":      func(r *authRequest) { r.Type++ },
+		"by another algorithm": func(r *authRequest) { r.Algorithm = ssh.KeyAlgoRSA },
+		"a query":              func(r *authRequest) { r.Signed = false },
+		"with another key":     func(r *authRequest) { r.Key = l.authority.PublicKey().Marshal() },
 	} {
 		r := good
 		change(&r)
@@ -142,6 +141,6 @@ func TestGrantSignsNothingButItsLogin(t *testing.T) {
 		must(t, ssh.Unmarshal([]byte(blob), &signature))
 		must(t, l.userKey.PublicKey().Verify([]byte(login), &signature))
 	}
-	must(t, p.CheckKey(hostKey))
+	must(t, p.CheckKey(hostKey, ""))
 	refuses(p, "once more than allowed", login)
 }

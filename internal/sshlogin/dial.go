@@ -13,23 +13,30 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"github.com/golaunch/golaunch/internal/backoff"
 )
 
 // dial opens a byte stream to the SSH server at the end of r.
 // Closing the stream always unblocks its reads and writes.
 func (c *Client) dial(ctx context.Context, r route) (net.Conn, error) {
-	s := &r[len(r)-1]
+	s := r.last()
 	switch {
 	case len(r) > 1:
 		return c.dialThrough(ctx, r[:len(r)-1], s)
 	case s.proxyCommand != "":
 		return startProxy(s, c.account())
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, s.network, s.address())
-	if err != nil {
-		return nil, explainDial(ctx, s, err)
+	dialer, pauses := net.Dialer{Timeout: s.connectTimeout}, backoff.New(time.Second, time.Second)
+	for try := 1; ; try++ {
+		conn, err := dialer.DialContext(ctx, s.network, s.address())
+		if err == nil {
+			return &tcpConn{Conn: conn}, nil
+		}
+		if try >= s.connectAttempts || !pauses.Wait(ctx) {
+			return nil, explainDial(ctx, s, err)
+		}
 	}
-	return &tcpConn{Conn: conn}, nil
 }
 
 // A tcpConn acknowledges at once until it is settled. sshd leaves Nagle's
@@ -91,7 +98,7 @@ func (c *Client) jumpHost(ctx context.Context, r route) (*ssh.Client, error) {
 }
 
 func (c *Client) dialThrough(ctx context.Context, via route, s *settings) (net.Conn, error) {
-	name := via[len(via)-1].alias
+	name := via.last().target.Host
 	jump, err := c.jumpHost(ctx, via)
 	if err != nil {
 		return nil, fmt.Errorf("jump host %s: %w", name, err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -21,17 +22,23 @@ type hostCheck struct {
 
 	known    []*knownKey
 	portless []*knownKey // on another port, ssh also accepts the key known for port 22
+	files    []*knownHosts
 	record   *knownHosts // where a new key goes; may be nil
 }
 
-func (c *Client) newHostCheck(ctx context.Context, s *settings) (*hostCheck, error) {
-	if s.revokedHostKeys != "" {
-		return nil, errors.New("the ssh config sets RevokedHostKeys, which golaunch cannot check; list those keys as @revoked in known_hosts instead")
+// knownName returns a host's name or address as known_hosts spells it.
+func (s *settings) knownName(host string) string {
+	if s.port == "22" {
+		return host
 	}
+	return "[" + host + "]:" + s.port
+}
+
+func (c *Client) newHostCheck(ctx context.Context, s *settings) (*hostCheck, error) {
 	h := &hostCheck{log: c.log, settings: s, bare: strings.ToLower(cmp.Or(s.hostKeyAlias, s.hostName))}
 	h.name = h.bare
-	if s.hostKeyAlias == "" && s.port != "22" {
-		h.name = "[" + h.bare + "]:" + s.port
+	if s.hostKeyAlias == "" {
+		h.name = s.knownName(h.bare)
 	}
 	for i, path := range slices.Concat(s.userKnownHosts, s.globalKnownHosts) {
 		path = c.account().rehome(path)
@@ -48,59 +55,146 @@ func (c *Client) newHostCheck(ctx context.Context, s *settings) (*hostCheck, err
 		if i == 0 && len(s.userKnownHosts) > 0 {
 			h.record = file
 		}
-		h.known = append(h.known, file.lookup(h.name)...)
-		if h.name != h.bare {
-			h.portless = append(h.portless, file.lookup(h.bare)...)
-		}
+		h.files = append(h.files, file)
+		h.lookUp(file)
 	}
 	return h, nil
+}
+
+func (h *hostCheck) lookUp(file *knownHosts) {
+	h.known = append(h.known, file.lookup(h.name)...)
+	if h.name != h.bare {
+		h.portless = append(h.portless, file.lookup(h.bare)...)
+	}
+}
+
+// listsHost reports whether the files have a key of the host's own.
+func (h *hostCheck) listsHost() bool {
+	return slices.ContainsFunc(h.known, func(k *knownKey) bool { return k.marker == "" })
 }
 
 // algorithms lists the kinds of host key to accept, with the known kinds first.
 // A server has several keys and shows only the first that we ask for, so any
 // other order would make a known host look like an impostor.
 func (h *hostCheck) algorithms() []string {
-	kinds := []struct{ keyType, plain, certified string }{
-		{ssh.KeyAlgoED25519, ssh.KeyAlgoED25519, ssh.CertAlgoED25519v01},
-		{ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA256, ssh.CertAlgoECDSA256v01},
-		{ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA384, ssh.CertAlgoECDSA384v01},
-		{ssh.KeyAlgoECDSA521, ssh.KeyAlgoECDSA521, ssh.CertAlgoECDSA521v01},
-		{ssh.KeyAlgoRSA, ssh.KeyAlgoRSASHA512, ssh.CertAlgoRSASHA512v01},
-		{ssh.KeyAlgoRSA, ssh.KeyAlgoRSASHA256, ssh.CertAlgoRSASHA256v01},
+	plain := []string{ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521, ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256}
+	allowed := h.settings.hostKeyAlgorithms
+	if allowed.names != nil {
+		plain = append(plain, ssh.KeyAlgoRSA) // SHA-1, so only on request
 	}
 	var list []string
-	add := func(algorithm string) {
-		allowed := h.settings.hostKeyAlgorithms
-		if !slices.Contains(list, algorithm) && (allowed == nil || slices.Contains(allowed, algorithm)) {
-			list = append(list, algorithm)
-		}
-	}
-	for _, known := range [][]*knownKey{h.known, h.portless} {
-		if slices.ContainsFunc(known, func(k *knownKey) bool { return k.marker == authorityMarker }) {
-			for _, kind := range kinds {
-				add(kind.certified)
-			}
-		}
-		for _, kind := range kinds {
-			if slices.ContainsFunc(known, func(k *knownKey) bool { return k.marker == "" && k.key.Type() == kind.keyType }) {
-				add(kind.plain)
+	for _, suffix := range []string{"", certSuffix} {
+		for _, name := range plain {
+			if allowed.allows(name + suffix) {
+				list = append(list, name+suffix)
 			}
 		}
 	}
-	for _, kind := range kinds {
-		add(kind.plain)
+	// From the likeliest to be accepted to the least.
+	rank := func(algorithm string) int {
+		keyType, isCert := strings.CutSuffix(algorithm, certSuffix)
+		if strings.HasPrefix(keyType, "rsa-") {
+			keyType = ssh.KeyAlgoRSA
+		}
+		for i, known := range [][]*knownKey{h.known, h.portless} {
+			if isCert && slices.ContainsFunc(known, func(k *knownKey) bool { return k.marker == authorityMarker }) {
+				return 2 * i
+			}
+			if !isCert && slices.ContainsFunc(known, func(k *knownKey) bool { return k.marker == "" && k.key.Type() == keyType }) {
+				return 2*i + 1
+			}
+		}
+		return 4
 	}
-	for _, kind := range kinds {
-		add(kind.certified)
-	}
-	if slices.Contains(h.settings.hostKeyAlgorithms, ssh.KeyAlgoRSA) {
-		add(ssh.KeyAlgoRSA) // SHA-1, so only on request
-	}
+	slices.SortStableFunc(list, func(a, b string) int {
+		if allowed.ordered { // then a known key is as good as a certificate
+			return cmp.Or(rank(a)/2-rank(b)/2, slices.Index(allowed.names, a)-slices.Index(allowed.names, b))
+		}
+		return rank(a) - rank(b)
+	})
 	return list
 }
 
 // verify accepts or refuses the key that the server has proved it holds.
-func (h *hostCheck) verify(key ssh.PublicKey) error {
+// The server's address may be "" if the connection is not a direct one.
+func (h *hostCheck) verify(key ssh.PublicKey, address string) error {
+	s := h.settings
+	if bits := rsaBits(key); bits > 0 && bits < s.minRSABits {
+		return fmt.Errorf("its RSA host key has %d bits, and the ssh config's RequiredRSASize is %d; ask the host's administrator", bits, s.minRSABits)
+	}
+	if s.proxyCommand != "" && !h.listsHost() {
+		// A command such as SSSD's adds the host to a file as it connects.
+		for _, old := range h.files {
+			file, _ := readKnownHosts(old.path) // the first reading has logged any error
+			h.lookUp(file)
+		}
+		keyType := uncertified(key).Type()
+		if h.listsHost() && !slices.ContainsFunc(h.known, func(k *knownKey) bool { return k.key.Type() == keyType }) {
+			return &needsProgram{why: "the ProxyCommand has recorded another kind of host key"}
+		}
+	}
+	if err := h.verifyAddress(key, address); err != nil {
+		return err
+	}
+	return h.verifyName(key)
+}
+
+// verifyAddress applies CheckHostIP.
+func (h *hostCheck) verifyAddress(key ssh.PublicKey, address string) error {
+	s := h.settings
+	addr, err := netip.ParseAddrPort(address)
+	ip := addr.Addr().Unmap()
+	if _, isCert := key.(*ssh.Certificate); !s.checkHostIP || isCert || err != nil || ip.IsLoopback() || ip.String() == s.hostName {
+		return nil
+	}
+	name := s.knownName(ip.String())
+	var others []*knownKey
+	listed := false
+	for _, file := range h.files {
+		for _, k := range file.lookup(name) {
+			switch {
+			case k.marker == revokedMarker && k.is(key):
+				return k.revoked()
+			case k.marker == "" && k.is(key):
+				listed = true
+			case k.marker == "" && k.key.Type() == key.Type():
+				others = append(others, k)
+			}
+		}
+	}
+	if listed || others == nil {
+		return nil
+	}
+	return untrustedError{fmt.Errorf("the host key for its address has changed, which CheckHostIP forbids: %s is not the key at %s; if that is expected, run: ssh-keygen -f %q -R %q",
+		ssh.FingerprintSHA256(key), others[0].where(), others[0].file, name)}
+}
+
+func (k *knownKey) revoked() error {
+	return untrustedError{fmt.Errorf("its host key is marked as revoked at %s; ask the host's administrator", k.where())}
+}
+
+// otherTrust says how the ssh program could come to trust a key that the files
+// do not list, or returns "".
+func (s *settings) otherTrust() string {
+	switch {
+	case s.hasKnownHostsCommand:
+		return "KnownHostsCommand"
+	case s.trustsDNS:
+		return "VerifyHostKeyDNS"
+	case s.kerberosKeyExchange:
+		return "GSSAPIKeyExchange"
+	case s.trustsLoopback && s.isLoopback():
+		return "NoHostAuthenticationForLocalhost"
+	}
+	return ""
+}
+
+func (s *settings) isLoopback() bool {
+	addr, err := netip.ParseAddr(s.hostName)
+	return err == nil && addr.IsLoopback() || strings.EqualFold(s.hostName, "localhost")
+}
+
+func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 	cert, _ := key.(*ssh.Certificate)
 	if cert != nil {
 		key = cert.Key
@@ -108,7 +202,7 @@ func (h *hostCheck) verify(key ssh.PublicKey) error {
 	all := slices.Concat(h.known, h.portless)
 	for _, k := range all {
 		if k.marker == revokedMarker && (k.is(key) || cert != nil && (k.is(cert) || k.is(cert.SignatureKey))) {
-			return fmt.Errorf("its host key is marked as revoked at %s; ask the host's administrator", k.where())
+			return k.revoked()
 		}
 	}
 	var badCert string
@@ -116,6 +210,8 @@ func (h *hostCheck) verify(key ssh.PublicKey) error {
 		err := new(ssh.CertChecker).CheckCert(h.bare, cert)
 		if cert.CertType != ssh.HostCert {
 			err = errors.New("it is a user's certificate")
+		} else if format := cert.Signature.Format; !h.settings.caAlgorithms.allows(format) {
+			err = fmt.Errorf("the ssh config's CASignatureAlgorithms rules out %s", format)
 		}
 		if err == nil {
 			return nil
@@ -131,12 +227,15 @@ func (h *hostCheck) verify(key ssh.PublicKey) error {
 	fingerprint := ssh.FingerprintSHA256(key)
 	for _, k := range h.known {
 		if k.marker == "" {
-			return fmt.Errorf("its host key has changed: %s is not the key at %s%s; if that is expected, run: ssh-keygen -f %q -R %q",
-				fingerprint, k.where(), badCert, k.file, h.name)
+			return untrustedError{fmt.Errorf("its host key has changed: %s is not the key at %s%s; if that is expected, run: ssh-keygen -f %q -R %q",
+				fingerprint, k.where(), badCert, k.file, h.name)}
 		}
 	}
 	if slices.ContainsFunc(h.portless, listed) {
 		return nil
+	}
+	if keyword := h.settings.otherTrust(); keyword != "" {
+		return &needsProgram{why: "the ssh config sets " + keyword}
 	}
 	if !h.settings.acceptNew {
 		return fmt.Errorf("its host key %s is unknown%s; log in once with ssh to accept it, or set StrictHostKeyChecking accept-new in ~/.ssh/config",

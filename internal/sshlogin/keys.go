@@ -19,14 +19,18 @@ type keyring struct {
 	signers []ssh.Signer
 	names   []string // of the signers, for errors
 	notes   []string // why other keys cannot be offered
+	foreign string   // a key that the ssh program may be able to use
+
+	limited []limitedSigner // in place of signers, in a ring from within
 }
 
 // An identity is a key that the config names.
 type identity struct {
-	path   string
-	public ssh.PublicKey // may be nil
-	signer ssh.Signer    // nil unless the file is a usable private key
-	note   string        // what to say if the agent does not have it either
+	path    string
+	public  ssh.PublicKey // may be nil
+	signer  ssh.Signer    // nil unless the file is a usable private key
+	note    string        // what to say if the agent does not have it either
+	foreign bool          // the file is of a kind that x/crypto cannot use, as for a hardware key
 }
 
 func (c *Client) keyringFor(ctx context.Context, s *settings) (*keyring, error) {
@@ -50,7 +54,26 @@ func (c *Client) keyringFor(ctx context.Context, s *settings) (*keyring, error) 
 	if err != nil {
 		return nil, fmt.Errorf("waiting for the SSH agent or the key files: %w", err)
 	}
-	return ring, nil
+	return ring.within(s), nil
+}
+
+// within returns the part of r that the ssh config allows for a host.
+func (r *keyring) within(s *settings) *keyring {
+	part := &keyring{notes: slices.Clone(r.notes), foreign: r.foreign}
+	if s.hasKeyProvider {
+		part.foreign = "the PKCS11Provider"
+	}
+	for i, signer := range r.signers {
+		switch limited, bits := limit(signer, s.keyAlgorithms.names), rsaBits(signer.PublicKey()); {
+		case limited.algorithms == nil:
+			part.notes = append(part.notes, "the ssh config's PubkeyAcceptedAlgorithms rules out "+r.names[i])
+		case bits > 0 && bits < s.minRSABits:
+			part.notes = append(part.notes, "the ssh config's RequiredRSASize rules out "+r.names[i])
+		default:
+			part.limited, part.names = append(part.limited, limited), append(part.names, r.names[i])
+		}
+	}
+	return part
 }
 
 func agentSocket(setting string, a account) string {
@@ -115,6 +138,9 @@ func (r *keyring) fill(held []ssh.Signer, files, certFiles []string, only, chose
 			later = append(later, id)
 		case id.note != "":
 			r.notes = append(r.notes, id.note)
+			if id.foreign {
+				r.foreign = id.path
+			}
 		}
 	}
 	if !only {
@@ -163,6 +189,7 @@ func readIdentity(path string) identity {
 		id.note = fmt.Sprintf("the agent does not hold %s, so load its private key with ssh-add", path)
 	} else {
 		id.note = fmt.Sprintf("%s cannot be used (%v), so try loading it with ssh-add", path, err)
+		id.foreign = data != nil
 	}
 	return id
 }
@@ -205,7 +232,7 @@ func (r *keyring) refusal(user string, tooMany bool) string {
 	what := fmt.Sprintf("no key was accepted for user %s (tried %s)", user, strings.Join(r.names, ", "))
 	advice := "check the user name and the host's authorized_keys"
 	switch {
-	case len(r.signers) == 0:
+	case len(r.names) == 0:
 		what = "there is no key to log in with"
 		advice = "make one with ssh-keygen and install it with ssh-copy-id"
 	case tooMany:

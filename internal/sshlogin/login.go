@@ -1,13 +1,11 @@
 package sshlogin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -44,66 +42,104 @@ func (e droppedError) Unwrap() error { return e.cause }
 // credentials are how the two ends of a login prove who they are.
 type credentials struct {
 	config  ssh.ClientConfig
-	refusal func(tooMany bool) string // words for a host that accepted none of them
+	ring    *keyring // if set, used in place of config.Auth
+	refusal func(p progress, cause error) error
 }
 
 // credentialsFor gathers the user's keys and known hosts, unless the Client
 // was given credentials.
-func (c *Client) credentialsFor(ctx context.Context, s *settings) (*credentials, error) {
+func (c *Client) credentialsFor(ctx context.Context, r route) (*credentials, error) {
 	if c.given != nil {
 		return c.given, nil
 	}
-	check, err := c.newHostCheck(ctx, s)
+	s := r.last()
+	check, ring, err := c.prepare(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	ring, err := c.keyringFor(ctx, s)
-	if err != nil {
-		return nil, err
+	// The command may revoke a key that the files list, so ssh has the last word.
+	// But ssh would let it overrule them, so a changed key is looked for first.
+	var afterCheck error
+	if s.hasKnownHostsCommand {
+		afterCheck = &needsProgram{why: "the ssh config sets KnownHostsCommand"}
+		if !check.listsHost() {
+			return nil, afterCheck
+		}
 	}
 	return &credentials{
 		config: ssh.ClientConfig{
-			Config: transportConfig(),
-			User:   s.user,
-			// Only the first method of a kind is tried, so all keys go in one.
-			Auth:              []ssh.AuthMethod{ssh.PublicKeys(ring.signers...)},
+			Config:            s.transportConfig(),
+			User:              s.user,
 			HostKeyAlgorithms: check.algorithms(),
-			HostKeyCallback:   func(_ string, _ net.Addr, key ssh.PublicKey) error { return check.verify(key) },
+			HostKeyCallback: func(_ string, remote net.Addr, key ssh.PublicKey) error {
+				address := ""
+				if tcp, ok := remote.(*net.TCPAddr); ok && len(r) == 1 {
+					address = tcp.String()
+				}
+				return cmp.Or(check.verify(key, address), afterCheck)
+			},
 		},
-		refusal: func(tooMany bool) string { return ring.refusal(s.user, tooMany) },
+		ring:    ring,
+		refusal: func(p progress, cause error) error { return s.explainRefusal(ring, p, cause) },
 	}, nil
 }
 
-// transportConfig is x/crypto's default, but for preferring P-256 to X25519
-// where the server has no ML-KEM. Such an sshd computes X25519 with its own
-// portable code, which is a fifth of what a login costs it.
-func transportConfig() ssh.Config {
-	var c ssh.Config
-	c.SetDefaults()
-	fast, slow := slices.Index(c.KeyExchanges, ssh.KeyExchangeECDHP256), slices.Index(c.KeyExchanges, ssh.KeyExchangeCurve25519)
-	if slow >= 0 && fast > slow {
-		c.KeyExchanges[fast], c.KeyExchanges[slow] = c.KeyExchanges[slow], c.KeyExchanges[fast]
+// prepare reads what the built-in client needs for s, if that can log in at all.
+func (c *Client) prepare(ctx context.Context, s *settings) (*hostCheck, *keyring, error) {
+	if s.programReason != "" {
+		return nil, nil, &needsProgram{why: s.programReason}
 	}
-	return c
+	check, err := c.newHostCheck(ctx, s)
+	if err != nil {
+		return nil, nil, err
+	}
+	if check.algorithms() == nil { // x/crypto would use its defaults
+		return nil, nil, &needsProgram{why: "the built-in client has none of the HostKeyAlgorithms"}
+	}
+	ring, err := c.keyringFor(ctx, s)
+	return check, ring, err
 }
 
-// login connects to the last host of r.
+// login connects to the last host of r. Its error holds a [hopError].
 func (c *Client) login(ctx context.Context, r route) (*connection, error) {
-	s := &r[len(r)-1]
-	creds, err := c.credentialsFor(ctx, s)
+	s := r.last()
+	if s.expectsOtherMethod() {
+		waiting, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		finish := c.trials.await(waiting, fmt.Sprint(len(r), s.group()))
+		defer finish()
+	}
+	if err := c.history.predict(s); err != nil {
+		return nil, hopError{err, len(r) - 1}
+	}
+	conn, err := c.connect(ctx, r)
+	if errors.As(err, new(hopError)) { // a jump host's
+		return nil, err
+	}
+	c.history.learn(s, err)
+	if err != nil {
+		return nil, hopError{err, len(r) - 1}
+	}
+	return conn, nil
+}
+
+// connect tries again while the server drops connections.
+func (c *Client) connect(ctx context.Context, r route) (*connection, error) {
+	s := r.last()
+	creds, err := c.credentialsFor(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	pauses := backoff.New(firstPause, maxPause)
 	for try := 0; ; try++ {
-		c.log.Debug("connecting", "host", s.alias, "address", s.address(), "user", s.user, "try", try+1)
+		c.log.Debug("connecting", "host", s.target.Host, "address", s.address(), "user", s.user, "try", try+1)
 		var conn *connection
 		transport, err := c.dial(ctx, r)
 		if err == nil {
 			conn, err = c.handshake(ctx, transport, s, creds)
 		}
 		if err == nil {
-			c.log.Debug("logged in", "host", s.alias)
+			c.log.Debug("logged in", "host", s.target.Host)
 			return conn, nil
 		}
 		// A failed ProxyCommand looks like a dropped connection, but a retry will not help.
@@ -126,14 +162,13 @@ func (c *Client) login(ctx context.Context, r route) (*connection, error) {
 
 // handshake authenticates both ends. It closes transport if it fails.
 func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings, creds *credentials) (*connection, error) {
-	var sawKey atomic.Bool
+	var o observer
 	config := creds.config
-	config.HostKeyCallback = func(name string, addr net.Addr, key ssh.PublicKey) error {
-		sawKey.Store(true)
-		if err := creds.config.HostKeyCallback(name, addr, key); err != nil {
-			return hostKeyError{err}
-		}
-		return nil
+	if creds.ring != nil {
+		var done func()
+		config.Auth = []ssh.AuthMethod{creds.ring.offer(&o)}
+		config.AuthCallback, done = c.passQuestions(ctx, s)
+		defer done()
 	}
 
 	// The handshake takes no context. Closing the transport ends it, except
@@ -141,7 +176,7 @@ func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings,
 	var client *ssh.Client
 	done := make(chan error, 1)
 	err := c.tasks.start(func() {
-		conn, channels, requests, err := ssh.NewClientConn(transport, s.address(), &config)
+		conn, channels, requests, err := ssh.NewClientConn(transport, s.address(), o.watch(config))
 		if err == nil {
 			client = ssh.NewClient(conn, channels, requests)
 		}
@@ -159,27 +194,36 @@ func (c *Client) handshake(ctx context.Context, transport net.Conn, s *settings,
 	}
 	_ = transport.Close()
 
-	// x/crypto has no types for failures to authenticate.
-	tooMany := strings.Contains(err.Error(), "Too many authentication failures")
-	var refused hostKeyError
-	switch {
-	case errors.As(err, &refused):
-		return nil, refused.error
-	case tooMany || strings.Contains(err.Error(), "unable to authenticate"):
-		return nil, &explained{creds.refusal(tooMany), err}
-	case isTimeout(err) && sawKey.Load():
-		return nil, explain(err, "the login %v; check the SSH agent and the load on the host", err)
-	case isTimeout(err):
-		return nil, explain(err, "connected to %s, but the SSH greeting %v; check that it is an SSH server and is not overloaded", s.address(), err)
-	case ctx.Err() != nil:
-		return nil, cause(ctx)
-	case isHangUp(err) && !sawKey.Load():
-		return nil, droppedError{err}
-	case isHangUp(err):
-		return nil, explain(err, "the host closed the connection during the login; see its sshd log")
-	}
-	return nil, fmt.Errorf(`the login failed, so compare with "ssh -v %s": %w`, s.alias, err)
+	p := o.result()
+	return nil, p.withBanner(explainHandshake(ctx, err, s, creds, p))
 }
 
-// A hostKeyError carries our own verdict through the handshake.
-type hostKeyError struct{ error }
+func explainHandshake(ctx context.Context, err error, s *settings, creds *credentials, p progress) error {
+	if refused, ok := errors.AsType[hostKeyError](err); ok {
+		return refused.error
+	}
+	if mismatch, ok := errors.AsType[*ssh.AlgorithmNegotiationError](err); ok {
+		return s.explainMismatch(mismatch)
+	}
+	refused, tooMany := isRefusal(err)
+	p.tooMany = tooMany
+	switch {
+	case refused || p.signErr != nil && ctx.Err() == nil:
+		return creds.refusal(p, err)
+	case isTimeout(err) && len(p.passed) > 0:
+		return explain(err, "%s, and that %v", wantsMore(s.user, p.passed, p.allowed), err)
+	case isTimeout(err) && p.sawKey:
+		return explain(err, "the login %v; check the SSH agent and the load on the host", err)
+	case isTimeout(err):
+		return explain(err, "connected to %s, but the SSH greeting %v; check that it is an SSH server and is not overloaded", s.address(), err)
+	case ctx.Err() != nil:
+		return cause(ctx)
+	case isHangUp(err) && !p.sawKey:
+		return droppedError{err}
+	case isHangUp(err) && p.acceptedKey != "":
+		return explain(err, "the host accepts %s, but then closed the connection; see its sshd log", p.acceptedKey)
+	case isHangUp(err):
+		return explain(err, "the host closed the connection during the login; see its sshd log")
+	}
+	return fmt.Errorf(`the login failed, so compare with "ssh -v %s": %w`, s.target.Host, err)
+}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 
@@ -35,8 +34,11 @@ func StartWith(ctx context.Context, config *ssh.ClientConfig, t Target, command 
 		}
 		return nil
 	}
-	creds.refusal = func(bool) string {
-		return fmt.Sprintf("the login as %s was refused; check the Auth of the ssh.ClientConfig against that user's authorized keys", s.user)
+	creds.refusal = func(p progress, cause error) error {
+		if len(p.passed) > 0 {
+			return explain(cause, "%s; add that to the Auth of the ssh.ClientConfig", wantsMore(s.user, p.passed, p.allowed))
+		}
+		return explain(cause, "the login as %s was refused; check the Auth of the ssh.ClientConfig against that user's authorized keys", s.user)
 	}
 
 	// With no agent and no jump host, the Client holds nothing to close.

@@ -42,6 +42,8 @@ type Program struct {
 
 	Env    []string
 	Advice string // what to try when the program fails
+
+	quiet bool // drop what it prints during a good start, such as a banner
 }
 
 // Start is like [Client.Start], but p does the login, and script is for /bin/sh.
@@ -50,8 +52,14 @@ type Program struct {
 // The program's own words about a failed start are in the error, and only
 // what follows a good one is copied to stderr.
 func (p Program) Start(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	conn, _, err := p.start(ctx, script, stderr)
+	return conn, err
+}
+
+// start is Start, and also returns all that is kept of a failed program's stderr.
+func (p Program) start(ctx context.Context, script string, stderr io.Writer) (_ io.ReadWriteCloser, output string, _ error) {
 	if ctx.Err() != nil {
-		return nil, cause(ctx)
+		return nil, "", cause(ctx)
 	}
 	args := p.Args(bootstrap.Greeting + script)
 	cmd := exec.Command(args[0], args[1:]...)
@@ -64,29 +72,36 @@ func (p Program) Start(ctx context.Context, script string, stderr io.Writer) (io
 	cmd.Stderr = said
 	c, err := startChild(cmd)
 	if err != nil {
-		return nil, fmt.Errorf("cannot run %s: %w; %s", args[0], rootCause(err), p.Advice)
+		return nil, "", fmt.Errorf("cannot run %s: %w; %s", args[0], rootCause(err), p.Advice)
 	}
 
 	stop := context.AfterFunc(ctx, c.abandon)
 	err = bootstrap.Greet(c)
 	inTime := stop()
 	if err == nil && inTime {
+		if p.quiet {
+			said.held.Reset()
+		}
 		said.release(stderr)
-		return c, nil
+		return c, "", nil
 	}
 	outcome := c.Close()
-	words := said.stderrTail()
+	return nil, said.held.Raw(), p.explain(ctx, c.name, inTime, err, outcome, said.stderrTail())
+}
+
+// explain takes a start whose greeting ended with err, and its program with outcome.
+func (p Program) explain(ctx context.Context, name string, inTime bool, err, outcome error, words string) error {
 	switch {
 	case !inTime && !isTimeout(cause(ctx)):
-		return nil, cause(ctx)
+		return cause(ctx)
 	case !inTime:
-		return nil, explain(cause(ctx), "%s %v%s; %s, and check that it passes its standard input on", c.name, cause(ctx), words, p.Advice)
+		return explain(cause(ctx), "%s %v%s; %s, and check that it passes its standard input on", name, cause(ctx), words, p.Advice)
 	case !errors.Is(err, io.EOF):
-		return nil, fmt.Errorf("through %s, %w", c.name, err)
+		return fmt.Errorf("through %s, %w", name, err)
 	case outcome != nil:
-		return nil, fmt.Errorf("%w%s; %s", outcome, words, p.Advice)
+		return fmt.Errorf("%w%s; %s", outcome, words, p.Advice)
 	}
-	return nil, fmt.Errorf("through %s, %w%s; check that it runs its last argument on the host", c.name, err, words)
+	return fmt.Errorf("through %s, %w%s; check that it runs its last argument on the host", name, err, words)
 }
 
 // rootCause strips the name of the program, which our sentence already has.

@@ -45,11 +45,13 @@ func (c *Client) route(ctx context.Context, t Target, depth int) (route, error) 
 	return append(r, s), nil
 }
 
+func (r route) last() *settings { return &r[len(r)-1] }
+
 // key is equal for routes that can share a connection.
 func (r route) key() string {
 	var b strings.Builder
 	for _, s := range r {
-		b.WriteString(s.user + "@" + s.alias + ":" + s.port + " ")
+		b.WriteString(s.user + "@" + s.target.Host + ":" + s.port + " ")
 	}
 	return b.String()
 }

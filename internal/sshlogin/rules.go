@@ -13,9 +13,12 @@ import (
 // too many is harmless, and anything doubtful makes the config opaque.
 type rules struct {
 	opaque    bool // each host must be asked about
+	unread    bool // some of the config could not be scanned
 	patterns  []string
 	templates []string        // values of HostName that have %h, and the default
 	literals  map[string]bool // its other values
+
+	orders map[string][]string // by keyword, the algorithms of each list that sets an order
 }
 
 // A class is a set of targets that get the same settings, but for the host name.
@@ -26,24 +29,36 @@ type class struct {
 }
 
 func newRules() *rules {
-	return &rules{templates: []string{"%h"}, literals: make(map[string]bool)}
+	return &rules{templates: []string{"%h"}, literals: make(map[string]bool), orders: make(map[string][]string)}
 }
 
 // readRules scans the files that ssh read to give ans. Those include the ones
 // under a Host that did not apply, since ssh checks their syntax too.
 func readRules(ans *answer) *rules {
 	r := newRules()
-	r.opaque = ans.err != nil || !ans.openSSH
+	r.unread = ans.err != nil || !ans.openSSH
 	for _, file := range slices.Compact(slices.Sorted(slices.Values(ans.files))) {
 		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() && file != os.DevNull {
-			r.opaque = true
+			r.unread = true
 			break
 		}
 		text, err := os.ReadFile(file)
-		r.opaque = r.opaque || err != nil
+		r.unread = r.unread || err != nil
 		r.scan(string(text))
 	}
+	r.opaque = r.opaque || r.unread
 	return r
+}
+
+// markOrders finds the lists of algorithms in s whose order the config may have
+// set, which ssh does not say. Such a list starts with a name that the config has.
+func (r *rules) markOrders(s *settings) {
+	for keyword, l := range map[string]*algorithmList{
+		"kexalgorithms": &s.keyExchanges, "ciphers": &s.ciphers, "macs": &s.macs, "hostkeyalgorithms": &s.hostKeyAlgorithms,
+	} {
+		isFirst := func(pattern string) bool { return match(pattern, l.names[0]) }
+		l.ordered = l.names != nil && (r.unread || slices.ContainsFunc(r.orders[keyword], isFirst))
+	}
 }
 
 func (r *rules) scan(config string) {
@@ -88,6 +103,11 @@ func (r *rules) note(keyword string, args []string, tricky bool) {
 			r.literals[strings.ToLower(text)] = true
 		} else if !slices.Contains(r.templates, text) {
 			r.templates = append(r.templates, text)
+		}
+	case "kexalgorithms", "ciphers", "macs", "hostkeyalgorithms":
+		// These two signs only add to ssh's default list, or take from it.
+		if list := strings.Trim(text, `"'`); !strings.HasPrefix(list, "+") && !strings.HasPrefix(list, "-") {
+			r.orders[keyword] = append(r.orders[keyword], strings.Split(strings.TrimPrefix(list, "^"), ",")...)
 		}
 	case "canonicalizehostname": // depends on DNS
 		r.opaque = r.opaque || !strings.EqualFold(text, "no")
@@ -164,7 +184,7 @@ func (r *rules) transfer(ans *answer, t Target) (settings, bool) {
 		return settings{}, false
 	}
 	s := ans.settings
-	s.alias = t.Host
+	s.target = t
 	name := strings.ToLower(s.hostName)
 	if i := slices.Index(r.hostNames(ans.target.Host), name); i >= 0 {
 		s.hostName = r.hostNames(t.Host)[i]

@@ -87,7 +87,9 @@ type lab struct {
 	userKey, authority     key
 	hostKey, secondHostKey key
 
+	sshdBase string // the config of sshd
 	accepted atomic.Int32
+	finished atomic.Int32 // connections whose sshd has ended
 	dropNext atomic.Int32 // connections to drop, as MaxStartups does
 }
 
@@ -100,18 +102,20 @@ func newLab(t *testing.T) *lab {
 	ecdsaKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
 	l := &lab{home: newHome(t), userKey: newKey(t), authority: newKey(t), hostKey: newKey(t), secondHostKey: keyOf(t, ecdsaKey)}
-	config := l.write("sshd_config", strings.Join([]string{
+	l.sshdBase = strings.Join([]string{
 		"HostKey " + l.write("host_key", l.hostKey.pem(t)),
 		"HostKey " + l.write("host_key2", l.secondHostKey.pem(t)),
 		"HostCertificate " + l.write("host_key-cert.pub", l.authority.certify(t, l.hostKey, ssh.HostCert, "127.0.0.1")),
 		"AuthorizedKeysFile " + l.write("authorized_keys", l.userKey.line()+"cert-authority "+l.authority.line()),
 		"SetEnv HOME=" + l.dir,
-		"StrictModes no", "UsePAM no", "PermitUserRC no", "PasswordAuthentication no", "LogLevel QUIET", "",
-	}, "\n"))
+		"StrictModes no", "UsePAM no", "PermitUserRC no", "PasswordAuthentication no", "LogLevel DEBUG2", "",
+	}, "\n")
+	config := l.configureServer("")
 
 	// With -i, sshd serves one connection, so the test owns the port and can count.
 	l.port = serve(t, func(conn *net.TCPConn) {
 		l.accepted.Add(1)
+		defer l.finished.Add(1)
 		if l.dropNext.Add(-1) >= 0 {
 			_ = conn.SetLinger(0)
 			return
@@ -122,7 +126,7 @@ func newLab(t *testing.T) *lab {
 			return
 		}
 		defer func() { _ = socket.Close() }()
-		cmd := exec.CommandContext(t.Context(), sshd, "-i", "-e", "-f", config)
+		cmd := exec.CommandContext(t.Context(), sshd, "-i", "-E", l.path("log"), "-f", config)
 		cmd.Stdin, cmd.Stdout = socket, socket
 		_ = cmd.Run()
 	})
@@ -130,6 +134,25 @@ func newLab(t *testing.T) *lab {
 	l.write("known_hosts", l.name()+" "+l.hostKey.line())
 	l.configure("")
 	return l
+}
+
+// configureServer puts text ahead of sshd's config, for the connections to come.
+func (l *lab) configureServer(text string) string {
+	return l.write("sshd_config", text+"\n"+l.sshdBase)
+}
+
+// takeLog returns what sshd has logged since the last call, once all connections have ended.
+func (l *lab) takeLog() string {
+	l.t.Helper()
+	eventually(l.t, "sshd ends", func() bool { return l.finished.Load() == l.accepted.Load() })
+	defer l.write("log", "")
+	return l.log()
+}
+
+func (l *lab) log() string {
+	text, err := os.ReadFile(l.path("log"))
+	must(l.t, err)
+	return string(text)
 }
 
 // name is the server's name in known_hosts.

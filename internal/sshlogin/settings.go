@@ -9,18 +9,38 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // settings is what the ssh config says about one host.
 // Paths and commands still hold their % tokens.
 type settings struct {
-	alias    string // the name that was asked for
+	target   Target // as it was asked for
 	hostName string
 	user     string
 	port     string
 	network  string // for net.Dial
 
 	unconfigured bool // the ssh config plays no part
+
+	connectTimeout  time.Duration // zero means none
+	connectAttempts int
+
+	programReason string   // why only the ssh program will do, if so
+	overrides     []string // options that fit the ssh program for a daemon's link
+	unused        []string // keywords that are set, and not applied
+
+	keyExchanges, ciphers, macs algorithmList
+	hostKeyAlgorithms           algorithmList
+	keyAlgorithms, caAlgorithms algorithmList
+	minRSABits                  int
+	rekeyBytes                  uint64
+
+	methods []string // of authentication
+
+	// Means that only the ssh program has.
+	kerberosKeyExchange, hasControlPath, hasKeyProvider bool
+	hasKnownHostsCommand, trustsDNS, trustsLoopback     bool
 
 	proxyJump, proxyCommand string
 
@@ -30,9 +50,8 @@ type settings struct {
 
 	userKnownHosts, globalKnownHosts []string
 	hostKeyAlias                     string
-	hostKeyAlgorithms                []string // nil allows all
 	acceptNew, hashKnownHosts        bool
-	revokedHostKeys                  string
+	checkHostIP                      bool
 }
 
 func defaultIdentities() []string {
@@ -42,7 +61,8 @@ func defaultIdentities() []string {
 // defaultSettings is what ssh would do with no config at all.
 func defaultSettings(t Target, a account) settings {
 	return settings{
-		alias:            t.Host,
+		target:           t,
+		methods:          []string{byKey, byQuestions},
 		hostName:         strings.ToLower(t.Host),
 		user:             cmp.Or(t.User, a.name),
 		port:             strconv.Itoa(cmp.Or(t.Port, 22)),
@@ -56,8 +76,10 @@ func defaultSettings(t Target, a account) settings {
 // parseSettings reads the output of "ssh -G".
 func parseSettings(output string) (settings, error) {
 	s := settings{network: "tcp"}
+	values := make(map[string]string)
 	for line := range strings.Lines(output) {
 		key, value, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
+		values[key] = value
 		if value == "none" && key != "identityagent" && key != "hostname" && key != "user" {
 			continue
 		}
@@ -94,19 +116,47 @@ func parseSettings(output string) (settings, error) {
 		case "hostkeyalias":
 			s.hostKeyAlias = value
 		case "hostkeyalgorithms":
-			s.hostKeyAlgorithms = strings.Split(value, ",")
+			s.hostKeyAlgorithms.names = strings.Split(value, ",")
+		case "kexalgorithms":
+			s.keyExchanges.names = strings.Split(value, ",")
+		case "ciphers":
+			s.ciphers.names = strings.Split(value, ",")
+		case "macs":
+			s.macs.names = strings.Split(value, ",")
+		case "pubkeyacceptedalgorithms", "pubkeyacceptedkeytypes": // its name before 8.5
+			s.keyAlgorithms.names = strings.Split(value, ",")
+		case "casignaturealgorithms":
+			s.caAlgorithms.names = strings.Split(value, ",")
+		case "requiredrsasize", "rsaminsize": // its first name at Red Hat
+			s.minRSABits = number(value)
+		case "rekeylimit":
+			s.rekeyBytes = uint64(number(value))
+		case "connecttimeout":
+			s.connectTimeout = time.Duration(number(value)) * time.Second
+		case "connectionattempts":
+			s.connectAttempts = number(value)
 		case "stricthostkeychecking":
 			s.acceptNew = slices.Contains([]string{"accept-new", "false", "no", "off"}, value)
 		case "hashknownhosts":
 			s.hashKnownHosts = value == "yes"
-		case "revokedhostkeys":
-			s.revokedHostKeys = value
+		case "checkhostip":
+			s.checkHostIP = value == "yes"
 		}
 	}
+	s.applyKeywords(values)
+	// As in ssh, StrictHostKeyChecking no lets an address have another key.
+	s.checkHostIP = s.checkHostIP && (!s.acceptNew || values["stricthostkeychecking"] == "accept-new")
 	if s.hostName == "" || s.user == "" || s.port == "" {
 		return settings{}, fmt.Errorf("it printed %.60q and not a host name, user and port", output)
 	}
 	return s, nil
+}
+
+// number returns the number that is the first word of value, or zero.
+func number(value string) int {
+	word, _, _ := strings.Cut(value, " ")
+	n, _ := strconv.Atoi(word)
+	return max(n, 0)
 }
 
 // splitPaths separates a list that ssh prints without quotes. A word that does
@@ -131,13 +181,13 @@ func (s *settings) token(letter byte, a account) (value string, ok bool) {
 	case 'h':
 		return s.hostName, true
 	case 'n':
-		return s.alias, true
+		return s.target.Host, true
 	case 'p':
 		return s.port, true
 	case 'r':
 		return s.user, true
 	case 'k':
-		return cmp.Or(s.hostKeyAlias, s.alias), true
+		return cmp.Or(s.hostKeyAlias, s.target.Host), true
 	case 'j':
 		return s.proxyJump, true
 	case 'd':

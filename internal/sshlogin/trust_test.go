@@ -52,7 +52,7 @@ func TestUntrustedHostsAreRefused(t *testing.T) {
 		{"", known + "@revoked * " + l.hostKey.line(), "revoked"},
 		{"", authority + "@revoked * " + l.authority.line(), "revoked"},
 		{"HostKeyAlias other", authority, "certificate is not valid"},
-		{"RevokedHostKeys /dev/null", known, "RevokedHostKeys"},
+		{"CASignatureAlgorithms rsa-sha2-512", authority, "CASignatureAlgorithms rules out ssh-ed25519"},
 	} {
 		l.configure(test.config)
 		l.write("known_hosts", test.known)

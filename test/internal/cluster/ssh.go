@@ -82,7 +82,8 @@ func (h *Host) SSHLog() string {
 func (h *Host) StopSSH() error {
 	for _, p := range h.Processes() {
 		// Its title cannot tell, since sshd sets that only after it listens.
-		if p.Parent() == h.first() && strings.Contains(strings.Join(p.Args(), " "), "sshd") {
+		// A login that has outlived its listener has the same parent.
+		if title := strings.Join(p.Args(), " "); p.Parent() == h.first() && strings.Contains(title, "sshd") && !strings.Contains(title, "[priv]") {
 			unix.Kill(int(p), unix.SIGTERM)
 		}
 	}
@@ -90,11 +91,26 @@ func (h *Host) StopSSH() error {
 }
 
 // StartSSH undoes [Host.StopSSH]. Logins get the variables in env.
-func (h *Host) StartSSH(env ...string) error {
+func (h *Host) StartSSH(env ...string) error { return h.startSSH(nil, env) }
+
+// ReconfigureSSH restarts h's sshd with options, each a line of sshd_config.
+// Logins that are under way go on. The server's Kerberos settings and keys are
+// h's own /tmp/krb5.conf and /tmp/keytab.
+func (h *Host) ReconfigureSSH(options []string, env ...string) error {
+	if err := h.StopSSH(); err != nil {
+		return err
+	}
+	return h.startSSH(options, env)
+}
+
+func (h *Host) startSSH(options, env []string) error {
 	// Without -D it goes into the background, and becomes the first process's child.
 	args := slices.DeleteFunc(sshd(h.Name, env).Args, func(arg string) bool { return arg == "-D" })
+	for _, option := range options {
+		args = append(args, "-o", option)
+	}
 	cmd := h.Command(args[0], args[1:]...)
-	cmd.Env = []string{}
+	cmd.Env = []string{"KRB5_CONFIG=/tmp/krb5.conf", "KRB5_KTNAME=/tmp/keytab", "KRB5RCACHETYPE=none"}
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("starting the sshd of %s: %w; its log:\n%s", h.Name, err, h.SSHLog())
 	}
