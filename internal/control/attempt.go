@@ -182,7 +182,8 @@ func (r *Run) advancePreparing() {
 	switch c := a.check; {
 	case a.stopWith != 0:
 		r.endAttempt()
-	case c.passed() && (len(r.merges.pending) > 0 || a.misplaced):
+	case len(c.pending) == 0 && (len(r.merges.pending) > 0 || a.misplaced) && c.onlyUnfit():
+		clear(c.refused) // they answered for ranks that they may not get
 		r.clearAttempt() // to place the ranks again, which is no restart
 	case c.passed() && r.DryRun:
 		r.finish()

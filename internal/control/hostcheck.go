@@ -32,6 +32,16 @@ func newHostCheck(hosts []*host) *hostCheck {
 
 func (c *hostCheck) passed() bool { return len(c.pending)+len(c.refused) == 0 }
 
+// onlyUnfit reports whether all hosts that have refused did so by their answer.
+func (c *hostCheck) onlyUnfit() bool {
+	for _, f := range c.refused {
+		if f.how != unfit {
+			return false
+		}
+	}
+	return true
+}
+
 func (c *hostCheck) has(h *host) bool {
 	_, ok := c.order[h]
 	return ok

@@ -41,6 +41,9 @@ func newSite(seed uint64) *site {
 		MaxRestarts: pick(s, 0, 1, 2, 5), KeepGoing: s.chance(20), ListedHostsOnly: s.chance(10), Stacks: s.chance(20), FaultTolerant: s.chance(50),
 	}
 	request := &placement.Request{Programs: []placement.Program{{App: proto.App{Args: []string{"a.out"}}}}, MapBy: pick(s, "", "", "node", "ppr:1:socket")}
+	if s.chance(3) {
+		request.MapBy, s.avoided, s.hopeless = "slot:nolocal", true, true // there may be no other host
+	}
 	hosts := 1 + s.random.IntN(4)
 	if c.MaxRestarts > 0 {
 		c.Spares = s.random.IntN(4)

@@ -27,6 +27,7 @@ type site struct {
 	written    int64
 
 	aliases    int        // the chance that a host is another name of an earlier one
+	avoided    bool       // host 0 turns out to be the head, on which the first job must not run
 	identified []*machine // in the order in which they first came up
 
 	aborted, disconnected bool
@@ -242,6 +243,7 @@ func (s *site) checkNames() {
 	for k := range s.run.Ranks {
 		if identity := s.machines[k.host.index].identity; k.State == RankRunning {
 			require(used[identity] == nil || used[identity] == k.host, "host %d has ranks under a second name", k.host.index)
+			require(!s.avoided || k.Job > 0 || identity != 0, "host %d is the head, and has ranks", k.host.index)
 			used[identity] = k.host
 		}
 	}
@@ -297,6 +299,9 @@ func (s *site) login(d *daemon) {
 	d.up, m.reached = true, true
 	m.processes = slices.DeleteFunc(m.processes, func(p *process) bool { return !p.stuck })
 	s.events = append(s.events, HostUp{m.index})
+	if s.avoided && m.identity == 0 {
+		s.events = append(s.events, HostIsHead{m.index})
+	}
 	if !slices.Contains(s.identified, m) {
 		if i := slices.IndexFunc(s.identified, func(g *machine) bool { return g.identity == m.identity }); i >= 0 {
 			s.events = append(s.events, SameHost{m.index, s.identified[i].index})
