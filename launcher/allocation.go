@@ -14,8 +14,10 @@ import (
 // Allocation returns the hosts and slots that Slurm, PBS, LSF or Grid Engine
 // has given this process, or nil outside an allocation.
 //
-// Under Slurm, t starts each daemon through srun, with all the CPUs and GPUs
-// that the job has on its node. Otherwise t is nil, which means SSH.
+// Under Slurm, a [Job] with t as its Transport runs as one step, on the caller's
+// own node too, with all the CPUs and GPUs that the allocation has on each. The
+// nodes connect to a port that the caller opens for as long. Each direct call of
+// t's Start is a step of its own. Otherwise t is nil, which means SSH.
 func Allocation() (hosts []Host, t Transport, err error) {
 	list, err := scheduler.Hosts(os.Getenv)
 	if list == nil {
@@ -27,21 +29,28 @@ func Allocation() (hosts []Host, t Transport, err error) {
 	return publicHosts(list), t, nil
 }
 
-// srun is a Transport that makes each script a step of a Slurm job.
+// srun is a Transport that makes each script a step of a Slurm job. A pool
+// does not call it, and starts one step for all its hosts.
 type srun struct{ job *scheduler.SlurmJob }
 
 func (s srun) Start(ctx context.Context, host Host, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	if host.User != "" || host.Port != 0 {
 		return nil, fmt.Errorf("srun cannot use another user or port; leave them out, or log in with %v", setting.RemoteShellSSH)
 	}
-	advice := "check that Slurm job " + s.job.ID + " still runs and has this node, or log in with " + setting.RemoteShellSSH.String()
 	argv, err := s.job.Srun(ctx, host.Name)
 	if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, advice)
+		return nil, fmt.Errorf("%w; %s", err, s.job.Advice())
 	}
 	return sshlogin.Program{
-		Args:   func(script string) []string { return append(argv, "/bin/sh", "-c", script) },
+		// Unbuffered, or Slurm holds output back until a newline.
+		Args:   func(script string) []string { return append(argv, "--unbuffered", "/bin/sh", "-c", script) },
 		Env:    s.job.Env,
-		Advice: advice,
+		Advice: s.job.Advice(),
 	}.Start(ctx, script, stderr)
+}
+
+// slurmJob returns the job in which t starts steps, or nil.
+func slurmJob(t Transport) *scheduler.SlurmJob {
+	s, _ := t.(srun)
+	return s.job
 }

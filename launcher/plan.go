@@ -169,6 +169,7 @@ func (j *Job) poolConfig(run *control.Config) pool.Config {
 	}
 	_, isSSH := j.Transport.(sshTransport)
 	c.Login, c.OpaqueErrors = login(j.Transport), !isSSH
+	c.Slurm = slurmJob(j.Transport)
 	return c
 }
 

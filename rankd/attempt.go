@@ -142,7 +142,9 @@ func (a *attempt) stop(sig syscall.Signal) {
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
 	a.catchUp() // whoever is dead already did not die of this
 	a.state, a.stopSignal = attemptStopping, sig
-	a.signal(sig)
+	if !a.d.step.alreadySent(sig) {
+		a.signal(sig)
+	}
 	a.signal(syscall.SIGCONT) // a stopped rank must wake to die
 	for _, j := range a.jobs {
 		j.stopStarting()

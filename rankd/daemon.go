@@ -18,6 +18,7 @@ import (
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/relay"
+	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/wire"
@@ -38,6 +39,7 @@ type daemon struct {
 	gpus      *gpu.Watcher
 	oom       *proc.OOMCounter
 	inspector proc.Inspector
+	step      *slurmStep // nil outside one
 
 	linked    context.Context // ends when the daemon gives up on its parent
 	unlink    context.CancelFunc
@@ -65,7 +67,7 @@ const (
 )
 
 // serve is the daemon's main function.
-func serve(local bool) error {
+func serve(place string) error {
 	ended, terminated := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	var catching sync.WaitGroup
 	catching.Go(func() { // during the handshake, since each signal costs a trip to another thread
@@ -83,7 +85,7 @@ func serve(local bool) error {
 	if err := errors.Join(err, sealDescriptors()); err != nil {
 		return err
 	}
-	d, err := newDaemon(local)
+	d, err := newDaemon(place == role.Local)
 	if err != nil {
 		return err
 	}
@@ -92,11 +94,19 @@ func serve(local bool) error {
 		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
 	}
 	catching.Wait()
+	var ending <-chan os.Signal = terminated
+	if place == role.Step {
+		ending = d.joinStep(terminated)
+	}
 	lost := make(chan error, 1)
-	go func() { lost <- d.receive() }()
+	go func() {
+		if err := d.receive(); !d.step.outlivesHead() {
+			lost <- err
+		}
+	}()
 	go d.poller.run(d.ready)
 
-	err = d.watch(lost, ended, terminated)
+	err = d.watch(lost, ended, ending)
 	d.leave()
 	if err != nil {
 		return fmt.Errorf("killed the ranks because %w", err)

@@ -40,12 +40,13 @@ const frozenAfter = 3 * time.Second
 // notePause is how long the keeper lets notes gather.
 const notePause = 50 * time.Millisecond
 
-// stdoutFD is where a local daemon finds the pipe that its keeper got as 3.
-const stdoutFD = 4
+// inheritedFD is where a daemon finds the pipe that its keeper got as 3.
+const inheritedFD = 4
 
 // keep runs the daemon and cleans up after it. The keeper holds the link open
 // until then, so that the parent's EOF means that the host is clean.
-func keep(local bool) error {
+// Place is role.Local, role.Step or empty.
+func keep(place string) error {
 	if _, err := proc.BecomeSubreaper(); err != nil {
 		return err
 	}
@@ -62,8 +63,8 @@ func keep(local bool) error {
 	syscall.CloseOnExec(w)
 	args := []string{os.Args[0], role.Daemon}
 	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2, keeperFD: uintptr(w)}, Sys: &syscall.SysProcAttr{Setsid: true}}
-	if local {
-		args, attr.Files = append(args, role.Local), append(attr.Files, 3)
+	if place != "" {
+		args, attr.Files = append(args, place), append(attr.Files, 3)
 	}
 	daemon, err := syscall.ForkExec(self, args, attr)
 	closeAll(w)
@@ -99,7 +100,7 @@ func keep(local bool) error {
 	if status.Exited() && status.ExitStatus() == 0 {
 		return nil
 	}
-	if !local && status.Signal() != syscall.SIGKILL && status.ExitStatus() != proto.CodeLauncher {
+	if place != role.Local && status.Signal() != syscall.SIGKILL && status.ExitStatus() != proto.CodeLauncher {
 		// A crash may come of a damaged copy, and the next launch checks one that looks changed.
 		within(fileWait, func() { _ = os.Chtimes(self, time.Time{}, time.Now()) })
 	}

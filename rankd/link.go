@@ -43,7 +43,7 @@ func connect(conns *connections, local bool) (*wire.Link, *proto.Setup, error) {
 	}
 	link.Watch(setup.Timeout)
 	if local {
-		link.DivertStdout(os.NewFile(stdoutFD, "stdout"))
+		link.DivertStdout(os.NewFile(inheritedFD, "stdout"))
 	}
 	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
 	return link, setup, nil

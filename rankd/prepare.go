@@ -169,7 +169,9 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 
 // localEnv returns the head's environment as it should be on this host.
 func (d *daemon) localEnv(env []string) []string {
-	if d.Remote {
+	if d.step != nil {
+		return rankenv.InStep(env, os.Environ(), d.Remote)
+	} else if d.Remote {
 		return rankenv.Relocate(env, os.Environ())
 	}
 	return env

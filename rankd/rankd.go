@@ -20,26 +20,34 @@ import (
 	"os"
 
 	"github.com/golaunch/golaunch/internal/plainlog"
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/step"
 )
 
-// Main runs the keeper or the daemon, and exits, if the process was started as
+// Main runs the keeper, the daemon or a Slurm task, and exits, if the process was started as
 // one of them. Otherwise it returns at once. Programs call it through
 // launcher.Init.
 func Main() {
-	local := len(os.Args) == 3 && os.Args[2] == role.Local
-	if len(os.Args) != 2 && !local {
-		return
+	var as, place string
+	switch args := os.Args; {
+	case len(args) == 2, len(args) == 4 && args[1] == role.Task:
+		as = args[1]
+	case len(args) == 3 && (args[2] == role.Local || args[2] == role.Step):
+		as, place = args[1], args[2]
 	}
 	var err error
-	switch os.Args[1] {
-	case role.Keeper:
-		err = keep(local)
-	case role.Daemon:
-		err = serve(local)
-	case role.Attach:
+	switch {
+	case as == role.Keeper:
+		err = keep(place)
+	case as == role.Daemon:
+		err = serve(place)
+	case as == role.Attach:
 		err = attach()
+	case as == role.Task && len(os.Args) == 4:
+		proc.Rename()
+		err = step.Serve(os.Args[2], os.Args[3])
 	default:
 		return
 	}

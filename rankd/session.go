@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/step"
 	"github.com/golaunch/golaunch/pmi/pmix"
 )
 
@@ -73,6 +74,8 @@ func (s *session) handle(m proto.Message) {
 			s.d.fail("its daemon knows no signal %q", m.Name)
 		case m.Stop:
 			a.stop(sig)
+		case s.d.step != nil && step.Forwards(sig):
+			s.d.step.fromHead(sig)
 		default:
 			a.signal(sig)
 		}

@@ -123,6 +123,9 @@ func (b *binary) compress() ([]byte, error) {
 
 // send writes a line with a length, then exactly that many bytes.
 func (b *binary) send(w io.Writer, compressed bool) error {
+	if m, ok := w.(*member); ok {
+		return m.await(answer{bin: b, content: true, compressed: compressed})
+	}
 	if compressed {
 		data, err := b.compressed()
 		if err != nil {

@@ -139,6 +139,9 @@ func upload(w io.Writer, lines *lineReader, bin *binary, compressed bool) (verdi
 
 // announce tells the script which daemon to look for.
 func announce(w io.Writer, bin *binary) error {
+	if m, ok := w.(*member); ok {
+		return m.await(answer{bin: bin})
+	}
 	id, err := bin.identity()
 	if err != nil {
 		return err

@@ -42,7 +42,7 @@ prune() (
 	cd "$gl_dir" || exit;
 	ls -t | {
 		gl_n=0;
-		while read -r gl_old; do
+		while command read -r gl_old; do
 			case $gl_old in
 			"$gl_name") ;;
 			golaunch-*) gl_n=$((gl_n + 1)); [ $gl_n -le 7 ] || rm -f "$gl_old";;

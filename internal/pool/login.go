@@ -63,7 +63,10 @@ func (p *Pool) login(d *daemon, setup *proto.Setup) {
 
 func (p *Pool) newConn(h control.Host, setup *proto.Setup) *daemonconn.Daemon {
 	conn := &daemonconn.Daemon{Setup: setup, Log: p.config.Log, Open: p.startLocal}
-	if h.Local {
+	if node := p.nodeOf(h); node != "" {
+		conn.Open = p.openInStep(h, node)
+		return conn
+	} else if h.Local {
 		return conn
 	}
 	conn.Shipper = p.shipper

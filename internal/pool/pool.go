@@ -21,7 +21,9 @@ import (
 	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/scheduler"
 	"github.com/golaunch/golaunch/internal/sshlogin"
+	"github.com/golaunch/golaunch/internal/step"
 )
 
 // A Config says how hosts are reached.
@@ -32,6 +34,10 @@ type Config struct {
 	// Login runs a script on a host other than the head. Nil means SSH, with
 	// the user's own settings.
 	Login func(ctx context.Context, h hostlist.Host, script string, stderr io.Writer) (io.ReadWriteCloser, error)
+
+	// Slurm, if set, is a job on whose nodes the daemons run as one step, for as long
+	// as the pool is open. Login is then only for other hosts.
+	Slurm *scheduler.SlurmJob
 
 	// OpaqueErrors says that Login's errors do not tell a host that cannot be
 	// reached from one that refuses, so WaitForHosts tries again after any.
@@ -59,6 +65,8 @@ type Pool struct {
 	warmSSH    sync.Once
 	shipper    *bootstrap.Shipper
 	retryUntil time.Time
+	steps      *step.Manager // nil without Slurm
+	headInStep bool          // the head's own host gets a task too, if it is a node
 
 	open    context.Context // ends with abort
 	abort   context.CancelFunc
@@ -98,6 +106,9 @@ func New(c Config) *Pool {
 	for _, h := range c.Hosts {
 		p.add(h)
 	}
+	if c.Slurm != nil {
+		p.steps = p.newSteps()
+	}
 	return p
 }
 
@@ -115,6 +126,9 @@ func (p *Pool) disconnect() {
 		ended := make(chan struct{})
 		go func() {
 			p.logins.Wait()
+			if p.steps != nil {
+				p.steps.Close()
+			}
 			_ = p.ssh.Close() // every login has ended
 			close(ended)
 		}()

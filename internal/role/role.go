@@ -12,4 +12,12 @@ const (
 	// Local follows Keeper or Daemon on the head's own host. It says that the
 	// next free descriptor is a pipe for the link's stdout stream.
 	Local = "--local"
+
+	// Task is the one process on each node of a Slurm step, and does the work of
+	// logins there. The head's port and public key follow it.
+	Task = "--golaunch-task"
+
+	// Step follows Keeper or Daemon under a Task. It says that the next free
+	// descriptor is a pipe that tells of the task's signals.
+	Step = "--step"
 )

@@ -158,7 +158,7 @@ func FuzzParsers(f *testing.F) {
 		for _, line := range []func(*hostlist.List, []string) error{slotLine, queueLine} {
 			check(read("FILE", text, func(l *hostlist.List, text string) error { return readLines(l, strings.NewReader(text), line) }))
 		}
-		if gpus, err := parseGPUs(text); (err == nil) == (gpus == nil) {
+		if gpus, err := parseGPUs("7", "JobId=7\n"+text); (err == nil) == (gpus == nil) {
 			t.Fatalf("got the GPUs %v and the error %v", gpus, err)
 		}
 	})

@@ -3,18 +3,15 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/rankenv"
-	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // A SlurmJob makes the command lines that start steps of a running job.
@@ -22,6 +19,14 @@ import (
 type SlurmJob struct {
 	ID  string
 	Env []string // for Slurm's commands
+
+	// Own is the node that this process runs on, if Slurm has started it there.
+	Own string
+
+	// InStep says that this process is a task of a step already, or a rank.
+	InStep bool
+
+	nodes map[string]string // by their names in lower case
 
 	// A step inherits the job's request for GPUs. One made for the whole job
 	// or for each task is wrong for a lone daemon, so each step needs its own.
@@ -43,11 +48,36 @@ func NewSlurmJob(env []string) *SlurmJob {
 	}
 	requests := []string{"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU"}
 	asked := slices.ContainsFunc(requests, func(name string) bool { return getenv(name) != "" && getenv(name) != "0" })
+	names, _ := hostlist.Expand(getenv(nodeListVariable(getenv))) // Hosts reports a bad list
+	nodes := make(map[string]string, len(names))
+	for _, name := range names {
+		nodes[strings.ToLower(name)] = name
+	}
+	// The batch script and salloc's shell have step ids too, just below 1<<32.
+	_, err := strconv.ParseUint(getenv("SLURM_STEP_ID"), 10, 31)
 	return &SlurmJob{
 		ID:        id,
+		Own:       getenv("SLURMD_NODENAME"),
+		InStep:    err == nil || getenv("GOLAUNCH_RANK") != "",
+		nodes:     nodes,
 		Env:       slices.DeleteFunc(slices.Clone(env), misleadsSrun),
 		countGPUs: asked || strings.Contains(getenv("SLURM_TRES_PER_TASK"), "gpu"),
 	}
+}
+
+// Node returns the job's node that has the first of these names, or "".
+func (j *SlurmJob) Node(names ...string) string {
+	for _, name := range names {
+		if node := j.nodes[strings.ToLower(name)]; node != "" {
+			return node
+		}
+	}
+	return ""
+}
+
+// Advice says what to try when a step fails.
+func (j *SlurmJob) Advice() string {
+	return "check that Slurm job " + j.ID + " still runs and has this node, or log in with " + setting.RemoteShellSSH.String()
 }
 
 // misleadsSrun reports whether a variable must be kept from srun.
@@ -66,81 +96,60 @@ func misleadsSrun(pair string) bool {
 	return slices.ContainsFunc([]string{"SLURM_", "SRUN_", "SSH_"}, func(p string) bool { return strings.HasPrefix(pair, p) })
 }
 
-// Srun returns the command line that runs the program appended to it on node,
-// with all that the job has there. It needs Slurm 20.11 or later.
-func (j *SlurmJob) Srun(ctx context.Context, node string) ([]string, error) {
+// Srun returns the command line that runs the program appended to it once on
+// each of the nodes, with all that the job has there. It needs Slurm 20.11 or later.
+func (j *SlurmJob) Srun(ctx context.Context, nodes ...string) ([]string, error) {
+	n := strconv.Itoa(len(nodes))
 	argv := []string{
-		"srun", "--jobid=" + j.ID, "--nodelist=" + node, "--nodes=1", "--ntasks=1", "--job-name=golaunch",
+		"srun", "--jobid=" + j.ID, "--nodelist=" + nodeList(nodes), "--job-name=golaunch",
+		"--nodes=" + n, "--ntasks=" + n, "--ntasks-per-node=1",
 		"--whole", "--cpu-bind=none", // the daemon shares the node out among its ranks
-		"--overlap",    // or it would wait for the job's other steps, among them a shell's
-		"--mpi=none",   // the daemon is the ranks' PMI server
-		"--unbuffered", // or Slurm holds output back until a newline
-		"--chdir=/",    // the daemon checks the working directory, and has better words
+		"--overlap",                                     // or it would wait for the job's other steps, among them a shell's
+		"--mpi=none",                                    // the daemon is the ranks' PMI server
+		"--chdir=/",                                     // the daemon checks the working directory, and has better words
+		"--no-kill", "--kill-on-bad-exit=0", "--wait=0", // the head decides what the loss of a node means
 		"--export=ALL", "--quiet",
 	}
 	if !j.countGPUs {
 		return argv, nil
 	}
 	gpus, err := j.gpusByNode(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, fmt.Errorf("cannot learn the job's GPUs from scontrol: %w", err)
-	case gpus[node] == 0:
+	}
+	total, even := 0, true
+	for _, node := range nodes {
+		total, even = total+gpus[node], even && gpus[node] == gpus[nodes[0]]
+	}
+	switch {
+	case total == 0:
 		return append(argv, "--gres=none"), nil
+	case even:
+		return append(argv, "--gres=gpu:"+strconv.Itoa(gpus[nodes[0]])), nil
 	}
-	return append(argv, "--gres=gpu:"+strconv.Itoa(gpus[node])), nil
+	// With --overlap, --gpus would take one on each node but the last. Slurm does not
+	// count a step's GPUs by socket, and gives all that the job has on each node.
+	return append(argv, "--gpus-per-socket=1", "--sockets-per-node=1"), nil
 }
 
-// gpusByNode asks the controller, once if it answers.
-func (j *SlurmJob) gpusByNode(ctx context.Context) (map[string]int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.gpus != nil {
-		return j.gpus, nil
-	}
-	cmd := exec.CommandContext(ctx, "scontrol", "--details", "show", "job", j.ID)
-	cmd.Env, cmd.WaitDelay = j.Env, time.Second
-	out, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		said := strings.Join(tail.Lines(tail.Clean(string(exit.Stderr)), 2), " ")
-		return nil, fmt.Errorf("%w (%.300s)", cmp.Or(ctx.Err(), err), said)
-	} else if err != nil {
-		return nil, err
-	}
-	j.gpus, err = parseGPUs(string(out))
-	return j.gpus, err
-}
-
-// parseGPUs reads those lines of a job's details that look like
-//
-//	Nodes=g[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:2(IDX:0,3),nic:1(IDX:0)
-func parseGPUs(details string) (map[string]int, error) {
-	gpus, found := make(map[string]int), false
-	for line := range strings.Lines(details) {
-		rest, ok := strings.CutPrefix(strings.TrimSpace(line), "Nodes=")
-		if !ok {
-			continue
+// nodeList writes g08, g09 and g10 as g[08-10], since one argument cannot hold
+// the names of many thousand nodes.
+func nodeList(nodes []string) string {
+	var items []string
+	for len(nodes) > 0 {
+		prefix := strings.TrimRight(nodes[0], "0123456789")
+		digits := nodes[0][len(prefix):]
+		first, err := strconv.ParseInt(digits, 10, 32)
+		n := 1
+		for err == nil && n < len(nodes) && nodes[n] == fmt.Sprintf("%s%0*d", prefix, len(digits), first+int64(n)) {
+			n++
 		}
-		list, rest, _ := strings.Cut(rest, " ")
-		nodes, err := hostlist.Expand(list)
-		if err != nil {
-			return nil, fmt.Errorf("its node list %.80q: %w", list, err)
+		if n == 1 {
+			items = append(items, nodes[0])
+		} else {
+			items = append(items, prefix+"["+digits+"-"+nodes[n-1][len(prefix):]+"]")
 		}
-		_, resources, _ := strings.Cut(rest, "GRES=")
-		for item := range strings.SplitSeq(resources, ",") {
-			item, _, _ = strings.Cut(item, "(")
-			n, ok := number(item[strings.LastIndexByte(item, ':')+1:], hostlist.MaxSlots)
-			if !ok || !strings.HasPrefix(item, "gpu:") {
-				continue
-			}
-			found = true
-			for _, node := range nodes {
-				gpus[node] += n
-			}
-		}
+		nodes = nodes[n:]
 	}
-	if !found {
-		return nil, errors.New("it lists none in a form that golaunch knows; ask for them with --gpus-per-node")
-	}
-	return gpus, nil
+	return strings.Join(items, ",")
 }

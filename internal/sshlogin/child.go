@@ -108,6 +108,9 @@ func (c *child) failure(err error) error {
 
 func (c *child) Close() error { return c.close() }
 
+// CloseWrite ends the program's input, and leaves it time to act on that.
+func (c *child) CloseWrite() error { return c.stdin.Close() }
+
 // abandon is like Close, for a child that has nothing to finish.
 func (c *child) abandon() {
 	c.signal(syscall.SIGTERM)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -16,7 +17,7 @@ import (
 // SlurmPrograms are what [StartSlurm] and its users run.
 var SlurmPrograms = []string{"munged", "slurmctld", "slurmd", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun", "setpriv"}
 
-// Nothing here needs cgroups. Each node has two CPUs and two GPUs, for which
+// Each node has two CPUs and two GPUs, for which
 // any device file will do. Jobs start without the usual pauses.
 const slurmConfig = `ClusterName=test
 SlurmctldHost=@CONTROLLER@
@@ -29,7 +30,6 @@ SlurmdPidFile=@DIR@/%n.pid
 SlurmctldLogFile=@DIR@/slurmctld.log
 SlurmdLogFile=@DIR@/%n.log
 MailProg=/bin/true
-ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -37,6 +37,7 @@ GresTypes=gpu
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 ReturnToService=2
+@SETTINGS@
 NodeName=@NODES@ CPUs=2 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 `
@@ -46,20 +47,24 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 type Slurm struct {
 	Variable string
 
-	dir string
+	dir   string
+	hosts []*Host
 }
 
 // StartSlurm makes hosts the nodes of a Slurm cluster, with the controller on
-// the first, and returns once they are idle. It can be called once.
-func StartSlurm(hosts []*Host) (*Slurm, error) {
-	const dir = root + "/slurm"
-	s := &Slurm{Variable: "SLURM_CONF=" + dir + "/slurm.conf", dir: dir}
+// the first, and returns once they are idle. Settings are further lines of slurm.conf.
+func StartSlurm(hosts []*Host, settings ...string) (*Slurm, error) {
+	dir := root + "/slurm-" + hosts[0].Name
+	if !slices.ContainsFunc(settings, func(s string) bool { return strings.HasPrefix(s, "ProctrackType=") }) {
+		settings = append(settings, "ProctrackType=proctrack/linuxproc") // which needs no cgroups
+	}
+	s := &Slurm{Variable: "SLURM_CONF=" + dir + "/slurm.conf", dir: dir, hosts: hosts}
 	var names []string
 	for _, h := range hosts {
 		names = append(names, h.Name)
 	}
 	config := strings.NewReplacer(
-		"@DIR@", dir, "@CONTROLLER@", names[0], "@NODES@", strings.Join(names, ","),
+		"@DIR@", dir, "@CONTROLLER@", names[0], "@NODES@", strings.Join(names, ","), "@SETTINGS@", strings.Join(settings, "\n"),
 	).Replace(slurmConfig)
 	err := errors.Join(
 		os.MkdirAll(dir+"/state", 0o755),
@@ -88,13 +93,18 @@ func StartSlurm(hosts []*Host) (*Slurm, error) {
 			return nil, fmt.Errorf("%v: %w\n%s%s", cmd, err, out, s.Logs())
 		}
 	}
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		out, _ := s.run(hosts[0].Command("sinfo", "--noheader", "--Node", "--format=%T")) // fails until the controller is up
-		if out == strings.Repeat("idle\n", len(hosts)) {
-			return s, nil
+	return s, s.AwaitIdle()
+}
+
+// AwaitIdle returns once all nodes are idle, so that the next job gets the first ones.
+func (s *Slurm) AwaitIdle() error {
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		out, _ := s.run(s.hosts[0].Command("sinfo", "--noheader", "--Node", "--format=%T")) // fails until the controller is up
+		if out == strings.Repeat("idle\n", len(s.hosts)) {
+			return nil
 		}
 	}
-	return nil, fmt.Errorf("gave up waiting for Slurm's nodes\n%s", s.Logs())
+	return fmt.Errorf("gave up waiting for Slurm's nodes\n%s", s.Logs())
 }
 
 func (s *Slurm) run(cmd *exec.Cmd) (string, error) {
@@ -103,11 +113,22 @@ func (s *Slurm) run(cmd *exec.Cmd) (string, error) {
 	return string(out), err
 }
 
+// Control runs scontrol as root.
+func (s *Slurm) Control(args ...string) error {
+	if out, err := s.run(s.hosts[0].Command("scontrol", args...)); err != nil {
+		return fmt.Errorf("scontrol %q: %w: %s", args, err, out)
+	}
+	return nil
+}
+
 // Logs returns all that Slurm's servers have logged.
 func (s *Slurm) Logs() string {
 	var b strings.Builder
 	files, _ := filepath.Glob(s.dir + "/*.log")
 	for _, file := range files {
+		if filepath.Base(file) == "munge.log" { // it complains of each message that goes to two nodes
+			continue
+		}
 		text, _ := os.ReadFile(file)
 		fmt.Fprintf(&b, "%s:\n%s", filepath.Base(file), text)
 	}

@@ -1,0 +1,60 @@
+package pool
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/step"
+)
+
+// newSteps returns what starts the daemons under Slurm. The step spans all the
+// pool's hosts, with or without ranks, and starts when the first is dialed.
+func (p *Pool) newSteps() *step.Manager {
+	c := &p.config
+	// Ranks that stay on this node need no step if they would be in one anyway.
+	// Nor can they have one in a container that lacks Slurm's commands.
+	_, noSrun := exec.LookPath("srun")
+	alone := !slices.ContainsFunc(c.Hosts, func(h control.Host) bool { return !h.Local })
+	p.headInStep = noSrun == nil && (!alone || !c.Slurm.InStep)
+
+	var nodes []string
+	listed := make(map[string]bool)
+	for _, h := range c.Hosts {
+		if node := p.nodeOf(h); node != "" && !listed[node] {
+			nodes, listed[node] = append(nodes, node), true
+		}
+	}
+	return step.New(step.Config{Job: c.Slurm, Nodes: nodes, Shipper: p.shipper, Timeout: c.HostTimeout, Log: c.Log})
+}
+
+// nodeOf returns Slurm's name for a host, or "" if it is to have no task.
+func (p *Pool) nodeOf(h control.Host) string {
+	job := p.config.Slurm
+	switch {
+	case job == nil || h.User != "" || h.Port != 0 || h.Local && !p.headInStep:
+		return ""
+	case !h.Local:
+		return job.Node(h.Name)
+	}
+	own, _ := os.Hostname()
+	short, _, _ := strings.Cut(own, ".")
+	return job.Node(h.Name, own, short, job.Own)
+}
+
+// openInStep returns the function that starts a host's daemon within the step.
+// The head's own node can do without, should Slurm refuse.
+func (p *Pool) openInStep(h control.Host, node string) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
+	return func(ctx context.Context, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
+		conn, err := p.steps.Open(ctx, node, as, stderr)
+		if err == nil || !h.Local || ctx.Err() != nil {
+			return conn, err
+		}
+		p.config.Log.Warn("the ranks on "+h.Name+" run outside a Slurm step, and miss its signals", "error", err)
+		return p.startLocal(ctx, as, stderr)
+	}
+}

@@ -1,0 +1,314 @@
+package step
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/sshlogin"
+	"github.com/golaunch/golaunch/internal/tail"
+)
+
+// A task's lines to the head start with one of these.
+const (
+	saysNode = "golaunch-task node "
+	saysKey  = "golaunch-task key "
+)
+
+// preamble goes before the bootstrap script. Slurm numbers tasks in its own order.
+const preamble = `exec 2>&1; echo "` + saysNode + `$SLURMD_NODENAME"; `
+
+// outliveNodes keeps srun from killing the step when its connection to one node
+// breaks, which it does in spite of --no-kill. It makes that exception for a shell
+// under --pty, and this is how it knows of one.
+const outliveNodes = "SLURM_PTY_PORT=0"
+
+// endWait is how long tasks get to clean up, before srun kills them. It lets a
+// keeper deal with a daemon that is stuck.
+const endWait = 4 * time.Second
+
+// An srun is the process behind one step.
+type srun struct {
+	m        *Manager
+	listener *listener
+	tasks    map[string]*task // by node
+	group    *bootstrap.Group
+	stdio    io.ReadWriteCloser
+	moved    atomic.Bool // set by each line of a task; the watch clears it
+
+	words   *tail.Buffer // srun's own
+	partial string       // of those, a line that has yet to end
+
+	mu      sync.Mutex
+	outputs map[*task]*output
+}
+
+// An output is what one task prints while it starts.
+type output struct {
+	task   *task
+	script *io.PipeWriter
+	words  *tail.Buffer
+}
+
+// run starts a step, and returns when it has ended. A step cannot start on some
+// of its nodes only, so it is tried again without those that are to blame.
+func (m *Manager) run(tasks []*task) {
+	for len(tasks) > 0 {
+		s, err := m.launch(tasks)
+		if err == nil {
+			s.serve()
+			return
+		}
+		blamed := m.blame(tasks, err)
+		tasks = slices.DeleteFunc(tasks, func(t *task) bool {
+			if len(blamed) > 0 && !blamed[t.node.name] {
+				return false
+			}
+			m.end(t, connected, err)
+			return true
+		})
+		m.config.Log.Debug("the Slurm step did not start", "error", err)
+	}
+}
+
+var launchFailure = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`failed on node ([^\s:]+):`) })
+
+// blame returns the nodes that srun names, or else those that the job has lost.
+func (m *Manager) blame(tasks []*task, failure error) map[string]bool {
+	named, blamed := make(map[string]bool), make(map[string]bool)
+	for _, match := range launchFailure().FindAllStringSubmatch(failure.Error(), -1) {
+		named[match[1]] = true
+	}
+	var current map[string]bool
+	if len(named) == 0 && len(tasks) > 1 {
+		ctx, cancel := context.WithTimeout(m.open, m.config.Timeout)
+		defer cancel()
+		current, _ = m.config.Job.CurrentNodes(ctx) // srun's own error says more
+	}
+	for _, t := range tasks {
+		if name := t.node.name; named[name] || len(current) > 0 && !current[name] {
+			blamed[name] = true
+		}
+	}
+	return blamed
+}
+
+// launch returns once Slurm has started all tasks, since only then does srun pass input on.
+func (m *Manager) launch(tasks []*task) (*srun, error) {
+	c := &m.config
+	ctx, cancel := context.WithTimeout(m.open, c.Timeout)
+	defer cancel()
+	l, err := m.listen()
+	if err != nil {
+		return nil, err
+	}
+	s := &srun{
+		m: m, listener: l, tasks: make(map[string]*task), group: bootstrap.NewGroup(len(tasks)),
+		words: tail.New(4 << 10), outputs: make(map[*task]*output),
+	}
+	var nodes []string
+	for _, t := range tasks {
+		s.tasks[t.node.name], nodes = t, append(nodes, t.node.name)
+	}
+	argv, err := c.Job.Srun(ctx, nodes...)
+	if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, c.Job.Advice())
+	}
+	// A task has no second try, so its copy is always checked.
+	script, err := c.Shipper.CheckingScript(role.Task, strconv.Itoa(l.port), encodeKey(l.key.PublicKey()))
+	if err != nil {
+		return nil, err
+	}
+	c.Log.Debug("starting a Slurm step", "command", strings.Join(argv, " "), "port", l.port)
+	s.stdio, err = sshlogin.Program{
+		Args:   func(script string) []string { return append(argv, "--label", "/bin/sh", "-c", script) },
+		Env:    rankenv.ForStep(append(slices.Clone(c.Job.Env), outliveNodes)),
+		Advice: c.Job.Advice(),
+	}.Start(ctx, preamble+bootstrap.GroupScript(script, "SLURM_PROCID"), s)
+	return s, err
+}
+
+// serve boots the tasks, and ends them when the manager is closed.
+func (s *srun) serve() {
+	running, exited := context.WithCancel(context.Background())
+	var helpers sync.WaitGroup
+	helpers.Go(func() {
+		defer exited()
+		s.readOutput(&helpers)
+	})
+	helpers.Go(func() {
+		if err := s.group.Answer(running, s.stdio); err != nil {
+			s.failStarting(fmt.Errorf("cannot upload the daemon: %w", err))
+		}
+	})
+	s.watch(running)
+
+	if c, ok := s.stdio.(interface{ CloseWrite() error }); ok {
+		_ = c.CloseWrite() // to the tasks, the order to clean up and go
+	}
+	select {
+	case <-running.Done():
+	case <-time.After(endWait):
+	}
+	outcome := s.stdio.Close()
+	if outcome == nil {
+		outcome = errSrunEnded
+	}
+	helpers.Wait()
+	for _, t := range s.tasks {
+		s.m.end(t, connected, s.explain(t, fmt.Errorf("%w%s; %s", outcome, aside(s.words), s.m.config.Job.Advice())))
+	}
+}
+
+// watch returns when srun has ended or is not needed. Meanwhile it gives up on tasks
+// that make no progress. It counts ticks, so time that this process was stopped is free.
+func (s *srun) watch(running context.Context) {
+	const ticks = 8
+	timeout := s.m.config.Timeout
+	ticker := time.NewTicker(timeout / ticks)
+	defer ticker.Stop()
+	for idle := 0; ; {
+		select {
+		case <-running.Done():
+			return
+		case <-s.m.open.Done():
+			return
+		case <-ticker.C:
+		}
+		idle++
+		if s.moved.Swap(false) {
+			idle = 0
+		}
+		if idle == ticks {
+			ticker.Stop()
+			s.failStarting(fmt.Errorf("its Slurm task did not connect to port %d of this host within %v; look for a firewall or a hung file system, or log in with %v",
+				s.listener.port, timeout, setting.RemoteShellSSH))
+			if !s.hasTasks() {
+				return
+			}
+		}
+	}
+}
+
+func (s *srun) hasTasks() bool {
+	s.m.mu.Lock()
+	defer s.m.mu.Unlock()
+	for _, t := range s.tasks {
+		if t.state != ended {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *srun) failStarting(err error) {
+	for _, t := range s.tasks {
+		s.m.end(t, starting, s.explain(t, err))
+	}
+}
+
+// explain adds a task's last words to an error.
+func (s *srun) explain(t *task, err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if o := s.outputs[t]; o != nil && aside(o.words) != "" {
+		return fmt.Errorf("%w; its last output was:\n    %s", err, strings.Join(o.words.Lines(3), "\n    "))
+	}
+	return err
+}
+
+func aside(words *tail.Buffer) string {
+	if lines := words.Lines(3); len(lines) > 0 {
+		return " (" + strings.Join(lines, " ") + ")"
+	}
+	return ""
+}
+
+// readOutput sorts the tasks' lines, which srun has labelled, until srun ends.
+func (s *srun) readOutput(helpers *sync.WaitGroup) {
+	byNumber := make(map[int]*output)
+	for lines := bufio.NewScanner(s.stdio); lines.Scan(); { // Slurm cuts lines at 1 KiB
+		label, text, _ := strings.Cut(lines.Text(), ": ")
+		number, err := strconv.Atoi(strings.TrimSpace(label))
+		if err != nil {
+			continue
+		}
+		if o := byNumber[number]; o != nil {
+			s.hear(o, text)
+		} else if _, name, ok := strings.Cut(text, saysNode); ok && s.tasks[name] != nil {
+			byNumber[number] = s.boot(s.tasks[name], number, helpers)
+		}
+	}
+	for _, o := range byNumber {
+		_ = o.script.CloseWithError(errSrunEnded)
+	}
+}
+
+var errSrunEnded = errors.New("srun has ended")
+
+func (s *srun) boot(t *task, number int, helpers *sync.WaitGroup) *output {
+	r, w := io.Pipe()
+	o := &output{task: t, script: w, words: tail.New(1 << 10)}
+	s.mu.Lock()
+	s.outputs[t] = o
+	s.mu.Unlock()
+	helpers.Go(func() {
+		defer r.Close()
+		if _, err := s.group.Boot(s.m.config.Shipper, number, r); err != nil && !errors.Is(err, errSrunEnded) {
+			s.m.end(t, starting, fmt.Errorf("cannot start the daemon: %w", err))
+		}
+	})
+	return o
+}
+
+func (s *srun) hear(o *output, text string) {
+	s.moved.Store(true)
+	if _, key, ok := strings.Cut(text, saysKey); ok {
+		s.listener.expect(key, o.task)
+	} else if _, err := fmt.Fprintln(o.script, text); err != nil || !bootstrap.IsScriptLine(text) {
+		_, _ = fmt.Fprintln(o.words, text)
+	}
+}
+
+var taskFailure = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`error: (?:(\S+): tasks? [\d,-]+: |Node failure on (\S+))`)
+})
+
+// Write takes srun's own messages. One about the end of a task saves waiting for
+// it, and nothing else depends on their wording.
+func (s *srun) Write(p []byte) (int, error) {
+	_, _ = s.words.Write(p)
+	text := s.partial + string(p)
+	s.partial = ""
+	for line := range strings.Lines(text) {
+		line, whole := strings.CutSuffix(line, "\n")
+		if !whole {
+			s.partial = line[:min(len(line), 64<<10)]
+			break
+		}
+		s.m.config.Log.Debug("srun has a message", "text", line)
+		if match := taskFailure().FindStringSubmatch(line); match != nil {
+			nodes, _ := hostlist.Expand(match[1] + match[2])
+			for _, name := range nodes {
+				if t := s.tasks[name]; t != nil {
+					s.m.end(t, connected, s.explain(t, fmt.Errorf("its Slurm task has ended (%s); %s", tail.Clean(line), s.m.config.Job.Advice())))
+				}
+			}
+		}
+	}
+	return len(p), nil
+}
