@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -133,6 +135,52 @@ func TestImpossibleBindingNamesTheHostAndStartsNoRank(t *testing.T) {
 	}
 }
 
+func TestCPUsAreChosenInEveryDialect(t *testing.T) {
+	t.Parallel()
+	// CPU 1 is in the second L3 cache of CPU 0's NUMA node.
+	host := imitation(t, sixteenCores(2))
+	for line, want := range map[string]string{
+		"-n 2 --bind-to numa @":                                     "0-1 0-1",
+		"--map-by ppr:1:l3cache --bind-to l3cache @":                "0 1",
+		"--map-by ppr:1:l2cache --cpu-set 1 @":                      "1",
+		"-n 2 --cpu-set 1 @":                                        "1 1",
+		"-n 2 --map-by pe-list=1,0:ordered @":                       "1 0",
+		"-n 2 -bind-to core:2 @":                                    "0-1 0-1",
+		"-n 3 -bind-to user:1,0 @":                                  "1 0 0-1",
+		"-n 1 --bind-to none @ : -n 2 --bind-to core @":             "0-1 0 1",
+		"-n 1 --bind-to core @ : -n 1 --bind-to hwthread @":         "0 1",
+		"-n 1 --map-by slot @ : -n 1 --map-by pe-list=1 @ : -n 1 @": "0-1 1 0-1",
+	} {
+		t.Run(line, func(t *testing.T) {
+			var args, lines []string
+			for word := range strings.FieldsSeq("-H " + host.Name + ":4 " + line) {
+				if args = append(args, word); word == "@" {
+					args = append(args[:len(args)-1], script(showCPUs)...)
+				}
+			}
+			for rank, cpus := range strings.Fields(want) {
+				lines = append(lines, fmt.Sprint(rank, " ", cpus))
+			}
+			golaunch(t, args...).succeeds().prints(lines...)
+		})
+	}
+	t.Run("in a dry run", func(t *testing.T) {
+		j := golaunch(t, strings.Fields("--dry-run -H "+host.Name+" -n 1 --bind-to none true : -n 1 --bind-to user:1 false")...).succeeds()
+		if got, want := strings.Fields(j.stdout.lines()[2]), []string{"1", host.Name, "1", "-", "false"}; !slices.Equal(got, want) {
+			j.fatalf("the second rank is shown as %q, want %q", got, want)
+		}
+	})
+	t.Run("in a spawn", func(t *testing.T) {
+		golaunch(t, with("-H "+host.Name, spawner(spawnWith(1, 1, "cpu-list=1"), spawnWith(2, 1, "map_by=l3cache bind_to=l3cache")))...).
+			exits(0).children("cpus", "1 0")
+	})
+	t.Run("as Open MPI is told", func(t *testing.T) {
+		program := openmpi5.program(t, "locality")
+		golaunch(t, "-H", host.Name, "-n", "1", "--cpu-set", "1", program, ":", "-n", "1", "--cpu-set", "0", program).
+			succeeds().prints("rank 0: socket 2, NUMA node 2, L3 1, core 1", "rank 1: socket 2, NUMA node 2, L3 1, core 1")
+	})
+}
+
 func TestRanksGetTheirHostsGPUs(t *testing.T) {
 	t.Parallel()
 	a, b := twoCPUs(t)
@@ -170,6 +218,15 @@ func TestRanksGetTheirHostsGPUs(t *testing.T) {
 	t.Run("bound near them", func(t *testing.T) {
 		golaunch(t, with("-H "+small.Name+" -ppn gpu --bind-to gpu --report-bindings", script(showCPUs))...).
 			exits(0).prints(fmt.Sprint(0, b), fmt.Sprint(1, a)).reports(gpuName(small, 0), gpuName(small, 1))
+	})
+	t.Run("for one program, beside another on a host with none", func(t *testing.T) {
+		show := script("echo $GOLAUNCH_RANK $(hostname)")
+		golaunch(t, slices.Concat(with("-H "+bare.Name+" --map-by slot", show), with(": -H "+small.Name+" --map-by ppr:1:gpu", show))...).
+			succeeds().prints("0 "+bare.Name, "1 "+small.Name, "2 "+small.Name)
+	})
+	t.Run("once, however programs are bound", func(t *testing.T) {
+		first, second := with("-H "+small.Name+" --gpus-per-rank 1 -n 1 --bind-to none", script(showGPUs)), with(": -n 1 --bind-to gpu", script(showGPUs))
+		golaunch(t, slices.Concat(first, second)...).succeeds().prints("0 0", "1 1")
 	})
 	t.Run("too few", func(t *testing.T) {
 		golaunch(t, with(both+" --gpus-per-rank 3", script("echo started"))...).exits(125).prints().reports(small.Name, "3 GPUs each", "2 GPUs")

@@ -3,9 +3,13 @@
 package test
 
 import (
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestRanksFillHostsInOrder(t *testing.T) {
@@ -49,4 +53,49 @@ func TestRanksAreNotBoundUnlessAsked(t *testing.T) {
 		ours, _, _ := strings.Cut(rest, "\n")
 		p.golaunch(t, 2, "grep", field, "/proc/self/status").succeeds().prints(field+ours, field+ours)
 	})
+}
+
+func TestHostsAreChosenInEveryDialect(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	for _, test := range []struct{ name, line, want string }{
+		{"-ppn wraps round", "-hosts node1,node2 -ppn 2 -n 5 @", "node1 node1 node2 node2 node1"},
+		{"a mapping for each program", "-H node1:4,node2:4 -n 3 --map-by ppr:2:node @ : --map-by ppr:1:node @", "node1 node1 node2 node1 node2"},
+		{"-N beside --map-by node", "-H node1,node2 -N 2 --map-by node @", "node1 node2 node1 node2"},
+		{"--nolocal", "-H localhost:2,node1,node2 --nolocal @", "node1 node2"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			want := strings.Fields(test.want)
+			j := golaunch(t, strings.Fields(strings.ReplaceAll(test.line, "@", "probe describe"))...)
+			for rank, d := range j.describes(len(want)) {
+				if d.Host != want[rank] {
+					t.Errorf("rank %d ran on %s, want %s", rank, d.Host, want[rank])
+				}
+			}
+		})
+	}
+}
+
+func TestNoLocalHoldsForSpawnsThatNameNoHost(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	golaunch(t, with("-H localhost:2,node1:2 --nolocal -n 1", spawner(spawnWith(1, 2, ""), spawnWith(2, 1, "host=localhost")))...).
+		exits(0).children("host", "node1 node1 head")
+}
+
+func TestSpareTakesTheRanksOfEveryMapping(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	a, _ := twoCPUs(t)
+	say := script(`echo $GOLAUNCH_RESTART: $GOLAUNCH_RANK $(uname -n) $(sed -n 's/^Cpus_allowed_list://p' /proc/self/status)
+		[ $GOLAUNCH_RESTART = 1 ] || ` + forever)
+	flags := "-H node2," + g[0].Name + " --max-restarts 1 --spare-hosts node1 --use-hwthread-cpus --cpu-set 0"
+	j := golaunch(t, slices.Concat(with(flags+" --map-by ppr:1:socket", say), with(": -n 3 --map-by ppr:1:node:wrap", say))...).start().await(5, "0: ")
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.exits(0)
+	for rank, host := range []string{"node2", "node1", "node2", "node1", "node2"} {
+		j.await(1, fmt.Sprintf("1: %d %s %d", rank, host, a))
+	}
+	g.isLeftBy(j)
 }
