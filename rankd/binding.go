@@ -70,7 +70,7 @@ func (d *daemon) countUnits(m *proto.Survey) ([]int, error) {
 		if !asked(c) {
 			continue
 		}
-		within, err := host.Within(c.CPUSet, c.Threads)
+		within, err := host.Within(c.CPUSet, c.ThreadSet)
 		if err != nil {
 			return nil, err
 		}
@@ -146,8 +146,8 @@ func (j *job) requestFor(ranks []*rank) (r topology.Request, n int) {
 	b := j.BindingOf(ranks[0].self.App)
 	r = topology.Request{
 		Unit: b.Unit, MapCount: b.MapCount, PerUnit: b.PerUnit, Group: b.Group, Fill: b.Fill, Width: b.Width, Threads: b.Threads,
-		BindTo: b.BindTo, BindCount: b.BindCount, UserCPUs: b.UserCPUs, CPUSet: b.CPUSet, Ordered: b.Ordered,
-		Overload: b.Overload, GPUs: b.GPUs,
+		BindTo: b.BindTo, BindCount: b.BindCount, UserCPUs: b.UserCPUs, CPUSet: b.CPUSet, ThreadSet: b.ThreadSet,
+		Ordered: b.Ordered, Overload: b.Overload, GPUs: b.GPUs,
 	}
 	// Ranks that are numbered anew are so within their program, as in Open MPI.
 	for ; n < len(ranks) && j.BindingOf(ranks[n].self.App) == b && (!b.Fill || ranks[n].self.App == ranks[0].self.App); n++ {

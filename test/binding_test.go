@@ -173,6 +173,8 @@ func TestCPUsAreChosenInEveryDialect(t *testing.T) {
 	t.Run("in a spawn", func(t *testing.T) {
 		golaunch(t, with("-H "+host.Name, spawner(spawnWith(1, 1, "cpu-list=1"), spawnWith(2, 1, "map_by=l3cache bind_to=l3cache")))...).
 			exits(0).children("cpus", "1 0")
+		golaunch(t, with("-H "+host.Name+" --cpu-set 1", spawner(spawnWith(1, 1, ""), spawnWith(2, 1, "cpu-list=0")))...).
+			exits(0).children("cpus", "1 0")
 	})
 	t.Run("as Open MPI is told", func(t *testing.T) {
 		program := openmpi5.program(t, "locality")

@@ -152,6 +152,7 @@ func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *host
 		if err != nil {
 			return nil, err
 		}
+		mapping.KeepWithin(r.Plan)
 		for ; next < len(keys) && keys[next].Place == place; next++ {
 			ranks += spec.Apps[next].Ranks
 			bindings = append(bindings, mapping.Binding())

@@ -19,26 +19,25 @@ func (m *mapping) bind(text string) error {
 	if err := m.parseBindTo(text); err != nil {
 		return err
 	}
-	conflict := ""
+	m.ThreadSet = m.CPUSet != "" && (m.Threads || m.Unit == "hwthread" || m.BindTo == "hwthread")
+	conflict := func(with string) error {
+		return fmt.Errorf("%.120s conflicts with %s; give only one", setting.BindTo.With(text), with)
+	}
 	switch {
 	case m.BindTo == cpuList && m.CPUSet == "":
 		return fmt.Errorf("cannot bind to %.80q without a list; give one with %v", text, setting.CPUSet)
 	case m.BindTo == cpuList:
 		// Unlike version 5's ORDERED, this goes by the numbers and not by the list.
-		if m.BindTo = ""; m.Ordered && !ordered {
+		m.BindTo = ""
+		if m.Ordered && !ordered {
 			m.Ordered, m.Width = false, max(m.Width, 1)
 		}
-	case m.Width > 0 && (m.BindCount > 0 || m.MapCount > 0 || m.BindTo == "user" || m.BindTo == "rr"):
-		conflict = fmt.Sprintf("PE=%d", m.Width)
+	case m.Width > 0 && (m.BindCount > 0 || m.BindTo == "user" || m.BindTo == "rr"):
+		return conflict(fmt.Sprintf("PE=%d", m.Width))
 	case m.Width > 0 && m.Threads && m.BindTo == "core":
-		conflict = fmt.Sprintf("PE=%d of HWTCPUS, which counts hardware threads", m.Width)
+		return conflict(fmt.Sprintf("PE=%d of HWTCPUS, which counts hardware threads", m.Width))
 	case m.Ordered && (m.BindCount > 0 || !slices.Contains([]string{"", "core", "hwthread"}, m.BindTo)):
-		conflict = "ORDERED"
-	}
-	if conflict != "" && m.MapCount > 0 && m.Width > 0 {
-		return fmt.Errorf("a count of units to map by conflicts with %s; give only one", conflict)
-	} else if conflict != "" {
-		return fmt.Errorf("%.120s conflicts with %s; give only one", setting.BindTo.With(text), conflict)
+		return conflict("ORDERED")
 	}
 	return nil
 }

@@ -83,7 +83,8 @@ func (p *placer) placeByCount(b *batch, n int) (places []int, err error) {
 	c, has := p.cursorOf(b)
 	hosts := b.list.hosts
 	for len(places) < n {
-		if c.place = p.belowCeiling(b.list, c.place); c.place == len(hosts) {
+		c.place = p.belowCeiling(b.list, c.place)
+		if c.place == len(hosts) {
 			if !b.wraps() {
 				return nil, noRoom(n, len(places), len(hosts))
 			}

@@ -105,6 +105,8 @@ func (m *mapping) parseMapBy(text string) error {
 		return errors.New("WRAP needs a count for each host, as in ppr:2:node:WRAP")
 	case m.perHost > 0 && m.PerUnit > 0:
 		return fmt.Errorf("it has a count for each host and one for each %s; give only one", m.Unit)
+	case m.MapCount > 0 && m.Width > 0:
+		return fmt.Errorf("a count of units conflicts with PE=%d; give only one", m.Width)
 	case m.Ordered && m.CPUSet == "":
 		return errors.New("ORDERED needs a list of CPUs, as in PE-LIST=0,2:ORDERED")
 	case m.Ordered && (m.Unit != "" || m.Width > 0):
@@ -143,7 +145,8 @@ func (m *mapping) parsePolicy(words []string) (options []string, err error) {
 		}
 		unit, options = unitName(options[1]), options[2:]
 	}
-	switch name, _, _ := strings.Cut(unit, "="); {
+	name, _, _ := strings.Cut(unit, "=")
+	switch {
 	case unit == "node" || unit == "machine" && per > 0:
 		m.cyclic, m.perHost = per == 0, per
 	case slices.Contains(units, unit):
@@ -264,10 +267,10 @@ func (n numbering) apply(places []int) []int {
 // --rank-by does, or none if they are numbered so already. It reports whether
 // that can be done.
 func RankBy(how, mapBy string) (option string, ok bool) {
-	how, mapBy = strings.ToLower(how), strings.ToLower(mapBy)
+	how, mapBy = unitName(strings.ToLower(how)), strings.ToLower(mapBy)
 	unit, _, _ := strings.Cut(mapBy, ":")
 	inBlocks := slices.Contains([]string{"", "slot", "core", "ppr"}, unit) && !strings.Contains(mapBy, "rankby=")
-	switch how = unitName(how); {
+	switch {
 	case how == "" || how == unitName(unit):
 		return "", true
 	case how == "node":

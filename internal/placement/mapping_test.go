@@ -19,7 +19,7 @@ func TestEveryDialectReachesTheHosts(t *testing.T) {
 		{"numanode:2", "l1dcache:3", binding{Unit: "numa", MapCount: 2, BindTo: "l1cache", BindCount: 3}},
 		{"machine", "board", binding{BindTo: "none"}},
 		{"socket:PE=2,OVERSUBSCRIBE", "core:if-supported,overload-allowed", binding{Unit: "socket", Width: 2, BindTo: "core", Overload: true}},
-		{"PE-LIST=4,0-1:ORDERED:HWTCPUS", "hwt", binding{CPUSet: "4,0-1", Ordered: true, Threads: true, BindTo: "hwthread"}},
+		{"PE-LIST=4,0-1:ORDERED:HWTCPUS", "hwt", binding{CPUSet: "4,0-1", Ordered: true, Threads: true, ThreadSet: true, BindTo: "hwthread"}},
 		{"package:pe-list=0,2,nolocal:rankby=fill", "", binding{Unit: "socket", CPUSet: "0,2", Fill: true}},
 		{":pe-list=1,0", "cpu-list", binding{CPUSet: "1,0"}},
 		{":pe-list=1,0", "cpulist:ordered", binding{CPUSet: "1,0", Width: 1}},

@@ -49,7 +49,8 @@ func (p *Plan) Place(units map[int][]int) (Placement, error) {
 		}
 		reserved := 0
 		if b.list == p.lists[0] {
-			if later -= n; !b.counts() {
+			later -= n
+			if !b.counts() {
 				reserved = later
 			}
 		}
@@ -57,7 +58,8 @@ func (p *Plan) Place(units map[int][]int) (Placement, error) {
 			open.Ranks = max(1, pl.free(b)-n-reserved)
 			n += open.Ranks
 		}
-		if total += n; total > MaxRanks {
+		total += n
+		if total > MaxRanks {
 			return Placement{}, tooMany(total)
 		}
 		places, err := pl.placeBatch(b, n)
@@ -136,7 +138,8 @@ func (p *placer) sizeSharing() (ranks int, err error) {
 		}
 		if app := &p.apps[b.programs[0]]; b.apart && b.counts() && app.Ranks == 0 {
 			app.Ranks = max(1, p.free(b))
-			if implied += app.Ranks; implied > MaxRanks {
+			implied += app.Ranks
+			if implied > MaxRanks {
 				return 0, tooMany(implied)
 			}
 		}

@@ -33,6 +33,14 @@ func (s *Spawn) BindTo(text string) error { return s.bind(text) }
 // Binding returns what is left for each host to work out.
 func (s *Spawn) Binding() proto.Binding { return s.mapping.Binding }
 
+// KeepWithin confines the ranks to the CPU set of a plan's whole job, unless they
+// have one of their own.
+func (s *Spawn) KeepWithin(p *Plan) {
+	if s.CPUSet == "" {
+		s.CPUSet, s.ThreadSet = p.CPUSet, p.ThreadSet
+	}
+}
+
 // AvoidsHead reports whether the caller must leave the head's host out.
 func (s *Spawn) AvoidsHead() bool { return s.noLocal }
 

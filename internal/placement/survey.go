@@ -9,9 +9,7 @@ import (
 
 // counted returns the units that a mapping with a PerUnit needs hosts to count.
 func (m *mapping) counted() proto.Units {
-	u := proto.Units{Unit: m.Unit, CPUSet: m.CPUSet}
-	u.Threads = u.CPUSet != "" && (m.Threads || m.Unit == "hwthread" || m.BindTo == "hwthread")
-	return u
+	return proto.Units{Unit: m.Unit, CPUSet: m.CPUSet, ThreadSet: m.ThreadSet}
 }
 
 // NeedsSurvey reports whether hosts get ranks by their sockets, GPUs or other

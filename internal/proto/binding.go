@@ -14,6 +14,7 @@ type Binding struct {
 	BindCount int
 	UserCPUs  string
 	CPUSet    string
+	ThreadSet bool
 	Ordered   bool
 	Overload  bool
 

@@ -84,7 +84,7 @@ type Program struct {
 // Units are a kind of part of a host, within some of its CPUs. See [Binding].
 type Units struct {
 	Unit, CPUSet string
-	Threads      bool
+	ThreadSet    bool
 }
 
 // A Count asks how many of some units a host has.

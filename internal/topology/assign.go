@@ -47,10 +47,12 @@ type Request struct {
 	// The ranks beyond are not bound.
 	UserCPUs string
 
-	// CPUSet, if set, keeps ranks to these cores, as in [Host.Within]. One that
-	// is not bound runs on them all. With Ordered, each gets the next in the list.
-	CPUSet  string
-	Ordered bool
+	// CPUSet, if set, keeps ranks to these cores, or with ThreadSet hardware
+	// threads, as in [Host.Within]. One that is not bound runs on them all.
+	// With Ordered, each gets the next in the list.
+	CPUSet    string
+	ThreadSet bool
+	Ordered   bool
 
 	// GPUs is the number of GPUs for each rank. Ranks share them only when
 	// Unit is "gpu" and PerUnit is above 1.
@@ -91,7 +93,7 @@ func (h *Host) Assign(r Request, ranks int) ([]Binding, error) {
 		return nil, nil
 	}
 	r.Earlier = cmp.Or(r.Earlier, NewUsage())
-	within, err := h.Within(r.CPUSet, r.Threads || r.BindTo == hwthread || r.Unit == hwthread)
+	within, err := h.Within(r.CPUSet, r.ThreadSet)
 	if err != nil {
 		return nil, err
 	}

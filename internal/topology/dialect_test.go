@@ -68,10 +68,10 @@ func TestCPUSetConfinesAllThatFollows(t *testing.T) {
 	checkBindings(t, fourGPUs(t, "0-15"), []assignment{
 		{Request{CPUSet: "1,4"}, "1,4,9,12 1,4,9,12 1,4,9,12"},
 		{Request{CPUSet: "1", BindTo: "none"}, "1,9"},
-		{Request{CPUSet: "1-2", Threads: true}, "1,8"},
+		{Request{CPUSet: "1-2", ThreadSet: true}, "1,8"},
 		{Request{CPUSet: "5,2-3", BindTo: core}, "2,10 3,11 5,13"},
 		{Request{CPUSet: "5,2-3", Ordered: true}, "5,13 2,10 3,11"},
-		{Request{CPUSet: "5,2", Ordered: true, Threads: true, Overload: true}, "10 1 10"},
+		{Request{CPUSet: "5,2", Ordered: true, ThreadSet: true, Overload: true}, "10 1 10"},
 		{Request{CPUSet: "2-5", BindTo: socket}, "2-3,10-11 4-5,12-13"},
 		{Request{CPUSet: "3-4", BindTo: device, Unit: device, Overload: true}, "3,11/a 3,11/b 4,12/c"},
 		{Request{CPUSet: "1-2", BindTo: userList, UserCPUs: "9"}, "9 1-2,9-10"},

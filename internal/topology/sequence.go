@@ -25,7 +25,7 @@ func (r Request) inSequence() bool {
 func (p *plan) readSequence(whole *Host) (sets [][]int, err error) {
 	switch {
 	case p.Ordered:
-		return whole.listed(p.CPUSet, p.leaf)
+		return whole.listed(p.CPUSet, leafOf(p.ThreadSet))
 	case p.BindTo == userList:
 		return cpulist.ParseSets(p.UserCPUs)
 	case p.BindTo == roundRobin:
