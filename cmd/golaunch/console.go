@@ -27,12 +27,16 @@ import (
 type console struct {
 	interrupted atomic.Bool // the user wants us gone, whether or not stderr is read
 
+	// In a process that answers a call, these replace stdout and stderr. Our own
+	// lines go to the caller for as long as that takes them.
+	out, err, caller io.Writer
+
 	mu       sync.Mutex
 	midLine  bool
 	progress bool // the progress line is showing
 }
 
-func newConsole() *console { return new(console) }
+func newConsole() *console { return &console{err: os.Stderr} }
 
 // Write passes on what ranks wrote.
 func (c *console) Write(p []byte) (int, error) { return c.write(p, false) }
@@ -40,14 +44,19 @@ func (c *console) Write(p []byte) (int, error) { return c.write(p, false) }
 func (c *console) write(p []byte, ours bool) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if ours && c.caller != nil {
+		if n, err := c.caller.Write(p); err == nil {
+			return n, nil
+		}
+	}
 	c.clearProgress()
 	if ours && c.midLine {
-		_, _ = os.Stderr.WriteString("\n") // an error will recur below
+		_, _ = io.WriteString(c.err, "\n") // an error will recur below
 	}
 	if len(p) > 0 {
 		c.midLine = p[len(p)-1] != '\n'
 	}
-	return os.Stderr.Write(p)
+	return c.err.Write(p)
 }
 
 type writerFunc func([]byte) (int, error)
@@ -80,6 +89,9 @@ func (c *console) logger(level slog.Level) *slog.Logger {
 // stdout returns the writer for the ranks' stdout. It is the console itself if
 // both go to one file, which tells the launcher to keep their lines apart.
 func (c *console) stdout() io.Writer {
+	if c.out != nil {
+		return c.out
+	}
 	out, err1 := os.Stdout.Stat()
 	errs, err2 := os.Stderr.Stat()
 	if err1 == nil && err2 == nil && os.SameFile(out, errs) {

@@ -11,7 +11,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,6 +18,7 @@ import (
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/cli/status"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/launcher"
@@ -34,33 +34,46 @@ func run(args []string) int {
 	if code, ok := singleton(args); ok {
 		return code
 	}
+	if code, ok := call.Main(args, answer); ok {
+		return code
+	}
 	con := newConsole()
-	var report *launcher.Report
-	if opts, err := cli.Parse(args, os.Environ()); err == nil && opts.IsQuestion() {
-		report = failed(printAnswer(opts))
-	} else if err == nil && opts.Status {
-		report = failed(printStatus(opts))
-	} else {
-		report = record(opts.Report, func() *launcher.Report {
+	var result *call.Result
+	switch opts, err := cli.Parse(args, os.Environ()); {
+	case err == nil && opts.IsQuestion():
+		result = failure(printAnswer(opts))
+	case err == nil && opts.AsksAboutJob():
+		result = ask(opts, con)
+	case err == nil && opts.Detach:
+		result = detach(opts, args, con)
+	default:
+		result = resultOf(record(opts.Report, func() *launcher.Report {
 			if err == nil {
 				err = opts.Prepare()
 			}
 			if err != nil {
 				return failed(err)
 			}
-			return launch(opts, con)
-		})
+			return runAttached(opts, con)
+		}))
 	}
-	code := launcher.ExitCode(report.Err)
-	// Like any program in a pipeline, we leave quietly when the reader has.
-	_, isOutput := errors.AsType[*launcher.OutputError](report.Err)
-	if code != 0 && (!isOutput || code != 128+int(syscall.SIGPIPE)) {
-		con.report(describe(report))
+	return conclude(result, con)
+}
+
+// conclude prints a command's result, and returns its exit status.
+func conclude(result *call.Result, con *console) int {
+	if result.Answer != "" {
+		if _, err := io.WriteString(ownStdout, result.Answer); err != nil {
+			result = failure(fmt.Errorf("cannot print %.60q: %w", result.Answer, err))
+		}
 	}
-	if stop, ok := errors.AsType[*launcher.StopError](report.Err); ok && stop.Signal == syscall.SIGINT {
+	if result.Message != "" {
+		con.report(result.Message)
+	}
+	if result.Signal == syscall.SIGINT {
 		passOnInterrupt()
 	}
-	return code
+	return result.Code
 }
 
 func printAnswer(opts *cli.Options) error {
@@ -71,28 +84,14 @@ func printAnswer(opts *cli.Options) error {
 	return err
 }
 
-// printStatus lists the user's jobs, or shows the one that follows --status.
-func printStatus(opts *cli.Options) error {
-	pid, err := opts.StatusJob()
-	if err != nil {
-		return err
-	}
-	var text string
-	if pid == 0 {
-		text, err = status.List(opts.JSON)
-	} else {
-		text, err = status.Show(pid, opts.Job.Stacks, opts.JSON)
-	}
-	if err != nil {
-		return fmt.Errorf("--status: %w", err)
-	}
-	if _, err := io.WriteString(ownStdout, text); err != nil {
-		return fmt.Errorf("cannot print the status: %w", err)
-	}
-	return nil
+// runAttached runs a job whose head is the command itself.
+func runAttached(opts *cli.Options, con *console) *launcher.Report {
+	hosts := trackHosts(opts)
+	return launch(opts, con, func() (stop func()) { return status.Serve(opts.Job, hosts) })
 }
 
-func launch(opts *cli.Options, con *console) *launcher.Report {
+// launch runs a job. It calls serve once that has started, and stop when it has ended.
+func launch(opts *cli.Options, con *console, serve func() (stop func())) *launcher.Report {
 	job := opts.Job
 	job.Logger = con.logger(opts.Level)
 	for _, w := range opts.Warnings {
@@ -123,7 +122,7 @@ func launch(opts *cli.Options, con *console) *launcher.Report {
 		return failed(err)
 	}
 	defer finish()
-	defer status.Serve(job)()
+	defer serve()()
 	report := job.Report()
 	if files != nil {
 		addFailure(report, files.close())
@@ -149,7 +148,10 @@ func start(job *launcher.Job, con *console) (finish func(), err error) {
 // connect gives the job its input, and places for its output.
 func connect(o *cli.Options, con *console, files *rankFiles) {
 	job := o.Job
-	job.Stdin, job.Label = newStdin(), o.Output.Labeller()
+	if job.Stdin == nil {
+		job.Stdin = newStdin()
+	}
+	job.Label = o.Output.Labeller()
 	if !o.Output.Silent[0] {
 		job.Stdout = con.stdout()
 	}
@@ -164,13 +166,16 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 	if files != nil {
 		job.Output = files.write
 	}
-	if files != nil || o.ReportBindings {
+	if next := job.Notify; files != nil || o.ReportBindings {
 		job.Notify = func(e launcher.Event) {
 			if e.Kind == launcher.RankStarted && files != nil {
 				files.started(e)
 			}
 			if e.Kind == launcher.RankStarted && o.ReportBindings {
 				con.report(binding(e))
+			}
+			if next != nil {
+				next(e)
 			}
 		}
 	}

@@ -2,12 +2,15 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
+	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -19,6 +22,23 @@ func failed(err error) *launcher.Report {
 	}
 	return &launcher.Report{Err: err, Failures: []error{err}}
 }
+
+// resultOf returns how the command ends after a job.
+func resultOf(report *launcher.Report) *call.Result {
+	result := &call.Result{Code: launcher.ExitCode(report.Err)}
+	// Like any program in a pipeline, we leave quietly when the reader has.
+	_, isOutput := errors.AsType[*launcher.OutputError](report.Err)
+	if result.Code != 0 && (!isOutput || result.Code != 128+int(syscall.SIGPIPE)) {
+		result.Message = describe(report)
+	}
+	if stop, ok := errors.AsType[*launcher.StopError](report.Err); ok {
+		result.Signal = stop.Signal
+	}
+	return result
+}
+
+// failure returns the result of a command that could not do its work, or else of one that has.
+func failure(err error) *call.Result { return resultOf(failed(err)) }
 
 // describe returns a report for people, with our name on each of its headings.
 func describe(report *launcher.Report) string {
@@ -63,7 +83,7 @@ func createReport(path string) (*os.File, error) {
 	return f, nil
 }
 
-func writeReport(f *os.File, report *launcher.Report) error {
+func writeReport(f *os.File, report json.Marshaler) error {
 	text, err := words.JSON(report)
 	if err == nil {
 		_, err = f.WriteString(text)

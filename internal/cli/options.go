@@ -16,12 +16,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/launcher"
 )
 
 // Options is what the command line asks for.
 type Options struct {
-	Job *launcher.Job // complete only after Prepare
+	Job   *launcher.Job // complete only after Prepare
+	Hooks *hook.Hooks   // of that job
 
 	Output Output
 	Pty    string // always, never or auto
@@ -30,6 +32,7 @@ type Options struct {
 
 	DryRun, DisplayMap, ReportBindings bool
 	Check, Status, JSON                bool
+	Detaching
 
 	Warnings []string
 	Followed []string // how settings of other launchers were taken, for -v

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -36,8 +37,10 @@ func lookup(word string) *flag {
 // Parse reads a command line, and the variables that stand in for flags.
 // It opens no files. With an error, it still returns what it could understand.
 func Parse(args, environ []string) (*Options, error) {
+	hooks := new(hook.Hooks)
 	o := &Options{
-		Job:      launcher.Command(context.Background(), ""),
+		Job:      launcher.Command(hook.With(context.Background(), hooks), ""),
+		Hooks:    hooks,
 		Pty:      "auto",
 		Level:    slog.LevelWarn,
 		args:     args,
@@ -186,6 +189,7 @@ func (o *Options) Prepare() error {
 }
 
 func (o *Options) prepare() error {
+	o.preparing = true
 	if o.appFile != "" {
 		if err := o.readAppFile(); err != nil {
 			return err
@@ -202,7 +206,7 @@ func (o *Options) prepare() error {
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
-	for _, step := range []func() error{o.applySettings, o.resolveMapping, o.resolveHosts} {
+	for _, step := range []func() error{o.checkDetaching, o.applySettings, o.resolveMapping, o.resolveHosts} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -213,24 +217,4 @@ func (o *Options) prepare() error {
 		o.Job.Programs = append(o.Job.Programs, s.Program)
 	}
 	return nil
-}
-
-// StatusJob returns the job that was named, or 0. The parser has taken it for
-// a program, and the flags after it for arguments.
-func (o *Options) StatusJob() (int, error) {
-	if len(o.segments) == 0 {
-		if o.Job.Stacks {
-			return 0, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
-		}
-		return 0, nil
-	}
-	words := o.segments[0].Args
-	if err := o.parseSegments(words[1:]); err != nil {
-		return 0, err
-	}
-	pid, err := count(words[0])
-	if err != nil || len(o.segments) > 1 {
-		return 0, errors.New("--status takes one job's number at most; golaunch --status lists them")
-	}
-	return pid, nil
 }

@@ -7,22 +7,58 @@ import (
 	"io"
 	"io/fs"
 	"net"
-	"slices"
-	"sync"
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/cli/store"
+	"github.com/golaunch/golaunch/internal/peer"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-var errNoJob = errors.New("no such job of yours runs on this host; golaunch --status lists them")
+// ErrNoJob is the error for a number that is no running job's.
+var ErrNoJob = errors.New("no such job of yours runs on this host; golaunch --status lists them")
+
+// dial also returns the id that the head has here, as the kernel tells it.
+func dial(dir socketDir, number int) (conn net.Conn, pid int, err error) {
+	conn, err = net.DialTimeout("unix", dir.socket(number), summaryWait)
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, ErrNoJob
+	} else if err != nil {
+		return nil, 0, err
+	}
+	if pid, err = peer.Verify(conn.(*net.UnixConn)); err != nil {
+		conn.Close()
+		return nil, 0, err
+	}
+	return conn, pid, nil
+}
+
+// Head returns the process id of a running job's head, which need not answer.
+// It waits for a job that is too young to have a socket.
+func Head(number int) (pid int, err error) {
+	dir := userDir()
+	for deadline := time.Now().Add(2 * listenDelay); ; time.Sleep(20 * time.Millisecond) {
+		if err := dir.verify(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return 0, err
+		}
+		conn, pid, err := dial(dir, number)
+		if err == nil {
+			conn.Close()
+			if pid == 0 {
+				return 0, errors.New("its head runs in another container; stop it from there")
+			}
+			return pid, nil
+		}
+		if !errors.Is(err, ErrNoJob) || syscall.Kill(number, 0) != nil || time.Now().After(deadline) {
+			return 0, err
+		}
+	}
+}
 
 // query calls a job's head. It reads a view into view unless that is nil.
 func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSummary, err error) {
-	conn, err := net.DialTimeout("unix", dir.socket(pid), summaryWait)
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
-		return summary, errNoJob
-	} else if err != nil {
+	conn, _, err := dial(dir, pid)
+	if err != nil {
 		return summary, err
 	}
 	defer conn.Close()
@@ -37,51 +73,38 @@ func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSumma
 		err = dec.Decode(view)
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		return summary, errNoJob // it has just ended
+		return summary, ErrNoJob // it has just ended
 	}
 	return summary, err
 }
 
-// silent is the state of a job whose head does not answer.
-const silent = "silent"
-
-// List returns a table of the user's jobs on this host.
-func List(asJSON bool) (string, error) {
-	dir := userDir()
-	pids, err := dir.jobs()
-	if err != nil {
-		return "", err
-	}
-	dir.removeIfEmpty()
-	jobs := make([]jobSummary, len(pids))
-	var calls sync.WaitGroup
-	for i, pid := range pids {
-		calls.Go(func() {
-			if summary, err := query(dir, pid, false, nil); err == nil {
-				jobs[i] = summary
-			} else if !errors.Is(err, errNoJob) {
-				jobs[i] = jobSummary{Job: pid, State: silent}
-			}
-		})
-	}
-	calls.Wait()
-	jobs = slices.DeleteFunc(jobs, func(j jobSummary) bool { return j.Job == 0 })
-	if asJSON {
-		return words.JSON(jobs)
-	}
-	return jobTable(jobs...), nil
-}
-
-// Show returns what the ranks of a job are doing.
-func Show(pid int, stacks, asJSON bool) (string, error) {
+// Show returns what the ranks of a job are doing. Kept is nil unless it is detached.
+func Show(pid int, kept *store.Job, stacks, asJSON bool) (string, error) {
 	dir := userDir()
 	if _, err := dir.jobs(); err != nil {
 		return "", err
 	}
+	if kept != nil {
+		summary, err := summarize(kept)
+		if err != nil {
+			return "", err
+		} else if summary.State != silent {
+			return showWithoutHead(summary, kept, asJSON)
+		}
+	}
 	var view jobView
 	summary, err := query(dir, pid, stacks, &view)
+	if kept != nil {
+		summary.addFrom(kept)
+		if now, lookErr := summarize(kept); (err != nil || view.Err != "") && lookErr == nil && (now.State != silent || errors.Is(err, ErrNoJob)) {
+			return showWithoutHead(now, kept, asJSON) // it has just ended, or has its socket in another folder
+		}
+	}
 	switch {
-	case errors.Is(err, errNoJob):
+	case errors.Is(err, ErrNoJob):
+		if records := Records(pid); len(records) > 0 {
+			return showWithoutHead(records[0].summary(), nil, asJSON)
+		}
 		return "", fmt.Errorf("job %d: %w", pid, err)
 	case err != nil:
 		return "", fmt.Errorf("job %d does not answer: %w; if it is suspended, continue it with fg or kill -CONT %[1]d", pid, err)
@@ -93,5 +116,20 @@ func Show(pid int, stacks, asJSON bool) (string, error) {
 			Snapshot json.RawMessage `json:"snapshot"`
 		}{summary, view.Snapshot})
 	}
-	return jobTable(summary) + "\n" + view.Text, nil
+	return jobTable{summary}.text() + "\n" + view.Text, nil
+}
+
+// showWithoutHead is Show for a job whose head cannot be asked.
+func showWithoutHead(summary jobSummary, kept *store.Job, asJSON bool) (string, error) {
+	if asJSON {
+		return words.JSON(summary)
+	}
+	if summary.ExitCode == nil {
+		return jobTable{summary}.text(), nil
+	}
+	text := endedTable{summary}.text()
+	if _, outcome, err := kept.Look(); err == nil && outcome.Message != "" {
+		text += "\n" + outcome.Message
+	}
+	return text, nil
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // A socketDir holds a socket for each of the user's running jobs, named by the
-// process id of its head. It exists only while there are some.
+// process id of its head, and a [Record]. It exists only while there are some.
 type socketDir string
 
 // userDir ignores TMPDIR and XDG_RUNTIME_DIR, because they differ between
@@ -38,7 +38,7 @@ func (d socketDir) verify() error {
 }
 
 // jobs returns the process ids of the jobs in the folder, in order.
-// It removes the sockets of heads that were killed.
+// It removes the sockets of heads that were killed, and records that are of no more use.
 func (d socketDir) jobs() ([]int, error) {
 	var entries []fs.DirEntry
 	err := d.verify()
@@ -55,6 +55,7 @@ func (d socketDir) jobs() ([]int, error) {
 		}
 	}
 	slices.Sort(pids)
+	d.expireRecords(entries, pids)
 	return pids, err
 }
 
@@ -91,3 +92,10 @@ func (d socketDir) listen() (l net.Listener, err error) {
 
 // removeIfEmpty leaves the folder to any job that still has a socket in it.
 func (d socketDir) removeIfEmpty() { _ = syscall.Rmdir(string(d)) }
+
+// Tidy removes what killed heads have left, and the folder if that was all.
+func Tidy() {
+	if _, err := userDir().jobs(); err == nil {
+		userDir().removeIfEmpty()
+	}
+}

@@ -1,5 +1,6 @@
 // Package status is both ends of golaunch --status. The head of each job listens
-// on a Unix socket, in a folder that only its user can open.
+// on a Unix socket, in a folder that only its user can open. Both ends also ask
+// the kernel whether the other is the same user.
 package status
 
 import (
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/cli/stray"
+	"github.com/golaunch/golaunch/internal/peer"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -41,6 +44,13 @@ type jobSummary struct {
 	Ranks        int       `json:"ranks"`
 	RanksRunning int       `json:"ranks_running"`
 	Command      string    `json:"command"`
+
+	// Only a detached job has these.
+	Name       string    `json:"name,omitempty"`
+	Head       string    `json:"head,omitempty"`
+	Ended      time.Time `json:"ended,omitzero"`
+	ExitCode   *int      `json:"exit_code,omitempty"`
+	OutputLost []string  `json:"output_lost,omitempty"`
 }
 
 type jobView struct {
@@ -51,11 +61,22 @@ type jobView struct {
 
 // Serve answers golaunch --status for a job that has just started.
 // When the function that it returns has, nothing is left of that.
-func Serve(job *launcher.Job) (stop func()) {
-	s := &server{job: job, started: time.Now()}
+// Beside the socket it keeps the tracker's record, for --stop.
+func Serve(job *launcher.Job, hosts *stray.Tracker) (stop func()) {
+	if job.Reconnect > 0 { // its ranks outlive a head that is killed, however soon
+		return serveAfter(0, job, hosts)
+	}
+	return serveAfter(listenDelay, job, hosts)
+}
+
+// ServeDetached is like Serve, for a job that keeps its record elsewhere.
+func ServeDetached(job *launcher.Job) (stop func()) { return serveAfter(0, job, nil) }
+
+func serveAfter(delay time.Duration, job *launcher.Job, hosts *stray.Tracker) (stop func()) {
+	s := &server{job: job, hosts: hosts, started: time.Now()}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
-	timer := time.AfterFunc(listenDelay, func() {
+	timer := time.AfterFunc(delay, func() {
 		defer close(ended)
 		if err := s.serve(ctx, userDir()); err != nil {
 			job.Logger.Debug("--status will not show this job", "error", err)
@@ -65,14 +86,15 @@ func Serve(job *launcher.Job) (stop func()) {
 		cancel()
 		if !timer.Stop() {
 			<-ended
-		} else if _, err := userDir().jobs(); err == nil { // a short job also clears what killed ones left
-			userDir().removeIfEmpty()
+		} else {
+			Tidy() // as a job that listens has
 		}
 	}
 }
 
 type server struct {
 	job     *launcher.Job
+	hosts   *stray.Tracker
 	started time.Time
 }
 
@@ -97,6 +119,9 @@ func (s *server) serve(ctx context.Context, dir socketDir) error {
 			}
 		})
 	}
+	if s.hosts != nil {
+		s.keepRecord(ctx, dir)
+	}
 	<-ctx.Done()
 	defer callers.Wait()
 	return l.Close()
@@ -108,6 +133,10 @@ func (s *server) answer(ctx context.Context, conn net.Conn) {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = conn.SetReadDeadline(time.Now().Add(summaryWait))
 	_ = conn.SetWriteDeadline(time.Now().Add(viewWait))
+	if _, err := peer.Verify(conn.(*net.UnixConn)); err != nil {
+		s.job.Logger.Debug("refused a caller of --status", "error", err)
+		return
+	}
 	var req request
 	if json.NewDecoder(io.LimitReader(conn, 1024)).Decode(&req) != nil {
 		return
@@ -130,13 +159,18 @@ func (s *server) answer(ctx context.Context, conn net.Conn) {
 }
 
 func (s *server) summary() jobSummary {
-	var commands []string
-	for _, p := range s.job.Programs {
-		commands = append(commands, words.Command(p.Args))
-	}
 	now := s.job.Status()
 	return jobSummary{
 		Job: os.Getpid(), State: string(now.State), Started: s.started.Truncate(time.Second), Restarts: now.Restarts,
-		Hosts: now.Hosts, Ranks: now.Ranks, RanksRunning: now.RanksRunning, Command: strings.Join(commands, " : "),
+		Hosts: now.Hosts, Ranks: now.Ranks, RanksRunning: now.RanksRunning, Command: Command(s.job),
 	}
+}
+
+// Command returns a job's programs on one line.
+func Command(job *launcher.Job) string {
+	var commands []string
+	for _, p := range job.Programs {
+		commands = append(commands, words.Command(p.Args))
+	}
+	return strings.Join(commands, " : ")
 }

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/call"
+	"github.com/golaunch/golaunch/internal/cli/stray"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// answer is the main function of a process that another golaunch has called.
+func answer(a *call.Answer) {
+	if a.Strays != nil {
+		result := new(call.Result)
+		if err := stray.EndHere(a.Strays); err != nil {
+			result.Code, result.Message = launcher.ExitCode(err), err.Error()
+		}
+		a.Finish(result)
+		return
+	}
+	to := a.Listener()
+	con := &console{out: to.Stdout, err: to.Stderr, caller: to.Log}
+	opts, err := cli.Parse(a.Args, a.Env)
+	switch {
+	case err != nil:
+		a.Finish(failure(err))
+	case opts.AsksAboutJob():
+		go func() { a.Finish(askFor(a, opts, con)) }() // which may follow a silent job for ever
+		<-a.Gone
+	default:
+		a.Finish(runCalled(a, opts, con))
+	}
+}
+
+// runCalled runs the caller's command line of --detach.
+func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
+	h := &head{answer: a, opts: opts, con: con}
+	var env []string
+	if a.Hops > 0 {
+		env = adoptEnvironment(a)
+		self, _ := cli.ParseHead(opts.Head) // the flag has checked it
+		h.transport = a.NewTransport(self, call.Settings{Timeout: a.Timeout, Log: con.logger(opts.Level)})
+		opts.Job.Transport = h.transport // unless Prepare chooses another; it may log in, to try a setting
+	}
+	var err error
+	hostlist.Replay(a.Files, func() { err = opts.Prepare() })
+	if err != nil {
+		return failure(err)
+	}
+	if a.Hops > 0 {
+		if err := h.relocate(env); err != nil {
+			return failure(err)
+		}
+	}
+	if !opts.Check && !opts.DryRun {
+		return h.run()
+	}
+	var text bytes.Buffer
+	ownStdout = &text
+	ended := make(chan *call.Result, 1)
+	go func() { ended <- resultOf(launch(opts, con, nil)) }()
+	select { // daemons end with their links, and so with us
+	case result := <-ended:
+		result.Answer = text.String()
+		return result
+	case sig := <-a.Signals:
+		return failure(&launcher.StopError{Signal: sig})
+	case <-a.Gone:
+		return failure(nil)
+	}
+}
+
+// adoptEnvironment gives a head on another host those of the caller's variables
+// that its login lacks, such as a scheduler's. It returns what ranks inherit.
+func adoptEnvironment(a *call.Answer) []string {
+	env := rankenv.Relocate(a.Env, os.Environ())
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		// These say where the head's own files go, which later logins must find.
+		isPlace := name == "TMPDIR" || name == "GOLAUNCH_STATUS_DIR" || strings.HasPrefix(name, "XDG_")
+		if _, set := os.LookupEnv(name); !set && !isPlace {
+			_ = os.Setenv(name, value) // it refuses only what is no variable
+		}
+	}
+	return env
+}
+
+// relocate makes the job mean here what it did on the caller's machine.
+func (h *head) relocate(env []string) error {
+	job, dir := h.opts.Job, string(h.answer.Dir)
+	_ = os.Chdir(dir) // only --report and files of output need it, and may go to the home
+	absolute := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(dir, path)
+	}
+	job.Dir = absolute(job.Dir)
+	for i, p := range job.Programs {
+		if p.Dir != "" {
+			job.Programs[i].Dir = absolute(p.Dir)
+		}
+	}
+	if job.Env == nil {
+		job.Env = env
+	}
+	job.Stdin = bytes.NewReader(h.answer.Stdin)
+	if job.Transport == nil {
+		job.Transport = h.transport
+	}
+	job.Daemons = nil
+	for _, data := range h.answer.Daemons {
+		path, err := keepUnnamed(data)
+		if err != nil {
+			return fmt.Errorf("cannot keep the file of --daemon on the head's host: %w; make room there", err)
+		}
+		job.Daemons = append(job.Daemons, path)
+	}
+	return nil
+}
+
+// keepUnnamed returns the path of a file that ends with this process, even if that is killed.
+func keepUnnamed(data []byte) (string, error) {
+	f, err := os.CreateTemp("", "golaunch-daemon.")
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	_ = os.Remove(f.Name())
+	if _, err := f.Write(data); err != nil {
+		return "", err
+	}
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0) // which no finalizer closes
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd), err
+}

@@ -1,0 +1,271 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/call"
+	"github.com/golaunch/golaunch/internal/cli/status"
+	"github.com/golaunch/golaunch/internal/cli/store"
+	"github.com/golaunch/golaunch/internal/cli/stray"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// A query is --status, --attach or --stop. It is answered on the host of the
+// job's head, unless the store that we see has all there is to know.
+type query struct {
+	opts *cli.Options
+	con  *console
+	ref  cli.JobRef
+	kept *store.Job // nil if the job is not in the store
+
+	answer *call.Answer // nil in the user's own command
+}
+
+// maxHops allows for a name that leads to any of several login nodes, and then
+// for a login from that one to the right one.
+const maxHops = 2
+
+func ask(opts *cli.Options, con *console) *call.Result {
+	ref, err := opts.NamedJob()
+	if err != nil {
+		return failure(err)
+	}
+	q := &query{opts: opts, con: con, ref: ref}
+	if opts.Attach == "" {
+		return q.run()
+	}
+
+	var file *os.File
+	if opts.Report != "" {
+		if file, err = createReport(opts.Report); err != nil {
+			return failure(err)
+		}
+	}
+	result := q.runUntilSignal()
+	if file != nil {
+		var report json.Marshaler = json.RawMessage(result.Report)
+		if len(result.Report) == 0 {
+			report = failed(fmt.Errorf("job %v has no report: it has not ended, its head was killed, or its disk was full", ref))
+		}
+		if err := writeReport(file, report); err != nil {
+			unwritten := failure(err)
+			result.Code, result.Message = cmp.Or(result.Code, unwritten.Code), result.Message+unwritten.Message
+		}
+	}
+	return result
+}
+
+// askFor answers the query of a caller on another host.
+func askFor(a *call.Answer, opts *cli.Options, con *console) *call.Result {
+	ref, err := opts.NamedJob()
+	if err != nil {
+		return failure(err)
+	}
+	return (&query{opts: opts, con: con, ref: ref, answer: a}).run()
+}
+
+func (q *query) runUntilSignal() *call.Result {
+	signals, stop := catchEndings()
+	defer stop()
+	ended := make(chan *call.Result, 1)
+	go func() { ended <- q.run() }() // after a signal, it ends with the process
+	select {
+	case result := <-ended:
+		return result
+	case caught := <-signals:
+		q.con.interrupted.Store(true)
+		sig := caught.(syscall.Signal)
+		return &call.Result{Code: 128 + int(sig), Signal: sig, Message: fmt.Sprintf(
+			"golaunch: job %v is left running; golaunch --attach %[1]v returns to it, and golaunch --stop %[1]v ends it\n", q.ref)}
+	}
+}
+
+// flag returns the one that asks.
+func (q *query) flag() string {
+	switch {
+	case q.opts.Attach != "":
+		return "--attach"
+	case q.opts.Stop != "":
+		return "--stop"
+	}
+	return "--status"
+}
+
+func (q *query) run() *call.Result {
+	q.opts.Job.Logger = q.con.logger(q.opts.Level)
+	result, err := q.route()
+	if err != nil {
+		return failure(fmt.Errorf("%s: %w", q.flag(), err))
+	}
+	return result
+}
+
+// route finds where the query must be answered.
+func (q *query) route() (*call.Result, error) {
+	if err := q.findKept(); err != nil && q.ref.Head == "" {
+		return nil, err
+	}
+	host := q.ref.Head
+	if q.kept != nil {
+		state, _, err := q.kept.Look()
+		if err != nil {
+			return nil, err
+		}
+		hasRanks, _ := q.kept.ReadHosts(new(stray.Record))
+		if q.kept.IsHere() || state == store.Ended && (q.opts.Stop == "" || !hasRanks) {
+			return q.here()
+		}
+		if q.answer == nil {
+			host = cmp.Or(host, q.kept.Head)
+		}
+		host = cmp.Or(host, q.kept.Host)
+	}
+	if host == "" {
+		return q.here()
+	}
+	c, hangUp, err := q.dial(host)
+	if err != nil {
+		return q.withoutHead(fmt.Errorf("cannot reach %s, the host of the head: %w", host, err))
+	}
+	defer hangUp()
+	return q.there(c, host)
+}
+
+// findKept looks the job up in the store. A number there is that of a head on
+// this host that has no outcome.
+func (q *query) findKept() error {
+	if q.ref.Name == "" && (q.ref.Number == 0 || q.ref.Head != "") {
+		return nil
+	}
+	s, err := store.Open()
+	if q.ref.Name != "" {
+		if err == nil {
+			q.kept, err = s.Job(q.ref.Name)
+		}
+		if errors.Is(err, store.ErrNoJob) {
+			host, _ := os.Hostname()
+			return fmt.Errorf("job %v: no such job of yours is kept in %s on %s; golaunch --status lists them, and ended ones are kept for %d days",
+				q.ref, s, host, store.RetentionDays)
+		}
+		return err
+	}
+	if err == nil { // a job that is not detached needs no store
+		q.kept = s.JobOf(q.ref.Number)
+	}
+	return nil
+}
+
+func (q *query) here() (*call.Result, error) {
+	var text string
+	var err error
+	switch o := q.opts; {
+	case o.Attach != "":
+		return q.attach()
+	case o.Stop != "":
+		err = q.stop()
+	case q.kept != nil:
+		text, err = status.Show(q.kept.Pid, q.kept, o.Job.Stacks, o.JSON)
+	case q.ref.Number > 0:
+		text, err = status.Show(q.ref.Number, nil, o.Job.Stacks, o.JSON)
+	default:
+		text, err = status.List(o.JSON, o.Job.Logger)
+	}
+	return &call.Result{Answer: text}, err
+}
+
+func (q *query) attach() (*call.Result, error) {
+	if q.kept == nil {
+		return nil, fmt.Errorf("job %v is no detached job that runs here, and only those keep their output; golaunch --status lists their names", q.ref)
+	}
+	_, outcome, err := q.kept.Follow([2]io.Writer{q.con.stdout(), q.con}, func(loss string) { q.opts.Job.Logger.Warn(loss) })
+	if err != nil || outcome == nil {
+		return nil, err
+	}
+	result := &call.Result{Code: outcome.ExitCode, Message: outcome.Message}
+	if hasRanks, _ := q.kept.ReadHosts(new(stray.Record)); hasRanks {
+		result.Message += "golaunch: its ranks may still be running; golaunch --stop " + q.kept.FullName() + " ends them\n"
+	}
+	if q.opts.Report != "" {
+		result.Report, _ = q.kept.Report() // ask says so
+	}
+	return result, nil
+}
+
+// withoutHead does what it can with a shared store, for a job whose head's host cannot be reached.
+func (q *query) withoutHead(unreachable error) (*call.Result, error) {
+	switch {
+	case q.kept == nil:
+	case q.opts.Attach != "":
+		if result, err := q.attach(); result != nil || err != nil {
+			return result, err
+		}
+		return nil, fmt.Errorf("%w\n  job %v may still be running; its output so far has been printed", unreachable, q.ref)
+	case q.opts.Stop != "":
+		return nil, cmp.Or(q.endKeptStrays(), unreachable)
+	}
+	return nil, unreachable
+}
+
+func (q *query) dial(name string) (c *call.Call, hangUp func(), err error) {
+	if q.answer != nil && q.answer.Hops >= maxHops {
+		return nil, nil, errors.New("a login to that name has led to another host; run the command there")
+	}
+	host, err := cli.ParseHead(name)
+	if err = cmp.Or(err, q.opts.PrepareLogin()); err != nil {
+		return nil, nil, err
+	}
+	dialer := call.NewDialer(q.settings())
+	if c, err = dialer.Dial(context.Background(), host); err != nil {
+		_ = dialer.Close()
+		return nil, nil, err
+	}
+	return c, func() { _ = dialer.Close() }, nil
+}
+
+// settings says how to log in. A caller signs for us if it will.
+func (q *query) settings() call.Settings {
+	s := call.SettingsOf(q.opts.Job)
+	if q.answer != nil {
+		self := launcher.Host{}
+		self.Name, _ = os.Hostname()
+		s.Transport = q.answer.NewTransport(self, s)
+	}
+	return s
+}
+
+// there has the query answered on another host.
+func (q *query) there(c *call.Call, host string) (*call.Result, error) {
+	req := &call.Request{Args: []string{q.flag()}, Hops: 1}
+	if q.answer != nil {
+		req.Hops += q.answer.Hops
+	}
+	o := q.opts
+	for word, wanted := range map[string]bool{"--json": o.JSON, "--stacks": o.Job.Stacks, "--report=yes": o.Report != "", "-v": o.Level < slog.LevelInfo} {
+		if wanted {
+			req.Args = slices.Insert(req.Args, 0, word)
+		}
+	}
+	if job := q.ref.Local(); job != "" {
+		req.Args = append(req.Args, job)
+	}
+	if o.Stop != "" { // a killed head's hosts, which that host may have no key for
+		c.SignForAny()
+	}
+	result, err := c.Do(req, call.Listener{Stdout: q.con.stdout(), Stderr: q.con, Log: q.con.diagnostics()})
+	if _, ok := errors.AsType[call.WriteError](err); ok {
+		return nil, fmt.Errorf("cannot print the job's output: %w; check where it is redirected to", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("lost the connection to %s: %w; that does the job no harm, so try again", host, err)
+	}
+	return result, nil
+}

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/call"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// This file is the command's side of --detach, and head.go the other. The head
+// reads the same command line again, with our variables and copies of our files.
+
+// maxSentFile bounds each file that is sent to a head on another host.
+const maxSentFile = 64 << 20
+
+func detach(opts *cli.Options, args []string, con *console) *call.Result {
+	result, err := callHead(opts, args, con)
+	if err != nil {
+		return resultOf(record(opts.Report, func() *launcher.Report { return failed(err) }))
+	}
+	return result
+}
+
+func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, err error) {
+	req := &call.Request{Args: args, Env: os.Environ()}
+	req.Files = hostlist.Record(func() { err = opts.Prepare() })
+	if err != nil {
+		return nil, err
+	}
+	opts.Job.Logger = con.logger(opts.Level)
+	listener := call.Listener{Stdout: os.Stdout, Stderr: con, Log: con.diagnostics()}
+	if opts.Head == "" {
+		c, err := call.Local(!term.IsTerminal(0))
+		if err != nil {
+			return nil, err
+		}
+		defer passSignals(c, con)()
+		result, err := c.Do(req, listener)
+		if err != nil {
+			return nil, fmt.Errorf("the job's head ended before its ranks had started: %w; golaunch --status shows what is left", err)
+		}
+		return result, nil
+	}
+
+	if err := packFiles(req, opts.Job); err != nil {
+		return nil, err
+	}
+	head, _ := cli.ParseHead(opts.Head) // the flag has checked it
+	dialer := call.NewDialer(headSettings(opts))
+	defer dialer.Close()
+	c, err := dialer.Dial(context.Background(), head)
+	if err != nil {
+		return nil, &launcher.HostError{Host: head.Name, Err: fmt.Errorf("it cannot be the head: %w", err)}
+	}
+	c.SignFor(namedHosts(opts.Job))
+	defer passSignals(c, con)()
+	result, err := c.Do(req, listener)
+	if err != nil {
+		return nil, &launcher.HostError{Host: head.Name, Err: fmt.Errorf(
+			"the head was lost before the job's name had come: %w; golaunch --status --head %s shows whether it runs", err, opts.Head)}
+	}
+	// The kernel tells of a pipe's contents without a wait for its writer.
+	if waiting, _ := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLIN}}, 0); waiting > 0 && result.Code == 0 && isPipedInput(opts.Job) {
+		opts.Job.Logger.Warn("the ranks get nothing from the pipe on stdin, since their head is on another host; redirect stdin from a file")
+	}
+	return result, nil
+}
+
+// isPipedInput reports whether stdin, which is ready, is a pipe with data for the job.
+func isPipedInput(job *launcher.Job) bool {
+	info, err := os.Stdin.Stat()
+	if err != nil || info.Mode()&os.ModeNamedPipe == 0 || job.StdinRank == launcher.NoRank {
+		return false
+	}
+	n, _ := os.Stdin.Read(make([]byte, 1))
+	return n > 0
+}
+
+// headSettings says how to reach a head's host, which no scheduler does for us.
+func headSettings(opts *cli.Options) call.Settings {
+	s := call.SettingsOf(opts.Job)
+	if opts.RemoteShell() == nil {
+		s.Transport = nil
+	}
+	return s
+}
+
+// packFiles adds to a request what a head on another host cannot open.
+func packFiles(req *call.Request, job *launcher.Job) error {
+	req.Hops = 1
+	dir, err := os.Getwd()
+	if err != nil {
+		return fmt.Errorf("cannot tell the working directory: %w; change to another", err)
+	}
+	req.Dir = []byte(dir)
+	if info, err := os.Stdin.Stat(); err == nil && info.Mode().IsRegular() && job.StdinRank != launcher.NoRank {
+		if req.Stdin, err = readToSend(os.Stdin); err != nil {
+			return fmt.Errorf("cannot send stdin to the head: %w; copy the file there and have the program open it, or use --stdin none", err)
+		}
+	}
+	for _, path := range job.Daemons {
+		var data []byte
+		f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a named pipe would wait
+		if err == nil {
+			data, err = readToSend(f)
+			f.Close()
+		}
+		if err != nil {
+			return fmt.Errorf("cannot send --daemon %s to the head: %w; name a golaunch binary", path, err)
+		}
+		req.Daemons = append(req.Daemons, data)
+	}
+	return nil
+}
+
+func readToSend(f *os.File) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(f, maxSentFile+1))
+	if len(data) > maxSentFile {
+		return nil, fmt.Errorf("it is larger than %d MiB", maxSentFile>>20)
+	} else if errors.Is(err, syscall.EBADF) { // nohup leaves a stdin that is open only for writing
+		return nil, nil
+	}
+	return data, err
+}
+
+// namedHosts returns all that a job's flags name.
+func namedHosts(job *launcher.Job) []launcher.Host {
+	hosts := slices.Concat(job.Hosts, job.SpareHosts)
+	seen := make(map[*launcher.Host]bool) // programs may share a list
+	for _, p := range job.Programs {
+		if len(p.Hosts) > 0 && !seen[&p.Hosts[0]] {
+			hosts, seen[&p.Hosts[0]] = append(hosts, p.Hosts...), true
+		}
+	}
+	for _, pin := range job.Pins {
+		hosts = append(hosts, pin.Host)
+	}
+	return hosts
+}
+
+// passSignals has those that would end us end the launch, in order.
+func passSignals(c *call.Call, con *console) (stop func()) {
+	signals, stop := catchEndings()
+	go func() {
+		for sig := range signals {
+			con.interrupted.Store(true)
+			c.Signal(sig.(syscall.Signal))
+		}
+	}()
+	return stop
+}
+
+// catchEndings catches the signals by which a user ends a command. Stop closes the channel.
+func catchEndings() (_ <-chan os.Signal, stop func()) {
+	signals := make(chan os.Signal, 4)
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+		if sig != syscall.SIGHUP || !signal.Ignored(sig) { // as under nohup
+			signal.Notify(signals, sig)
+		}
+	}
+	return signals, func() {
+		signal.Stop(signals)
+		close(signals)
+	}
+}

@@ -1,0 +1,95 @@
+package call
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/role"
+)
+
+// A login starts this program as roleLogin, which starts it again as roleAnswer
+// and passes bytes both ways. Only the first ends with the login.
+const (
+	roleLogin  = "--golaunch-call"
+	roleAnswer = "--golaunch-detached"
+
+	answerFD = 3
+)
+
+// Main answers a call, if args say that this process was started to.
+func Main(args []string, answer func(*Answer)) (code int, ok bool) {
+	var err error
+	switch {
+	case len(args) == 1 && args[0] == roleLogin:
+		err = passOn()
+	case len(args) == 1 && args[0] == roleAnswer:
+		proc.Rename()
+		syscall.CloseOnExec(answerFD)
+		_ = syscall.SetNonblock(answerFD, true) // so that closing it ends a read
+		var a *Answer
+		if a, err = accept(os.NewFile(answerFD, "call")); err == nil {
+			answer(a)
+		}
+	default:
+		return 0, false
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "golaunch:", err)
+		return proto.CodeLauncher, true
+	}
+	return 0, true
+}
+
+func passOn() error {
+	conn, err := startAnswerer(false)
+	if err != nil {
+		return err
+	}
+	ended := make(chan struct{}, 2) // either end has its own words for a broken link
+	go func() { _, _ = io.Copy(conn, os.Stdin); ended <- struct{}{} }()
+	go func() { _, _ = io.Copy(os.Stdout, conn); ended <- struct{}{} }()
+	<-ended
+	return nil
+}
+
+// startAnswerer starts a process that holds nothing of ours but, if asked, stdin.
+// Whoever waits for the end of one of our pipes would otherwise wait for it too.
+func startAnswerer(stdin bool) (*os.File, error) {
+	inherited, _ := os.ReadDir("/dev/fd") // ranks need it too, and their daemon has the words
+	for _, e := range inherited {
+		if fd, err := strconv.Atoi(e.Name()); err == nil && fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	self, err := role.Self()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find this program, to start it again: %w", err)
+	}
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start a detached process: %w", err)
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	_ = syscall.SetNonblock(fds[0], true) // fails only on a closed descriptor
+	ours, theirs := os.NewFile(uintptr(fds[0]), "call"), os.NewFile(uintptr(fds[1]), "call")
+	defer theirs.Close()
+	cmd := &exec.Cmd{
+		Path: self, Args: []string{os.Args[0], roleAnswer},
+		ExtraFiles: []*os.File{theirs}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if stdin {
+		cmd.Stdin = os.Stdin
+	}
+	if err := cmd.Start(); err != nil {
+		_ = ours.Close()
+		return nil, fmt.Errorf("cannot start a detached process: %w", err)
+	}
+	return ours, cmd.Process.Release() // we end first, and leave it to init
+}

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/golaunch/golaunch/internal/cli/store"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// detachFlags are the rows for jobs that outlive the command that started them.
+var detachFlags = []flag{
+	{names: "detach", help: "print the job's name once its ranks have started, and leave it running",
+		set: func(o *Options, _ string) error { o.Detach = true; return o.onCommandLine() }},
+	{names: "head", value: "HOST", help: "with --detach, run the head on that host; with --status, list the jobs there",
+		set: (*Options).setHead},
+	{names: "attach", value: "JOB", help: "print a detached job's output from its start, follow it, and exit with its status",
+		set: func(o *Options, v string) error { o.Attach = v; return o.onCommandLine() }},
+	{names: "stop", value: "JOB", help: "end one of your jobs as SIGTERM would, even if its head was killed, and wait",
+		set: func(o *Options, v string) error { o.Stop = v; return o.onCommandLine() }},
+}
+
+// Detaching is what those flags ask for.
+type Detaching struct {
+	Detach       bool
+	Head         string // as [user@]host
+	Attach, Stop string
+
+	preparing bool // the command line has been read, and files are being
+}
+
+func (o *Options) onCommandLine() error {
+	if o.preparing {
+		return errors.New("it belongs on the command line; move it there")
+	}
+	return nil
+}
+
+func (o *Options) setHead(v string) error {
+	o.Head = v
+	_, err := ParseHead(v)
+	return cmp.Or(err, o.onCommandLine())
+}
+
+// ParseHead reads the host of --head, or of a job's name.
+func ParseHead(text string) (launcher.Host, error) {
+	hosts, err := launcher.ParseHosts(text)
+	if err != nil || len(hosts) != 1 || strings.TrimPrefix(text, hosts[0].User+"@") != hosts[0].Name {
+		return launcher.Host{}, fmt.Errorf("%.80q is not one host; write HOST or USER@HOST, and put a port in the ssh config", text)
+	}
+	return hosts[0], nil
+}
+
+// checkDetaching refuses what a job that is to be started cannot mean.
+func (o *Options) checkDetaching() error {
+	if o.Head != "" && !o.Detach {
+		return errors.New("--head goes with --detach, since that job's output stays on its host; add --detach, and follow it with --attach")
+	}
+	if o.Head != "" && o.given["fan-out"] {
+		o.Warnings = append(o.Warnings, "--fan-out has no effect with --head, whose head logs in to every host itself")
+	}
+	return nil
+}
+
+// AsksAboutJob reports whether --status, --attach or --stop has taken the place of a job.
+func (o *Options) AsksAboutJob() bool { return o.Status || o.Attach != "" || o.Stop != "" }
+
+// A JobRef names a job by the process id of its head, or by the name that
+// --detach printed. With neither, it stands for all jobs.
+type JobRef struct {
+	Number int
+	Name   string
+	Head   string // empty for this host
+}
+
+// Local returns the job as it is called on its head's host.
+func (r JobRef) Local() string {
+	if r.Number > 0 {
+		return strconv.Itoa(r.Number)
+	}
+	return r.Name
+}
+
+func (r JobRef) String() string { return strings.TrimSuffix(r.Local()+"@"+r.Head, "@") }
+
+// NamedJob returns the job that --status, --attach or --stop is about.
+func (o *Options) NamedJob() (ref JobRef, err error) {
+	flag, word := "--status", ""
+	if o.Status && len(o.segments) > 0 { // the parser has taken the job for a program, and the flags after it for arguments
+		words := o.segments[0].Args
+		word, o.segments = words[0], o.segments[1:]
+		if err := o.parseSegments(words[1:]); err != nil {
+			return ref, err
+		}
+	}
+	switch {
+	case o.Detach || o.Status && o.Attach+o.Stop != "" || o.Attach != "" && o.Stop != "":
+		return ref, errors.New("--detach, --attach, --stop and --status each need a command of their own; keep one")
+	case o.JSON && !o.Status:
+		return ref, errors.New("--json goes with --status; for a job's result as JSON, use --attach with --report")
+	case o.Attach != "":
+		flag, word = "--attach", o.Attach
+	case o.Stop != "":
+		flag, word = "--stop", o.Stop
+	case o.Job.Stacks && word == "":
+		return ref, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
+	}
+	name, head, hasHead := strings.Cut(word, "@")
+	ref.Head = cmp.Or(head, o.Head)
+	if store.IsName(name) {
+		ref.Name = name
+	} else if word != "" {
+		ref.Number, err = count(name)
+	}
+	if err != nil || len(o.segments) > 0 {
+		return ref, fmt.Errorf("%s takes one job's number or name; golaunch --status lists them", flag)
+	}
+	if hasHead {
+		if _, err := ParseHead(head); err != nil {
+			return ref, fmt.Errorf("%s: after the job's name, %w", flag, err)
+		}
+	}
+	return ref, nil
+}
+
+// PrepareLogin completes those settings of o.Job that say how to log in.
+func (o *Options) PrepareLogin() error {
+	if err := o.applySettings(); err != nil {
+		return err
+	}
+	return o.chooseTransport(nil)
+}
+
+// RemoteShell returns the command by which a prepared job logs in, or nil if it
+// uses the built-in client or a scheduler.
+func (o *Options) RemoteShell() []string {
+	if shell, ok := o.Job.Transport.(interface{ Command() []string }); ok {
+		return slices.Clone(shell.Command())
+	}
+	return nil
+}

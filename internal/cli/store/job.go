@@ -1,0 +1,200 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// A Job is one folder of a store.
+type Job struct {
+	Name string
+	Info
+	dir string
+}
+
+// Info is what is known of a job from its start.
+type Info struct {
+	Version int       `json:"version"`
+	Command string    `json:"command"`
+	Started time.Time `json:"started"`
+	Head    string    `json:"head,omitempty"` // as the user named it, if at all
+
+	// The head's process.
+	Host  string `json:"host"`
+	Pid   int    `json:"pid"`
+	Birth string `json:"birth"`
+}
+
+// An Outcome is how a job has ended.
+type Outcome struct {
+	State    string    `json:"state"` // succeeded, failed, stopped or killed
+	Ended    time.Time `json:"ended"`
+	ExitCode int       `json:"exit_code"`
+	Message  string    `json:"message"` // what the command would have printed
+	Restarts int       `json:"restarts"`
+	Hosts    int       `json:"hosts"`
+	Ranks    int       `json:"ranks"`
+}
+
+// A State is what can be told of a job from here.
+type State string
+
+// The states.
+const (
+	Running   State = "running"
+	Elsewhere State = "elsewhere" // it has no outcome, and its head is another host's process
+	Killed    State = "killed"    // it has no outcome, and its head is gone
+	Ended     State = "ended"
+)
+
+// FullName returns the name that --detach printed.
+func (j *Job) FullName() string { return strings.TrimSuffix(j.Name+"@"+j.Head, "@") }
+
+// Path returns the name of a file in the job's folder, or with "" of the folder.
+func (j *Job) Path(file string) string { return filepath.Join(j.dir, file) }
+
+// IsHere reports whether the job's head is, or was, a process of this host.
+func (j *Job) IsHere() bool {
+	host, _ := os.Hostname()
+	return j.Host == host
+}
+
+// HeadRuns reports whether the job's head is a process of this host now.
+func (j *Job) HeadRuns() bool { return j.IsHere() && j.Birth != "" && proc.Birth(j.Pid) == j.Birth }
+
+// Look returns the job's state, and its outcome if it is Ended or Killed.
+func (j *Job) Look() (State, *Outcome, error) {
+	state := Elsewhere // first, since a head writes the outcome and then ends
+	if j.HeadRuns() {
+		state = Running
+	} else if j.IsHere() {
+		state = Killed
+	}
+	outcome := new(Outcome)
+	switch err := j.read(outcomeFile, outcome); {
+	case err == nil:
+		return Ended, outcome, nil
+	case !errors.Is(err, fs.ErrNotExist):
+		return "", nil, err
+	case state == Killed:
+		return Killed, j.killed(), nil
+	}
+	return state, nil, nil
+}
+
+func (j *Job) killed() *Outcome {
+	return &Outcome{State: string(Killed), ExitCode: proto.CodeLauncher, Message: fmt.Sprintf(
+		"golaunch: the head of job %s, process %d on %s, ended without recording a result: it was killed, its host went down, or its disk failed; the output may be cut short\n",
+		j.FullName(), j.Pid, j.Host)}
+}
+
+// MarkKilled writes the outcome that a killed head could not.
+func (j *Job) MarkKilled() error {
+	outcome := j.killed()
+	outcome.Ended = now()
+	return j.end(outcome, nil)
+}
+
+func now() time.Time { return time.Now().Truncate(time.Second) }
+
+// Report returns the job's report, in the format of --report.
+func (j *Job) Report() ([]byte, error) { return os.ReadFile(j.Path(reportFile)) }
+
+// SaveHosts records where the job has daemons.
+func (j *Job) SaveHosts(v any) error { return j.replace(hostsFile, encode(v)) }
+
+// ReadHosts reads that record, and reports whether there is one. There is for as
+// long as the hosts may have processes of the job.
+func (j *Job) ReadHosts(v any) (bool, error) {
+	err := j.read(hostsFile, v)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// ForgetHosts removes that record.
+func (j *Job) ForgetHosts() { _ = os.Remove(j.Path(hostsFile)) } // a stale one costs only logins
+
+// Remove removes the job, which is gone at once even if that is cut short.
+func (j *Job) Remove() error {
+	return errors.Join(os.Remove(j.Path(jobFile)), os.RemoveAll(j.dir))
+}
+
+// maxPause is how long a follower may lag behind a job that has been quiet.
+const maxPause = 200 * time.Millisecond
+
+// Follow copies the job's stdout and stderr from their start, for as long as it
+// is Running, and then returns as Look does. It calls lost when it learns that a
+// stream has begun to lose output.
+func (j *Job) Follow(to [2]io.Writer, lost func(text string)) (State, *Outcome, error) {
+	var files [2]*os.File
+	var copied [2]int64
+	for i, name := range streams {
+		f, err := os.Open(j.Path(name))
+		if err != nil {
+			return "", nil, err
+		}
+		defer f.Close()
+		files[i] = f
+	}
+	var told [2]bool
+	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
+		state, outcome, err := j.Look() // first, so that all that came before an outcome is copied
+		for i, f := range files {
+			n, err := copyNew(to[i], f, copied[i])
+			if err != nil {
+				return "", nil, fmt.Errorf("cannot copy the job's %s: %w", streams[i], err)
+			}
+			if copied[i] += n; n > 0 {
+				pause = time.Millisecond
+			}
+		}
+		if state == Ended && outcome.State != string(Killed) { // its message tells of any loss
+			return state, outcome, nil
+		}
+		for i, loss := range j.Losses() {
+			if loss.Gaps > 0 && !told[i] {
+				told[i] = true
+				lost(loss.describe(i))
+			}
+		}
+		if state != Running {
+			return state, outcome, err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Copy copies the job's stdout and stderr as they are now.
+func (j *Job) Copy(to [2]io.Writer) error {
+	var errs []error
+	for i, name := range streams {
+		f, err := os.Open(j.Path(name))
+		if err == nil {
+			_, err = copyNew(to[i], f, 0)
+			f.Close()
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// copyNew stops at the size that f has now, so that a flood on one stream does
+// not keep the other waiting. That is the end of a write, and so of a line.
+func copyNew(w io.Writer, f *os.File, from int64) (int64, error) {
+	info, err := f.Stat()
+	if err != nil || info.Size() <= from {
+		return 0, err
+	}
+	return io.CopyBuffer(struct{ io.Writer }{w}, io.NewSectionReader(f, from, info.Size()-from), make([]byte, min(info.Size()-from, 256<<10)))
+}

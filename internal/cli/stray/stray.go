@@ -1,0 +1,91 @@
+// Package stray finds and ends the ranks of a job whose head was killed.
+//
+// While it runs, a head keeps a [Record] of where it has daemons. All that a
+// daemon starts carries a mark made of the pool's id and the host's number, so
+// a later login can find it with no secret and no help from the daemon.
+package stray
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/hook"
+)
+
+// A Record is part of the stored format of detached jobs.
+type Record struct {
+	Pool  string  `json:"pool"`
+	Hosts []Host  `json:"hosts"`
+	Grace float64 `json:"grace_seconds"`
+
+	// How the hosts were reached, if not by the built-in SSH client.
+	RemoteShell []string `json:"remote_shell,omitempty"`
+	SlurmJob    string   `json:"slurm_job,omitempty"`
+}
+
+// A Host is one on which a daemon was started.
+type Host struct {
+	Index int    `json:"index"`
+	Name  string `json:"name"`
+	User  string `json:"user,omitempty"`
+	Port  int    `json:"port,omitempty"`
+	Local bool   `json:"local,omitempty"` // it is the head's own
+}
+
+// GracePeriod returns the time from SIGTERM to SIGKILL.
+func (r *Record) GracePeriod() time.Duration { return time.Duration(r.Grace * float64(time.Second)) }
+
+// A Tracker makes a running job's record.
+type Tracker struct {
+	changed chan struct{}
+
+	mu     sync.Mutex
+	record Record
+	known  map[int]bool
+}
+
+// Track adds to a record the daemons of the job that has these hooks.
+func Track(hooks *hook.Hooks, r Record) *Tracker {
+	t := &Tracker{changed: make(chan struct{}, 1), record: r, known: make(map[int]bool)}
+	hooks.Dialing = t.add
+	return t
+}
+
+func (t *Tracker) add(d hook.Daemon) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.known[d.Index] {
+		return
+	}
+	t.known[d.Index], t.record.Pool = true, d.Pool
+	t.record.Hosts = append(t.record.Hosts, Host{d.Index, d.Host.Name, d.Host.User, d.Host.Port, d.Local})
+	select {
+	case t.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Keep calls save whenever the record has grown, until ctx ends. It also does so
+// now and then, for a disk that was full, or a cleaner of old files in /tmp.
+func (t *Tracker) Keep(ctx context.Context, save func(Record) error) {
+	var again <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.changed:
+		case <-again:
+		}
+		t.mu.Lock()
+		r := t.record
+		r.Hosts = slices.Clone(r.Hosts)
+		t.mu.Unlock()
+		pause := time.Hour
+		if save(r) != nil {
+			pause = 10 * time.Second
+		}
+		again = time.After(pause)
+	}
+}
