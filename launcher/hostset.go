@@ -15,6 +15,7 @@ import (
 type hostSet struct {
 	names *hostname.Resolver
 	bySSH bool
+	nodes *hostlist.Index // of a Slurm job, if srun is the way to the hosts
 	all   []control.Host
 	index map[hostlist.Host]int // by name, user and port; the zero key is the head's own
 	local map[hostlist.Host]bool
@@ -27,11 +28,15 @@ type listID struct {
 	len   int
 }
 
-func newHostSet(bySSH bool) *hostSet {
-	return &hostSet{
-		names: hostname.New(), bySSH: bySSH,
+func newHostSet(t Transport) *hostSet {
+	s := &hostSet{
+		names: hostname.New(), bySSH: t == nil,
 		index: make(map[hostlist.Host]int), local: make(map[hostlist.Host]bool), lists: make(map[listID][]placement.Host),
 	}
+	if job := slurmJob(t); job != nil {
+		s.nodes = job.Index(s.names)
+	}
+	return s
 }
 
 func hostKey(h hostlist.Host) hostlist.Host {
@@ -88,6 +93,10 @@ func (s *hostSet) merge(given []Host) ([]hostlist.Host, error) {
 			return nil, err
 		}
 		h.Slots = max(h.Slots, 1)
+		if s.nodes != nil && h.User == "" && h.Port == 0 {
+			node, _ := s.nodes.Find(h.Name)
+			h.Name = cmp.Or(node.Name, h.Name)
+		}
 		if s.isLocal(hostlist.Host(h)) {
 			localName = cmp.Or(localName, h.Name)
 			h.Name = localName

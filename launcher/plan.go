@@ -79,7 +79,7 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	if err := j.validate(); err != nil {
 		return c, err
 	}
-	hosts := newHostSet(j.Transport == nil)
+	hosts := newHostSet(j.Transport)
 	defer hosts.names.Close()
 	request, err := j.request(programs, hosts)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
@@ -92,6 +93,17 @@ func (c *chooser) narrow(list string, from *candidates) ([]launcher.Host, error)
 		return nil, fmt.Errorf("host file %s has no slots on %s; a host list chooses from the file, so add to it or drop it", from.file, words.Hosts(missing))
 	}
 	return c.keep(hosts)
+}
+
+// within reports whether a scheduler that granted some nodes can reach all of the hosts.
+func (c *chooser) within(hosts []launcher.Host, granted *candidates) bool {
+	return !slices.ContainsFunc(hosts, func(h launcher.Host) bool {
+		if h.User != "" || h.Port != 0 {
+			return true
+		}
+		_, isNode := c.index(granted).Find(h.Name)
+		return !isNode && !c.names.NamesHead(h.Name)
+	})
 }
 
 // keep counts a list, and converts it for the job.

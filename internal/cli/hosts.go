@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
-	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -41,11 +40,15 @@ func (o *Options) resolveHosts() error {
 		if err != nil {
 			return err
 		}
-	}
-	if a := o.access; scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") {
-		if !o.nameNodes(c.index(allocation), c.names) {
-			scheduler = nil
+		used = nil
+		for _, pin := range o.Job.Pins {
+			used = append(used, pin.Host)
 		}
+	}
+	// To tell may take look-ups, which are of no use if the user has chosen another way.
+	a := o.access
+	if scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") && !c.within(used, allocation) {
+		scheduler = nil
 	}
 	return o.chooseTransport(scheduler)
 }
@@ -100,50 +103,3 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 }
 
 func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 0 }
-
-// nameNodes reports whether a scheduler that granted some nodes can reach all of
-// the job's hosts. If so, it gives them the names that the scheduler knows.
-func (o *Options) nameNodes(nodes *hostlist.Index, names *hostname.Resolver) bool {
-	hosts := o.usedHosts()
-	for _, h := range hosts {
-		if h.User != "" || h.Port != 0 {
-			return false
-		}
-		if _, ok := nodes.Find(h.Name); !ok && !names.NamesHead(h.Name) {
-			return false
-		}
-	}
-	for i := range o.Job.SpareHosts {
-		hosts = append(hosts, &o.Job.SpareHosts[i])
-	}
-	for _, h := range hosts {
-		if node, ok := nodes.Find(h.Name); ok {
-			h.Name = node.Name
-		}
-	}
-	return true
-}
-
-// usedHosts returns the entries that may get ranks. A list that programs share comes once.
-func (o *Options) usedHosts() (hosts []*launcher.Host) {
-	for i := range o.Job.Pins {
-		hosts = append(hosts, &o.Job.Pins[i].Host)
-	}
-	if hosts != nil {
-		return hosts
-	}
-	seen := make(map[*launcher.Host]bool)
-	add := func(list []launcher.Host) {
-		if len(list) > 0 && !seen[&list[0]] {
-			seen[&list[0]] = true
-			for i := range list {
-				hosts = append(hosts, &list[i])
-			}
-		}
-	}
-	add(o.Job.Hosts)
-	for _, s := range o.segments {
-		add(s.Hosts)
-	}
-	return hosts
-}

@@ -16,6 +16,18 @@ type identities struct {
 	hosts map[string][]*host // in the order in which they said so
 }
 
+// findNode is like nodeOf, but also knows a node by another name, as a spawn may
+// give one. That may take a look-up.
+func (p *Pool) findNode(h control.Host) string {
+	if node := p.nodeOf(h); node != "" || p.config.Slurm == nil || h.Local || h.User != "" || h.Port != 0 {
+		return node
+	}
+	names := hostname.New()
+	defer names.Close()
+	node, _ := p.config.Slurm.Index(names).Find(h.Name)
+	return node.Name
+}
+
 // identify records a daemon's identity, and tells the sessions if another host has it.
 func (p *Pool) identify(d *daemon, id string) error {
 	if d.identified || id == "" {

@@ -63,7 +63,7 @@ func (p *Pool) login(d *daemon, setup *proto.Setup) {
 
 func (p *Pool) newConn(h control.Host, setup *proto.Setup) *daemonconn.Daemon {
 	conn := &daemonconn.Daemon{Setup: setup, Log: p.config.Log, Open: p.startLocal}
-	if node := p.nodeOf(h); node != "" {
+	if node := p.findNode(h); node != "" {
 		conn.Open = p.openInStep(h, node)
 		return conn
 	} else if h.Local {
