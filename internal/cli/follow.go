@@ -85,7 +85,7 @@ func (o *Options) applySettings() error {
 	return nil
 }
 
-// follow applies or warns of each entry that no earlier one of its name hides.
+// follow applies each entry that no earlier one of its name hides, or keeps it for a warning.
 func (o *Options) follow(entries []entry, seen map[string]bool) {
 	for _, e := range entries {
 		if seen[e.name] || e.name == "" {
@@ -101,7 +101,17 @@ func (o *Options) follow(entries []entry, seen map[string]bool) {
 		if s := findSetting(launchSettings, e.name); s != nil {
 			o.followOne(s, e)
 		}
-		if s := findSetting(warnedSettings, e.name); s != nil && !s.isUsual(e.value) && !o.overrides(s.unless, nil) && !o.unpinned(e.name) {
+		if findSetting(warnedSettings, e.name) != nil {
+			o.unfollowed = append(o.unfollowed, e)
+		}
+	}
+}
+
+// warnOfSettings comes when the job is complete, which some warnings depend on.
+func (o *Options) warnOfSettings() {
+	for _, e := range o.unfollowed {
+		s := findSetting(warnedSettings, e.name)
+		if !s.isUsual(e.value) && !o.overrides(s.unless, nil) && (s.moot == nil || !s.moot(o, e.value)) {
 			o.warnOf(e.label, s.advice)
 		}
 	}
@@ -109,12 +119,6 @@ func (o *Options) follow(entries []entry, seen map[string]bool) {
 
 func (o *Options) warnOf(setting, advice string) {
 	o.Warnings = append(o.Warnings, setting+" has no effect: "+advice)
-}
-
-// unpinned reports whether name is one of Intel's settings for pinning, and that is off.
-func (o *Options) unpinned(name string) bool {
-	_, pin := o.firstSet([]string{"I_MPI_PIN"})
-	return strings.HasPrefix(name, "I_MPI_PIN_") && isOff(pin)
 }
 
 func findSetting(table []peerSetting, name string) *peerSetting {

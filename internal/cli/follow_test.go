@@ -99,6 +99,7 @@ func TestSettingThatWouldStopAJobGetsAWarningInstead(t *testing.T) {
 		"OMPI_MCA_rmaps_base_no_oversubscribe=1":    "room for 1",
 		"HYDRA_BINDING=ib0":                         "cannot bind to",
 		"OMPI_MCA_rmaps_base_cpus_per_rank=100000":  "100000 cores",
+		"OMPI_MCA_plm_rsh_num_concurrent=few":       "--fan-out",
 		"OMPI_MCA_orte_rankfile=absent":             "no such file",
 		"I_MPI_MPIEXEC_TIMEOUT=soon":                "is not a time",
 		"PRTE_MCA_rmaps_default_mapping_policy=seq": "not supported",

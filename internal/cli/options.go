@@ -53,13 +53,14 @@ type Options struct {
 
 	question, topic string // such as "help" and "all", in place of a job
 
-	args     []string
-	environ  []string
-	settings map[string]string // variables that flags such as --mca set for us too
-	given    map[string]bool   // by the row's names
-	fromEnv  bool              // flags have been read, and variables are being applied
-	decided  map[*flag]bool    // by a setting, which hides those of lower rank
-	trial    trial
+	args       []string
+	environ    []string
+	settings   map[string]string // variables that flags such as --mca set for us too
+	given      map[string]bool   // by the row's names
+	fromEnv    bool              // flags have been read, and variables are being applied
+	decided    map[*flag]bool    // by a setting, which hides those of lower rank
+	trial      trial
+	unfollowed []entry
 }
 
 // A segment is a program with its own flags: the words between two colons.

@@ -211,6 +211,7 @@ func (o *Options) prepare() error {
 			return err
 		}
 	}
+	o.warnOfSettings()
 	o.Job.Args = nil
 	o.Job.ForceEnv = append(o.interfaceEnv(), o.Job.ForceEnv...)
 	for _, s := range o.segments {

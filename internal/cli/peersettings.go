@@ -1,5 +1,7 @@
 package cli
 
+import "strconv"
+
 // A peerSetting is a key or variable with which another launcher decides where
 // ranks run, or how they are started and ended. The variables in the table of
 // flags go their own way: a bad value of those is an error. Lists are separated by spaces.
@@ -13,6 +15,9 @@ type peerSetting struct {
 	advice string // if it means no flag: why not, and what to do
 	usual  string // values that ask for what golaunch does anyway; 0 is any way to say no, and 1 yes
 	unless string // flags that override it, besides the one that it means
+
+	// moot, if set, reports whether a warning would be needless for a job that is complete.
+	moot func(o *Options, value string) bool
 }
 
 const (
@@ -30,6 +35,7 @@ var placementSettings = []peerSetting{
 	{names: "rmaps_base_mapping_policy rmaps_base_schedule_policy rmaps_default_mapping_policy mapby map_by HYDRA_MAPPING",
 		means: "--map-by VALUE", usual: "slot slot:oversubscribe :oversubscribe", unless: mappingFlags},
 	{names: "rmaps_base_bynode", means: "--map-by node", unless: mappingFlags},
+	{names: "rmaps_base_byslot", means: "--map-by slot", usual: "1", unless: mappingFlags},
 	{names: "rmaps_base_bycore", means: "--map-by core", unless: mappingFlags},
 	{names: "rmaps_base_pattern rmaps_ppr_pattern", means: "--map-by ppr:VALUE", unless: mappingFlags},
 	{names: "rmaps_base_pernode rmaps_ppr_pernode", means: "-N 1", unless: mappingFlags},
@@ -56,6 +62,7 @@ var launchSettings = []peerSetting{
 	{names: "plm_rsh_agent orte_rsh_agent orte_ssh_agent pls_ssh_agent HYDRA_BOOTSTRAP_EXEC", means: "--remote-shell VALUE", usual: "ssh rsh ssh:rsh"},
 	{names: "plm_rsh_args", means: "--remote-shell-args VALUE"},
 	{names: "plm_rsh_force_rsh plm_rsh_force_ssh", means: "--launcher ssh"},
+	{names: "plm_rsh_no_tree_spawn", means: "--fan-out 1000000"},
 	{names: "mca_base_env_list", means: "$OMPI_MCA_mca_base_env_list VALUE"},
 	{names: "orte_tag_output iof_tag_output", means: "--tag-output", unless: "l prepend-pattern"},
 	{names: "orte_timestamp_output iof_timestamp_output", means: "--timestamp-output"},
@@ -89,10 +96,10 @@ var warnedSettings = []peerSetting{
 		advice: "ranks are bound by their host's sysfs; choose their CPUs with --cpu-set or --rankfile"},
 	{names: "hwloc_base_mem_alloc_policy hwloc_default_mem_alloc_policy HYDRA_MEMBIND I_MPI_HBW_POLICY I_MPI_HBM_POLICY I_MPI_BIND_NUMA I_MPI_BIND_ORDER",
 		advice: "golaunch sets no memory policy; start the program with numactl", usual: "none"},
-	{names: "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST I_MPI_PIN_PROCS I_MPI_PIN_AFFINITY_LIST", advice: "choose the ranks' CPUs with --cpu-set, or bind them with --bind-to", unless: bindingFlags + " cpu-set"},
-	{names: "I_MPI_PIN_ORDER", advice: "choose the order of CPUs with --map-by", usual: "compact range", unless: mappingFlags},
+	{names: "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST I_MPI_PIN_PROCS I_MPI_PIN_AFFINITY_LIST", advice: "choose the ranks' CPUs with --cpu-set, or bind them with --bind-to", unless: bindingFlags + " cpu-set", moot: unpinned},
+	{names: "I_MPI_PIN_ORDER", advice: "choose the order of CPUs with --map-by", usual: "compact range", unless: mappingFlags, moot: unpinned},
 	{names: "I_MPI_PIN_CELL I_MPI_PIN_UNIT I_MPI_PIN_DOM I_MPI_PIN_DOMAIN_SIZE I_MPI_PIN_GRAIN I_MPI_PIN_SHIFT I_MPI_PIN_OFFSET",
-		advice: "size each rank's CPUs with --bind-to, or --map-by slot:PE=N", unless: bindingFlags},
+		advice: "size each rank's CPUs with --bind-to, or --map-by slot:PE=N", unless: bindingFlags, moot: unpinned},
 	{names: "I_MPI_PIN_RESPECT_CPUSET", advice: "ranks keep to the CPUs that their host allows; ask the scheduler for more", usual: "1"},
 	{names: "I_MPI_PIN_RESPECT_HCA", advice: "binding takes no account of network cards; use --cpu-set or --rankfile", usual: "0"},
 	{names: "I_MPI_OFFLOAD_PIN I_MPI_OFFLOAD_CELL I_MPI_OFFLOAD_DOMAIN_SIZE", advice: adviceIntelGPUs, usual: "0"},
@@ -101,12 +108,13 @@ var warnedSettings = []peerSetting{
 	{names: "orte_launch_agent plm_rsh_pass_libpath plm_rsh_chdir", advice: adviceDaemon, usual: "orted prted"},
 	{names: "orte_fork_agent odls_base_exec_agent I_MPI_GTOOL", advice: adviceTools},
 	{names: "I_MPI_JOB_CHECK_LIBS I_MPI_JOB_TRACE_LIBS", advice: adviceTools, usual: "0"},
-	{names: "plm_rsh_delay HYDRA_LAUNCHER_SSH_LIMIT HYDRA_LAUNCHER_SSH_LIMIT_TIME", advice: "golaunch does not pace its logins; limit those from each host with --fan-out", usual: "0", unless: "fan-out"},
-	{names: "routed_radix rml_base_radix I_MPI_HYDRA_BRANCH_COUNT", advice: "the width of the tree of logins is set with --fan-out", usual: "0 -1", unless: "fan-out"},
+	{names: "plm_rsh_delay HYDRA_LAUNCHER_SSH_LIMIT HYDRA_LAUNCHER_SSH_LIMIT_TIME", advice: advicePace, usual: "0", unless: "fan-out"},
+	{names: "plm_rsh_num_concurrent", advice: advicePace, usual: "128", unless: "fan-out", moot: coversHosts},
+	{names: "routed_radix rml_base_radix I_MPI_HYDRA_BRANCH_COUNT", advice: "the width of the tree of logins is set with --fan-out", usual: "0 -1", unless: "fan-out", moot: coversHosts},
 	{names: "orte_startup_timeout I_MPI_JOB_STARTUP_TIMEOUT I_MPI_JOB_IDLE_TIMEOUT", advice: adviceStartLimit, usual: "0 -1"},
 	{names: "orte_tmpdir_base orte_local_tmpdir_base orte_remote_tmpdir_base orte_no_session_dirs", advice: adviceTempDir, usual: "/tmp"},
 	{names: "orte_set_max_sys_limits opal_set_max_sys_limits", advice: "ranks have the limits of their login or step; start the program with prlimit", usual: "0"},
-	{names: "HYDRA_ENV", advice: "ranks inherit our environment; use --genvnone or --genvlist", usual: "all", unless: "genvnone genvlist"},
+	{names: "HYDRA_ENV I_MPI_HYDRA_ENV", advice: "ranks inherit our environment; use --genvnone or --genvlist", usual: "all", unless: "genvnone genvlist"},
 	{names: "mca_base_env_list_delimiter", advice: "semicolons separate the variables of mca_base_env_list; use those, or -x", usual: ";"},
 	{names: "mca_base_envar_file_prefix", advice: "golaunch takes no variables or keys from that file; use -x and --mca"},
 	{names: "ess_base_forward_signals ess_hnp_forward_signals", advice: adviceSignals, usual: "all usr1 usr2 sigusr1 sigusr2 sigusr1,sigusr2"},
@@ -123,4 +131,21 @@ var warnedSettings = []peerSetting{
 const (
 	adviceLauncher  = "hosts are reached by SSH, or by srun under Slurm; use --launcher or --remote-shell"
 	adviceIntelGPUs = "golaunch hands out no GPUs of Intel; for NVIDIA's, use --gpus-per-rank"
+	advicePace      = "golaunch does not pace its logins; limit those from each host with --fan-out"
 )
+
+// coversHosts reports whether a limit on logins is one that the job cannot reach.
+func coversHosts(o *Options, limit string) bool {
+	hosts := len(o.Job.Hosts)
+	for _, s := range o.segments {
+		hosts += len(s.Hosts)
+	}
+	n, err := strconv.Atoi(limit)
+	return err == nil && n >= hosts
+}
+
+// unpinned reports whether Intel's pinning is off.
+func unpinned(o *Options, _ string) bool {
+	_, pin := o.firstSet([]string{"I_MPI_PIN"})
+	return isOff(pin)
+}
