@@ -22,7 +22,8 @@ type peerSetting struct {
 
 const (
 	bindingFlags = "bind-to bind-to-core bind-to-socket rankfile"
-	mappingFlags = "map-by bynode byslot N ppn pernode npersocket rankfile"
+	mappingFlags = "map-by bynode byslot bycore N ppn " + countFlags
+	countFlags   = "pernode npersocket ppr rankfile"
 	hostFlags    = "host hosts hostfile default-hostfile"
 )
 
@@ -32,6 +33,7 @@ var placementSettings = []peerSetting{
 	{names: "orte_default_dash_host I_MPI_HYDRA_HOSTS_GROUP", means: "--hosts VALUE", unless: hostFlags},
 	{names: "orte_set_default_slots", means: "$OMPI_MCA_orte_set_default_slots VALUE"},
 	{names: "orte_rankfile rmaps_rank_file_path", means: "--rankfile VALUE", unless: mappingFlags},
+	{names: "rmaps_base_no_schedule_local", means: "--nolocal"},
 	{names: "rmaps_base_mapping_policy rmaps_base_schedule_policy rmaps_default_mapping_policy mapby map_by HYDRA_MAPPING",
 		means: "--map-by VALUE", usual: "slot slot:oversubscribe :oversubscribe", unless: mappingFlags},
 	{names: "rmaps_base_bynode", means: "--map-by node", unless: mappingFlags},
@@ -39,7 +41,8 @@ var placementSettings = []peerSetting{
 	{names: "rmaps_base_bycore", means: "--map-by core", unless: mappingFlags},
 	{names: "rmaps_base_pattern rmaps_ppr_pattern", means: "--map-by ppr:VALUE", unless: mappingFlags},
 	{names: "rmaps_base_pernode rmaps_ppr_pernode", means: "-N 1", unless: mappingFlags},
-	{names: "rmaps_base_n_pernode rmaps_ppr_n_pernode", means: "-N VALUE", usual: "0", unless: "ppn pernode npersocket rankfile"},
+	{names: "rmaps_base_n_pernode rmaps_ppr_n_pernode", means: "-N VALUE", usual: "0", unless: "ppn " + countFlags},
+	{names: "HYDRA_PPN", means: "--ppn VALUE", unless: "N " + countFlags},
 	{names: "rmaps_base_n_persocket rmaps_ppr_n_persocket", means: "--npersocket VALUE", usual: "0", unless: mappingFlags},
 	{names: "rmaps_base_cpus_per_proc rmaps_base_cpus_per_rank", means: "--cpus-per-rank VALUE", usual: "0"},
 	{names: "rmaps_base_ranking_policy rmaps_default_ranking_policy rankby rank_by", means: "--rank-by VALUE"},
@@ -48,6 +51,7 @@ var placementSettings = []peerSetting{
 	{names: "hwloc_base_binding_policy hwloc_default_binding_policy bindto bind_to HYDRA_BINDING", means: "--bind-to VALUE", usual: "none", unless: bindingFlags},
 	{names: "hwloc_base_bind_to_core", means: "--bind-to core", unless: bindingFlags},
 	{names: "hwloc_base_bind_to_socket", means: "--bind-to socket", unless: bindingFlags},
+	{names: "hwloc_base_cpu_list hwloc_base_cpu_set hwloc_base_slot_list hwloc_default_cpu_list", means: "--cpu-set VALUE"},
 	{names: "hwloc_base_use_hwthreads_as_cpus", means: "--use-hwthread-cpus"},
 }
 
