@@ -159,9 +159,14 @@ func (o *Options) setIntelPin(string) error {
 		return nil
 	}
 	name, value := o.firstSet([]string{"I_MPI_PIN_DOMAIN", "I_MPI_PIN_PROCESSOR_LIST", "I_MPI_PIN"})
-	if name == "I_MPI_PIN_DOMAIN" && slices.Contains([]string{"core", "socket", "numa"}, value) {
+	cache := map[string]string{"cache1": "l1cache", "cache2": "l2cache", "cache3": "l3cache"}[value]
+	switch isDomain := name == "I_MPI_PIN_DOMAIN"; {
+	case isDomain && slices.Contains([]string{"core", "socket", "numa"}, value):
 		o.mapping.bindTo = value
-	} else {
+	case isDomain && cache != "" && !o.trial.failed:
+		o.mapping.bindTo, o.trial.names = cache, append(o.trial.names, name)
+	case isDomain && value == "node":
+	default:
 		o.Warnings = append(o.Warnings, name+"="+value+" binds no rank here; use --bind-to, which also ends this warning")
 	}
 	return nil

@@ -27,7 +27,7 @@ var placementFlags = []flag{
 		help: "none (the default), core, l3cache, socket, numa, gpu and others; core:N gives a rank N cores", set: (*Options).setBindTo},
 	{names: "bind-to-core", help: "the same as --bind-to core", set: shortFor((*Options).setBindTo, "core")},
 	{names: "bind-to-socket", help: "the same as --bind-to socket", set: shortFor((*Options).setBindTo, "socket")},
-	{env: "I_MPI_PIN I_MPI_PIN_DOMAIN I_MPI_PIN_PROCESSOR_LIST", help: "a domain of core, socket or numa binds; other pinning gets a warning",
+	{env: "I_MPI_PIN I_MPI_PIN_DOMAIN I_MPI_PIN_PROCESSOR_LIST", help: "a domain of core, cache1 to cache3, socket or numa binds; other pinning gets a warning",
 		set: (*Options).setIntelPin},
 	{names: "gpus-per-rank", also: "gpus-per-proc g", value: "N", help: "show each rank only N of its host's GPUs",
 		set: number(func(o *Options) *int { return &o.Job.GPUsPerRank })},
