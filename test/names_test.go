@@ -145,3 +145,15 @@ func TestHostsThatOnlyLookAlikeStayApart(t *testing.T) {
 	golaunch(t, append([]string{"--remote-shell", "sh shell", "-H", "a,b"}, sayLocal...)...).as(user).
 		write("shell", `exec ssh node1 "export SLURMD_NODENAME=$1; $2"`).succeeds().prints(apart...)
 }
+
+// Its nodes have no sshd, so only srun can reach them.
+func (s slurm) otherNamesGoThroughSrun(t *testing.T) {
+	node := s.second
+	j := s.salloc(t, "--ntasks-per-node=2", `golaunch --hostfile pool sh where &&
+		golaunch -H `+node.Name+` -n 1 probe pmi init "$SPAWN" finalize >spawned`)
+	j.write("pool", fmt.Sprintf("%s.cluster.test\nlocalhost\n%s\n", node.Name, node.Address)).write("where", sayLocal[2])
+	j.setenv("SPAWN=" + spawnOn(node.Address)).succeeds().prints(placedAs(node.Name + " " + node.Name + " " + s.first.Name)...)
+	if reply := readText(t, j.path("spawned")); !strings.Contains(reply, spawnSucceeded) {
+		j.fatalf("the spawn's reply is %q", reply)
+	}
+}

@@ -83,6 +83,7 @@ func TestSlurm(t *testing.T) {
 
 	t.Run("BatchJobIsOneStepWithNoFlagsAndNoSSH", s.batchJobIsOneStep)
 	t.Run("ScancelLeavesNothing", s.scancelLeavesNothing)
+	t.Run("OtherNamesOfNodesGoThroughSrun", s.otherNamesGoThroughSrun)
 	t.Run("ScancelLetsRanksSaveTheirWork", s.scancelLetsRanksSave)
 	t.Run("SignalsReachEachRankOnce", s.signalsReachEachRankOnce)
 	t.Run("KilledHeadLeavesNothing", s.killedHeadLeavesNothing)
