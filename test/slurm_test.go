@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -94,8 +93,10 @@ func TestSlurm(t *testing.T) {
 	t.Run("RefusalOfSrunIsReported", s.refusalIsReported)
 	t.Run("LoginNodeWithAFirewallAndNoSharedCache", s.loginNodeWithFirewall)
 	t.Run("CheckAndSpawnUseOneStep", s.checkAndSpawnUseOneStep)
+	t.Run("TransportServesSeveralJobsAndItsCaller", s.transportIsReused)
 	t.Run("RestartsDialAgainAndUseSpares", s.restartsDialAgain)
 	t.Run("LinkIsReconnectedWithinTheStep", s.linkIsReconnected)
+	t.Run("NodeThatCannotStartATaskIsLeftOut", s.badNodeIsLeftOut)
 	t.Run("StepOutlivesALostNode", s.stepOutlivesALostNode) // last, since it leaves nodes down
 }
 
@@ -113,6 +114,7 @@ func TestSlurmThatSignalsOnlyItsTasks(t *testing.T) {
 	s := startSlurm(t, nodes, "ProctrackType=proctrack/"+plugin)
 	t.Run("SignalsReachEachRankOnce", s.signalsReachEachRankOnce)
 	t.Run("ScancelLetsRanksSaveTheirWork", s.scancelLetsRanksSave)
+	t.Run("WarningOfTheTimeLimitReachesEachRank", s.warningReachesEachRank)
 }
 
 // giveFreezer makes a cgroup, which is all that a host then sees of the freezer.
@@ -280,15 +282,8 @@ func (s slurm) signalsReachEachRankOnce(t *testing.T) {
 	j.succeeds()
 }
 
-var slurmWarning = flag.Bool("slurm-warning", false, "wait for the signal of sbatch --signal, which takes up to half a minute")
-
 // The controller looks at time limits only twice a minute.
-func TestSlurmsWarningOfTheTimeLimitReachesEachRank(t *testing.T) {
-	if !*slurmWarning {
-		return
-	}
-	t.Parallel()
-	s := startSlurm(t, newSlurmHosts(t, 2))
+func (s slurm) warningReachesEachRank(t *testing.T) {
 	j, id := s.sbatch(t, "--time=10 --signal=USR1@120", func(*job) {}, "golaunch probe signals SIGUSR1")
 	j.awaitOut(4, "ready")
 	check(t, s.Control("update", "JobId="+id, "TimeLimit=2"))
@@ -380,6 +375,13 @@ func (s slurm) checkAndSpawnUseOneStep(t *testing.T) {
 	j.setenv("SPAWN=" + spawnOn(s.nodes[2].Name)).exits(0).startedSteps(2).spawned(true)
 }
 
+func (s slurm) transportIsReused(t *testing.T) {
+	j := s.salloc(t, "", "./allocated")
+	check(t, tools.Build(j.path("allocated"), "./internal/allocated"))
+	a, b := s.first.Name, s.second.Name
+	j.succeeds().prints(a+" SLURM_STEP_ID=0", b+" SLURM_STEP_ID=0", a+" SLURM_STEP_ID=1", b+" SLURM_STEP_ID=1", "direct "+b)
+}
+
 func isTask(p proc.Process) bool { return slices.Contains(p.Args(), "--golaunch-task") }
 
 func (s slurm) restartsDialAgain(t *testing.T) {
@@ -401,6 +403,16 @@ func (s slurm) linkIsReconnected(t *testing.T) {
 	check(t, tools.Run(s.second.Command("ss", "--kill", "--tcp", "state", "established", "dst", s.first.Address)))
 	j.until("a new connection", func() bool { return j.logged("reconnected", s.second) > 0 })
 	j.write("go", "").exits(0).startedSteps(1).prints("ready", "ready", "done", "done")
+}
+
+// Slurm kills the tasks on the other nodes too, though no rank needs this one.
+func (s slurm) badNodeIsLeftOut(t *testing.T) {
+	bad := s.nodes[2]
+	j := s.salloc(t, "--nodes=3", `echo ready; probe await go; golaunch -v -n 2 uname -n`).start().await(1, "ready")
+	undo := filter(t, bad, "tcp dport 6818 reject with tcp reset")
+	j.write("go", "").await(1, s.second.Name)
+	undo()
+	j.exits(0).startedSteps(2).prints("ready", s.first.Name, s.second.Name)
 }
 
 func (s slurm) stepOutlivesALostNode(t *testing.T) {

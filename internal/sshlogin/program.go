@@ -43,6 +43,9 @@ type Program struct {
 	Env    []string
 	Advice string // what to try when the program fails
 
+	// Stderr, if set, also gets all that the program says, however its start ends.
+	Stderr io.Writer
+
 	quiet bool // drop what it prints during a good start, such as a banner
 }
 
@@ -70,6 +73,9 @@ func (p Program) start(ctx context.Context, script string, stderr io.Writer) (_ 
 	}
 	said := &heldWriter{held: tail.New(4 << 10)}
 	cmd.Stderr = said
+	if p.Stderr != nil {
+		cmd.Stderr = io.MultiWriter(said, p.Stderr)
+	}
 	c, err := startChild(cmd)
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot run %s: %w; %s", args[0], rootCause(err), p.Advice)

@@ -79,10 +79,11 @@ func (m *Manager) newListener() (*listener, error) {
 
 // listenWithin takes a free port of a range, or any port if that is 0 to 0.
 func listenWithin(first, last int) (socket net.Listener, err error) {
+	config := net.ListenConfig{KeepAlive: -1} // a link has its own limit on silence
 	n := last - first + 1
 	start := rand.N(n) // as srun does, so that neither has far to search
 	for i := range n {
-		socket, err = net.Listen("tcp", ":"+strconv.Itoa(first+(start+i)%n))
+		socket, err = config.Listen(context.Background(), "tcp", ":"+strconv.Itoa(first+(start+i)%n))
 		if err == nil {
 			return socket, nil
 		}
@@ -108,7 +109,9 @@ func (l *listener) accept(socket net.Listener) {
 		}
 		l.m.running.Go(func() {
 			defer func() { <-slots }()
-			if err := l.admit(raw); err != nil {
+			ctx, cancel := context.WithTimeout(l.m.open, handshakeWait)
+			defer cancel()
+			if err := l.admit(ctx, raw); err != nil {
 				_ = raw.Close()
 				l.m.config.Log.Debug("refused a connection", "from", raw.RemoteAddr().String(), "error", err)
 			}
@@ -117,18 +120,18 @@ func (l *listener) accept(socket net.Listener) {
 }
 
 // admit hands a connection to the task whose key it has.
-func (l *listener) admit(raw net.Conn) error {
-	ctx, cancel := context.WithTimeout(l.m.open, handshakeWait)
-	defer cancel()
+func (l *listener) admit(ctx context.Context, raw net.Conn) error {
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	var from *task
-	var once sync.Once
 	var firstKey string
 	c, channels, requests, err := ssh.NewClientConn(raw, "", &ssh.ClientConfig{
 		Config: algorithms(),
 		Auth:   []ssh.AuthMethod{ssh.PublicKeys(l.key)},
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
-			once.Do(func() { firstKey = encodeKey(key); from = l.await(ctx, firstKey) }) // each renewal of the session's keys asks again
+			if firstKey == "" { // each renewal of the session's keys asks again
+				firstKey = encodeKey(key)
+				from = l.await(ctx, firstKey)
+			}
 			if from == nil || encodeKey(key) != firstKey {
 				return errors.New("it has the key of none of the tasks")
 			}
@@ -138,7 +141,7 @@ func (l *listener) admit(raw net.Conn) error {
 	if err != nil {
 		return err
 	}
-	l.m.offer(from, &conn{ssh.NewClient(c, channels, requests)})
+	l.m.offer(from, &conn{ssh.NewClient(c, channels, requests), func() { l.m.end(from, connected, errTaskGone) }})
 	return nil
 }
 

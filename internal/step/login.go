@@ -16,9 +16,14 @@ import (
 // exitRequest ends a channel in order. It carries how the process failed, if it did.
 const exitRequest = "exit@golaunch"
 
+var errTaskGone = errors.New("its Slurm task has ended, or cannot be reached")
+
 // A conn is the head's end of a connection from a task. It carries one login, so
 // that dropping a link never leaves the next on a connection that is dead.
-type conn struct{ *ssh.Client }
+type conn struct {
+	*ssh.Client
+	taskEnded func()
+}
 
 // A login is the standard input and output of a process that a task has started.
 type login struct {
@@ -75,6 +80,7 @@ func (l *login) Read(p []byte) (int, error) {
 		if cause := l.conn.Wait(); !errors.Is(cause, io.EOF) {
 			return n, fmt.Errorf("from its Slurm task: %w", cause)
 		}
+		l.conn.taskEnded()
 	}
 	return n, io.EOF
 }
@@ -87,7 +93,7 @@ func (l *login) Close() error {
 	case !l.sawEnd.Load():
 		return nil
 	case !l.exited:
-		return errors.New("its Slurm task is gone, or cannot be reached")
+		return errTaskGone
 	}
 	return l.err
 }

@@ -2,6 +2,7 @@ package step
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,8 +51,10 @@ type srun struct {
 	stdio    io.ReadWriteCloser
 	moved    atomic.Bool // set by each line of a task; the watch clears it
 
-	words   *tail.Buffer // srun's own
-	partial string       // of those, a line that has yet to end
+	// Only Write changes these while srun runs.
+	words   *tail.Buffer     // srun's own
+	partial string           // of those, a line that has yet to end
+	refused map[string]error // the nodes for which the step could not start
 
 	mu      sync.Mutex
 	outputs map[*task]*output
@@ -68,78 +71,76 @@ type output struct {
 // of its nodes only, so it is tried again without those that are to blame.
 func (m *Manager) run(tasks []*task) {
 	for len(tasks) > 0 {
-		s, err := m.launch(tasks)
+		s := &srun{
+			m: m, tasks: make(map[string]*task), group: bootstrap.NewGroup(len(tasks)),
+			words: tail.New(4 << 10), outputs: make(map[*task]*output), refused: make(map[string]error),
+		}
+		err := s.launch(tasks)
 		if err == nil {
 			s.serve()
 			return
 		}
-		blamed := m.blame(tasks, err)
+		m.config.Log.Debug("the Slurm step did not start", "error", err)
+		if len(s.refused) == 0 && len(tasks) > 1 {
+			s.findLostNodes()
+		}
 		tasks = slices.DeleteFunc(tasks, func(t *task) bool {
-			if len(blamed) > 0 && !blamed[t.node.name] {
+			why := s.refused[t.node.name]
+			if why == nil && len(s.refused) > 0 {
 				return false
 			}
-			m.end(t, connected, err)
+			m.end(t, connected, cmp.Or(why, err))
 			return true
 		})
-		m.config.Log.Debug("the Slurm step did not start", "error", err)
 	}
 }
 
-var launchFailure = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`failed on node ([^\s:]+):`) })
-
-// blame returns the nodes that srun names, or else those that the job has lost.
-func (m *Manager) blame(tasks []*task, failure error) map[string]bool {
-	named, blamed := make(map[string]bool), make(map[string]bool)
-	for _, match := range launchFailure().FindAllStringSubmatch(failure.Error(), -1) {
-		named[match[1]] = true
-	}
-	var current map[string]bool
-	if len(named) == 0 && len(tasks) > 1 {
-		ctx, cancel := context.WithTimeout(m.open, m.config.Timeout)
-		defer cancel()
-		current, _ = m.config.Job.CurrentNodes(ctx) // srun's own error says more
-	}
-	for _, t := range tasks {
-		if name := t.node.name; named[name] || len(current) > 0 && !current[name] {
-			blamed[name] = true
+func (s *srun) findLostNodes() {
+	job := s.m.config.Job
+	ctx, cancel := context.WithTimeout(s.m.open, s.m.config.Timeout)
+	defer cancel()
+	current, _ := job.CurrentNodes(ctx) // srun's own error says more
+	for name := range s.tasks {
+		if len(current) > 0 && !current[name] {
+			s.refused[name] = fmt.Errorf("it is no longer a node of Slurm job %s; leave it out of the hosts", job.ID)
 		}
 	}
-	return blamed
 }
 
 // launch returns once Slurm has started all tasks, since only then does srun pass input on.
-func (m *Manager) launch(tasks []*task) (*srun, error) {
-	c := &m.config
-	ctx, cancel := context.WithTimeout(m.open, c.Timeout)
-	defer cancel()
-	l, err := m.listen()
-	if err != nil {
-		return nil, err
-	}
-	s := &srun{
-		m: m, listener: l, tasks: make(map[string]*task), group: bootstrap.NewGroup(len(tasks)),
-		words: tail.New(4 << 10), outputs: make(map[*task]*output),
-	}
+func (s *srun) launch(tasks []*task) error {
 	var nodes []string
 	for _, t := range tasks {
 		s.tasks[t.node.name], nodes = t, append(nodes, t.node.name)
 	}
+	l, err := s.m.listen()
+	if err != nil {
+		return err
+	}
+	s.listener = l
+	c := &s.m.config
+	ctx, cancel := context.WithTimeout(s.m.open, c.Timeout)
+	defer cancel()
 	argv, err := c.Job.Srun(ctx, nodes...)
 	if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, c.Job.Advice())
+		return fmt.Errorf("%w; %s", err, c.Job.Advice())
 	}
 	// A task has no second try, so its copy is always checked.
 	script, err := c.Shipper.CheckingScript(role.Task, strconv.Itoa(l.port), encodeKey(l.key.PublicKey()))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	c.Log.Debug("starting a Slurm step", "command", strings.Join(argv, " "), "port", l.port)
 	s.stdio, err = sshlogin.Program{
 		Args:   func(script string) []string { return append(argv, "--label", "/bin/sh", "-c", script) },
 		Env:    rankenv.ForStep(append(slices.Clone(c.Job.Env), outliveNodes)),
 		Advice: c.Job.Advice(),
-	}.Start(ctx, preamble+bootstrap.GroupScript(script, "SLURM_PROCID"), s)
-	return s, err
+		Stderr: s,
+	}.Start(ctx, preamble+bootstrap.GroupScript(script, "SLURM_PROCID"), nil)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("srun did not start its step within %v%s; raise %v, or %s", c.Timeout, aside(s.words), setting.HostTimeout, c.Job.Advice())
+	}
+	return err
 }
 
 // serve boots the tasks, and ends them when the manager is closed.
@@ -284,31 +285,42 @@ func (s *srun) hear(o *output, text string) {
 	}
 }
 
-var taskFailure = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`error: (?:(\S+): tasks? [\d,-]+: |Node failure on (\S+))`)
-})
+var (
+	launchFailure = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`failed on node ([^\s:]+): (.*)`) })
+	taskFailure   = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`error: (?:(\S+): tasks? [\d,-]+: |Node failure on (\S+))`)
+	})
+)
 
-// Write takes srun's own messages. One about the end of a task saves waiting for
-// it, and nothing else depends on their wording.
+// Write takes srun's own messages. Should their wording change, a task's end is
+// noticed later, and one bad node fails the launch on all.
 func (s *srun) Write(p []byte) (int, error) {
 	_, _ = s.words.Write(p)
 	text := s.partial + string(p)
 	s.partial = ""
 	for line := range strings.Lines(text) {
-		line, whole := strings.CutSuffix(line, "\n")
-		if !whole {
+		if line, whole := strings.CutSuffix(line, "\n"); whole {
+			s.hearSrun(tail.Clean(line))
+		} else {
 			s.partial = line[:min(len(line), 64<<10)]
-			break
-		}
-		s.m.config.Log.Debug("srun has a message", "text", line)
-		if match := taskFailure().FindStringSubmatch(line); match != nil {
-			nodes, _ := hostlist.Expand(match[1] + match[2])
-			for _, name := range nodes {
-				if t := s.tasks[name]; t != nil {
-					s.m.end(t, connected, s.explain(t, fmt.Errorf("its Slurm task has ended (%s); %s", tail.Clean(line), s.m.config.Job.Advice())))
-				}
-			}
 		}
 	}
 	return len(p), nil
+}
+
+func (s *srun) hearSrun(line string) {
+	c := &s.m.config
+	c.Log.Debug("srun has a message", "text", line)
+	if match := launchFailure().FindStringSubmatch(line); match != nil && s.tasks[match[1]] != nil {
+		s.refused[match[1]] = fmt.Errorf("srun cannot start a task there (%s); %s", match[2], c.Job.Advice())
+	}
+	// Tasks that die with a launch that has failed get another try.
+	if match := taskFailure().FindStringSubmatch(line); match != nil && len(s.refused) == 0 {
+		nodes, _ := hostlist.Expand(match[1] + match[2])
+		for _, name := range nodes {
+			if t := s.tasks[name]; t != nil {
+				s.m.end(t, connected, s.explain(t, fmt.Errorf("its Slurm task has ended%s; %s", aside(s.words), c.Job.Advice())))
+			}
+		}
+	}
 }

@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/scheduler"
 )
 
@@ -101,13 +102,16 @@ const returnWait = 3 * time.Second
 // Otherwise it is like the Start of a launcher.Transport.
 func (m *Manager) Open(ctx context.Context, name, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
 	var awaited *task
-	patience, patient := time.After(returnWait), true
+	timeout, patience, patient := m.config.Timeout, time.After(returnWait), true
+	if as == role.Attach { // the connection in reserve may have broken along with the link
+		timeout = returnWait
+	}
 	for ctx.Err() == nil {
 		m.mu.Lock()
 		n := m.node(name)
 		c := n.takeIdle()
 		if c == nil && awaited == nil {
-			awaited = m.awaitOrStart(n, patient)
+			awaited = m.awaitOrStart(n, patient || as == role.Attach) // a daemon does not outlive its task
 		}
 		var failure error
 		if awaited != nil {
@@ -117,7 +121,7 @@ func (m *Manager) Open(ctx context.Context, name, as string, stderr io.Writer) (
 		m.mu.Unlock()
 
 		if c != nil {
-			login, err := c.start(ctx, as, stderr, m.config.Timeout)
+			login, err := c.start(ctx, as, stderr, timeout)
 			if err == nil {
 				return login, nil
 			}

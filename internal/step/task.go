@@ -61,13 +61,7 @@ func Serve(port, headKey string) error {
 	if err != nil {
 		return err
 	}
-	s.config = &ssh.ServerConfig{Config: algorithms(), PublicKeyCallback: func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
-		if encodeKey(key) != headKey {
-			return nil, errors.New("it is not the head's key")
-		}
-		return new(ssh.Permissions), nil
-	}}
-	s.config.AddHostKey(key)
+	s.config = serverConfig(key, headKey)
 	// By one of these Slurm reaches srun, whatever interfaces the hosts have.
 	for _, host := range []string{os.Getenv("SLURM_SRUN_COMM_HOST"), os.Getenv("SLURM_LAUNCH_NODE_IPADDR")} {
 		if addr := net.JoinHostPort(host, port); host != "" && !slices.Contains(s.addrs, addr) {
@@ -83,6 +77,19 @@ func Serve(port, headKey string) error {
 	return nil
 }
 
+func serverConfig(own ssh.Signer, headKey string) *ssh.ServerConfig {
+	config := &ssh.ServerConfig{Config: algorithms()}
+	config.PublicKeyCallback = func(_ ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
+		if encodeKey(key) != headKey {
+			return nil, errors.New("it is not the head's key")
+		}
+		return new(ssh.Permissions), nil
+	}
+	config.AddHostKey(own)
+	return config
+}
+
+// accept returns when no more processes will be asked for.
 func (s *server) accept(ctx context.Context) {
 	newPauses := func() *backoff.Backoff { return backoff.New(20*time.Millisecond, time.Second) }
 	for try, pauses := 0, newPauses(); ctx.Err() == nil; {
@@ -119,7 +126,9 @@ func (s *server) accept(ctx context.Context) {
 
 // awaitRequest connects to the head, and waits until that wants a process.
 func (s *server) awaitRequest(ctx context.Context, addr string) (ssh.Conn, ssh.NewChannel, error) {
-	raw, err := (&net.Dialer{Timeout: dialWait}).DialContext(ctx, "tcp", addr)
+	// Soon after an outage the head must have a connection that works.
+	probes := net.KeepAliveConfig{Enable: true, Idle: 3 * time.Second, Interval: time.Second, Count: 3}
+	raw, err := (&net.Dialer{Timeout: dialWait, KeepAliveConfig: probes}).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -136,6 +145,7 @@ func (s *server) awaitRequest(ctx context.Context, addr string) (ssh.Conn, ssh.N
 	if !ok {
 		return nil, nil, errors.Join(io.EOF, c.Close())
 	}
+	_ = raw.(*net.TCPConn).SetKeepAlive(false) // a link has its own limit on silence
 	return c, request, nil
 }
 
