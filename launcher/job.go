@@ -171,7 +171,8 @@ type Job struct {
 	AllowEarlyExit bool
 
 	// Transport starts the daemons of other hosts than the caller's. Nil means
-	// SSH, with the user's own ssh config, keys and known hosts.
+	// SSH, with the user's own ssh config, keys and known hosts. That of
+	// [Allocation] starts the caller's too, if it is a node of a Slurm job.
 	Transport Transport
 
 	// WaitForHosts is how long to keep trying hosts that cannot be reached yet.

@@ -15,7 +15,7 @@ import (
 	"github.com/golaunch/golaunch/internal/sshlogin"
 )
 
-// A Transport reaches other hosts. The caller's own host never needs one.
+// A Transport reaches other hosts. Start is never called for the caller's own.
 type Transport interface {
 	// Start runs script, which is one line for /bin/sh -c, on host. It is
 	// called from many goroutines, and may be called again after it has failed.
