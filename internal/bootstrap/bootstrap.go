@@ -114,7 +114,7 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 }
 
 // upload sends bin, and returns a function that waits for the script's verdict.
-// The script reports each piece that arrives, and would stop reading if nobody
+// The script reports that pieces arrive, and would stop reading if nobody
 // listened meanwhile. After an error, the listening ends with the connection.
 func upload(w io.Writer, lines *lineReader, bin *binary, compressed bool) (verdict func() (string, error), err error) {
 	id, err := bin.identity()

@@ -40,8 +40,10 @@ func TestRelativeFolderIsNoOption(t *testing.T) {
 	}
 }
 
-func TestUploadNeedsNoDD(t *testing.T) {
-	h := newHost(t)
-	h.fake("dd", "exit 127")
-	h.works()
+func TestUploadWorksWithoutTheToolsThatReportOnIt(t *testing.T) {
+	for _, tool := range []string{"dd", "tee", "timeout"} {
+		h := newHost(t)
+		h.fake(tool, "exit 127")
+		h.works()
+	}
 }

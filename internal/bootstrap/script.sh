@@ -52,18 +52,22 @@ prune() (
 	find . -name "upload.*" -mtime +0 -exec rm -f {} +;
 );
 
-# Copies its input, and tells descriptor 3 of each piece. Buffers on the way
-# hold megabytes, so the head cannot tell from its writes that bytes still move.
+# Tells descriptor 3 that input is arriving, a few times a second. Buffers on the
+# way hold megabytes, so the head cannot tell from its writes that bytes move.
 # With a count of one, dd takes what has arrived and waits for no more.
-receive() {
-	while gl_read=$(LC_ALL=C dd bs=1048576 count=1 2>&1 >&4); do
+report() {
+	while gl_read=$(LC_ALL=C dd bs=65536 count=1 2>&1 >/dev/null); do
 		case $gl_read in
 		0+1* | 1+0*) say received >&3;;
 		*) break;;
 		esac;
-	done 4>&1;
+		timeout 0.2 cat && return;
+	done;
 	cat;
 };
+
+# Copies its input, and has it reported if the host has the means.
+receive() { { { tee /dev/fd/5 || cat; } 5>&1 >&4 | report >/dev/null; } 4>&1; };
 
 # Tries to put the daemon in gl_dir, and fails only if the head is gone.
 # As a subshell it keeps its umask and traps from the daemon.

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -224,6 +225,19 @@ func TestSSHProgramRetriesEarlyResets(t *testing.T) {
 	l.configure(quickKex + "RevokedHostKeys /dev/null")
 	l.dropNext.Store(2)
 	l.works()
+}
+
+func TestSSHProgramThatHearsNothingTimesOut(t *testing.T) {
+	testenv.Long(t, "a timeout")
+	l := newLab(t)
+	cable := l.newCable()
+	cable.silent.Store(true)
+	l.configure("RevokedHostKeys /dev/null")
+	c, target := newClient(t), Target{Host: "node", Port: cable.port}
+	_, err := c.resolve(t.Context(), target) // before the limit becomes too short for it
+	must(t, err)
+	c.timeout = 200 * time.Millisecond
+	wantError(t, echo(t, c, target), "RevokedHostKeys, timed out", "the host is up")
 }
 
 // The server is x/crypto's, since sshd takes its questions from the system's PAM.

@@ -210,6 +210,10 @@ func parseProgramLog(text string) programLog {
 
 // explain words the error of a login by the ssh program.
 func (l programLog) explain(err error, r route, hop int, need *needsProgram, advice string) error {
+	if isTimeout(err) {
+		return explain(context.DeadlineExceeded, "ssh, which was used since %s, timed out%s; check that the host is up, and %s",
+			need.why, aside(tail.Clean(strings.Join(l.lines, " "))), advice)
+	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 255 || len(l.lines) == 0 {
 		return fmt.Errorf("%w; ssh was used since %s", err, need.why)
 	}
