@@ -120,7 +120,7 @@ func (d *Daemon) run(ctx context.Context, command string, stderr *tail.Buffer, g
 	if err != nil {
 		return false, err
 	}
-	watched := &watchedConn{ReadWriteCloser: conn}
+	watched := &watchedConn{ReadWriteCloser: conn, maxWrite: maxWrite(d.Setup.Timeout)}
 	stop := watched.watch(ctx, d.Setup.Timeout)
 	var failureHint func() string
 	if d.Shipper != nil {
@@ -168,7 +168,16 @@ const ticks = 8
 // A watchedConn tells a slow upload from one that has stalled.
 type watchedConn struct {
 	io.ReadWriteCloser
+	maxWrite     int
 	wrote, moved atomic.Bool
+}
+
+// maxWrite returns how much to write at once. SSH makes a packet of each write,
+// and the host sees only whole packets. Small ones cost time, so a packet is
+// what the slowest of links carries within the timeout.
+func maxWrite(timeout time.Duration) int {
+	const slowest = 1 << 10 // bytes a second
+	return int(min(max(timeout.Seconds()*slowest, 8<<10), 32<<10))
 }
 
 // Read counts the host's reports of what it has received. Output before the
@@ -183,8 +192,7 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 
 func (c *watchedConn) Write(p []byte) (n int, err error) {
 	c.wrote.Store(true)
-	// SSH makes a packet of each write, and the host sees only whole packets.
-	for part := range slices.Chunk(p, 8<<10) {
+	for part := range slices.Chunk(p, c.maxWrite) {
 		m, err := c.ReadWriteCloser.Write(part)
 		n += m
 		if err != nil {
