@@ -100,9 +100,11 @@ func TestDetachedJobIsFollowedFromItsStartAnyNumberOfTimes(t *testing.T) {
 		}
 		d.command("--status").succeeds().mentions(d.name+" running", "2/2")
 		d.command("--status", d.name).succeeds().mentions("RANK HOST PID ACTIVITY")
+		number := strconv.Itoa(d.listed().Job)
+		d.command("--status", number).succeeds().mentions(d.name + " running")
 
-		left, stays := d.attach().start(), d.attach().start()
-		left.await(2, "early").signal(unix.SIGINT).exits(130).reports(d.name, "left running", "--stop")
+		left, stays := d.command("--attach", number).start(), d.attach().start()
+		left.await(2, "early").signal(unix.SIGINT).exits(130).reports("left running", "--stop")
 		stays.await(2, "early")
 		d.write("go", "")
 		for _, j := range []*job{stays.exits(7), d.attach("--report", d.path("again.json")).exits(7)} {
@@ -163,6 +165,13 @@ func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 		d.signal(sig).exits(128 + int(sig)).prints()
 		d.command("--status", "--json").succeeds().prints("[]")
 	}
+}
+
+func TestSlowDetachShowsItsProgressOnATerminal(t *testing.T) {
+	t.Parallel()
+	d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "elsewhere", "true").write("slow", "while read line; do :; done"))
+	d.onTerminal()
+	d.start().await(1, "0 of 1 hosts ready").signal(unix.SIGTERM).exits(143)
 }
 
 func TestDetachedJobHasTheCommandsInputFilesAndLimits(t *testing.T) {
@@ -273,7 +282,7 @@ func TestFullDiskIsReportedAndHoldsNoRankUp(t *testing.T) {
 	}
 
 	// With room again, the output goes on.
-	d2 := detaching(golaunch(t, script("yes | head -c 2000000; probe await freed; echo last")...))
+	d2 := detaching(golaunch(t, script("yes | head -c 2000000; probe await freed; echo last; exit 4")...))
 	check(t, os.RemoveAll(d.path("state/golaunch")))
 	d2.setenv("XDG_STATE_HOME=" + d.path("state"))
 	d2.command = d.command
@@ -281,7 +290,8 @@ func TestFullDiskIsReportedAndHoldsNoRankUp(t *testing.T) {
 	check(t, os.Remove(d.path("state/ballast")))
 	check(t, unix.Mount("tmpfs", d.path("state"), "", unix.MS_REMOUNT, "size=4m"))
 	d2.write("freed", "")
-	if !strings.HasSuffix(follower.exits(125).stdout.String(), "last\n") {
+	d2.attach().exits(4).reports("exit code 4", "bytes of the job's stdout were lost")
+	if !strings.HasSuffix(follower.exits(4).stdout.String(), "last\n") {
 		follower.fatalf("the output did not go on")
 	}
 }
@@ -399,6 +409,8 @@ func TestFlagsForDetachedJobsRefuseWhatTheyCannotMean(t *testing.T) {
 		"--attach train-aaaaaa@-oProxy":  "not one host",
 		"--attach train-aaaaaa --json":   "--report",
 		"--stop 1 2":                     "one job",
+		"--stop 1 --grace 0":             "--grace has no effect",
+		"-l --attach 1":                  "-l has no effect",
 		"--stop 0":                       "number or name",
 		"--stop 1 --attach 1":            "keep one",
 		"--status train-aaaaaa --detach": "keep one",
@@ -407,4 +419,18 @@ func TestFlagsForDetachedJobsRefuseWhatTheyCannotMean(t *testing.T) {
 		golaunch(t, strings.Fields(line)...).write("app", "--detach true\n").exits(125).prints().reports(fact)
 	}
 	golaunch(t, "--detach", "true").setenv("HOME=").exits(125).reports("XDG_STATE_HOME")
+}
+
+// The allocation outlasts the head, so it is not Slurm that cleans up.
+func (s slurm) detachedJobIsStopped(t *testing.T) {
+	j := s.salloc(t, "", `set -e; export XDG_STATE_HOME=$PWD/state GOLAUNCH_STATUS_DIR=$PWD/sockets
+		job=$(golaunch --detach probe signals SIGTERM)
+		golaunch --attach $job & probe await go
+		golaunch --stop $job; wait $! || echo status $?
+		job=$(golaunch --detach --reconnect 1h sleep 3600)
+		until [ -e state/golaunch/jobs/$job/hosts.json ]; do sleep 0.1; done
+		head=$(sed -n 's/.*"pid": \(.*\),/\1/p' state/golaunch/jobs/$job/job.json)
+		kill -9 $head; golaunch --attach $job || golaunch --stop $job
+		while squeue --noheader --steps --jobs=$SLURM_JOB_ID | grep -q .; do sleep 0.1; done`).start().await(2, "ready")
+	s.isLeftBy(j.write("go", "").exits(0).prints("rank 0 ready", "rank 1 ready", "rank 0 got SIGTERM", "rank 1 got SIGTERM", "status 143"))
 }

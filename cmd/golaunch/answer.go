@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +29,7 @@ func answer(a *call.Answer) {
 		return
 	}
 	to := a.Listener()
-	con := &console{out: to.Stdout, err: to.Stderr, caller: to.Log}
+	con := &console{out: to.Stdout, err: to.Stderr, caller: &to}
 	opts, err := cli.Parse(a.Args, a.Env)
 	switch {
 	case err != nil:
@@ -46,7 +47,8 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	h := &head{answer: a, opts: opts, con: con}
 	var env []string
 	if a.Hops > 0 {
-		env = adoptEnvironment(a)
+		env = rankenv.Relocate(a.Env, os.Environ())
+		adoptAllocation(env)
 		self, _ := cli.ParseHead(opts.Head) // the flag has checked it
 		h.transport = a.NewTransport(self, call.Settings{Timeout: a.Timeout, Log: con.logger(opts.Level)})
 		opts.Job.Transport = h.transport // unless Prepare chooses another; it may log in, to try a setting
@@ -79,19 +81,15 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	}
 }
 
-// adoptEnvironment gives a head on another host those of the caller's variables
-// that its login lacks, such as a scheduler's. It returns what ranks inherit.
-func adoptEnvironment(a *call.Answer) []string {
-	env := rankenv.Relocate(a.Env, os.Environ())
+// adoptAllocation has a head on another host see the caller's scheduler. For all
+// else it has the variables of its own login, as those who look for it later will.
+func adoptAllocation(env []string) {
 	for _, pair := range env {
 		name, value, _ := strings.Cut(pair, "=")
-		// These say where the head's own files go, which later logins must find.
-		isPlace := name == "TMPDIR" || name == "GOLAUNCH_STATUS_DIR" || strings.HasPrefix(name, "XDG_")
-		if _, set := os.LookupEnv(name); !set && !isPlace {
+		if prefix, _, _ := strings.Cut(name, "_"); slices.Contains([]string{"SLURM", "PBS", "LSB", "PE"}, prefix) {
 			_ = os.Setenv(name, value) // it refuses only what is no variable
 		}
 	}
-	return env
 }
 
 // relocate makes the job mean here what it did on the caller's machine.

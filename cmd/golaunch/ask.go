@@ -125,9 +125,6 @@ func (q *query) route() (*call.Result, error) {
 		if q.kept.IsHere() || state == store.Ended && (q.opts.Stop == "" || !hasRanks) {
 			return q.here()
 		}
-		if q.answer == nil {
-			host = cmp.Or(host, q.kept.Head)
-		}
 		host = cmp.Or(host, q.kept.Host)
 	}
 	if host == "" {
@@ -141,28 +138,28 @@ func (q *query) route() (*call.Result, error) {
 	return q.there(c, host)
 }
 
-// findKept looks the job up in the store. A number there is that of a head on
-// this host that has no outcome.
+// findKept looks the job up in the store.
 func (q *query) findKept() error {
-	if q.ref.Name == "" && (q.ref.Number == 0 || q.ref.Head != "") {
+	ref := q.ref
+	if ref.Name == "" {
+		// A job that is not detached needs no store, whose file system may hang.
+		if ref.Number > 0 && ref.Head == "" && (q.opts.Attach != "" || !status.Knows(ref.Number)) {
+			if s, err := store.Open(); err == nil {
+				q.kept = s.JobOf(ref.Number)
+			}
+		}
 		return nil
 	}
 	s, err := store.Open()
-	if q.ref.Name != "" {
-		if err == nil {
-			q.kept, err = s.Job(q.ref.Name)
-		}
-		if errors.Is(err, store.ErrNoJob) {
-			host, _ := os.Hostname()
-			return fmt.Errorf("job %v: no such job of yours is kept in %s on %s; golaunch --status lists them, and ended ones are kept for %d days",
-				q.ref, s, host, store.RetentionDays)
-		}
-		return err
+	if err == nil {
+		q.kept, err = s.Job(ref.Name)
 	}
-	if err == nil { // a job that is not detached needs no store
-		q.kept = s.JobOf(q.ref.Number)
+	if errors.Is(err, store.ErrNoJob) {
+		host, _ := os.Hostname()
+		return fmt.Errorf("job %v: no such job of yours is kept in %s on %s; golaunch --status lists them, and ended ones are kept for %d days",
+			ref, s, host, store.RetentionDays)
 	}
-	return nil
+	return err
 }
 
 func (q *query) here() (*call.Result, error) {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/words"
@@ -29,7 +30,8 @@ type console struct {
 
 	// In a process that answers a call, these replace stdout and stderr. Our own
 	// lines go to the caller for as long as that takes them.
-	out, err, caller io.Writer
+	out, err io.Writer
+	caller   *call.Listener
 
 	mu       sync.Mutex
 	midLine  bool
@@ -45,7 +47,7 @@ func (c *console) write(p []byte, ours bool) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if ours && c.caller != nil {
-		if n, err := c.caller.Write(p); err == nil {
+		if n, err := c.caller.Log.Write(p); err == nil {
 			return n, nil
 		}
 	}
@@ -128,7 +130,7 @@ func (c *console) report(text string) {
 
 // showProgress keeps a count of ready hosts on the terminal during a slow launch.
 func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
-	if !term.IsTerminal(2) {
+	if c.caller == nil && !term.IsTerminal(2) {
 		return
 	}
 	for wait := time.Second; ; wait = 100 * time.Millisecond {
@@ -137,17 +139,28 @@ func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
 			return
 		case <-time.After(wait):
 		}
-		c.mu.Lock()
 		s := job.Status()
-		c.clearProgress()
-		if s.HostsReady < s.Hosts && ctx.Err() == nil && inForeground(2) {
-			_, _ = fmt.Fprintf(os.Stderr, "golaunch: %d of %d hosts ready", s.HostsReady, s.Hosts)
-			c.progress = true
-		}
-		c.mu.Unlock()
-		if s.HostsReady >= s.Hosts {
+		if s.HostsReady >= s.Hosts || s.State != launcher.Starting {
+			c.setProgress(ctx, "")
 			return
 		}
+		c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready", s.HostsReady, s.Hosts))
+	}
+}
+
+// setProgress replaces the progress line, here or at the caller's. Empty text
+// removes it, and so does any once ctx has ended, since the report may have been printed.
+func (c *console) setProgress(ctx context.Context, text string) {
+	if c.caller != nil {
+		c.caller.Progress(text)
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clearProgress()
+	if text != "" && ctx.Err() == nil && term.IsTerminal(2) && inForeground(2) {
+		_, _ = os.Stderr.WriteString("golaunch: " + words.Printable(text))
+		c.progress = true
 	}
 }
 

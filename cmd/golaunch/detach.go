@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -40,16 +41,18 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 		return nil, err
 	}
 	opts.Job.Logger = con.logger(opts.Level)
-	listener := call.Listener{Stdout: os.Stdout, Stderr: con, Log: con.diagnostics()}
+	progress := func(text string) { con.setProgress(context.Background(), text) }
+	defer progress("")
+	listener := call.Listener{Stdout: os.Stdout, Stderr: con, Log: con.diagnostics(), Progress: progress}
 	if opts.Head == "" {
 		c, err := call.Local(!term.IsTerminal(0))
 		if err != nil {
 			return nil, err
 		}
-		defer passSignals(c, con)()
+		defer passSignals(c, opts.Job, con)()
 		result, err := c.Do(req, listener)
 		if err != nil {
-			return nil, fmt.Errorf("the job's head ended before its ranks had started: %w; golaunch --status shows what is left", err)
+			return nil, fmt.Errorf("lost the job's head before its ranks had started: %w; golaunch --status shows what is left", err)
 		}
 		return result, nil
 	}
@@ -65,27 +68,27 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 		return nil, &launcher.HostError{Host: head.Name, Err: fmt.Errorf("it cannot be the head: %w", err)}
 	}
 	c.SignFor(namedHosts(opts.Job))
-	defer passSignals(c, con)()
+	defer passSignals(c, opts.Job, con)()
 	result, err := c.Do(req, listener)
 	if err != nil {
 		return nil, &launcher.HostError{Host: head.Name, Err: fmt.Errorf(
 			"the head was lost before the job's name had come: %w; golaunch --status --head %s shows whether it runs", err, opts.Head)}
 	}
-	// The kernel tells of a pipe's contents without a wait for its writer.
-	if waiting, _ := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLIN}}, 0); waiting > 0 && result.Code == 0 && isPipedInput(opts.Job) {
+	if result.Code == 0 && opts.Job.StdinRank != launcher.NoRank && hasPipedInput() {
 		opts.Job.Logger.Warn("the ranks get nothing from the pipe on stdin, since their head is on another host; redirect stdin from a file")
 	}
 	return result, nil
 }
 
-// isPipedInput reports whether stdin, which is ready, is a pipe with data for the job.
-func isPipedInput(job *launcher.Job) bool {
-	info, err := os.Stdin.Stat()
-	if err != nil || info.Mode()&os.ModeNamedPipe == 0 || job.StdinRank == launcher.NoRank {
+// hasPipedInput reports whether stdin is a pipe that holds data. Scripts are often
+// run with one that never will.
+func hasPipedInput() bool {
+	if info, err := os.Stdin.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
 		return false
 	}
-	n, _ := os.Stdin.Read(make([]byte, 1))
-	return n > 0
+	stdin := []unix.PollFd{{Fd: 0, Events: unix.POLLIN}}
+	_, _ = unix.Poll(stdin, 0) // an error leaves no event
+	return stdin[0].Revents&unix.POLLIN != 0
 }
 
 // headSettings says how to reach a head's host, which no scheduler does for us.
@@ -150,13 +153,21 @@ func namedHosts(job *launcher.Job) []launcher.Host {
 	return hosts
 }
 
+// answerWait is how long a head that was told to stop may take to say that it has,
+// beyond the grace period. It may be stuck in a file system.
+const answerWait = 20 * time.Second
+
 // passSignals has those that would end us end the launch, in order.
-func passSignals(c *call.Call, con *console) (stop func()) {
+func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
 	signals, stop := catchEndings()
 	go func() {
 		for sig := range signals {
-			con.interrupted.Store(true)
+			wait := answerWait + graceOf(job)
+			if con.interrupted.Swap(true) {
+				wait = answerWait / 4
+			}
 			c.Signal(sig.(syscall.Signal))
+			defer time.AfterFunc(wait, func() { c.Abandon(fmt.Errorf("it has not stopped within %v", wait)) }).Stop()
 		}
 	}()
 	return stop

@@ -54,7 +54,7 @@ func (h *head) run() *call.Result {
 	defer func() { closeSocket() }()
 	report := record(h.opts.Report, func() *launcher.Report {
 		report := launch(h.opts, h.con, func() (stop func()) {
-			closeSocket = status.ServeDetached(job)
+			closeSocket = status.ServeDetached(job, h.kept.Job)
 			go s.Prune() // it may be cut short anywhere
 			ctx, cancel := context.WithCancel(context.Background())
 			var tasks sync.WaitGroup
@@ -98,7 +98,7 @@ func (h *head) accompanyLaunch(ctx context.Context) {
 			return
 		case <-launched:
 			h.named = true
-			h.answer.Finish(h.name())
+			go h.answer.Finish(h.name()) // which a suspended caller holds up
 			return
 		case <-gone:
 			gone = nil

@@ -15,6 +15,7 @@ import (
 	"github.com/golaunch/golaunch/internal/cli/store"
 	"github.com/golaunch/golaunch/internal/cli/stray"
 	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/launcher"
 )
 
 const (
@@ -25,10 +26,12 @@ const (
 	headWait = 3 * time.Minute
 )
 
+func graceOf(job *launcher.Job) time.Duration { return max(cmp.Or(job.Grace, defaultGrace), 0) }
+
 // trackHosts begins the record by which --stop finds a job's ranks without its head.
 func trackHosts(opts *cli.Options) *stray.Tracker {
 	job := opts.Job
-	r := stray.Record{Grace: max(cmp.Or(job.Grace, defaultGrace), 0).Seconds(), RemoteShell: opts.RemoteShell()}
+	r := stray.Record{Grace: graceOf(job).Seconds(), RemoteShell: opts.RemoteShell()}
 	if _, signed := job.Transport.(*call.Transport); job.Transport != nil && r.RemoteShell == nil && !signed {
 		r.SlurmJob = cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JOBID"))
 	}

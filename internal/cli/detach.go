@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,6 +110,11 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 	case o.Job.Stacks && word == "":
 		return ref, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
 	}
+	if !o.Status {
+		if err := o.refuseJobFlags(flag); err != nil {
+			return ref, err
+		}
+	}
 	name, head, hasHead := strings.Cut(word, "@")
 	ref.Head = cmp.Or(head, o.Head)
 	if store.IsName(name) {
@@ -125,6 +131,20 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 		}
 	}
 	return ref, nil
+}
+
+// refuseJobFlags names a flag that only the start of a job obeys.
+func (o *Options) refuseJobFlags(with string) error {
+	obeyed := strings.Fields("attach stop head v remote-shell remote-shell-args launcher daemon host-timeout")
+	if with == "--attach" {
+		obeyed = append(obeyed, "report")
+	}
+	for _, names := range slices.Sorted(maps.Keys(o.given)) {
+		if name, _, _ := strings.Cut(names, " "); !slices.Contains(obeyed, name) {
+			return fmt.Errorf("%s has no effect with %s, since the job has started; drop it, or give it when you start one", dashed(name), with)
+		}
+	}
+	return nil
 }
 
 // PrepareLogin completes those settings of o.Job that say how to log in.

@@ -78,7 +78,8 @@ func (a *Answer) receive(signals chan<- syscall.Signal) {
 // Listener returns writers that lead to those of the caller's Listener.
 // They fail once the call has ended.
 func (a *Answer) Listener() Listener {
-	return Listener{chunkWriter{a, chunkStdout}, chunkWriter{a, chunkStderr}, chunkWriter{a, chunkLog}}
+	progress := func(line string) { _, _ = io.WriteString(chunkWriter{a, chunkProgress}, line+"\n") } // of no use by then
+	return Listener{chunkWriter{a, chunkStdout}, chunkWriter{a, chunkStderr}, chunkWriter{a, chunkLog}, progress}
 }
 
 type chunkWriter struct {

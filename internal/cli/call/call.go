@@ -84,6 +84,7 @@ const (
 	chunkStdout byte = iota
 	chunkStderr
 	chunkLog
+	chunkProgress
 	chunkJSON // a part of the request or of the result
 )
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,6 +23,9 @@ type Call struct {
 type Listener struct {
 	Stdout, Stderr io.Writer // for what ranks wrote
 	Log            io.Writer // for golaunch's own lines
+
+	// Progress, if set, gets a line that replaces the last one. It may be empty.
+	Progress func(line string)
 }
 
 // A WriteError is the failure of one of a Listener's writers.
@@ -31,6 +35,9 @@ func (e WriteError) Unwrap() error { return e.error }
 
 // Signal asks the other end to act as if it had got sig.
 func (c *Call) Signal(sig syscall.Signal) { send(c.link, messageSignal, sig) }
+
+// Abandon makes Do fail with err.
+func (c *Call) Abandon(err error) { c.link.Fail(err) }
 
 // Do sends the request, and returns the result. It ends the call.
 func (c *Call) Do(req *Request, l Listener) (*Result, error) {
@@ -48,7 +55,11 @@ func (c *Call) Do(req *Request, l Listener) (*Result, error) {
 	}
 	result := new(Result)
 	return result, readJSON(c.link.Stdout, result, func(kind byte, data []byte) error {
-		writers := []io.Writer{chunkStdout: l.Stdout, chunkStderr: l.Stderr, chunkLog: l.Log}
+		if kind == chunkProgress && l.Progress != nil {
+			l.Progress(strings.TrimSuffix(string(data), "\n"))
+			return nil
+		}
+		writers := []io.Writer{chunkStdout: l.Stdout, chunkStderr: l.Stderr, chunkLog: l.Log, chunkProgress: nil}
 		if int(kind) >= len(writers) {
 			return fmt.Errorf("the other end sent a chunk of unknown kind %d", kind)
 		}

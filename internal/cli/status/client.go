@@ -33,6 +33,15 @@ func dial(dir socketDir, number int) (conn net.Conn, pid int, err error) {
 	return conn, pid, nil
 }
 
+// Knows reports whether a job has a socket that is listened on, or a record beside it.
+func Knows(number int) bool {
+	conn, _, err := dial(userDir(), number)
+	if err == nil {
+		conn.Close()
+	}
+	return !errors.Is(err, ErrNoJob) || len(Records(number)) > 0
+}
+
 // Head returns the process id of a running job's head, which need not answer.
 // It waits for a job that is too young to have a socket.
 func Head(number int) (pid int, err error) {

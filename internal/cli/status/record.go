@@ -44,7 +44,7 @@ func (s *server) keepRecord(ctx context.Context, dir socketDir) {
 	defer r.Remove()
 	s.hosts.Keep(ctx, func(hosts stray.Record) error {
 		r.Record, r.Job = hosts, s.summary()
-		if s.job.Reconnect > 0 && slices.ContainsFunc(hosts.Hosts, func(h stray.Host) bool { return !h.Local }) {
+		if s.job.Reconnect > 0 && hosts.SlurmJob == "" && slices.ContainsFunc(hosts.Hosts, func(h stray.Host) bool { return !h.Local }) {
 			r.Outlives = treeLevels * (s.job.Reconnect.Seconds() + cmp.Or(s.job.HostTimeout, time.Minute).Seconds())
 		}
 		return r.save()

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/cli/store"
 	"github.com/golaunch/golaunch/internal/cli/stray"
 	"github.com/golaunch/golaunch/internal/peer"
 	"github.com/golaunch/golaunch/internal/words"
@@ -63,23 +64,26 @@ type jobView struct {
 // When the function that it returns has, nothing is left of that.
 // Beside the socket it keeps the tracker's record, for --stop.
 func Serve(job *launcher.Job, hosts *stray.Tracker) (stop func()) {
+	s := &server{job: job, hosts: hosts}
 	if job.Reconnect > 0 { // its ranks outlive a head that is killed, however soon
-		return serveAfter(0, job, hosts)
+		return s.serveAfter(0)
 	}
-	return serveAfter(listenDelay, job, hosts)
+	return s.serveAfter(listenDelay)
 }
 
 // ServeDetached is like Serve, for a job that keeps its record elsewhere.
-func ServeDetached(job *launcher.Job) (stop func()) { return serveAfter(0, job, nil) }
+func ServeDetached(job *launcher.Job, kept *store.Job) (stop func()) {
+	return (&server{job: job, name: kept.FullName(), host: kept.Host}).serveAfter(0)
+}
 
-func serveAfter(delay time.Duration, job *launcher.Job, hosts *stray.Tracker) (stop func()) {
-	s := &server{job: job, hosts: hosts, started: time.Now()}
+func (s *server) serveAfter(delay time.Duration) (stop func()) {
+	s.started = time.Now()
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	timer := time.AfterFunc(delay, func() {
 		defer close(ended)
 		if err := s.serve(ctx, userDir()); err != nil {
-			job.Logger.Debug("--status will not show this job", "error", err)
+			s.job.Logger.Debug("--status will not show this job", "error", err)
 		}
 	})
 	return func() {
@@ -96,6 +100,8 @@ type server struct {
 	job     *launcher.Job
 	hosts   *stray.Tracker
 	started time.Time
+
+	name, host string // of a detached job
 }
 
 func (s *server) serve(ctx context.Context, dir socketDir) error {
@@ -163,6 +169,7 @@ func (s *server) summary() jobSummary {
 	return jobSummary{
 		Job: os.Getpid(), State: string(now.State), Started: s.started.Truncate(time.Second), Restarts: now.Restarts,
 		Hosts: now.Hosts, Ranks: now.Ranks, RanksRunning: now.RanksRunning, Command: Command(s.job),
+		Name: s.name, Head: s.host,
 	}
 }
 

@@ -107,7 +107,10 @@ func (s Store) Job(name string) (*Job, error) {
 	case version.Version < 1:
 		return nil, j.damaged(jobFile, errors.New("it has no version"))
 	}
-	return j, j.read(jobFile, &j.Info)
+	if err := j.read(jobFile, &j.Info); err != nil {
+		return nil, err
+	}
+	return j, nil
 }
 
 // Jobs returns all jobs, oldest first, and why any are left out.

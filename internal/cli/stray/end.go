@@ -33,6 +33,9 @@ func (r *Record) End(ctx context.Context, login call.Settings, atHead bool) erro
 	logins := make(chan struct{}, maxLogins)
 	var hosts sync.WaitGroup
 	for _, h := range r.Hosts {
+		if r.SlurmJob != "" && (!h.Local || !atHead) { // its step has ended with the head's srun
+			continue
+		}
 		hosts.Go(func() {
 			request := &call.Strays{Pool: r.Pool, Host: h.Index, Grace: r.GracePeriod()}
 			var err error
