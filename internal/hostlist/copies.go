@@ -23,14 +23,14 @@ type Copy struct{ Path, Data []byte }
 // command sets it.
 var copies atomic.Pointer[copySet]
 
-// Record calls f, and returns all that [ReadFile] has read meanwhile.
+// Record calls f, and returns all that [WithFile] has read meanwhile.
 func Record(f func()) []Copy {
 	c := new(copySet)
 	c.during(f)
 	return c.files
 }
 
-// Replay calls f, and meanwhile has [ReadFile] read the copies and no other file.
+// Replay calls f, and meanwhile has [WithFile] read the copies and no other file.
 func Replay(files []Copy, f func()) { (&copySet{files, true}).during(f) }
 
 func (c *copySet) during(f func()) {
@@ -39,8 +39,8 @@ func (c *copySet) during(f func()) {
 	f()
 }
 
-// readFile passes a file, or its copy, to read.
-func readFile(path string, read func(io.Reader) error) error {
+// WithFile passes a file, or its copy, to read.
+func WithFile(path string, read func(io.Reader) error) error {
 	c := copies.Load()
 	if c != nil && c.replaying {
 		for _, file := range c.files {

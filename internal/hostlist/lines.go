@@ -16,7 +16,7 @@ import (
 
 // ReadFile passes a file to read. Its errors start with the file's kind and path.
 func ReadFile(kind, path string, read func(io.Reader) error) error {
-	err := readFile(path, read)
+	err := WithFile(path, read)
 	if pathErr, ok := err.(*fs.PathError); ok { //nolint:errorlint // a wrapped one is about another file
 		err = fmt.Errorf("%w; check the path, which is read on this host", pathErr.Err)
 	}

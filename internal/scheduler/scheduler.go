@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"strconv"
 	"strings"
 
@@ -64,11 +63,7 @@ func unreadable(variable, value string, err error) error {
 // inFile returns a parser for the name of a file with such lines.
 func inFile(line func(l *hostlist.List, words []string) error) parser {
 	return func(l *hostlist.List, path string) error {
-		f, err := os.Open(path)
-		if err == nil {
-			defer f.Close()
-			err = readLines(l, f, line)
-		}
+		err := hostlist.WithFile(path, func(r io.Reader) error { return readLines(l, r, line) })
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			return pathErr.Err
 		}
