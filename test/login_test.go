@@ -38,6 +38,11 @@ func TestAnyLoginShellWillDo(t *testing.T) {
 			user := newUser(t, cluster.Account{Shell: testenv.Program(t, shell), Files: map[string]string{startup: noise}})
 			launchOnTwoHosts(t, user) // uploads
 			launchOnTwoHosts(t, user) // finds the cache
+
+			// The ssh program gets the line quoted once more, and the shell also reads a ProxyCommand.
+			check(t, user.WriteFile(".ssh/config", quickKex+"RevokedHostKeys /dev/null\nHost node2\nProxyJump node3,node4\n"))
+			check(t, user.WriteFile(startup, ""))
+			golaunch(t, "-H", "node2", "hostname").as(user).setenv("SHELL="+testenv.Program(t, shell)).succeeds().prints("node2")
 		})
 	}
 }

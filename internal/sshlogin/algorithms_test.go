@@ -66,6 +66,7 @@ func TestAlgorithmsStayWithinTheConfigAndKeepItsOrder(t *testing.T) {
 }
 
 func TestHostWithOnlyExcludedAlgorithmsIsRefused(t *testing.T) {
+	testenv.Long(t, "many logins")
 	l := newLab(t)
 	for _, test := range []struct{ keyword, ours, theirs string }{
 		{"KexAlgorithms", "curve25519-sha256", "diffie-hellman-group14-sha1"},

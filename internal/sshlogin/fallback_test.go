@@ -163,6 +163,7 @@ func TestRefusalIsNotRepeatedWithoutAReason(t *testing.T) {
 }
 
 func TestRefusalIsMarkedWhoeverLogsIn(t *testing.T) {
+	testenv.Long(t, "many logins")
 	l := newLab(t)
 	l.write("authorized_keys", "")
 	l.write("global", "far "+l.hostKey.line())
@@ -176,6 +177,7 @@ func TestRefusalIsMarkedWhoeverLogsIn(t *testing.T) {
 }
 
 func TestKeyThatOnlySSHCanReadGoesToIt(t *testing.T) {
+	testenv.Long(t, "many logins")
 	l := newLab(t)
 	// It stands for a hardware key's file, which x/crypto cannot read either.
 	l.write("id_ed25519_sk", "unknown")
@@ -221,6 +223,7 @@ func TestHostThatTakesNoKeysSaysWhatItWants(t *testing.T) {
 }
 
 func TestSSHProgramRetriesEarlyResets(t *testing.T) {
+	testenv.Long(t, "many logins")
 	l := newLab(t)
 	l.configure(quickKex + "RevokedHostKeys /dev/null")
 	l.dropNext.Store(2)
