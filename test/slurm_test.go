@@ -250,9 +250,10 @@ func (s slurm) isLeftBy(j *job) {
 	j.leavesNothing(s.nodes...)
 }
 
-// The allocation outlasts the head, so it is not Slurm that cleans up.
+// The allocation outlasts the head, so it is not Slurm that cleans up. Only the
+// socket of --status stays, for the next command to remove.
 func (s slurm) killedHeadLeavesNothing(t *testing.T) {
-	j := s.salloc(t, "", `golaunch --reconnect 1h sh -c '(setsid sleep 3600 &); echo ready; `+forever+`' &
+	j := s.salloc(t, "", `GOLAUNCH_STATUS_DIR=$PWD/run golaunch --reconnect 1h sh -c '(setsid sleep 3600 &); echo ready; `+forever+`' &
 		probe await go; kill -9 $!
 		while squeue --noheader --steps --jobs=$SLURM_JOB_ID | grep -q .; do sleep 0.1; done`).start().await(2, "ready")
 	s.isLeftBy(j.write("go", "").exits(0))

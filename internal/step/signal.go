@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // Slurm sends a step's signal to the task alone under proctrack/cgroup and pgid.
@@ -58,40 +59,92 @@ func newBroadcaster(ctx context.Context, terminated func()) *broadcaster {
 	signal.Notify(caught, forwarded...)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	b.watching.Go(func() {
+		child := startIdleChild(ctx)
+		died := func(sig syscall.Signal) {
+			if Forwards(sig) {
+				b.tell(byte(sig) | toAllBit)
+			}
+			child = new(idleChild) // whose channels never deliver
+			if sig != 0 {
+				child = startIdleChild(ctx)
+			}
+		}
 		for {
 			select {
 			case <-ctx.Done():
+				child.wait()
 				return
-			case sig := <-caught:
-				b.tell(byte(sig.(syscall.Signal)))
-				if sig == syscall.SIGTERM {
+			case sig := <-child.died:
+				died(sig)
+			case own := <-caught:
+				// However busy the node is, the child's news comes first.
+				if sig, dead := child.probe(); dead {
+					died(sig)
+				}
+				b.tell(byte(own.(syscall.Signal)))
+				if own == syscall.SIGTERM {
 					terminated()
 				}
-			}
-		}
-	})
-	b.watching.Go(func() {
-		for sig := idleUntilSignal(ctx); sig != 0; sig = idleUntilSignal(ctx) {
-			if Forwards(sig) {
-				b.tell(byte(sig) | toAllBit)
 			}
 		}
 	})
 	return b
 }
 
-// idleUntilSignal runs the idle child, and returns the signal that it died of, or 0.
-// Its name must not be ours, or pkill golaunch would pass for Slurm.
-func idleUntilSignal(ctx context.Context) syscall.Signal {
+// An idleChild is a cat, which any signal of interest kills. Its name must not be
+// ours, or pkill golaunch would pass for Slurm. The zero value is none.
+type idleChild struct {
+	input  io.Writer
+	echoed chan struct{}
+	died   chan syscall.Signal // gets 0 if it has exited
+}
+
+func startIdleChild(ctx context.Context) *idleChild {
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", "ulimit -c 0; exec cat")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if _, err := cmd.StdinPipe(); err != nil { // whose end ends it, should the task be killed
-		return 0
+	input, err := cmd.StdinPipe() // whose end ends it, should the task be killed
+	c := &idleChild{input, make(chan struct{}, 1), make(chan syscall.Signal, 1)}
+	cmd.Stdout = c
+	if err != nil || cmd.Start() != nil {
+		return new(idleChild)
 	}
-	if exit, ok := errors.AsType[*exec.ExitError](cmd.Run()); ok && !exit.Exited() {
-		return exit.Sys().(syscall.WaitStatus).Signal()
+	go func() {
+		var sig syscall.Signal
+		if exit, ok := errors.AsType[*exec.ExitError](cmd.Wait()); ok && !exit.Exited() {
+			sig = exit.Sys().(syscall.WaitStatus).Signal()
+		}
+		c.died <- sig
+	}()
+	return c
+}
+
+func (c *idleChild) Write(p []byte) (int, error) {
+	select {
+	case c.echoed <- struct{}{}:
+	default:
 	}
-	return 0
+	return len(p), nil
+}
+
+// probe waits for the child to answer, which it cannot with a signal pending.
+func (c *idleChild) probe() (sig syscall.Signal, dead bool) {
+	if c.input == nil {
+		return 0, false
+	}
+	_, _ = io.WriteString(c.input, "\n") // fails if it is dead
+	select {
+	case sig = <-c.died:
+		return sig, true
+	case <-c.echoed:
+	case <-time.After(5 * time.Second): // someone has stopped it
+	}
+	return 0, false
+}
+
+func (c *idleChild) wait() {
+	if c.died != nil {
+		<-c.died
+	}
 }
 
 // wait returns once the context has ended, and the idle child with it.
