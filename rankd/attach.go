@@ -64,14 +64,10 @@ func (d *daemon) admit(conn *net.UnixConn) error {
 		return errors.New("it came from another user")
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(5 * time.Second))
-	secret, control := make([]byte, 256), make([]byte, syscall.CmsgSpace(2*4))
-	n, controlLen, _, _, err := conn.ReadMsgUnix(secret, control)
+	secret := make([]byte, 256)
+	n, fds, err := receiveRights(conn, secret, 2)
 	if err != nil {
 		return err
-	}
-	var fds []int
-	if messages, _ := syscall.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
-		fds, _ = syscall.ParseUnixRights(&messages[0])
 	}
 	if len(fds) != 2 || subtle.ConstantTimeCompare(secret[:n], []byte(d.Secret)) != 1 {
 		closeAll(fds...)

@@ -1,12 +1,14 @@
 package rankd
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
 	"sync"
 
+	"github.com/golaunch/golaunch/internal/binding"
 	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
@@ -57,28 +59,15 @@ func (d *daemon) survey(m *proto.Survey) *proto.Surveyed {
 
 func (d *daemon) countUnits(m *proto.Survey) ([]int, error) {
 	asked := func(c proto.Count) bool { return !slices.Contains(c.Except, d.Host) }
-	units := make([]int, len(m.Counts))
 	if !slices.ContainsFunc(m.Counts, asked) {
-		return units, nil
+		return make([]int, len(m.Counts)), nil
 	}
 	gpus := slices.ContainsFunc(m.Counts, func(c proto.Count) bool { return c.Unit == "gpu" && asked(c) })
 	host, _, err := readTopology(gpus, slices.Concat(d.localEnv(m.Env), m.AppEnv))
 	if err != nil {
 		return nil, err
 	}
-	for i, c := range m.Counts {
-		if !asked(c) {
-			continue
-		}
-		within, err := host.Within(c.CPUSet, c.ThreadSet)
-		if err != nil {
-			return nil, err
-		}
-		if units[i], err = within.Count(c.Unit); err != nil {
-			return nil, err
-		}
-	}
-	return units, nil
+	return binding.Count(host, d.Host, m.Counts)
 }
 
 // assign works out the CPUs and GPUs of a job's ranks.
@@ -112,24 +101,16 @@ func (j *job) assignRanks(p *plan) error {
 	var held [][]int
 	a.d.locked(func() { held = a.heldCPUs() })
 
-	var bindings []topology.Binding
-	earlier := topology.NewUsage()
-	for len(bindings) < len(j.ranks) {
-		request, n := j.requestFor(j.ranks[len(bindings):])
-		request.Held = held
-		if j.Job == 0 {
-			request.Earlier = earlier
-		}
-		more, err := host.Assign(request, n)
-		if err != nil {
-			return err
-		}
-		bindings = append(bindings, more...)
-		for _, b := range more {
-			if j.Job != 0 && b.CPUs != nil { // a spawn's programs share CPUs as jobs do
-				held = append(held, b.CPUs)
-			}
-		}
+	ranks := make([]binding.Rank, len(j.ranks))
+	for i, r := range j.ranks {
+		ranks[i] = binding.Rank{Rank: r.Rank, App: r.self.App}
+	}
+	bindings, err := binding.Assign(host, j.Prepare, ranks, held, binding.Allotted(a.d.Allotment))
+	if errors.Is(err, binding.ErrNoRoom) {
+		err = fmt.Errorf("%w; in a pool, a spawn shares those that its job was given, unless that holds all the host's slots", err)
+	}
+	if err != nil {
+		return err
 	}
 	a.d.locked(func() {
 		for i, b := range bindings {
@@ -138,24 +119,6 @@ func (j *job) assignRanks(p *plan) error {
 	})
 	p.allowed, p.bindings = allowed, bindings
 	return nil
-}
-
-// requestFor returns the request of the first of some ranks, and how many in a
-// row have the same.
-func (j *job) requestFor(ranks []*rank) (r topology.Request, n int) {
-	b := j.BindingOf(ranks[0].self.App)
-	r = topology.Request{
-		Unit: b.Unit, MapCount: b.MapCount, PerUnit: b.PerUnit, Group: b.Group, Fill: b.Fill, Width: b.Width, Threads: b.Threads,
-		BindTo: b.BindTo, BindCount: b.BindCount, UserCPUs: b.UserCPUs, CPUSet: b.CPUSet, ThreadSet: b.ThreadSet,
-		Ordered: b.Ordered, Overload: b.Overload, GPUs: b.GPUs,
-	}
-	// Ranks that are numbered anew are so within their program, as in Open MPI.
-	for ; n < len(ranks) && j.BindingOf(ranks[n].self.App) == b && (!b.Fill || ranks[n].self.App == ranks[0].self.App); n++ {
-		if len(j.CPUs) > 0 {
-			r.Slots = append(r.Slots, j.CPUs[ranks[n].Rank])
-		}
-	}
-	return r, n
 }
 
 // assigning is held while CPUs are handed out, and taken before daemon.mu. Like

@@ -5,35 +5,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/gpu"
-	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/relay"
-	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/wire"
 )
 
-// A daemon is what the sessions of one host have in common.
+// A daemon is what the sessions of one link have in common.
 type daemon struct {
 	*proto.Setup
+	*daemonProcess
 	hostName  string // not the head's word for it, which may be an alias
 	link      *wire.Link
 	conns     *connections
 	relay     *relay.Relay
 	log       *slog.Logger
-	keeper    keeperPipe
-	poller    *poller
+	lender    *lender
 	input     *input
 	output    *outputs
 	gpus      *gpu.Watcher
@@ -55,7 +53,7 @@ type daemon struct {
 	clean    <-chan struct{}  // closed when all that has been ended so far is gone
 	sweeping bool             // a sweep does the reaping
 	sockets  map[int]*socket
-	readBuf  []byte
+	wasTold  bool // to end, by a signal
 }
 
 type daemonState int
@@ -66,61 +64,10 @@ const (
 	leaving               // cleaning up, with no parent
 )
 
-// serve is the daemon's main function.
-func serve(place string) error {
-	ended, terminated := make(chan os.Signal, 1), make(chan os.Signal, 1)
-	var catching sync.WaitGroup
-	catching.Go(func() { // during the handshake, since each signal costs a trip to another thread
-		signal.Notify(terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
-		signal.Notify(ended, syscall.SIGCHLD)
-		// Catching a signal, unlike ignoring it, leaves ranks its default action,
-		// even if we inherited "ignore" from nohup.
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2,
-			syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-		proc.Rename()
-	})
-	identity := make(chan hostname.Identity, 1)
-	go func() { identity <- hostname.Identify() }() // likewise
-	adopts, err := proc.BecomeSubreaper()
-	if err := errors.Join(err, sealDescriptors()); err != nil {
-		return err
-	}
-	d, err := newDaemon(place == role.Local)
-	if err != nil {
-		return err
-	}
-	d.identify(<-identity)
-	if !adopts {
-		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
-	}
-	catching.Wait()
-	var ending <-chan os.Signal = terminated
-	if place == role.Step {
-		ending = d.joinStep(terminated)
-	}
-	lost := make(chan error, 1)
-	go func() {
-		if err := d.receive(); !d.step.outlivesHead() {
-			lost <- err
-		}
-	}()
-	go d.poller.run(d.ready)
-
-	err = d.watch(lost, ended, ending)
-	d.leave()
-	if err != nil {
-		return fmt.Errorf("killed the ranks because %w", err)
-	}
-	return nil
-}
-
-func newDaemon(local bool) (*daemon, error) {
-	poller, err := newPoller()
-	if err != nil {
-		return nil, fmt.Errorf("cannot watch sockets: %w", err)
-	}
+// newDaemon makes the link to the parent on two files, and takes its first message.
+func newDaemon(p *daemonProcess, r, w *os.File) (*daemon, error) {
 	conns := newConnections()
-	link, setup, err := connect(conns, local)
+	link, setup, err := p.connect(conns.add(r, w))
 	if err != nil {
 		return nil, err
 	}
@@ -129,23 +76,21 @@ func newDaemon(local bool) (*daemon, error) {
 	}
 	name, _ := os.Hostname()
 	d := &daemon{
-		Setup:    setup,
-		hostName: cmp.Or(name, setup.Name),
-		link:     link,
-		conns:    conns,
-		keeper:   openKeeperPipe(),
-		poller:   poller,
-		input:    newInput(link.Stdin),
-		output:   newOutputs(link),
-		gpus:     gpu.Watch(),
-		oom:      proc.NewOOMCounter(os.DirFS("/")),
-		sessions: make(map[int]*session),
-		sockets:  make(map[int]*socket),
-		readBuf:  make([]byte, 32<<10),
+		Setup:         setup,
+		daemonProcess: p,
+		hostName:      cmp.Or(name, setup.Name),
+		link:          link,
+		conns:         conns,
+		input:         newInput(link),
+		output:        newOutputs(link),
+		gpus:          gpu.Watch(),
+		oom:           proc.NewOOMCounter(os.DirFS("/")),
+		sessions:      make(map[int]*session),
+		sockets:       make(map[int]*socket),
 	}
 	d.linked, d.unlink = context.WithCancel(context.Background())
-	d.log = slog.New(&logHandler{d: d})
-	d.relay = relay.New(relay.Options{Host: d.Host, Parent: link, Mergers: d.output.mergers, Log: d.log})
+	d.log, d.lender = slog.New(&logHandler{d: d}), newLender(d)
+	d.relay = relay.New(relay.Options{Host: d.Host, Parent: link, Mergers: d.output.mergers, Log: d.log, Services: d.lender.services()})
 	d.takeOver()
 	if setup.Reconnect > 0 {
 		d.keeper.tell(noteResumable, "")
@@ -155,14 +100,48 @@ func newDaemon(local bool) (*daemon, error) {
 	return d, err
 }
 
+// run serves the link to its end, and leaves the host clean. Under Slurm, task
+// tells of the signals of the step's task.
+func (d *daemon) run(task io.Reader) error {
+	d.identify(d.identity())
+	if !d.adopts {
+		d.log.Warn("the daemon cannot be a subreaper here, as under some emulators, so the ranks' children may outlive the job")
+	}
+	d.catching.Wait()
+	var ending <-chan os.Signal = d.terminated
+	if task != nil {
+		ending = d.joinStep(task)
+	}
+	d.current.Store(d)
+	defer d.current.Store(nil)
+	d.lender.begin()
+	lost := make(chan error, 1)
+	go func() {
+		if err := d.receive(); !d.step.outlivesHead() {
+			lost <- err
+		}
+	}()
+	err := d.watch(lost, d.childSignals, ending)
+	d.leave()
+	if err != nil {
+		return fmt.Errorf("killed the ranks because %w", err)
+	}
+	return nil
+}
+
 // takeOver begins to end what earlier generations have left on this machine, and
 // to remove the files of dead jobs.
 func (d *daemon) takeOver() {
+	clean, reclaimed := make(chan struct{}), make(chan struct{})
+	d.clean, d.reclaimed = clean, reclaimed
+	if d.lent { // the lender has done both, and we keep its mark
+		close(clean)
+		close(reclaimed)
+		return
+	}
 	mark := proc.NewMark(fmt.Sprint(d.Host, " ", d.Pool), d.Generation)
 	markErr := mark.Set()
 	d.keeper.tell(noteMark, fmt.Sprint(uint64(mark)))
-	clean, reclaimed := make(chan struct{}), make(chan struct{})
-	d.clean, d.reclaimed = clean, reclaimed
 	if d.Generation == 0 {
 		close(clean)
 	} else if markErr != nil {
@@ -194,6 +173,8 @@ func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) er
 		case sig := <-terminated:
 			signalled = errors.New("its daemon was sent " + words.Signal(sig.(syscall.Signal)))
 			d.fail("%v", signalled)
+			d.locked(func() { d.wasTold = true })
+			d.lender.signal(sig.(syscall.Signal))
 		case <-d.conns.closed:
 		case <-graceOver:
 			return d.unlessFinishing(signalled)
@@ -267,6 +248,7 @@ func (d *daemon) reap() {
 		return
 	}
 	proc.Reap(func(pid int, status syscall.WaitStatus) {
+		d.lender.reaped(pid, status)
 		for _, s := range d.sessions {
 			s.attempt.reaped(pid, status)
 		}
@@ -352,7 +334,7 @@ func (d *daemon) open(number int, m *proto.Open) {
 	switch run := m.Run; {
 	case number <= 0 || run == "" || strings.ContainsAny(run, "/\x00"):
 		d.fail("its daemon cannot open session %d for a run named %q", number, run)
-	case len(d.sessions) > 0: // a sweep cannot tell the descendants of two apart
+	case len(d.sessions) > 0 || d.lender.used(): // a sweep cannot tell the descendants of two apart
 		d.fail("its daemon cannot open session %d while another is open", number)
 	default:
 		d.sessions[number] = newSession(d, number, m)
@@ -374,6 +356,7 @@ func (d *daemon) finish() {
 	go func() { // ends with the link
 		<-clean
 		<-d.reclaimed
+		d.lender.close()
 		d.relay.Wait()
 		d.output.close()
 		d.link.End()
@@ -389,5 +372,6 @@ func (d *daemon) leave() {
 	clean := d.clean
 	d.mu.Unlock()
 	d.relay.Drop()
+	d.lender.close()
 	<-clean
 }

@@ -13,6 +13,7 @@ import (
 // An input copies the link's stdin stream to the last job that asked for it.
 type input struct {
 	stream *wire.Stream
+	gone   <-chan struct{} // closed with the link
 	begin  sync.Once
 	next   chan *readers // holds one at most
 }
@@ -24,8 +25,8 @@ type readers struct {
 	unwanted func() // called when no rank of ours will read any more
 }
 
-func newInput(stream *wire.Stream) *input {
-	return &input{stream: stream, next: make(chan *readers, 1)}
+func newInput(link *wire.Link) *input {
+	return &input{stream: link.Stdin, gone: link.Done(), next: make(chan *readers, 1)}
 }
 
 // copyTo never blocks. Calls must not overlap.
@@ -57,7 +58,7 @@ func (in *input) run() {
 		}
 		to.write(chunk)
 	}
-	for ended := make(map[*wire.Stream]bool); ; to = <-in.next {
+	for ended := make(map[*wire.Stream]bool); ; {
 		for _, pipe := range to.pipes {
 			_ = pipe.Close() // may be the second time
 		}
@@ -66,6 +67,11 @@ func (in *input) run() {
 				ended[child] = true
 				_ = child.End() // the link's reader reports its loss
 			}
+		}
+		select {
+		case to = <-in.next:
+		case <-in.gone:
+			return
 		}
 	}
 }

@@ -45,7 +45,7 @@ const inheritedFD = 4
 
 // keep runs the daemon and cleans up after it. The keeper holds the link open
 // until then, so that the parent's EOF means that the host is clean.
-// Place is role.Local, role.Step or empty.
+// Place is the argument that follows the role, if any.
 func keep(place string) error {
 	if _, err := proc.BecomeSubreaper(); err != nil {
 		return err
@@ -64,7 +64,14 @@ func keep(place string) error {
 	args := []string{os.Args[0], role.Daemon}
 	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2, keeperFD: uintptr(w)}, Sys: &syscall.SysProcAttr{Setsid: true}}
 	if place != "" {
-		args, attr.Files = append(args, place), append(attr.Files, 3)
+		args = append(args, place)
+	}
+	if place == role.Local || place == role.Step {
+		attr.Files = append(attr.Files, 3)
+	} else if place == role.LentInStep {
+		if attr.Env, err = proc.TakeLimits(attr.Env); err != nil {
+			return err
+		}
 	}
 	daemon, err := syscall.ForkExec(self, args, attr)
 	closeAll(w)

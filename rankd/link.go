@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,14 +19,12 @@ import (
 const setupTimeout = 5 * time.Minute
 
 // connect makes the link to the parent, and takes its first message.
-func connect(conns *connections, local bool) (*wire.Link, *proto.Setup, error) {
-	files, err := takeStdio()
-	if err != nil {
-		return nil, nil, fmt.Errorf("cannot use standard input and output: %w", err)
+func (p *daemonProcess) connect(conn io.ReadWriteCloser) (*wire.Link, *proto.Setup, error) {
+	if p.lent { // its job may be long in coming
+		defer p.closeIfTerminated(conn)()
+	} else {
+		defer time.AfterFunc(setupTimeout, func() { _ = conn.Close() }).Stop()
 	}
-	conn := conns.add(files[0], files[1])
-	timer := time.AfterFunc(setupTimeout, func() { _ = conn.Close() })
-	defer timer.Stop()
 	link, err := wire.Accept(conn)
 	if err != nil {
 		return nil, nil, err
@@ -41,26 +37,12 @@ func connect(conns *connections, local bool) (*wire.Link, *proto.Setup, error) {
 	if !ok || setup.Timeout <= 0 {
 		return nil, nil, fmt.Errorf("the first message was a %T, and not a setup with a timeout", first)
 	}
-	link.Watch(setup.Timeout)
-	if local {
+	link.Watch(setup.Timeout + setup.Patience)
+	if p.local {
 		link.DivertStdout(os.NewFile(inheritedFD, "stdout"))
 	}
 	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
 	return link, setup, nil
-}
-
-// sealDescriptors keeps whatever the login passed to us from reaching ranks.
-func sealDescriptors() error {
-	entries, err := os.ReadDir("/dev/fd")
-	if err != nil {
-		return fmt.Errorf("cannot list open descriptors; is /proc mounted? %w", err)
-	}
-	for _, e := range entries {
-		if fd, err := strconv.Atoi(e.Name()); err == nil && fd > 2 {
-			syscall.CloseOnExec(fd)
-		}
-	}
-	return nil
 }
 
 // takeStdio moves the link to new descriptors, out of the way of any stray

@@ -11,6 +11,9 @@
 // messages, signals and PMI requests are each handled under it. Whatever may
 // block, such as a file system or an exec, has another goroutine and a time limit.
 //
+// In a pool that is kept open, a host's daemon runs no ranks. It lends each job
+// a keeper and a daemon, which serve one job at a time.
+//
 // Both are subreapers, so no descendant of a rank can get away by forking or
 // by starting a session.
 package rankd
@@ -18,6 +21,7 @@ package rankd
 import (
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/proc"
@@ -34,7 +38,7 @@ func Main() {
 	switch args := os.Args; {
 	case len(args) == 2, len(args) == 4 && args[1] == role.Task:
 		as = args[1]
-	case len(args) == 3 && (args[2] == role.Local || args[2] == role.Step):
+	case len(args) == 3 && slices.Contains([]string{role.Local, role.Step, role.Lent, role.LentInStep}, args[2]):
 		as, place = args[1], args[2]
 	}
 	var err error

@@ -2,6 +2,7 @@ package rankd
 
 import (
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"syscall"
@@ -43,7 +44,7 @@ var errStepOver = errors.New("the Slurm step's task has ended")
 
 // joinStep follows the task's signals. It returns those of the daemon's own that
 // end it: only SIGTERM, since any other may be meant for the ranks.
-func (d *daemon) joinStep(own <-chan os.Signal) <-chan os.Signal {
+func (d *daemon) joinStep(task io.Reader) <-chan os.Signal {
 	s := &slurmStep{d: d, terminated: make(chan struct{}), tallies: make(map[syscall.Signal]*tally)}
 	ending := make(chan os.Signal, 1)
 	s.terminate = sync.OnceFunc(func() {
@@ -52,25 +53,29 @@ func (d *daemon) joinStep(own <-chan os.Signal) <-chan os.Signal {
 		time.AfterFunc(copyWait, func() { ending <- syscall.SIGTERM })
 	})
 	d.step = s
-	// Both of these last as long as the process.
-	go s.follow(os.NewFile(inheritedFD, "signals"))
+	go s.follow(task)
 	go func() {
-		for sig := range own {
-			if sig == syscall.SIGTERM {
-				s.terminate()
+		for d.linked.Err() == nil {
+			select {
+			case <-d.linked.Done():
+			case sig := <-d.terminated:
+				if sig == syscall.SIGTERM {
+					s.terminate()
+				}
 			}
 		}
 	}()
 	return ending
 }
 
-func (s *slurmStep) follow(task *os.File) {
+func (s *slurmStep) follow(task io.Reader) {
 	for {
 		sig, err := step.ReadSignal(task)
 		if err != nil {
 			s.d.link.Fail(errStepOver) // no reconnection can come
 			return
 		}
+		s.d.lender.tell(sig)
 		s.d.locked(func() {
 			switch t := s.tally(sig.Number); {
 			case sig.ToAll:
@@ -145,6 +150,19 @@ func (s *slurmStep) outlivesHead() bool {
 		_ = s.d.link.Close() // with no connection, the daemon stops the ranks itself
 		return true
 	case <-time.After(copyWait):
+		return false
+	}
+}
+
+// isEnding reports whether the step has had its SIGTERM. It is false outside one.
+func (s *slurmStep) isEnding() bool {
+	if s == nil {
+		return false
+	}
+	select {
+	case <-s.terminated:
+		return true
+	default:
 		return false
 	}
 }

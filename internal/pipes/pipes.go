@@ -1,4 +1,4 @@
-// Package pipes tunes pipes that carry a flood of output.
+// Package pipes makes and tunes the pipes and sockets between processes.
 package pipes
 
 // DefaultSize is what a pipe holds until it is widened. A read or write of that

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -44,6 +45,23 @@ func Sweep() error {
 			pids = append(pids, child.pid)
 		}
 		return pids, false, err
+	})
+}
+
+// KillChildren is like [Sweep], for a caller that reaps meanwhile and has children
+// to spare. It holds mu while it looks for the others and kills them.
+func KillChildren(mu sync.Locker, spared func(pid int) bool) error {
+	return killUntilGone(func() (pids []int, gone bool, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		children, err := readChildren(procFS)
+		for _, child := range children[os.Getpid()] {
+			if !spared(child.pid) {
+				child.kill()
+				pids = append(pids, child.pid)
+			}
+		}
+		return pids, len(pids) == 0, err
 	})
 }
 

@@ -103,6 +103,18 @@ type Setup struct {
 	// Reconnect is how long to outlive the connection. A new one must know Secret.
 	Reconnect time.Duration
 	Secret    string
+
+	// Patience adds to Timeout on a link that runs within one that may reconnect.
+	Patience  time.Duration
+	Allotment Allotment
+}
+
+// An Allotment is the part of a host that a pool has given a run for binding
+// and masking. If it is not Limited, the run has the host to itself.
+type Allotment struct {
+	Limited bool
+	CPUs    []int
+	GPUs    []string
 }
 
 // Identity comes before a daemon's answers. Two daemons of a pool that give the

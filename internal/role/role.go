@@ -20,4 +20,9 @@ const (
 	// Step follows Keeper or Daemon under a Task. It says that the next free
 	// descriptor is a pipe that tells of the task's signals.
 	Step = "--step"
+
+	// Lent and LentInStep follow Keeper or Daemon under the daemon of a pool that is
+	// kept open. Standard input is then a socket, on which each job's link arrives.
+	Lent       = "--lent"
+	LentInStep = "--lent-in-step"
 )

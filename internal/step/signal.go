@@ -34,6 +34,14 @@ func ReadSignal(r io.Reader) (Signal, error) {
 	return Signal{syscall.Signal(b[0] &^ toAllBit), b[0]&toAllBit != 0}, err
 }
 
+// Byte returns s as [ReadSignal] reads it. That is never 0.
+func (s Signal) Byte() byte {
+	if s.ToAll {
+		return byte(s.Number) | toAllBit
+	}
+	return byte(s.Number)
+}
+
 // forwarded are the signals that jobs ask Slurm for. Go keeps SIGURG for itself.
 var forwarded = []os.Signal{
 	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
@@ -62,7 +70,7 @@ func newBroadcaster(ctx context.Context, terminated func()) *broadcaster {
 		child := startIdleChild(ctx)
 		died := func(sig syscall.Signal) {
 			if Forwards(sig) {
-				b.tell(byte(sig) | toAllBit)
+				b.tell(Signal{sig, true})
 			}
 			child = new(idleChild) // whose channels never deliver
 			if sig != 0 {
@@ -81,7 +89,7 @@ func newBroadcaster(ctx context.Context, terminated func()) *broadcaster {
 				if sig, dead := child.probe(); dead {
 					died(sig)
 				}
-				b.tell(byte(own.(syscall.Signal)))
+				b.tell(Signal{Number: own.(syscall.Signal)})
 				if own == syscall.SIGTERM {
 					terminated()
 				}
@@ -169,10 +177,10 @@ func (b *broadcaster) subscribe() (r *os.File, unsubscribe func(), err error) {
 	}, nil
 }
 
-func (b *broadcaster) tell(code byte) {
+func (b *broadcaster) tell(sig Signal) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for w := range b.pipes {
-		_, _ = w.Write([]byte{code}) // fails if the daemon is gone
+		_, _ = w.Write([]byte{sig.Byte()}) // fails if the daemon is gone
 	}
 }

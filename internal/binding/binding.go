@@ -1,0 +1,140 @@
+// Package binding applies a job's settings to a host's topology. A daemon binds
+// ranks by it, and a pool finds out by it whether a job fits beside others.
+package binding
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/topology"
+)
+
+// A Rank is one of a job's, with the number of its program.
+type Rank struct{ Rank, App int }
+
+// Usable says which CPUs and GPUs ranks may get. Nil means all.
+type Usable struct {
+	CPU func(cpu int) bool
+	GPU func(id string) bool
+}
+
+// Allotted returns the CPUs and GPUs of an allotment.
+func Allotted(a proto.Allotment) *Usable {
+	if !a.Limited {
+		return nil
+	}
+	return &Usable{
+		CPU: func(cpu int) bool { return slices.Contains(a.CPUs, cpu) },
+		GPU: func(id string) bool { return slices.Contains(a.GPUs, id) },
+	}
+}
+
+// ErrNoRoom says that the ranks could be bound if all of the host were usable.
+var ErrNoRoom = errors.New("other jobs may be using the CPUs or GPUs that these ranks need")
+
+// Assign returns the bindings of a job's ranks on one host. They are those that
+// the ranks would get on the whole host, if all of that is usable. Otherwise the
+// ranks are bound within the usable part, unless the job names what it wants.
+// Held is as in [topology.Request].
+func Assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int, usable *Usable) ([]topology.Binding, error) {
+	bindings, err := assign(host, job, ranks, held)
+	if err != nil || usable == nil {
+		return bindings, err
+	}
+	uses := Uses(bindings)
+	if !slices.ContainsFunc(uses.CPUs, func(cpu int) bool { return !usable.CPU(cpu) }) &&
+		!slices.ContainsFunc(uses.GPUs, func(id string) bool { return !usable.GPU(id) }) {
+		return bindings, nil
+	}
+	if slices.ContainsFunc(ranks, func(r Rank) bool { return isFixed(job, r) }) {
+		return nil, ErrNoRoom
+	}
+	part, ok := host.Only(func(cpu int) bool { return uses.CPUs == nil || usable.CPU(cpu) }, usable.GPU)
+	if !ok {
+		return nil, ErrNoRoom
+	}
+	if bindings, err = assign(part, job, ranks, held); err != nil {
+		return nil, ErrNoRoom
+	}
+	return bindings, nil
+}
+
+// isFixed reports whether a rank's CPUs are given by number, or its GPU by its
+// local rank, as it is where no mask is set.
+func isFixed(job *proto.Prepare, r Rank) bool {
+	b := job.BindingOf(r.App)
+	return len(job.CPUs) > 0 || b.CPUSet != "" || b.BindTo == "user" || b.BindTo == "rr" || b.NeedsGPUs() && b.GPUs == 0
+}
+
+// Uses returns all that some bindings use.
+func Uses(bindings []topology.Binding) (a proto.Allotment) {
+	for _, b := range bindings {
+		a.CPUs = append(a.CPUs, b.CPUs...)
+		for _, device := range b.GPUs {
+			a.GPUs = append(a.GPUs, device.ID)
+		}
+	}
+	slices.Sort(a.CPUs)
+	slices.Sort(a.GPUs)
+	return proto.Allotment{Limited: true, CPUs: slices.Compact(a.CPUs), GPUs: slices.Compact(a.GPUs)}
+}
+
+func assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int) (bindings []topology.Binding, err error) {
+	held = slices.Clip(held)
+	earlier := topology.NewUsage()
+	for len(bindings) < len(ranks) {
+		request, n := requestFor(job, ranks[len(bindings):])
+		request.Held = held
+		if job.Job == 0 {
+			request.Earlier = earlier
+		}
+		more, err := host.Assign(request, n)
+		if err != nil {
+			return nil, err
+		}
+		bindings = append(bindings, more...)
+		for _, b := range more {
+			if job.Job != 0 && b.CPUs != nil { // a spawn's programs share CPUs as jobs do
+				held = append(held, b.CPUs)
+			}
+		}
+	}
+	return bindings, nil
+}
+
+// requestFor returns the request of the first of some ranks, and how many in a
+// row have the same.
+func requestFor(job *proto.Prepare, ranks []Rank) (r topology.Request, n int) {
+	b := job.BindingOf(ranks[0].App)
+	r = topology.Request{
+		Unit: b.Unit, MapCount: b.MapCount, PerUnit: b.PerUnit, Group: b.Group, Fill: b.Fill, Width: b.Width, Threads: b.Threads,
+		BindTo: b.BindTo, BindCount: b.BindCount, UserCPUs: b.UserCPUs, CPUSet: b.CPUSet, ThreadSet: b.ThreadSet,
+		Ordered: b.Ordered, Overload: b.Overload, GPUs: b.GPUs,
+	}
+	// Ranks that are numbered anew are so within their program, as in Open MPI.
+	for ; n < len(ranks) && job.BindingOf(ranks[n].App) == b && (!b.Fill || ranks[n].App == ranks[0].App); n++ {
+		if len(job.CPUs) > 0 {
+			r.Slots = append(r.Slots, job.CPUs[ranks[n].Rank])
+		}
+	}
+	return r, n
+}
+
+// Count returns the answers to a survey, of the host with the given number.
+func Count(host *topology.Host, number int, counts []proto.Count) ([]int, error) {
+	units := make([]int, len(counts))
+	for i, c := range counts {
+		if slices.Contains(c.Except, number) {
+			continue
+		}
+		within, err := host.Within(c.CPUSet, c.ThreadSet)
+		if err != nil {
+			return nil, err
+		}
+		if units[i], err = within.Count(c.Unit); err != nil {
+			return nil, err
+		}
+	}
+	return units, nil
+}

@@ -1,0 +1,25 @@
+package proto
+
+// The services of a pool's daemon, each reached by a stream of its own.
+const (
+	// DaemonService lends a daemon, whose link the stream then is. The stream ends
+	// when nothing of the job is left on the host.
+	DaemonService = "daemon"
+
+	// LimitsService is like DaemonService, after a line with limits for the daemon.
+	LimitsService = "daemon with limits"
+
+	// TopologyService answers a [TopologyRequest] with the host's topology, both in JSON.
+	TopologyService = "topology"
+)
+
+// DaemonEnded starts the reason for which a stream of DaemonService fails, if
+// the lent daemon has ended and the host is clean. Its last output follows.
+const DaemonEnded = "the lent daemon has ended: "
+
+// A TopologyRequest asks what a job's ranks could use. Its variables are those
+// of the job that mask GPUs, as in a [Survey].
+type TopologyRequest struct {
+	GPUs        bool
+	Env, AppEnv []string
+}

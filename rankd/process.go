@@ -1,0 +1,83 @@
+package rankd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/golaunch/golaunch/internal/hostname"
+	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/role"
+)
+
+// A daemonProcess is what lasts from one link to the next. Only a lent daemon has more than one.
+type daemonProcess struct {
+	local, lent bool
+	adopts      bool // its orphaned descendants
+	identity    func() hostname.Identity
+	keeper      keeperPipe
+
+	childSignals, terminated chan os.Signal
+	catching                 sync.WaitGroup // done once those get their signals
+
+	stepSignals atomic.Pointer[io.PipeWriter] // to the job that a lent daemon serves
+
+	poller  *poller
+	current atomic.Pointer[daemon] // whose sockets it watches
+	readBuf []byte                 // under that daemon's mu
+}
+
+// serve is the daemon's main function.
+func serve(place string) error {
+	p := &daemonProcess{
+		local: place == role.Local, lent: place == role.Lent || place == role.LentInStep,
+		identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, 32<<10),
+		childSignals: make(chan os.Signal, 1), terminated: make(chan os.Signal, 1),
+	}
+	p.catching.Go(p.catchSignals) // during the handshake, since each signal costs a trip to another thread
+	go p.identity()               // likewise
+	var err error
+	p.adopts, err = proc.BecomeSubreaper()
+	if err := errors.Join(err, proc.SealDescriptors()); err != nil {
+		return err
+	}
+	if p.poller, err = newPoller(); err != nil {
+		return fmt.Errorf("cannot watch sockets: %w", err)
+	}
+	files, err := takeStdio()
+	if err != nil {
+		return fmt.Errorf("cannot use standard input and output: %w", err)
+	}
+	go p.poller.run(func(fd int) {
+		if d := p.current.Load(); d != nil {
+			d.ready(fd)
+		}
+	})
+	if p.lent {
+		return p.serveJobs(files[0], place == role.LentInStep)
+	}
+	d, err := newDaemon(p, files[0], files[1])
+	if err != nil {
+		return err
+	}
+	var task io.Reader
+	if place == role.Step {
+		task = os.NewFile(inheritedFD, "signals")
+	}
+	return d.run(task)
+}
+
+func (p *daemonProcess) catchSignals() {
+	signal.Notify(p.terminated, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+	signal.Notify(p.childSignals, syscall.SIGCHLD)
+	// Catching a signal, unlike ignoring it, leaves ranks its default action,
+	// even if we inherited "ignore" from nohup.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGUSR1, syscall.SIGUSR2,
+		syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	proc.Rename()
+}
