@@ -46,6 +46,7 @@ const placeholder = "/bin/sh"
 // some have failed, and it returns them all, in order, along with an error that
 // wraps each one's Err. A host that has several names comes once, under the first.
 func (j *Job) Check() ([]HostInfo, error) {
+	j = j.withoutPool()
 	programs := slices.Clone(j.programs())
 	nameless := len(programs[0].Args) == 0 || programs[0].Args[0] == ""
 	if nameless {

@@ -25,6 +25,8 @@ type driver struct {
 	job *Job
 	run *control.Run
 
+	inPool *poolJob // nil without Job.Pool
+
 	posted chan func()
 	done   chan struct{}
 	report *Report // valid once done is closed, less its ranks
@@ -43,28 +45,41 @@ type driver struct {
 	logQueue *callbackQueue
 	listener callbackQueue
 
+	suspended      bool
 	suspenders     []chan<- struct{}
 	inspectors     map[int]chan<- *Snapshot
 	lastInspection int
 }
 
 // newDriver checks a job's settings and places its ranks. It starts nothing.
-func newDriver(j *Job) (*driver, error) {
-	config, err := j.runConfig(j.programs())
-	if err != nil {
-		return nil, printable(err)
-	}
-	d := &driver{
+func newDriver(j *Job) (d *driver, err error) {
+	d = &driver{
 		job: j, posted: make(chan func(), 64), done: make(chan struct{}),
 		errors: errorCache{job: j}, inspectors: make(map[int]chan<- *Snapshot),
+	}
+	var config control.Config
+	if j.Pool != nil {
+		config, d.inPool, err = j.joinPool()
+	} else {
+		config, err = j.runConfig(j.programs())
+	}
+	if err != nil {
+		return nil, printable(err)
 	}
 	d.log, d.logQueue = queuedLogger(j.Logger)
 	config.Verbose = d.log.Enabled(j.ctx, slog.LevelDebug)
 	if d.run, err = control.New(config); err != nil {
+		d.leavePool()
 		return nil, printable(err)
 	}
 	d.updateStatus()
 	return d, nil
+}
+
+func (d *driver) leavePool() {
+	if d.inPool != nil {
+		_ = d.inPool.Close() // to the pool, the job's end
+	}
 }
 
 // post has the loop call f, unless the run is over.
@@ -80,15 +95,24 @@ func (d *driver) postEvent(e control.Event) { d.post(func() { d.step(e) }) }
 
 func (d *driver) loop() {
 	defer close(d.done)
+	defer d.leavePool()
 	defer d.clock.stop()
 	defer d.realClock.stop()
 	d.stdio = newStdio(d)
 	config := d.job.poolConfig(&d.run.Config)
 	config.Mergers, config.Log = d.stdio.mergers, d.log
+	if d.inPool != nil { // its hosts come with the grant
+		config.Hosts, config.FanOut, config.Loan = nil, 0, d.inPool.loan
+		config.Reconnect = max(d.job.Reconnect, 0)
+	}
 	d.pool = pool.New(config)
 	d.session = d.pool.Open(session)
 
-	d.step(control.Begin{})
+	if d.inPool != nil {
+		d.inPool.ask(d)
+	} else {
+		d.step(control.Begin{})
+	}
 	for cancelled := d.job.ctx.Done(); d.run.State() != control.Done; {
 		select {
 		case <-d.session.Ready():
@@ -124,6 +148,7 @@ func (d *driver) do(a control.Action) {
 	case control.SetTimer:
 		d.setTimer(a)
 	case control.PauseClock:
+		d.suspended = a.Paused
 		d.clock.pause(a.Paused)
 
 	case control.StartInput:

@@ -88,6 +88,10 @@ func (d *driver) updateStatus() {
 		status.State = finalState(d.run.Outcome())
 	} else if s.Started {
 		status.State = Running
+	} else if p := d.inPool; p != nil && p.grant == nil && p.waiting {
+		status.State = Waiting
+	} else if p != nil && p.grant == nil {
+		status.State = Pending
 	}
 	d.statusMu.Lock()
 	defer d.statusMu.Unlock()

@@ -53,6 +53,8 @@ func (s *hostSet) isLocal(h hostlist.Host) bool {
 	return local
 }
 
+func (s *hostSet) isHead(index int) bool { return index < len(s.all) && s.all[index].Local } // spawns add hosts
+
 // add returns a list with the entries that name one host merged. No list means this host.
 func (s *hostSet) add(given []Host) ([]placement.Host, error) {
 	if len(given) == 0 {
@@ -82,14 +84,18 @@ func (s *hostSet) add(given []Host) ([]placement.Host, error) {
 	return places, nil
 }
 
+func (h Host) check() error {
+	if h.Slots < 0 || h.Slots > hostlist.MaxSlots || h.MaxSlots < 0 || h.MaxSlots > 0 && h.MaxSlots < h.Slots {
+		return fmt.Errorf("host %s cannot have %d slots and a ceiling of %d", h.Name, h.Slots, h.MaxSlots)
+	}
+	return hostlist.CheckName(h.Name)
+}
+
 func (s *hostSet) merge(given []Host) ([]hostlist.Host, error) {
 	var list hostlist.List
 	localName := ""
 	for _, h := range given {
-		if h.Slots < 0 || h.Slots > hostlist.MaxSlots || h.MaxSlots < 0 || h.MaxSlots > 0 && h.MaxSlots < h.Slots {
-			return nil, fmt.Errorf("host %s cannot have %d slots and a ceiling of %d", h.Name, h.Slots, h.MaxSlots)
-		}
-		if err := hostlist.CheckName(h.Name); err != nil {
+		if err := h.check(); err != nil {
 			return nil, err
 		}
 		h.Slots = max(h.Slots, 1)

@@ -52,6 +52,13 @@ type Job struct {
 	// excess is spread evenly. Nil means this host, with one slot.
 	Hosts []Host
 
+	// Pool, if set, lends the job its hosts, with no login. Hosts then chooses
+	// among the pool's: nil means all, and a host without Slots has the pool's.
+	// The job waits until enough slots are free, for its Ranks or its Universe,
+	// and that time does not count towards Timeout. Transport, Reconnect and
+	// WaitForHosts apply only to spares and spawns on hosts that the pool lacks.
+	Pool *Pool
+
 	// ListedHostsOnly refuses a spawn on a host that the job does not name.
 	// Without it, any rank can start programs on any host that the caller can
 	// log in to, and on the caller's own.
@@ -266,6 +273,7 @@ func (j *Job) Start() error {
 		return err
 	}
 	if !j.driver.CompareAndSwap(nil, d) {
+		d.leavePool()
 		return errors.New("the job has already been started")
 	}
 	go d.loop()
@@ -284,8 +292,9 @@ type Assignment struct {
 // Plan returns what Start would do, and starts no rank. It logs in to the hosts
 // only if the job asks for CPUs or GPUs, which only they know. Without that
 // it may take two names of one host for two hosts; [Job.Placed] never does.
+// Like Check, it takes a Pool for its hosts and logins alone, as if it were empty.
 func (j *Job) Plan() ([]Assignment, error) {
-	d, err := newDriver(j)
+	d, err := newDriver(j.withoutPool())
 	if err != nil {
 		return nil, err
 	}

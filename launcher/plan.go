@@ -3,7 +3,6 @@ package launcher
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -36,7 +35,7 @@ const (
 
 func (j *Job) validate() error {
 	switch {
-	case !initialized.Load() && len(j.Daemons) == 0:
+	case !initialized.Load() && len(j.daemons()) == 0:
 		return errors.New("this program cannot act as its own daemon: call launcher.Init at the start of main, or name a golaunch binary in Job.Daemons")
 	case j.ctx == nil:
 		return errors.New("the job has no context; make it with launcher.Command")
@@ -67,15 +66,20 @@ func (j *Job) programs() []Program {
 	return []Program{{Args: j.Args, Ranks: j.Ranks}}
 }
 
-// runConfig checks the job's settings, for a run of the given programs.
-func (j *Job) runConfig(programs []Program) (control.Config, error) {
-	c := control.Config{
-		ID: strings.ToLower(rand.Text()[:16]), Session: session, Job: j.describe(), HasInput: j.Stdin != nil,
+// baseConfig returns those settings of a run that do not depend on its hosts.
+func (j *Job) baseConfig() control.Config {
+	return control.Config{
+		ID: newID(), Session: session, Job: j.describe(), HasInput: j.Stdin != nil,
 		Grace: cmp.Or(j.Grace, defaultGrace), HostTimeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
 		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
 		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
 	}
+}
+
+// runConfig checks the job's settings, for a run of the given programs.
+func (j *Job) runConfig(programs []Program) (control.Config, error) {
+	c := j.baseConfig()
 	if err := j.validate(); err != nil {
 		return c, err
 	}
@@ -114,10 +118,22 @@ func (j *Job) describe() proto.Prepare {
 	return spec
 }
 
+// A numbering gives the hosts of a job's lists their numbers.
+type numbering interface {
+	add(list []Host) ([]placement.Host, error)
+	isHead(index int) bool
+}
+
+func (j *Job) daemons() []string {
+	if len(j.Daemons) == 0 && j.Pool != nil {
+		return j.Pool.Daemons
+	}
+	return j.Daemons
+}
+
 // request says where the job's ranks may run, and adds those hosts to a set.
-func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request, err error) {
-	r = &placement.Request{MapBy: j.MapBy, BindTo: j.BindTo, GPUsPerRank: j.GPUsPerRank}
-	r.IsLocal = func(host int) bool { return host < len(hosts.all) && hosts.all[host].Local } // spawns add hosts
+func (j *Job) request(programs []Program, hosts numbering) (r *placement.Request, err error) {
+	r = &placement.Request{MapBy: j.MapBy, BindTo: j.BindTo, GPUsPerRank: j.GPUsPerRank, IsLocal: hosts.isHead}
 	if len(j.Hosts) > 0 || len(j.Pins) == 0 && slices.ContainsFunc(programs, func(p Program) bool { return len(p.Hosts) == 0 }) {
 		if r.Hosts, err = hosts.add(j.Hosts); err != nil {
 			return nil, err
@@ -159,7 +175,7 @@ func (j *Job) request(programs []Program, hosts *hostSet) (r *placement.Request,
 // their output and log records go.
 func (j *Job) poolConfig(run *control.Config) pool.Config {
 	c := pool.Config{
-		ID: run.ID, Hosts: run.Hosts, Daemons: j.Daemons, Self: initialized.Load(),
+		ID: run.ID, Hosts: run.Hosts, Daemons: j.daemons(), Self: initialized.Load(),
 		HostTimeout: run.HostTimeout, Reconnect: run.Reconnect, WaitForHosts: j.WaitForHosts,
 		Hooks: hook.From(j.ctx),
 	}

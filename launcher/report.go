@@ -12,6 +12,7 @@ type State string
 // The states. They only ever advance, and the last three are final.
 const (
 	Pending   State = "pending" // not started; for a rank in a Report, never started
+	Waiting   State = "waiting" // for free slots in its pool
 	Starting  State = "starting"
 	Running   State = "running"
 	Succeeded State = "succeeded"

@@ -35,6 +35,9 @@ type Daemon struct {
 	Open    func(ctx context.Context, command string, stderr io.Writer) (io.ReadWriteCloser, error)
 	Shipper *bootstrap.Shipper
 
+	// Lent says that the daemon is a pool's, which waits for its end and explains its loss.
+	Lent bool
+
 	stderr *tail.Buffer
 	stdout io.ReadWriteCloser // nil unless the connection has a Stdout method
 }
@@ -68,7 +71,7 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 	if d.stdout != nil {
 		link.DivertStdout(d.stdout)
 	}
-	link.Watch(d.Setup.Timeout)
+	link.Watch(d.Setup.Timeout + d.Setup.Patience)
 	link.SetReconnect(d.Setup.Reconnect)
 	link.Stdin.Compress = d.Setup.Remote
 	link.Send(setup)

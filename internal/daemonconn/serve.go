@@ -70,10 +70,12 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	// The output was sent before that last message, so it has all arrived.
 	link.End()
 	answered := true
-	select {
-	case <-link.Done():
-	case <-time.After(exitWait):
-		answered = false
+	if !d.Lent {
+		select {
+		case <-link.Done():
+		case <-time.After(exitWait):
+			answered = false
+		}
 	}
 	_ = link.Close() // the daemon has said all that matters
 	if !answered && d.Setup.Reconnect > 0 {
@@ -103,7 +105,7 @@ func receiveAll(link *wire.Link, receive func(proto.Header, proto.Message)) erro
 // explainLoss adds the daemon's last output to the error of its link, or else advice.
 func (d *Daemon) explainLoss(err, closeErr error) error {
 	err = explain(nameTimeout(err), closeErr, d.stderr)
-	if d.Setup.Remote && d.Setup.Reconnect == 0 && len(d.stderr.Lines(1)) == 0 {
+	if d.Setup.Remote && !d.Lent && d.Setup.Reconnect == 0 && len(d.stderr.Lines(1)) == 0 {
 		err = fmt.Errorf("%w; check the host and its network, or ride out such breaks with %v", err, setting.Reconnect)
 	}
 	return err

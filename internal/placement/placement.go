@@ -32,7 +32,7 @@ type Request struct {
 	MapBy, BindTo string
 	GPUsPerRank   int
 
-	IsLocal func(host int) bool // whether it is the head's; nil if none is
+	IsLocal func(host int) bool `json:"-"` // whether it is the head's; nil if none is
 }
 
 // A Program is an app, whose Ranks may be zero to take the remaining slots.

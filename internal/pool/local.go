@@ -63,6 +63,11 @@ func (p *stdoutPipe) Close() error { return errors.Join(p.File.Close(), p.other.
 
 // startLocal starts a daemon as a child, with no login.
 func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
+	return p.startHolding(arg, stderr, nil)
+}
+
+// startHolding is like startLocal, with a socket that the keeper keeps open.
+func (p *Pool) startHolding(arg string, stderr io.Writer, hold syscall.Conn) (io.ReadWriteCloser, error) {
 	name, find := os.Args[0], role.Self
 	if !p.config.Self {
 		name, find = "golaunch", p.shipper.Local
@@ -71,7 +76,7 @@ func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.R
 	if err != nil {
 		return nil, fmt.Errorf("cannot find a program to start as the daemon: %w", err)
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := pipes.SocketPair()
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
@@ -81,7 +86,7 @@ func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.R
 		_ = ours.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, stdout.other, stderr)
+	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, stdout.other, stderr, hold)
 	if err != nil {
 		_, _ = ours.Close(), stdout.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
@@ -113,16 +118,24 @@ func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.R
 // startKeeper returns the process, and a function that waits a little for the
 // rest of its stderr. Package exec would first fork to probe the kernel, which
 // is a twentieth of a short job; here that happens while the keeper starts.
-func startKeeper(path string, args []string, link, stdout *os.File, stderr io.Writer) (keeper *os.Process, copied func(), err error) {
+func startKeeper(path string, args []string, link, stdout *os.File, stderr io.Writer, hold syscall.Conn) (keeper *os.Process, copied func(), err error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
 	}
 	defer w.Close()
-	pid, err := syscall.ForkExec(path, args, &syscall.ProcAttr{
-		Env: os.Environ(), Files: []uintptr{link.Fd(), link.Fd(), w.Fd(), stdout.Fd()},
-		Sys: &syscall.SysProcAttr{Setsid: true}, // so that it hears of Ctrl-C only from the head
-	})
+	var pid int
+	start := func(more ...uintptr) {
+		pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{
+			Env: os.Environ(), Files: append([]uintptr{link.Fd(), link.Fd(), w.Fd(), stdout.Fd()}, more...),
+			Sys: &syscall.SysProcAttr{Setsid: true}, // so that it hears of Ctrl-C only from the head
+		})
+	}
+	if hold == nil {
+		start()
+	} else if raw, rawErr := hold.SyscallConn(); rawErr != nil || raw.Control(func(fd uintptr) { start(fd) }) != nil {
+		err = os.ErrClosed // the run is over
+	}
 	if err != nil {
 		_ = r.Close()
 		return nil, nil, &os.PathError{Op: "fork/exec", Path: path, Err: err}
@@ -137,19 +150,4 @@ func startKeeper(path string, args []string, link, stdout *os.File, stderr io.Wr
 		_ = r.SetReadDeadline(time.Now().Add(stderrWait)) // fails if all has been read
 		copying.Wait()
 	}, nil
-}
-
-// socketPair returns connected sockets, the first of which Close can interrupt.
-func socketPair() (ours, theirs *os.File, err error) {
-	// The lock keeps a child that another goroutine starts from inheriting them.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
-	_ = syscall.SetNonblock(fds[0], true) // fails only on a closed descriptor
-	return os.NewFile(uintptr(fds[0]), "link"), os.NewFile(uintptr(fds[1]), "link"), nil
 }

@@ -25,7 +25,9 @@ func (p *Pool) setup(h *host) *proto.Setup {
 		Host: h.index, Name: h.Name, Remote: !h.Local, Pool: c.ID, Generation: h.generation,
 		Timeout: c.HostTimeout, Debug: c.Log.Enabled(p.open, slog.LevelDebug), Flags: setting.UsesFlags(),
 	}
-	if c.Reconnect > 0 && !h.Local {
+	if h.loan != nil {
+		s.Allotment, s.Patience = h.loan.Allotment, h.loan.Patience
+	} else if c.Reconnect > 0 && !h.Local {
 		s.Reconnect, s.Secret = c.Reconnect, p.secret
 	}
 	return s
@@ -40,10 +42,10 @@ func Target(h hostlist.Host) sshlogin.Target {
 func (p *Pool) login(d *daemon, setup *proto.Setup) {
 	ctx, cancel := context.WithCancel(p.open)
 	d.cancel = cancel
-	h := d.host.Host
+	h, loan := d.host.Host, d.host.loan
 	p.logins.Go(func() {
 		defer cancel()
-		conn := p.newConn(h, setup)
+		conn := p.newConn(h, loan, setup)
 		l, err := p.keepDialing(ctx, conn)
 
 		p.mu.Lock()
@@ -61,8 +63,19 @@ func (p *Pool) login(d *daemon, setup *proto.Setup) {
 	})
 }
 
-func (p *Pool) newConn(h control.Host, setup *proto.Setup) *daemonconn.Daemon {
+func (p *Pool) newConn(h control.Host, loan *Loan, setup *proto.Setup) *daemonconn.Daemon {
 	conn := &daemonconn.Daemon{Setup: setup, Log: p.config.Log, Open: p.startLocal}
+	if loan.lendsDaemon() {
+		conn.Lent, conn.Open = true, func(ctx context.Context, _ string, stderr io.Writer) (io.ReadWriteCloser, error) {
+			return loan.Open(ctx, stderr)
+		}
+		return conn
+	} else if loan != nil {
+		conn.Open = func(_ context.Context, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
+			return p.startHolding(as, stderr, loan.Hold)
+		}
+		return conn
+	}
 	if node := p.findNode(h); node != "" {
 		conn.Open = p.openInStep(h, node)
 		return conn
@@ -92,7 +105,7 @@ func (p *Pool) keepDialing(ctx context.Context, conn *daemonconn.Daemon) (*wire.
 		l, err := conn.Dial(ctx)
 		_, unreachable := errors.AsType[net.Error](err) // a wrong key stays wrong
 		unreachable = unreachable || errors.Is(err, io.EOF) || p.config.OpaqueErrors
-		if err == nil || !conn.Setup.Remote || !unreachable || time.Now().After(p.retryUntil) {
+		if err == nil || !conn.Setup.Remote || conn.Lent || !unreachable || time.Now().After(p.retryUntil) {
 			return l, err
 		}
 		conn.Log.Debug("will try the host again", "host", conn.Setup.Name, "error", err)

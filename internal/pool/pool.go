@@ -39,6 +39,10 @@ type Config struct {
 	// as the pool is open. Login is then only for other hosts.
 	Slurm *scheduler.SlurmJob
 
+	// Loan, if set, says how a host gets its daemon from a pool that is kept open.
+	// It returns nil for a host that is not that pool's, and must not block.
+	Loan func(index int, h control.Host) *Loan
+
 	// OpaqueErrors says that Login's errors do not tell a host that cannot be
 	// reached from one that refuses, so WaitForHosts tries again after any.
 	OpaqueErrors bool
@@ -87,6 +91,7 @@ type host struct {
 	index      int
 	generation int     // how many daemons it has been sent a Setup for
 	daemon     *daemon // nil while it is down
+	loan       *Loan
 }
 
 // New returns a pool whose hosts are all down. It must be sent Disconnect.
@@ -112,7 +117,13 @@ func New(c Config) *Pool {
 	return p
 }
 
-func (p *Pool) add(h control.Host) { p.hosts = append(p.hosts, &host{Host: h, index: len(p.hosts)}) }
+func (p *Pool) add(spec control.Host) {
+	h := &host{Host: spec, index: len(p.hosts)}
+	if p.config.Loan != nil {
+		h.loan = p.config.Loan(h.index, spec)
+	}
+	p.hosts = append(p.hosts, h)
+}
 
 // loginWait is how long a login that has been cancelled may take to end. One
 // that takes longer is stuck in the kernel, and is left to end by itself.

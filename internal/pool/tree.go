@@ -58,7 +58,7 @@ func (p *Pool) dial(d *daemon) {
 	d.move(dialing)
 	setup := p.setup(d.host)
 	d.host.generation++
-	if dialing := p.config.Hooks.Dialing; dialing != nil {
+	if dialing := p.config.Hooks.Dialing; dialing != nil && !d.host.loan.lendsDaemon() {
 		dialing(hook.Daemon{Pool: setup.Pool, Index: setup.Host, Host: d.host.Host.Host, Local: d.host.Local})
 	}
 	if d.parent == nil {

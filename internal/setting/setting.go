@@ -47,6 +47,7 @@ var (
 	SpareHosts      = Name{"--spare-hosts", "Job.SpareHosts"}
 	StallTimeout    = Name{"--stall-timeout", "Job.StallTimeout"}
 	Timeout         = Name{"--timeout", "Job.Timeout"}
+	Universe        = Name{"--usize", "Job.Universe"}
 )
 
 func (n Name) String() string {

@@ -1,0 +1,92 @@
+package launcher
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/placement"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// poolHosts finds the hosts that a job names among those of its pool.
+type poolHosts struct {
+	*hostSet // for what is this host
+	all      []control.Host
+	byKey    map[hostlist.Host]int // as in hostSet.index
+	byName   *hostlist.Index
+	lists    map[listID][]placement.Host
+}
+
+func newPoolHosts(all []control.Host, set *hostSet) *poolHosts {
+	p := &poolHosts{hostSet: set, all: all, byKey: make(map[hostlist.Host]int), lists: make(map[listID][]placement.Host)}
+	list := make([]hostlist.Host, len(all))
+	for i, h := range all {
+		list[i], p.byKey[hostKey(h.Host)] = h.Host, i
+		if h.Local {
+			p.byKey[hostlist.Host{}] = i
+		}
+	}
+	p.byName = hostlist.NewIndex(list, set.names)
+	return p
+}
+
+func (p *poolHosts) isHead(index int) bool { return p.all[index].Local }
+
+// find returns the number of a host. A user or a port that it names must be the pool's.
+func (p *poolHosts) find(h hostlist.Host) (int, bool) {
+	if i, ok := p.byKey[hostKey(h)]; ok {
+		return i, true
+	}
+	if i, ok := p.byKey[hostlist.Host{}]; ok && p.isLocal(h) {
+		return i, true
+	}
+	found, ok := p.byName.Find(h.Name)
+	return p.byKey[hostKey(found)], ok && cmp.Or(h.User, found.User) == found.User && cmp.Or(h.Port, found.Port) == found.Port
+}
+
+// add returns a list in the pool's numbers. No list means all its hosts.
+func (p *poolHosts) add(given []Host) (places []placement.Host, err error) {
+	if len(given) == 0 {
+		for i, h := range p.all {
+			places = append(places, placement.Host{Index: i, Slots: h.Slots, MaxSlots: h.MaxSlots})
+		}
+		return places, nil
+	}
+	id := listID{&given[0], len(given)}
+	if places, known := p.lists[id]; known {
+		return places, nil
+	}
+	at := make(map[int]int)
+	var missing []string
+	for _, h := range given {
+		if err := h.check(); err != nil {
+			return nil, err
+		}
+		index, ok := p.find(hostlist.Host(h))
+		if !ok {
+			missing = append(missing, h.Name)
+			continue
+		}
+		place := placement.Host{Index: index, Slots: h.Slots, MaxSlots: h.MaxSlots}
+		if h.Slots == 0 {
+			place.MaxSlots = cmp.Or(h.MaxSlots, p.all[index].MaxSlots)
+			place.Slots = min(p.all[index].Slots, cmp.Or(place.MaxSlots, hostlist.MaxSlots))
+		}
+		if i, again := at[index]; again {
+			places[i] = places[i].Plus(place)
+		} else {
+			at[index], places = len(places), append(places, place)
+		}
+	}
+	if len(missing) > 0 {
+		names := make([]string, len(p.all))
+		for i, h := range p.all {
+			names[i] = h.Name
+		}
+		return nil, fmt.Errorf("the pool lacks %s, or logs in there as another user; it has %s, so choose from those or use another pool", words.Hosts(missing), words.Hosts(names))
+	}
+	p.lists[id] = places
+	return places, nil
+}
