@@ -139,12 +139,15 @@ func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
 			return
 		case <-time.After(wait):
 		}
-		s := job.Status()
-		if s.HostsReady >= s.Hosts || s.State != launcher.Starting {
+		switch s := job.Status(); {
+		case s.State == launcher.Waiting:
+			c.setProgress(ctx, "waiting for free slots in the pool; golaunch --status shows its jobs")
+		case s.HostsReady < s.Hosts && (s.State == launcher.Pending || s.State == launcher.Starting):
+			c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready", s.HostsReady, s.Hosts))
+		default:
 			c.setProgress(ctx, "")
 			return
 		}
-		c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready", s.HostsReady, s.Hosts))
 	}
 }
 

@@ -37,11 +37,16 @@ func run(args []string) int {
 	if code, ok := call.Main(args, answer); ok {
 		return code
 	}
+	if len(args) == 1 && args[0] == rolePool {
+		return servePool()
+	}
 	con := newConsole()
 	var result *call.Result
 	switch opts, err := cli.Parse(args, os.Environ()); {
 	case err == nil && opts.IsQuestion():
 		result = failure(printAnswer(opts))
+	case err == nil && opts.PoolStop != "":
+		result = failure(stopPool(opts, con))
 	case err == nil && opts.AsksAboutJob():
 		result = ask(opts, con)
 	case err == nil && opts.Detach:
@@ -110,6 +115,9 @@ func launch(opts *cli.Options, con *console, serve func() (stop func())) *launch
 		job.Placed = func(plan []launcher.Assignment) {
 			_, _ = con.diagnostics().Write(cli.PlanTable(plan)) // like any diagnostic
 		}
+	}
+	if err := joinPool(opts); err != nil {
+		return failed(err)
 	}
 	files, err := newRankFiles(&opts.Output)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 type access struct {
 	launcher    string
 	shell, args []string
+	byScheduler bool // the outcome
 	forSSH      bool // the shell stands in for ssh, and not for a scheduler
 }
 
@@ -83,7 +84,7 @@ func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 	case a.shell != nil:
 		o.Job.Transport = launcher.RemoteShell(slices.Concat(a.shell, a.args)...)
 	case scheduler != nil && (a.launcher == "" || a.launcher == "slurm"):
-		o.Job.Transport = scheduler
+		o.Job.Transport, o.access.byScheduler = scheduler, true
 	case len(a.args) > 0 || a.launcher == "rsh":
 		o.Job.Transport = launcher.RemoteShell(append([]string{cmp.Or(a.launcher, "ssh")}, a.args...)...)
 	}

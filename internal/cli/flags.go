@@ -160,6 +160,7 @@ var groups = []group{
 		{names: "check", help: "try the hosts, and the program if one is named, and run nothing",
 			set: on(func(o *Options) *bool { return &o.Check })},
 	}},
+	{"Pools", poolFlags},
 	{"Detached jobs", detachFlags},
 	{"About golaunch", []flag{
 		{names: "v verbose", basic: true, help: "log each step on stderr",

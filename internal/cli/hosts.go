@@ -24,7 +24,9 @@ func (o *Options) resolveHosts() error {
 	defer c.names.Close()
 	allocation := &candidates{hosts: granted}
 	all := allocation
-	if o.defaultHostFile != "" {
+	if o.Session != nil { // a pool that is running has its hosts already
+		all, err = &candidates{hosts: o.poolHosts()}, nil
+	} else if o.defaultHostFile != "" {
 		all = new(candidates)
 		all.hosts, err = c.readHostFiles("default host file", o.defaultHostFile)
 	}
@@ -44,6 +46,9 @@ func (o *Options) resolveHosts() error {
 		for _, pin := range o.Job.Pins {
 			used = append(used, pin.Host)
 		}
+	}
+	if o.Pool != "" && o.Session == nil {
+		o.offer(o.Job.Hosts, used)
 	}
 	// To tell may take look-ups, which are of no use if the user has chosen another way.
 	a := o.access

@@ -33,6 +33,7 @@ type Options struct {
 	DryRun, DisplayMap, ReportBindings bool
 	Check, Status, JSON                bool
 	Detaching
+	Pooling
 
 	Warnings []string
 	Followed []string // how settings of other launchers were taken, for -v

@@ -3,6 +3,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,12 +23,33 @@ type parser func(l *hostlist.List, value string) error
 var sources = []struct {
 	variable string
 	parse    parser
+	id       string // the variables that name the job
 }{
-	{"PBS_NODEFILE", inFile(slotLine)},
-	{"LSB_MCPU_HOSTS", pairs},
-	{"LSB_DJOB_HOSTFILE", inFile(slotLine)},
-	{"LSB_HOSTS", slotWords},
-	{"PE_HOSTFILE", inFile(queueLine)},
+	{"PBS_NODEFILE", inFile(slotLine), "PBS_JOBID"},
+	{"LSB_MCPU_HOSTS", pairs, "LSB_JOBID LSB_JOBINDEX"},
+	{"LSB_DJOB_HOSTFILE", inFile(slotLine), "LSB_JOBID LSB_JOBINDEX"},
+	{"LSB_HOSTS", slotWords, "LSB_JOBID LSB_JOBINDEX"},
+	{"PE_HOSTFILE", inFile(queueLine), "JOB_ID SGE_TASK_ID"},
+}
+
+// Identify returns the name of the allocation's job, or "" if there is none. If
+// the scheduler keeps a file for as long as the job lasts, it returns that too.
+func Identify(getenv func(string) string) (job, file string) {
+	if nodeListVariable(getenv) != "" {
+		return cmp.Or(getenv("SLURM_JOB_ID"), getenv("SLURM_JOBID")), ""
+	}
+	for _, s := range sources {
+		if getenv(s.variable) == "" {
+			continue
+		}
+		var parts []string
+		for name := range strings.FieldsSeq(s.id) {
+			parts = append(parts, getenv(name))
+		}
+		file = cmp.Or(getenv("PBS_NODEFILE"), getenv("LSB_DJOB_HOSTFILE"), getenv("PE_HOSTFILE"))
+		return cmp.Or(strings.Trim(strings.Join(parts, "."), "."), file), file
+	}
+	return "", ""
 }
 
 // Hosts returns the hosts of the allocation, or nil if there is none.

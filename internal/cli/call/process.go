@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"strconv"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proc"
@@ -61,12 +60,7 @@ func passOn() error {
 // startAnswerer starts a process that holds nothing of ours but, if asked, stdin.
 // Whoever waits for the end of one of our pipes would otherwise wait for it too.
 func startAnswerer(stdin bool) (*os.File, error) {
-	inherited, _ := os.ReadDir("/dev/fd") // ranks need it too, and their daemon has the words
-	for _, e := range inherited {
-		if fd, err := strconv.Atoi(e.Name()); err == nil && fd > 2 {
-			syscall.CloseOnExec(fd)
-		}
-	}
+	_ = proc.SealDescriptors() // ranks need /dev/fd too, and their daemon has the words
 	self, err := role.Self()
 	if err != nil {
 		return nil, fmt.Errorf("cannot find this program, to start it again: %w", err)

@@ -52,6 +52,8 @@ func (d socketDir) jobs() ([]int, error) {
 	for _, e := range entries {
 		if pid, err := strconv.Atoi(e.Name()); err == nil && pid > 0 && e.Type() == fs.ModeSocket && !d.removeStale(pid) {
 			pids = append(pids, pid)
+		} else if isPoolSocket(e) {
+			d.removeDeadPool(filepath.Join(string(d), e.Name()))
 		}
 	}
 	slices.Sort(pids)

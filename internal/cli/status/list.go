@@ -41,7 +41,7 @@ func List(asJSON bool, log *slog.Logger) (string, error) {
 		return "", err
 	}
 	jobs, ended := addDetached(jobs, log)
-	return render(asJSON, jobs, ended)
+	return render(asJSON, jobs, askPools(log), ended)
 }
 
 func render(asJSON bool, sections ...section) (string, error) {
