@@ -93,10 +93,6 @@ func TestEndedJobsAreKeptForTwoWeeks(t *testing.T) {
 		return name
 	}
 	running := (&detached{job: command("--detach", "sleep", "3600"), command: command}).launch()
-	running.eventually("the record of its hosts", func() bool {
-		_, err := os.Stat(filepath.Join(store, running.name, "hosts.json"))
-		return err == nil
-	})
 	kept := map[string]bool{
 		age(sampleJob(t, store, "failing"), 15):  false,
 		age(sampleJob(t, store, "flooding"), 13): true,

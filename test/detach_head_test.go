@@ -36,7 +36,8 @@ func newLaptop(t *testing.T, host *cluster.Host) laptop {
 	check(t, os.Chown(dir, l.user.ID, l.user.ID))
 	check(t, tools.Run(exec.Command("mv", ssh+"/id_ed25519", ssh+"/known_hosts", dir)))
 	// A process copies it, so that no child forked meanwhile holds the file open.
-	check(t, tools.Run(exec.Command("install", built(t).checked, dir)))
+	// The release build is a fraction of the other's size to upload.
+	check(t, tools.Run(exec.Command("install", built(t).release, dir)))
 	return l
 }
 
@@ -121,6 +122,9 @@ func TestHeadOnAnotherHost(t *testing.T) {
 		d.stop()
 		follower.exits(143)
 		g.isLeftBy(d.job)
+
+		// The file of --daemon is only on the laptop.
+		l.detaching(t, head, hosts+" --check --daemon "+l.dir+"/golaunch").succeeds().mentions(other.Name + " yes")
 
 		piped := l.detaching(t, head, "", "cat")
 		piped.within(`{ echo text; } | "$@"`)

@@ -79,14 +79,9 @@ func (d *detached) listed() (entry listed) {
 	return entry
 }
 
-func (d *detached) kept(file string) string {
-	return d.path("state/golaunch/jobs/" + d.name + "/" + file)
-}
-
 func (d *detached) killHead() {
 	d.t.Helper()
 	head := proc.Process(d.listed().Job)
-	d.eventually("the record of its hosts", func() bool { return d.has("state/golaunch/jobs/" + d.name + "/hosts.json") })
 	check(d.t, unix.Kill(int(head), unix.SIGKILL))
 	d.awaitEnd(head)
 }
@@ -211,7 +206,7 @@ func TestKeptJobIsPrivateAndHoldsNoSecret(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		d := detaching(p.golaunch(t, 2, "--reconnect", "1h", "-x", "TOKEN=hunter2", "sleep", "3600").setenv("INHERITED=hunter2"))
 		d.within(`umask 0; exec "$@"`)
-		d.launch().eventually("the record of its hosts", func() bool { return d.has("state/golaunch/jobs/" + d.name + "/hosts.json") })
+		d.launch()
 		inspect := func() {
 			check(t, filepath.WalkDir(d.path("state"), func(path string, e fs.DirEntry, err error) error {
 				if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o077 != 0 {
@@ -428,7 +423,6 @@ func (s slurm) detachedJobIsStopped(t *testing.T) {
 		golaunch --attach $job & probe await go
 		golaunch --stop $job; wait $! || echo status $?
 		job=$(golaunch --detach --reconnect 1h sleep 3600)
-		until [ -e state/golaunch/jobs/$job/hosts.json ]; do sleep 0.1; done
 		head=$(sed -n 's/.*"pid": \(.*\),/\1/p' state/golaunch/jobs/$job/job.json)
 		kill -9 $head; golaunch --attach $job || golaunch --stop $job
 		while squeue --noheader --steps --jobs=$SLURM_JOB_ID | grep -q .; do sleep 0.1; done`).start().await(2, "ready")

@@ -86,7 +86,7 @@ func (q *query) runUntilSignal() *call.Result {
 		q.con.interrupted.Store(true)
 		sig := caught.(syscall.Signal)
 		return &call.Result{Code: 128 + int(sig), Signal: sig, Message: fmt.Sprintf(
-			"golaunch: job %v is left running; golaunch --attach %[1]v returns to it, and golaunch --stop %[1]v ends it\n", q.ref)}
+			"golaunch: job %v is left running, unless it has ended; golaunch --attach %[1]v returns to it, and golaunch --stop %[1]v ends it\n", q.ref)}
 	}
 }
 

@@ -167,7 +167,7 @@ func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
 				wait = answerWait / 4
 			}
 			c.Signal(sig.(syscall.Signal))
-			defer time.AfterFunc(wait, func() { c.Abandon(fmt.Errorf("it has not stopped within %v", wait)) }).Stop()
+			time.AfterFunc(wait, func() { c.Abandon(fmt.Errorf("it has not stopped within %v", wait)) }) // harmless once the call has ended
 		}
 	}()
 	return stop

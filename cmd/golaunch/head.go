@@ -29,6 +29,7 @@ type head struct {
 	transport *call.Transport // nil unless the caller is on another host
 
 	kept     *store.Writer
+	hosts    *stray.Tracker
 	progress launchProgress
 	named    bool // the caller has been sent the job's name
 }
@@ -48,7 +49,7 @@ func (h *head) run() *call.Result {
 	h.con.out, h.con.err = h.kept.Stream(0), h.kept.Stream(1)
 	h.progress = launchProgress{job: job, settled: make(map[int]bool), complete: make(chan struct{})}
 	job.Notify = h.progress.note
-	hosts := trackHosts(h.opts)
+	h.hosts = trackHosts(h.opts)
 
 	closeSocket := func() {} // only after the outcome, so that --status always finds one of them
 	defer func() { closeSocket() }()
@@ -58,7 +59,7 @@ func (h *head) run() *call.Result {
 			go s.Prune() // it may be cut short anywhere
 			ctx, cancel := context.WithCancel(context.Background())
 			var tasks sync.WaitGroup
-			tasks.Go(func() { hosts.Keep(ctx, func(r stray.Record) error { return h.kept.SaveHosts(r) }) })
+			tasks.Go(func() { h.hosts.Keep(ctx, h.saveHosts) })
 			tasks.Go(func() { h.accompanyLaunch(ctx) })
 			return func() { cancel(); tasks.Wait() }
 		})
@@ -76,6 +77,8 @@ func (h *head) run() *call.Result {
 	}
 	return h.name()
 }
+
+func (h *head) saveHosts(r stray.Record) error { return h.kept.SaveHosts(r) }
 
 func (h *head) name() *call.Result { return &call.Result{Answer: h.kept.FullName() + "\n"} }
 
@@ -97,6 +100,7 @@ func (h *head) accompanyLaunch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-launched:
+			_ = h.hosts.Save(h.saveHosts) // so that whoever has the name can stop the ranks; Keep tries again
 			h.named = true
 			go h.answer.Finish(h.name()) // which a suspended caller holds up
 			return

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+
+	"github.com/golaunch/golaunch/internal/proc"
 )
 
 // A socketDir holds a socket for each of the user's running jobs, named by the
@@ -64,7 +66,7 @@ func (d socketDir) jobs() ([]int, error) {
 // removeStale needs two signs: a head that is about to listen refuses too, and
 // one in another container has an id that means nothing here.
 func (d socketDir) removeStale(pid int) bool {
-	if pid != os.Getpid() && syscall.Kill(pid, 0) == nil {
+	if pid != os.Getpid() && syscall.Kill(pid, 0) == nil && proc.Birth(pid) != "" { // a detached head may long be a zombie
 		return false
 	}
 	conn, err := net.Dial("unix", d.socket(pid))

@@ -25,7 +25,7 @@ func (t jobTable) text() string {
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "JOB\tSTATE\tTIME\tHOSTS\tRANKS\tRESTARTS\tCOMMAND")
 	for _, j := range t {
-		note := ""
+		var note string
 		switch j.State {
 		case silent:
 			note = "no answer; it may be suspended"

@@ -40,6 +40,7 @@ func (r *Record) GracePeriod() time.Duration { return time.Duration(r.Grace * fl
 // A Tracker makes a running job's record.
 type Tracker struct {
 	changed chan struct{}
+	saving  sync.Mutex
 
 	mu     sync.Mutex
 	record Record
@@ -78,14 +79,25 @@ func (t *Tracker) Keep(ctx context.Context, save func(Record) error) {
 		case <-t.changed:
 		case <-again:
 		}
-		t.mu.Lock()
-		r := t.record
-		r.Hosts = slices.Clone(r.Hosts)
-		t.mu.Unlock()
 		pause := time.Hour
-		if save(r) != nil {
+		if t.Save(save) != nil {
 			pause = 10 * time.Second
 		}
 		again = time.After(pause)
 	}
+}
+
+// Save calls save with the record as it is now, unless that has no host yet.
+// Calls never overlap, so an older record cannot replace a newer.
+func (t *Tracker) Save(save func(Record) error) error {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	t.mu.Lock()
+	r := t.record
+	r.Hosts = slices.Clone(r.Hosts)
+	t.mu.Unlock()
+	if len(r.Hosts) == 0 {
+		return nil
+	}
+	return save(r)
 }
