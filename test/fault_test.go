@@ -312,7 +312,7 @@ func (r *faultRun) prepare(t *testing.T, silence time.Duration) {
 	} else {
 		work = "exec " + work
 	}
-	r.job = recorded(golaunch(t, with(flags, script(takeLock+"setsid sleep 3600 >/dev/null 2>&1 & "+work))...))
+	r.job = watched(recorded(golaunch(t, with(flags, script(takeLock+"setsid sleep 3600 >/dev/null 2>&1 & "+work))...)))
 	r.silence = silence
 	if r.upload {
 		check(t, os.RemoveAll(r.runner.uploader.Home+"/.cache"))
