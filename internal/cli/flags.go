@@ -165,7 +165,7 @@ var groups = []group{
 	{"About golaunch", []flag{
 		{names: "v verbose", basic: true, help: "log each step on stderr",
 			set: func(o *Options, _ string) error { o.Level = slog.LevelDebug; return nil }},
-		{names: "h help", choices: []string{"", "all", "settings"}, basic: true, help: "print the common flags, all, or other launchers' settings", set: asks("help")},
+		{names: "h help", choices: []string{"", "all", "settings"}, basic: true, help: "print the common flags, all, or keys and variables", set: asks("help")},
 		{names: "version", also: "V info", help: "print the version", set: asks("version")},
 		{names: "man", help: "print the manual page, for man -l -", set: asks("man")},
 		{names: "completion", value: "SHELL", hints: "bash zsh fish", help: "print the completion script for bash, zsh or fish", set: asks("completion")},

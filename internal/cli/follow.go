@@ -167,7 +167,10 @@ func (o *Options) followOne(s *peerSetting, e entry) bool {
 		o.warnOf(e.label, adviceSite+"use "+name+", or copy the line to ~/"+userParameterFile)
 		return false
 	}
-	if err := f.set(o, strings.ReplaceAll(value, "VALUE", e.value)); err != nil {
+	o.fromEnv = !s.combines // under which the setters yield to related flags
+	err := f.set(o, strings.ReplaceAll(value, "VALUE", e.value))
+	o.fromEnv = true
+	if err != nil {
 		o.warnOf(e.label, fmt.Sprintf("it stands for %s: %v", name, err))
 		return false
 	}

@@ -39,6 +39,8 @@ func TestSettingsOfOtherLaunchersDoWhatTheirFlagsDo(t *testing.T) {
 		"OMPI_MCA_rmaps_base_no_schedule_local=1 -H localhost,ash":                   "--nolocal -H localhost,ash",
 		"HYDRA_BINDING=hwthread HYDRA_MAPPING=socket":                                "--bind-to hwthread --map-by socket",
 		"I_MPI_PIN_DOMAIN=cache3":                                                    "--bind-to l3cache",
+		"HYDRA_MAPPING=socket -ppn 2":                                                "--map-by socket -ppn 2",
+		"--mca rmaps_base_n_pernode 2 --map-by node -H ash,elm":                      "-N 2 --map-by node -H ash,elm",
 		"I_MPI_PIN_DOMAIN=node":                                                      "",
 		"--mca hwloc_base_cpu_list 0":                                                "--cpu-set 0",
 		"OMPI_MCA_rmaps_ppr_pattern=3:node":                                          "--map-by ppr:3:node",

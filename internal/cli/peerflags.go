@@ -35,7 +35,7 @@ var refusedFlags = []flag{
 	{names: "tmpdir", refusal: adviceTempDir},
 	{names: "index-argv-by-rank", refusal: "a program's name is passed on as it is; ranks find their number in GOLAUNCH_RANK"},
 	{names: "launch-agent", also: "prefork", refusal: adviceDaemon},
-	{names: "localhost", also: "pmi-port port pmi_args", refusal: "no host connects back to the head, and ranks inherit their connection for PMI; drop it"},
+	{names: "localhost", also: "pmi-port port pmi_args", refusal: "daemons find the head by themselves, and ranks inherit their connection for PMI; drop it"},
 	{names: "forward-signals", refusal: adviceSignals},
 	{names: "spawn-timeout", refusal: adviceStartLimit},
 	{names: "report-child-jobs-separately", refusal: adviceChildJobs},

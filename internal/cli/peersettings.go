@@ -16,6 +16,10 @@ type peerSetting struct {
 	usual  string // values that ask for what golaunch does anyway; 0 is any way to say no, and 1 yes
 	unless string // flags that override it, besides the one that it means
 
+	// combines is for a mapping that goes with a count per host, and the reverse.
+	// Otherwise a flag for either overrides a setting for the other.
+	combines bool
+
 	// moot, if set, reports whether a warning would be needless for a job that is complete.
 	moot func(o *Options, value string) bool
 }
@@ -34,15 +38,16 @@ var placementSettings = []peerSetting{
 	{names: "orte_set_default_slots", means: "$OMPI_MCA_orte_set_default_slots VALUE"},
 	{names: "orte_rankfile rmaps_rank_file_path", means: "--rankfile VALUE", unless: mappingFlags},
 	{names: "rmaps_base_no_schedule_local", means: "--nolocal"},
-	{names: "rmaps_base_mapping_policy rmaps_base_schedule_policy rmaps_default_mapping_policy mapby map_by HYDRA_MAPPING",
+	{names: "rmaps_base_mapping_policy rmaps_base_schedule_policy rmaps_default_mapping_policy mapby map_by",
 		means: "--map-by VALUE", usual: "slot slot:oversubscribe :oversubscribe", unless: mappingFlags},
+	{names: "HYDRA_MAPPING", means: "--map-by VALUE", unless: "bynode byslot bycore ppr npersocket rankfile", combines: true},
 	{names: "rmaps_base_bynode", means: "--map-by node", unless: mappingFlags},
 	{names: "rmaps_base_byslot", means: "--map-by slot", usual: "1", unless: mappingFlags},
 	{names: "rmaps_base_bycore", means: "--map-by core", unless: mappingFlags},
 	{names: "rmaps_base_pattern rmaps_ppr_pattern", means: "--map-by ppr:VALUE", unless: mappingFlags},
 	{names: "rmaps_base_pernode rmaps_ppr_pernode", means: "-N 1", unless: mappingFlags},
-	{names: "rmaps_base_n_pernode rmaps_ppr_n_pernode", means: "-N VALUE", usual: "0", unless: "ppn " + countFlags},
-	{names: "HYDRA_PPN", means: "--ppn VALUE", unless: "N " + countFlags},
+	{names: "rmaps_base_n_pernode rmaps_ppr_n_pernode", means: "-N VALUE", usual: "0", unless: "ppn " + countFlags, combines: true},
+	{names: "HYDRA_PPN", means: "--ppn VALUE", unless: "N " + countFlags, combines: true},
 	{names: "rmaps_base_n_persocket rmaps_ppr_n_persocket", means: "--npersocket VALUE", usual: "0", unless: mappingFlags},
 	{names: "rmaps_base_cpus_per_proc rmaps_base_cpus_per_rank", means: "--cpus-per-rank VALUE", usual: "0"},
 	{names: "rmaps_base_ranking_policy rmaps_default_ranking_policy rankby rank_by", means: "--rank-by VALUE"},

@@ -79,7 +79,7 @@ func serveAffinity(listener uintptr, all uint64) {
 		} else if err != nil {
 			reply.errno = -int32(unix.ESRCH)
 		}
-		unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&reply)))
+		_, _, _ = unix.Syscall(unix.SYS_IOCTL, listener, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&reply)))
 	}
 }
 
