@@ -69,6 +69,17 @@ var excuses = []excuse{
 		d.hosts = d.hosts[:last]
 		return true
 	}},
+	{entry: "No `-n`, with a count or `--nolocal`", peers: mpiruns, rewrite: func(d *dispute) bool {
+		count, ranks := d.countPerHost(d.programs[0]), 0
+		for _, h := range d.hosts {
+			if !isHead(h) || !d.noLocal() {
+				ranks += cmp.Or(min(count, cmp.Or(h.maxSlots, count)), h.ourSlots())
+			}
+		}
+		applies := d.ranks() == 0 && (count > 0 || d.noLocal()) && len(d.theirs) != ranks
+		d.programs[0].ranks = ranks
+		return applies
+	}},
 	{entry: "The head in the list", peers: mpirun4, rewrite: func(d *dispute) bool {
 		d.outside = true
 		return slices.IndexFunc(d.hosts, isHead) > 0 && !d.noLocal()
