@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
@@ -155,7 +156,7 @@ func TestFailedLaunchIsReportedByDetachAndKeepsNothing(t *testing.T) {
 func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGKILL} {
-		d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "elsewhere", "true").write("slow", "touch dialed; while read line; do :; done"))
+		d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done"))
 		d.start().until("the login", func() bool { return d.has("dialed") })
 		d.signal(sig).exits(128 + int(sig)).prints()
 		d.command("--status", "--json").succeeds().prints("[]")
@@ -164,7 +165,8 @@ func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 
 func TestSlowDetachShowsItsProgressOnATerminal(t *testing.T) {
 	t.Parallel()
-	d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "elsewhere", "true").write("slow", "while read line; do :; done"))
+	testenv.Long(t, "a wait of a second")
+	d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "while read line; do :; done"))
 	d.onTerminal()
 	d.start().await(1, "0 of 1 hosts ready").signal(unix.SIGTERM).exits(143)
 }
@@ -187,6 +189,7 @@ func TestDetachedJobHasTheCommandsInputFilesAndLimits(t *testing.T) {
 
 func TestDetachedJobRestartsAndRunsOutOfTime(t *testing.T) {
 	t.Parallel()
+	testenv.Long(t, "a wait of a second")
 	d := detaching(golaunch(t, with("--max-restarts 1", script("echo try $GOLAUNCH_RESTART; probe await go; [ $GOLAUNCH_RESTART = 1 ]"))...)).launch()
 	d.write("go", "")
 	d.attach().exits(0).prints("try 0", "try 1").reports("restart")
@@ -293,6 +296,7 @@ func TestFullDiskIsReportedAndHoldsNoRankUp(t *testing.T) {
 
 func TestStopEndsAJobThatIsNotDetached(t *testing.T) {
 	t.Parallel()
+	testenv.Long(t, "a wait of a second")
 	stop := func(j *job) *job {
 		return golaunch(t, "--stop", j.number()).setenv("GOLAUNCH_STATUS_DIR=" + j.path("status"))
 	}
