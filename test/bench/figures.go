@@ -29,6 +29,8 @@ var figures = []figure{
 	{"reconnect-2", reconnect},
 	{"memory", memory},
 	{"key-exchange", keyExchange},
+	{"pool-32", warmHosts},
+	{"pool-sweep", sweep},
 	{"mpi-init-1", mpiInit(1)},
 	{"mpi-init-2", mpiInit(2)},
 	{"mpi-init-8", mpiInit(8)},
