@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -126,7 +127,7 @@ func (l *lender) lend(ctx context.Context, w io.Writer, r io.Reader, limits stri
 		_, _ = pipes.Copy(impatientWriter{ours, l.d.Timeout}, r)
 		_ = ours.Close()
 	}()
-	_, _ = pipes.Copy(w, ours)
+	_, _ = pipes.Copy(w, pipes.Direct(ours))
 	_ = ours.Close()
 
 	// Whichever end was done first, the daemon has only to clean up.
@@ -161,7 +162,7 @@ type impatientWriter struct {
 
 func (w impatientWriter) Write(p []byte) (int, error) {
 	_ = w.file.SetWriteDeadline(time.Now().Add(w.limit)) // the write fails too
-	return w.file.Write(p)
+	return pipes.Direct(w.file).Write(p)
 }
 
 // ready waits until what an earlier daemon of the host has left is gone.
@@ -175,6 +176,7 @@ func (l *lender) ready() error {
 	if busy {
 		return errors.New("its daemon runs a job itself, and cannot lend another")
 	}
+	maxprocs.Economize()
 	<-clean
 	return d.survivors
 }
@@ -236,9 +238,9 @@ func (l *lender) start(limits string) (*lentDaemon, error) {
 		socket: conn.(*net.UnixConn), stderr: tail.New(32 << 10),
 		copied: make(chan struct{}), isIdle: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
-	ctx, cancel := context.WithTimeout(l.d.linked, l.d.Timeout)
-	defer cancel()
-	proc.WithStarters(1, func() { lent.pid, err = proc.Start(ctx, self, args, attr) })
+	proc.WithStarters(1, func() {
+		proc.WithWideSlack(func() { lent.pid, err = syscall.ForkExec(self, args, attr) })
+	})
 	if err != nil {
 		return nil, errors.Join(err, conn.Close(), stderr.Close())
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/proc"
 )
 
@@ -25,6 +26,7 @@ func (p *daemonProcess) serveJobs(socket *os.File, inStep bool) error {
 	if err != nil {
 		return fmt.Errorf("cannot use the socket to the pool's daemon: %w", err)
 	}
+	maxprocs.Economize()
 	lender, links := conn.(*net.UnixConn), make(chan *os.File, 1)
 	go p.receiveLinks(lender, links) // for the life of the process
 	for {

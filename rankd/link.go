@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
 )
@@ -80,7 +81,7 @@ func (c *connections) none() bool { return c.open.Load() == 0 }
 // add returns a connection whose Close closes r, w and the others.
 func (c *connections) add(r, w *os.File, others ...io.Closer) io.ReadWriteCloser {
 	c.open.Add(1)
-	return connection{r, w, sync.OnceValue(func() (err error) {
+	return connection{pipes.Direct(r), pipes.Direct(w), sync.OnceValue(func() (err error) {
 		for _, part := range append(others, r, w) {
 			err = errors.Join(err, part.Close())
 		}

@@ -3,6 +3,10 @@ package wire
 import (
 	"encoding/binary"
 	"io"
+	"runtime"
+	"sync"
+
+	"github.com/golaunch/golaunch/internal/maxprocs"
 )
 
 // These are from yamux's specification.
@@ -14,11 +18,19 @@ const (
 // maxJoined is the most that is copied to make one write of several.
 const maxJoined = muxHeaderSize + 2<<10
 
+// bulk is the size from which a read or a write is a sign of real work.
+const bulk = 16 << 10
+
 // A joiner gives a connection each small yamux frame in one write, in whatever
 // parts it comes. Otherwise header and body would be two packets over SSH, and
 // anywhere two wake-ups of the reader.
+//
+// In a process with one thread it also joins frames, by leaving their write to a
+// goroutine that first lets all others run. That delays nothing that could be read sooner.
 type joiner struct {
-	held []byte // only while a frame is incomplete
+	mu   sync.Mutex
+	held []byte
+	due  bool // that goroutine will write it
 
 	header    [muxHeaderSize]byte
 	headerLen int
@@ -27,16 +39,31 @@ type joiner struct {
 
 // write ignores errors, for the reason that [transport.Write] gives.
 func (j *joiner) write(w io.Writer, p []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	j.advance(p)
-	if len(j.held)+len(p) > maxJoined {
+	if len(j.held)+len(p) > maxJoined && (!maxprocs.Single() || len(j.held)+len(p) > bulk) {
 		j.flush(w)
 		_, _ = w.Write(p)
 		return
 	}
 	j.held = append(j.held, p...)
-	if j.headerLen == 0 && j.bodyLeft == 0 {
+	switch {
+	case j.headerLen > 0 || j.bodyLeft > 0 || j.due:
+	case maxprocs.Single():
+		j.due = true
+		go j.flushLast(w)
+	default:
 		j.flush(w)
 	}
+}
+
+func (j *joiner) flushLast(w io.Writer) {
+	runtime.Gosched()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.due = false
+	j.flush(w)
 }
 
 func (j *joiner) flush(w io.Writer) {

@@ -7,6 +7,8 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+
+	"github.com/golaunch/golaunch/internal/maxprocs"
 )
 
 // ErrPeerClosed is the error of a link that the other end has left without
@@ -45,6 +47,9 @@ func (t *transport) makeResumable() {
 func (t *transport) Read(p []byte) (int, error) {
 	n, err := t.r.Read(p)
 	t.heard.Store(true)
+	if n >= bulk {
+		maxprocs.Busy()
+	}
 	if err != nil {
 		t.fail(describeEnd(err))
 	}
@@ -71,6 +76,9 @@ func describeEnd(err error) error {
 // Write hides errors. On seeing one, yamux would stop reading, and lose the
 // last messages of a peer that has just gone. The reader finds the end by itself.
 func (t *transport) Write(p []byte) (int, error) {
+	if len(p) >= bulk {
+		maxprocs.Busy()
+	}
 	t.joiner.write(t.conn, p)
 	return len(p), nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/status"
 	"github.com/golaunch/golaunch/internal/lease"
+	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
@@ -44,6 +45,7 @@ func joinPool(opts *cli.Options) (err error) {
 			return err
 		}
 	}
+	maxprocs.Economize()
 	opts.Job.Pool = lease.Library.Use(session).(*launcher.Pool)
 
 	ours := opts.PoolSettings()
@@ -70,7 +72,8 @@ func startPool(spec *cli.PoolSpec, socket *os.File) error {
 		Path: self, Args: []string{os.Args[0], rolePool}, Stdin: &input,
 		ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	if err := cmd.Start(); err != nil {
+	proc.WithWideSlack(func() { err = cmd.Start() })
+	if err != nil {
 		return err
 	}
 	go func() { _ = cmd.Wait() }() // should it end first
@@ -99,6 +102,7 @@ func servePool() int {
 		listener.Serve(func(conn net.Conn) { lease.Refuse(conn, err) })
 		return proto.CodeLauncher
 	}
+	maxprocs.Economize()
 	go listener.Serve(pool.Serve)
 	if file != "" {
 		go closeWithout(file, pool)

@@ -38,9 +38,13 @@ type Daemon struct {
 	// Lent says that the daemon is a pool's, which waits for its end and explains its loss.
 	Lent bool
 
-	stderr *tail.Buffer
-	stdout io.ReadWriteCloser // nil unless the connection has a Stdout method
+	finisher finisher // nil unless the connection is one
+	stderr   *tail.Buffer
+	stdout   io.ReadWriteCloser // nil unless the connection has a Stdout method
 }
+
+// A finisher is a connection that wants to know of an orderly end.
+type finisher interface{ Finished() }
 
 // Dial starts the daemon and sets it up. The context governs only that.
 func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
@@ -57,6 +61,7 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 		if c, ok := conn.(interface{ Stdout() io.ReadWriteCloser }); ok {
 			d.stdout = c.Stdout()
 		}
+		d.finisher, _ = conn.(finisher)
 		if d.Setup.Reconnect > 0 {
 			link, err = wire.ConnectResumable(conn)
 		} else {

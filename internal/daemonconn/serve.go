@@ -68,9 +68,11 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 		return
 	}
 	// The output was sent before that last message, so it has all arrived.
-	link.End()
 	answered := true
-	if !d.Lent {
+	if d.finisher != nil { // to close the link is answer enough
+		d.finisher.Finished()
+	} else {
+		link.End()
 		select {
 		case <-link.Done():
 		case <-time.After(exitWait):

@@ -9,9 +9,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -35,6 +38,10 @@ type Session struct {
 	dial Dialer
 	conn net.Conn
 	r    *bufio.Reader
+
+	mu     sync.Mutex
+	kept   []net.Conn // the links of daemons that have finished
+	closed bool
 }
 
 // greet makes a connection, and reads the first answer.
@@ -74,7 +81,32 @@ func Connect(dial Dialer, build string) (s *Session, err error) {
 }
 
 // Close ends the session. It does not wait.
-func (s *Session) Close() error { return s.conn.Close() }
+func (s *Session) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, conn := range s.kept {
+		_ = conn.Close() // nothing is buffered
+	}
+	s.kept, s.closed = nil, true
+	return s.conn.Close()
+}
+
+func (s *Session) keep(conn net.Conn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.kept = append(s.kept, conn)
+	}
+	return !s.closed
+}
+
+// direct is [pipes.Direct] for a connection that may be within the process.
+func direct(conn net.Conn) io.ReadWriter {
+	if socket, ok := conn.(pipes.Conn); ok {
+		return pipes.Direct(socket)
+	}
+	return conn
+}
 
 // Socket returns the session's connection, or nil within one process. Whoever
 // has a copy of it holds the grant too.
@@ -101,7 +133,7 @@ func (s *Session) Open(ctx context.Context, g *Grant, share int, stderr io.Write
 		return nil, fmt.Errorf("cannot reach the pool: %w", err)
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	l := &daemonLink{Conn: conn, r: bufio.NewReaderSize(conn, 1<<10), stderr: stderr, reconnects: s.Reconnect > 0}
+	l := &daemonLink{Conn: conn, w: direct(conn), r: bufio.NewReaderSize(direct(conn), 1<<10), session: s, stderr: stderr, reconnects: s.Reconnect > 0}
 	_ = writeMessage(conn, call{For: forDaemon, Build: s.Build, Job: g.Job, Share: share}) // the read fails too
 	l.nextFrame()
 	if !stop() {
@@ -116,12 +148,29 @@ func (s *Session) Open(ctx context.Context, g *Grant, share int, stderr io.Write
 // A daemonLink takes the frames off what the pool sends.
 type daemonLink struct {
 	net.Conn
+	session    *Session
+	w          io.Writer
 	r          *bufio.Reader
 	stderr     io.Writer
 	reconnects bool // so the pool's daemons outlive it for a while
 
+	finished atomic.Bool
+
 	left int // of the present frame
 	err  error
+}
+
+func (l *daemonLink) Write(p []byte) (int, error) { return l.w.Write(p) }
+
+// Finished leaves the connection open until the session ends. A daemon that has
+// said all has nothing of the job left, and its tidying would only delay the others.
+func (l *daemonLink) Finished() { l.finished.Store(true) }
+
+func (l *daemonLink) Close() error {
+	if l.finished.Load() && l.session.keep(l.Conn) {
+		return l.SetDeadline(time.Unix(1, 0))
+	}
+	return l.Conn.Close()
 }
 
 func (l *daemonLink) Read(p []byte) (int, error) {

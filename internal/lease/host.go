@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/placement"
 )
 
@@ -87,6 +88,7 @@ func (p *Pool) dial(hosts ...*host) {
 		}
 	}
 	if len(numbers) > 0 {
+		maxprocs.Busy() // with key exchanges
 		p.session.Do(control.Connect{Hosts: numbers})
 	}
 }

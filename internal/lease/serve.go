@@ -47,7 +47,7 @@ func writeMessage(w io.Writer, message any) error { return json.NewEncoder(w).En
 // errors, which only the caller could care about.
 func (p *Pool) Serve(conn net.Conn) {
 	defer conn.Close()
-	r := bufio.NewReaderSize(conn, 512)
+	r := bufio.NewReaderSize(direct(conn), 512)
 	var c call
 	_ = conn.SetReadDeadline(time.Now().Add(callWait))
 	if readMessage(r, &c) != nil {

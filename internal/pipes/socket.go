@@ -1,9 +1,16 @@
 package pipes
 
 import (
+	"io"
 	"os"
 	"syscall"
 )
+
+// A Conn is a file or a socket.
+type Conn interface {
+	io.ReadWriter
+	syscall.Conn
+}
 
 // SocketPair returns connected sockets, the first of which Close can interrupt.
 func SocketPair() (ours, theirs *os.File, err error) {

@@ -1,6 +1,9 @@
 package proc
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // A Mac can be the head of a job, but runs no ranks. It has no subreapers, so
 // nothing could keep the promise that a rank's descendants end with the job.
@@ -18,3 +21,6 @@ func nameThread(string)              {}
 func pin(int) (kill, release func()) { return func() {}, func() {} }
 func Rename()                        {}
 func markOf(int) Mark                { return 0 }
+
+func timerSlack() time.Duration   { return 0 }
+func setTimerSlack(time.Duration) {}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,15 @@ func nameThread(name string) {
 	var buf [16]byte
 	copy(buf[:len(buf)-1], name)
 	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&buf)), 0) // fails only for a bad address
+}
+
+func timerSlack() time.Duration {
+	slack, _, _ := unix.RawSyscall(unix.SYS_PRCTL, unix.PR_GET_TIMERSLACK, 0, 0)
+	return time.Duration(slack)
+}
+
+func setTimerSlack(d time.Duration) {
+	_, _, _ = unix.RawSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(d), 0) // cannot fail
 }
 
 // pin returns a function that kills the process that has this id now. Before

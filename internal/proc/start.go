@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/maxprocs"
 )
 
 // Go starts a child with vfork, and the thread keeps its P until the child has
@@ -55,9 +57,7 @@ func addStarters(threads int) {
 		if s.started.Load()-s.collected >= BatchSize {
 			runtime.GC() // after a full batch, the collector has had no time to begin
 		}
-		if threads >= runtime.GOMAXPROCS(0) {
-			runtime.GOMAXPROCS(threads + 2)
-		}
+		maxprocs.Freeze(threads)
 		s.gcPercent, s.collected = debug.SetGCPercent(-1), s.started.Load()
 	}
 	s.threads += threads
@@ -70,6 +70,7 @@ func removeStarters(threads int) {
 	s.threads -= threads
 	if s.threads == 0 {
 		debug.SetGCPercent(s.gcPercent)
+		maxprocs.Thaw()
 	}
 	s.left.Broadcast()
 }
@@ -90,6 +91,10 @@ func Start(ctx context.Context, path string, args []string, attr *syscall.ProcAt
 	name := fmt.Sprintf("%s-%x", processName, starters.started.Add(1)%(1<<24))
 	nameThread(name)
 	defer nameThread(processName)
+	if timerSlack() == wideSlack {
+		setTimerSlack(usualSlack)
+		defer setTimerSlack(wideSlack)
+	}
 
 	var killed atomic.Bool
 	returned := make(chan struct{})
@@ -107,6 +112,27 @@ func Start(ctx context.Context, path string, args []string, attr *syscall.ProcAt
 		time.Sleep(pause)
 	}
 	return 0, context.Cause(ctx)
+}
+
+// The timer slack of a thread is how late its sleeps may end. The wide one is
+// odd, so that it can be told from a user's choice.
+const (
+	usualSlack = 50 * time.Microsecond
+	wideSlack  = 2*time.Millisecond + 1
+)
+
+// WithWideSlack calls start, which starts a copy of this program whose timers may
+// then be two milliseconds late. While a Go process works, its monitor thread
+// wakes every 20 microseconds, which is a third of the cost of a short job in a
+// pool. The children that the copy makes with [Start] get the usual slack.
+func WithWideSlack(start func()) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if timerSlack() == usualSlack {
+		setTimerSlack(wideSlack)
+		defer setTimerSlack(usualSlack)
+	}
+	start()
 }
 
 // killNamed kills the child of that name, unless returned is closed in time.
