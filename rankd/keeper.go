@@ -66,9 +66,10 @@ func keep(place string) error {
 	if place != "" {
 		args = append(args, place)
 	}
-	if place == role.Local || place == role.Step {
+	switch place {
+	case role.Local, role.Step:
 		attr.Files = append(attr.Files, 3)
-	} else if place == role.LentInStep {
+	case role.LentInStep:
 		if attr.Env, err = proc.TakeLimits(attr.Env); err != nil {
 			return err
 		}

@@ -42,7 +42,7 @@ func TestAnyLoginShellWillDo(t *testing.T) {
 			// The ssh program gets the line quoted once more, and the shell also reads a ProxyCommand.
 			check(t, user.WriteFile(".ssh/config", quickKex+"RevokedHostKeys /dev/null\nHost node2\nProxyJump node3,node4\n"))
 			check(t, user.WriteFile(startup, ""))
-			golaunch(t, "-H", "node2", "hostname").as(user).setenv("SHELL="+testenv.Program(t, shell)).succeeds().prints("node2")
+			golaunch(t, "-H", "node2", "hostname").as(user).setenv("SHELL=" + testenv.Program(t, shell)).succeeds().prints("node2")
 		})
 	}
 }

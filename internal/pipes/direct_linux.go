@@ -32,8 +32,10 @@ func (d direct) Read(p []byte) (int, error) {
 }
 
 func (d direct) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
+	for written < len(p) && err == nil {
+		var n int
 		n, err = call(d.raw.Write, syscall.SYS_WRITE, "write", p[written:])
+		written += n
 	}
 	return written, err
 }
