@@ -101,8 +101,12 @@ func TestExampleOrchestratorMovesJobsOffABadHost(t *testing.T) {
 
 	// Each job waits for the other, so they must run side by side.
 	j := golaunch(t, bad.Name+",node1,node2", "touch a; probe await b; echo done", "touch b; probe await a; echo done").instead(program)
-	j.exits(0).prints("job 0, rank 0: done", "job 1, rank 0: done").reports("moves on from host " + bad.Name)
+	j.exits(0).prints("job 0: done", "job 1: done").reports("goes on without host " + bad.Name)
 
-	golaunch(t, "node1,node2", "echo tried; exit 3").instead(program).exits(1).prints("job 0, rank 0: tried").reports("job 0: rank 0 on node1")
-	golaunch(t, bad.Name, "true", "true").instead(program).exits(1).reports("job 0: every host", "job 1: every host")
+	// The parent of a rank is its daemon.
+	j = golaunch(t, "node1,node2", "mkdir first 2>/dev/null && kill -9 $PPID && sleep 100; echo done").instead(program)
+	j.exits(0).prints("job 0: done").reports("job 0 starts again, after host node1")
+
+	golaunch(t, "node1,node2", "echo tried; exit 3").instead(program).exits(1).prints("job 0: tried").reports("job 0: rank 0 on node1")
+	golaunch(t, bad.Name, "true", "true").instead(program).exits(1).reports("job 0: host "+bad.Name, "job 1: host "+bad.Name)
 }

@@ -1,5 +1,5 @@
-// Orchestrator runs shell commands side by side, each as a job on a host of its
-// own. When a host fails, it is retired and its job moves to another.
+// Orchestrator runs shell commands side by side, each as a job in a slot of one
+// pool. A job whose host is lost runs again on another.
 //
 //	go run ./examples/orchestrator node1:2,node2:2,node3:2 './train --lr 0.1' './train --lr 0.01'
 package main
@@ -9,13 +9,16 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"os/signal"
 	"sync"
-	"sync/atomic"
 
 	"github.com/golaunch/golaunch/launcher"
 )
+
+// tries is how often a job is started, if its hosts keep failing.
+const tries = 3
 
 func main() {
 	launcher.Init()
@@ -27,58 +30,43 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	defer stop()
-
-	pool, commands := newPool(hosts), os.Args[2:]
-	errs := make([]error, len(commands))
-	var jobs sync.WaitGroup
-	for i, command := range commands {
-		jobs.Go(func() {
-			if err := pool.run(ctx, i, command); err != nil {
-				errs[i] = fmt.Errorf("job %d: %w", i, err)
-			}
-		})
-	}
-	jobs.Wait()
-	if err := errors.Join(errs...); err != nil {
+	if err := runAll(hosts, os.Args[2:]); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// A pool lends each of its hosts to one job at a time.
-type pool struct {
-	idle    chan launcher.Host // closed when no host is healthy
-	healthy atomic.Int64
-}
+func runAll(hosts []launcher.Host, commands []string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	pool := &launcher.Pool{Hosts: hosts}
+	defer pool.Close()
 
-func newPool(hosts []launcher.Host) *pool {
-	p := &pool{idle: make(chan launcher.Host, len(hosts))}
-	p.healthy.Store(int64(len(hosts)))
-	for _, host := range hosts {
-		p.idle <- host
+	errs := make([]error, len(commands))
+	var jobs sync.WaitGroup
+	for id, command := range commands {
+		jobs.Go(func() {
+			if err := run(ctx, pool, id, command); err != nil {
+				errs[id] = fmt.Errorf("job %d: %w", id, err)
+			}
+		})
 	}
-	return p
+	jobs.Wait()
+	return errors.Join(errs...)
 }
 
-// run runs a command in every slot of the first host that lasts.
-func (p *pool) run(ctx context.Context, id int, command string) error {
-	for host := range p.idle {
+// run waits for a free slot, and runs a command there.
+func run(ctx context.Context, pool *launcher.Pool, id int, command string) error {
+	for try := 1; ; try++ {
 		job := launcher.Command(ctx, "sh", "-c", command)
-		job.Hosts = []launcher.Host{host}
-		job.Stdout, job.Stderr = os.Stdout, os.Stderr
-		job.Label = func(s launcher.Source) string { return fmt.Sprintf("job %d, rank %d: ", id, s.Rank) }
+		job.Pool, job.Ranks = pool, 1
+		job.Stdout, job.Stderr, job.Logger = os.Stdout, os.Stderr, slog.Default()
+		job.Label = func(launcher.Source) string { return fmt.Sprintf("job %d: ", id) }
 		err := job.Run()
 
 		// A *RankError is the program's fault, and would come again elsewhere.
-		if _, hostFailed := errors.AsType[*launcher.HostError](err); !hostFailed {
-			p.idle <- host
+		if _, hostFailed := errors.AsType[*launcher.HostError](err); !hostFailed || try == tries {
 			return err
 		}
-		log.Printf("job %d moves on from %v", id, err)
-		if p.healthy.Add(-1) == 0 {
-			close(p.idle)
-		}
+		log.Printf("job %d starts again, after %v", id, err)
 	}
-	return errors.New("every host has failed; repair them, or name others")
 }
