@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/pool"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -174,6 +175,9 @@ func (d *driver) do(a control.Action) {
 			d.log.Warn(strings.TrimSuffix(line, "\n"))
 		}
 	case control.WarnOfStrays:
+		if unreachable := hook.From(d.job.ctx).Unreachable; unreachable != nil {
+			unreachable(a.Hosts, time.Now().Add(a.For))
+		}
 		d.log.Warn(fmt.Sprintf("ranks may still be running on %s, which golaunch cannot reach, until %s (%v from now); to be sure that they write nothing more, end them by hand",
 			words.Hosts(a.Hosts), time.Now().Add(a.For).Format(time.DateTime), a.For))
 

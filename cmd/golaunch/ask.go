@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -57,12 +58,24 @@ func ask(opts *cli.Options, con *console) *call.Result {
 		if len(result.Report) == 0 {
 			report = failed(fmt.Errorf("job %v has no report: it has not ended, its head was killed, or its disk was full", ref))
 		}
+		forgetReport(file, result.Report)
 		if err := writeReport(file, report); err != nil {
 			unwritten := failure(err)
 			result.Code, result.Message = cmp.Or(result.Code, unwritten.Code), result.Message+unwritten.Message
 		}
 	}
 	return result
+}
+
+// forgetReport empties a file that holds just this report, since the job's head
+// has written it there too.
+func forgetReport(f *os.File, report []byte) {
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() != int64(len(report)) {
+		return
+	}
+	if now, err := os.ReadFile(f.Name()); err == nil && bytes.Equal(now, report) {
+		_ = f.Truncate(0) // what hinders that will hinder the write
+	}
 }
 
 // askFor answers the query of a caller on another host.
@@ -121,8 +134,8 @@ func (q *query) route() (*call.Result, error) {
 		if err != nil {
 			return nil, err
 		}
-		hasRanks, _ := q.kept.ReadHosts(new(stray.Record))
-		if q.kept.IsHere() || state == store.Ended && (q.opts.Stop == "" || !hasRanks) {
+		left, _ := stray.RecordOf(q.kept)
+		if q.kept.IsHere() || state == store.Ended && (q.opts.Stop == "" || left == nil) {
 			return q.here()
 		}
 		host = cmp.Or(host, q.kept.Host)
@@ -189,7 +202,7 @@ func (q *query) attach() (*call.Result, error) {
 		return nil, err
 	}
 	result := &call.Result{Code: outcome.ExitCode, Message: outcome.Message}
-	if hasRanks, _ := q.kept.ReadHosts(new(stray.Record)); hasRanks {
+	if left, _ := stray.RecordOf(q.kept); left != nil {
 		result.Message += "golaunch: its ranks may still be running; golaunch --stop " + q.kept.FullName() + " ends them\n"
 	}
 	if q.opts.Report != "" {

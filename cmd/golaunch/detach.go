@@ -45,7 +45,7 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 	defer progress("")
 	listener := call.Listener{Stdout: os.Stdout, Stderr: con, Log: con.diagnostics(), Progress: progress}
 	if opts.Head == "" {
-		c, err := call.Local(!term.IsTerminal(0))
+		c, err := call.Local(opts.Job.StdinRank != launcher.NoRank && !term.IsTerminal(0))
 		if err != nil {
 			return nil, err
 		}

@@ -148,6 +148,12 @@ func (h *head) keepOutcome(report *launcher.Report, result *call.Result) error {
 		now.State = launcher.Failed
 		result.Message += "  the ranks themselves succeeded\n"
 	}
+	// Without --reconnect, a login to such a host would outlast its ranks.
+	if left := h.hosts.Left(); left != nil && h.opts.Job.Reconnect > 0 {
+		_ = h.saveHosts(*left) // or else the record of all hosts stays
+	} else {
+		h.kept.ForgetHosts()
+	}
 	text, _ := words.JSON(report) // strings and numbers cannot fail
 	return h.kept.End(store.Outcome{
 		State: string(now.State), ExitCode: result.Code, Message: result.Message,

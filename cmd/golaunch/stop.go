@@ -32,6 +32,9 @@ func graceOf(job *launcher.Job) time.Duration { return max(cmp.Or(job.Grace, def
 func trackHosts(opts *cli.Options) *stray.Tracker {
 	job := opts.Job
 	r := stray.Record{Grace: graceOf(job).Seconds(), RemoteShell: opts.RemoteShell()}
+	if r.RemoteShell != nil {
+		r.Dir, _ = os.Getwd() // without it, only relative names are not found
+	}
 	if _, signed := job.Transport.(*call.Transport); job.Transport != nil && r.RemoteShell == nil && !signed {
 		r.SlurmJob = cmp.Or(os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURM_JOBID"))
 	}
@@ -96,10 +99,10 @@ func stopHead(pid int, birth string, grace time.Duration) error {
 
 // endKeptStrays ends what the head of a detached job has left, if anything.
 func (q *query) endKeptStrays() error {
-	j, hosts := q.kept, new(stray.Record)
-	if hasRanks, err := j.ReadHosts(hosts); err != nil {
+	j := q.kept
+	if hosts, err := stray.RecordOf(j); err != nil {
 		return err
-	} else if hasRanks {
+	} else if hosts != nil {
 		if err := q.endStrays(hosts, j.IsHere()); err != nil {
 			return err
 		}
@@ -115,12 +118,15 @@ func (q *query) endKeptStrays() error {
 }
 
 func (q *query) endStrays(hosts *stray.Record, atHead bool) error {
+	if q.opts.NamesLogin() {
+		hosts.RemoteShell = nil
+	}
 	err := q.opts.PrepareLogin()
 	if err == nil {
 		err = hosts.End(context.Background(), q.settings(), atHead)
 	}
 	if err != nil {
-		return fmt.Errorf("job %v has lost its head, and %w\n  try --stop again when they can be reached", q.ref, err)
+		return fmt.Errorf("job %v has no head any more, and %w\n  try --stop again when they can be reached", q.ref, err)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +65,23 @@ func (o *Options) checkDetaching() error {
 	if o.Head != "" && o.given["fan-out"] {
 		o.Warnings = append(o.Warnings, "--fan-out has no effect with --head, whose head logs in to every host itself")
 	}
+	written := []string{o.Report}
+	for _, d := range o.Output.Files {
+		if d.Path != nil {
+			written = append(written, d.Path(launcher.Source{}))
+		}
+	}
+	if i := slices.IndexFunc(written, isOwnFile); o.Detach && i >= 0 {
+		return fmt.Errorf("a detached job cannot write to %s, which ends with this command; name a file, or give --report to --attach", written[i])
+	}
 	return nil
+}
+
+// isOwnFile reports whether a path means another file to each process.
+func isOwnFile(path string) bool {
+	path = filepath.Clean(path)
+	return slices.Contains([]string{"/dev/stdout", "/dev/stderr", "/dev/tty"}, path) ||
+		strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
 }
 
 // AsksAboutJob reports whether --status, --attach or --stop has taken the place of a job.
@@ -125,7 +142,9 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 	if err != nil || len(o.segments) > 0 {
 		return ref, fmt.Errorf("%s takes one job's number or name; golaunch --status lists them", flag)
 	}
-	if hasHead {
+	if hasHead && o.Head != "" && o.Head != head {
+		return ref, fmt.Errorf("%s: the job's name has the host %s, and --head another; to log in to %s, drop the host from the name", flag, head, o.Head)
+	} else if hasHead {
 		if _, err := ParseHead(head); err != nil {
 			return ref, fmt.Errorf("%s: after the job's name, %w", flag, err)
 		}
@@ -153,6 +172,11 @@ func (o *Options) PrepareLogin() error {
 		return err
 	}
 	return o.chooseTransport(nil)
+}
+
+// NamesLogin reports whether a flag says how to log in.
+func (o *Options) NamesLogin() bool {
+	return o.given["remote-shell"] || o.given["remote-shell-args"] || o.given["launcher"]
 }
 
 // RemoteShell returns the command by which a prepared job logs in, or nil if it

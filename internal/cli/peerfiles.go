@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -112,7 +111,7 @@ func (o *Options) says(path string) (something bool) {
 // eachLine calls each with the lines of a file that are no comments. The user has not
 // asked golaunch to read it, so it may be absent, and no pipe or device is opened.
 func (o *Options) eachLine(path string, each func(number int, line string)) {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+	if !hostlist.IsRegular(path) {
 		return
 	}
 	err := hostlist.ReadFile("the settings in", path, func(r io.Reader) error {

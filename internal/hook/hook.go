@@ -4,6 +4,7 @@ package hook
 
 import (
 	"context"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
 )
@@ -13,6 +14,10 @@ import (
 type Hooks struct {
 	// Dialing is called before each daemon is started.
 	Dialing func(Daemon)
+
+	// Unreachable is called with hosts on which ranks may run on until some time,
+	// whatever becomes of the job.
+	Unreachable func(hosts []string, until time.Time)
 }
 
 // A Daemon is what it takes to find a daemon again.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"sync/atomic"
 )
 
@@ -37,6 +38,15 @@ func (c *copySet) during(f func()) {
 	copies.Store(c)
 	defer copies.Store(nil)
 	f()
+}
+
+// IsRegular reports whether [WithFile] would read a regular file, or a copy.
+func IsRegular(path string) bool {
+	if c := copies.Load(); c != nil && c.replaying {
+		return slices.ContainsFunc(c.files, func(file Copy) bool { return string(file.Path) == path })
+	}
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 // WithFile passes a file, or its copy, to read.

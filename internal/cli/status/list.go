@@ -156,7 +156,7 @@ func summarize(j *store.Job) (jobSummary, error) {
 		s.State = silent
 	}
 	if state == store.Killed {
-		if left, _ := j.ReadHosts(new(stray.Record)); left {
+		if left, _ := stray.RecordOf(j); left != nil {
 			return s, nil
 		}
 	}

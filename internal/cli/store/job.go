@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -81,14 +80,23 @@ func (j *Job) Look() (State, *Outcome, error) {
 	}
 	outcome := new(Outcome)
 	switch err := j.read(outcomeFile, outcome); {
+	case err == nil && outcome.State == "": // which must not pass for a status of 0
+		return "", nil, j.damaged(outcomeFile, errors.New("it has no state"))
 	case err == nil:
 		return Ended, outcome, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return "", nil, err
+	case state == Killed && j.isRemoved():
+		return "", nil, fmt.Errorf("job %s is no longer kept: it has ended before its ranks had started, as its --detach has reported, or its folder was removed", j.FullName())
 	case state == Killed:
 		return Killed, j.killed(), nil
 	}
 	return state, nil, nil
+}
+
+func (j *Job) isRemoved() bool {
+	_, err := os.Stat(j.Path(jobFile))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (j *Job) killed() *Outcome {
@@ -128,73 +136,4 @@ func (j *Job) ForgetHosts() { _ = os.Remove(j.Path(hostsFile)) } // a stale one 
 // Remove removes the job, which is gone at once even if that is cut short.
 func (j *Job) Remove() error {
 	return errors.Join(os.Remove(j.Path(jobFile)), os.RemoveAll(j.dir))
-}
-
-// maxPause is how long a follower may lag behind a job that has been quiet.
-const maxPause = 200 * time.Millisecond
-
-// Follow copies the job's stdout and stderr from their start, for as long as it
-// is Running, and then returns as Look does. It calls lost when it learns that a
-// stream has begun to lose output.
-func (j *Job) Follow(to [2]io.Writer, lost func(text string)) (State, *Outcome, error) {
-	var files [2]*os.File
-	var copied [2]int64
-	for i, name := range streams {
-		f, err := os.Open(j.Path(name))
-		if err != nil {
-			return "", nil, err
-		}
-		defer f.Close()
-		files[i] = f
-	}
-	var told [2]bool
-	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
-		state, outcome, err := j.Look() // first, so that all that came before an outcome is copied
-		for i, f := range files {
-			n, err := copyNew(to[i], f, copied[i])
-			if err != nil {
-				return "", nil, fmt.Errorf("cannot copy the job's %s: %w", streams[i], err)
-			}
-			if copied[i] += n; n > 0 {
-				pause = time.Millisecond
-			}
-		}
-		if state == Ended && outcome.State != string(Killed) { // its message tells of any loss
-			return state, outcome, nil
-		}
-		for i, loss := range j.Losses() {
-			if loss.Gaps > 0 && !told[i] {
-				told[i] = true
-				lost(loss.describe(i))
-			}
-		}
-		if state != Running {
-			return state, outcome, err
-		}
-		time.Sleep(pause)
-	}
-}
-
-// Copy copies the job's stdout and stderr as they are now.
-func (j *Job) Copy(to [2]io.Writer) error {
-	var errs []error
-	for i, name := range streams {
-		f, err := os.Open(j.Path(name))
-		if err == nil {
-			_, err = copyNew(to[i], f, 0)
-			f.Close()
-		}
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
-}
-
-// copyNew stops at the size that f has now, so that a flood on one stream does
-// not keep the other waiting. That is the end of a write, and so of a line.
-func copyNew(w io.Writer, f *os.File, from int64) (int64, error) {
-	info, err := f.Stat()
-	if err != nil || info.Size() <= from {
-		return 0, err
-	}
-	return io.CopyBuffer(struct{ io.Writer }{w}, io.NewSectionReader(f, from, info.Size()-from), make([]byte, min(info.Size()-from, 256<<10)))
 }

@@ -159,7 +159,6 @@ func (w *Writer) Flush() error {
 // End records how the job has ended. The report is in the format of --report.
 func (w *Writer) End(outcome Outcome, report []byte) error {
 	outcome.Ended = now()
-	w.ForgetHosts()
 	return w.end(&outcome, report)
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -24,6 +26,7 @@ const maxLogins = 128
 func (r *Record) End(ctx context.Context, login call.Settings, atHead bool) error {
 	if r.RemoteShell != nil {
 		login.Transport = launcher.RemoteShell(r.RemoteShell...)
+		defer enter(r.Dir, &login)()
 	}
 	d := call.NewDialer(login)
 	defer d.Close()
@@ -61,6 +64,22 @@ func (r *Record) End(ctx context.Context, login call.Settings, atHead bool) erro
 		lines = append(lines, fmt.Sprintf("ranks may still be running on %s: %s", words.Hosts(failures[cause]), cause))
 	}
 	return errors.New(strings.Join(lines, "\n"))
+}
+
+// enter changes to the directory of the job's remote shell, whose words may be
+// relative names. One that is gone may not have been needed.
+func enter(dir string, login *call.Settings) (leave func()) {
+	before, err := os.Getwd()
+	if os.Chdir(dir) != nil || err != nil {
+		return func() {}
+	}
+	login.Daemons = slices.Clone(login.Daemons)
+	for i, path := range login.Daemons {
+		if !filepath.IsAbs(path) {
+			login.Daemons[i] = filepath.Join(before, path)
+		}
+	}
+	return func() { _ = os.Chdir(before) } // it may be gone too
 }
 
 func endThere(ctx context.Context, d *call.Dialer, logins chan struct{}, host launcher.Host, request *call.Strays) error {

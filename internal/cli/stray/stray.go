@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/cli/store"
 	"github.com/golaunch/golaunch/internal/hook"
 )
 
@@ -22,7 +23,21 @@ type Record struct {
 
 	// How the hosts were reached, if not by the built-in SSH client.
 	RemoteShell []string `json:"remote_shell,omitempty"`
+	Dir         string   `json:"dir,omitempty"` // in which that ran
 	SlurmJob    string   `json:"slurm_job,omitempty"`
+
+	// Until is set once the head has ended without reaching these hosts. It is when
+	// their ranks must have ended by themselves.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// RecordOf returns that of a detached job, or nil if no host can have its processes.
+func RecordOf(j *store.Job) (*Record, error) {
+	r := new(Record)
+	if found, err := j.ReadHosts(r); !found || !r.Until.IsZero() && time.Now().After(r.Until) {
+		return nil, err
+	}
+	return r, nil
 }
 
 // A Host is one on which a daemon was started.
@@ -45,13 +60,43 @@ type Tracker struct {
 	mu     sync.Mutex
 	record Record
 	known  map[int]bool
+	until  map[string]time.Time // by unreachable host
 }
 
 // Track adds to a record the daemons of the job that has these hooks.
 func Track(hooks *hook.Hooks, r Record) *Tracker {
-	t := &Tracker{changed: make(chan struct{}, 1), record: r, known: make(map[int]bool)}
-	hooks.Dialing = t.add
+	t := &Tracker{changed: make(chan struct{}, 1), record: r, known: make(map[int]bool), until: make(map[string]time.Time)}
+	hooks.Dialing, hooks.Unreachable = t.add, t.lose
 	return t
+}
+
+func (t *Tracker) lose(hosts []string, until time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, name := range hosts {
+		t.until[name] = until.Truncate(time.Second).Add(time.Second)
+	}
+}
+
+// Left returns the record of the hosts on which a job that has ended may still
+// have ranks, or nil.
+func (t *Tracker) Left() *Record {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.record
+	r.Hosts = nil
+	for _, h := range t.record.Hosts {
+		if until := t.until[h.Name]; time.Now().Before(until) {
+			r.Hosts = append(r.Hosts, h)
+			if until.After(r.Until) {
+				r.Until = until
+			}
+		}
+	}
+	if r.Hosts == nil {
+		return nil
+	}
+	return &r
 }
 
 func (t *Tracker) add(d hook.Daemon) {
