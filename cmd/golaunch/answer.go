@@ -34,6 +34,8 @@ func answer(a *call.Answer) {
 	switch {
 	case err != nil:
 		a.Finish(failure(err))
+	case opts.PoolStop != "":
+		a.Finish(failure(stopPool(opts, con)))
 	case opts.AsksAboutJob():
 		go func() { a.Finish(askFor(a, opts, con)) }() // which may follow a silent job for ever
 		<-a.Gone
@@ -69,7 +71,7 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	var text bytes.Buffer
 	ownStdout = &text
 	ended := make(chan *call.Result, 1)
-	go func() { ended <- resultOf(launch(opts, con, nil)) }()
+	go func() { ended <- resultOf(launch(opts, con, nil, nil)) }()
 	select { // daemons end with their links, and so with us
 	case result := <-ended:
 		result.Answer = text.String()
@@ -93,7 +95,7 @@ func adoptAllocation(env []string) {
 }
 
 // relocate makes the job mean here what it did on the caller's machine.
-func (h *head) relocate(env []string) error {
+func (h *head) relocate(env []string) (err error) {
 	job, dir := h.opts.Job, string(h.answer.Dir)
 	_ = os.Chdir(dir) // only --report and files of output need it, and may go to the home
 	absolute := func(path string) string {
@@ -115,15 +117,21 @@ func (h *head) relocate(env []string) error {
 	if job.Transport == nil {
 		job.Transport = h.transport
 	}
-	job.Daemons = nil
-	for _, data := range h.answer.Daemons {
+	h.opts.SentDaemons = job.Daemons
+	job.Daemons, err = keepDaemons(h.answer)
+	return err
+}
+
+// keepDaemons returns the paths of the files of --daemon that a caller has sent.
+func keepDaemons(a *call.Answer) (paths []string, err error) {
+	for _, data := range a.Daemons {
 		path, err := keepUnnamed(data)
 		if err != nil {
-			return fmt.Errorf("cannot keep the file of --daemon on the head's host: %w; make room there", err)
+			return nil, fmt.Errorf("cannot keep the file of --daemon on the head's host: %w; make room there", err)
 		}
-		job.Daemons = append(job.Daemons, path)
+		paths = append(paths, path)
 	}
-	return nil
+	return paths, nil
 }
 
 // keepUnnamed returns the path of a file that ends with this process, even if that is killed.

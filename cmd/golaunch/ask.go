@@ -110,6 +110,8 @@ func (q *query) flag() string {
 		return "--attach"
 	case q.opts.Stop != "":
 		return "--stop"
+	case q.opts.PoolStop != "":
+		return "--pool-stop"
 	}
 	return "--status"
 }
@@ -265,7 +267,7 @@ func (q *query) there(c *call.Call, host string) (*call.Result, error) {
 			req.Args = slices.Insert(req.Args, 0, word)
 		}
 	}
-	if job := q.ref.Local(); job != "" {
+	if job := cmp.Or(q.ref.Local(), o.PoolStop); job != "" {
 		req.Args = append(req.Args, job)
 	}
 	if o.Stop != "" { // a killed head's hosts, which that host may have no key for

@@ -32,6 +32,7 @@ type head struct {
 	hosts    *stray.Tracker
 	progress launchProgress
 	named    bool // the caller has been sent the job's name
+	newPool  bool // this job has started a pool whose first logins the caller signs
 }
 
 // run returns the result for a caller that has not had one yet.
@@ -54,7 +55,7 @@ func (h *head) run() *call.Result {
 	closeSocket := func() {} // only after the outcome, so that --status always finds one of them
 	defer func() { closeSocket() }()
 	report := record(h.opts.Report, func() *launcher.Report {
-		report := launch(h.opts, h.con, func() (stop func()) {
+		report := launch(h.opts, h.con, h.startPool, func() (stop func()) {
 			closeSocket = status.ServeDetached(job, h.kept.Job)
 			go s.Prune() // it may be cut short anywhere
 			ctx, cancel := context.WithCancel(context.Background())
@@ -69,11 +70,15 @@ func (h *head) run() *call.Result {
 	result := resultOf(report)
 	if !h.named && !h.progress.launched(report.Err) {
 		h.discard()
+		h.dropPool()
 		return result
 	}
 	if err := h.keepOutcome(report, result); err != nil && !h.named {
 		h.discard()
 		return failure(fmt.Errorf("the job has ended with status %d, which cannot be recorded: %w; make room there", result.Code, err))
+	}
+	if !h.named {
+		h.finishPoolLogins()
 	}
 	return h.name()
 }
@@ -89,6 +94,7 @@ func (h *head) accompanyLaunch(ctx context.Context) {
 		h.holdSpares(ctx)
 		select {
 		case <-h.progress.complete:
+			h.awaitPoolLogins(ctx)
 			close(ready)
 		case <-ctx.Done():
 		}

@@ -45,6 +45,8 @@ func run(args []string) int {
 	switch opts, err := cli.Parse(args, os.Environ()); {
 	case err == nil && opts.IsQuestion():
 		result = failure(printAnswer(opts))
+	case err == nil && opts.PoolStop != "" && opts.Head != "":
+		result = stopPoolThere(opts, con)
 	case err == nil && opts.PoolStop != "":
 		result = failure(stopPool(opts, con))
 	case err == nil && opts.AsksAboutJob():
@@ -92,11 +94,11 @@ func printAnswer(opts *cli.Options) error {
 // runAttached runs a job whose head is the command itself.
 func runAttached(opts *cli.Options, con *console) *launcher.Report {
 	hosts := trackHosts(opts)
-	return launch(opts, con, func() (stop func()) { return status.Serve(opts.Job, hosts) })
+	return launch(opts, con, startPool, func() (stop func()) { return status.Serve(opts.Job, hosts) })
 }
 
 // launch runs a job. It calls serve once that has started, and stop when it has ended.
-func launch(opts *cli.Options, con *console, serve func() (stop func())) *launcher.Report {
+func launch(opts *cli.Options, con *console, startPool poolStarter, serve func() (stop func())) *launcher.Report {
 	job := opts.Job
 	job.Logger = con.logger(opts.Level)
 	for _, w := range opts.Warnings {
@@ -116,7 +118,7 @@ func launch(opts *cli.Options, con *console, serve func() (stop func())) *launch
 			_, _ = con.diagnostics().Write(cli.PlanTable(plan)) // like any diagnostic
 		}
 	}
-	if err := joinPool(opts); err != nil {
+	if err := joinPool(opts, startPool); err != nil {
 		return failed(err)
 	}
 	files, err := newRankFiles(&opts.Output)

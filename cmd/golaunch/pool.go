@@ -28,19 +28,24 @@ import (
 
 // A pool with a name is a process of its own, which the first job starts. That
 // gives it a cli.PoolSpec on stdin, and its listening socket as poolSocketFD.
+// A head on another host adds poolCallFD, which leads to its caller.
 const (
 	rolePool     = "--golaunch-pool"
 	poolSocketFD = 3
+	poolCallFD   = 4
 )
 
+// A poolStarter starts the process of a pool, with its descriptors from poolSocketFD on.
+type poolStarter func(spec *cli.PoolSpec, files ...*os.File) error
+
 // joinPool gives the job its pool, if it names one.
-func joinPool(opts *cli.Options) (err error) {
+func joinPool(opts *cli.Options, start poolStarter) (err error) {
 	if opts.Pool == "" {
 		return nil
 	}
 	session := opts.Session
 	if session == nil {
-		session, err = status.JoinPool(opts.Pool, func(socket *os.File) error { return startPool(opts.PoolSpec(), socket) })
+		session, err = status.JoinPool(opts.Pool, func(socket *os.File) error { return start(opts.PoolSpec(), socket) })
 		if err != nil {
 			return err
 		}
@@ -51,14 +56,14 @@ func joinPool(opts *cli.Options) (err error) {
 	ours := opts.PoolSettings()
 	maps.DeleteFunc(ours, func(flag, value string) bool { return session.Settings[flag] == value })
 	if len(ours) > 0 {
-		opts.Job.Logger.Warn(fmt.Sprintf("pool %s keeps the settings that it was started with, and not this job's %s; to change them, end it with golaunch --pool-stop %[1]s",
-			opts.Pool, strings.Join(slices.Sorted(maps.Keys(ours)), ", ")))
+		opts.Job.Logger.Warn(fmt.Sprintf("pool %s keeps the settings that it was started with, and not this job's %s; to change them, end it with golaunch --pool-stop %s",
+			opts.Pool, strings.Join(slices.Sorted(maps.Keys(ours)), ", "), strings.TrimSuffix(opts.Pool+" --head "+opts.Head, " --head ")))
 	}
 	return nil
 }
 
 // startPool starts a process that holds nothing of ours, and that we leave to init.
-func startPool(spec *cli.PoolSpec, socket *os.File) error {
+func startPool(spec *cli.PoolSpec, files ...*os.File) error {
 	self, err := role.Self()
 	if err != nil {
 		return err
@@ -70,7 +75,7 @@ func startPool(spec *cli.PoolSpec, socket *os.File) error {
 	_ = proc.SealDescriptors() // ranks need /dev/fd too, and their daemon has the words
 	cmd := &exec.Cmd{
 		Path: self, Args: []string{os.Args[0], rolePool}, Stdin: &input,
-		ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	proc.WithWideSlack(func() { err = cmd.Start() })
 	if err != nil {
@@ -124,6 +129,11 @@ func openPool(spec *cli.PoolSpec, o lease.Options) (_ *lease.Pool, err error) {
 		p.Transport = launcher.RemoteShell(spec.RemoteShell...)
 	} else if spec.Scheduler {
 		if _, p.Transport, err = launcher.Allocation(); err != nil {
+			return nil, err
+		}
+	}
+	if spec.Head != "" {
+		if err := useCaller(p, spec.Head); err != nil {
 			return nil, err
 		}
 	}

@@ -195,7 +195,7 @@ func (o *Options) endTrial(err error) error {
 		}
 	}
 	plain, parseErr := Parse(o.args, o.environ)
-	plain.trial.failed = true
+	plain.trial.failed, plain.PoolIsElsewhere = true, o.PoolIsElsewhere
 	if err := cmp.Or(parseErr, plain.prepare()); err != nil {
 		return err
 	}

@@ -37,6 +37,11 @@ type Pooling struct {
 
 	// Session is with the pool, if that was running when the job was prepared.
 	Session *lease.Session
+
+	// PoolIsElsewhere keeps Prepare from a pool of this host, for a job whose head
+	// will be on another. There SentDaemons has the names that --daemon gave.
+	PoolIsElsewhere bool
+	SentDaemons     []string
 }
 
 // maxPoolName leaves room for a folder in the address of a socket.
@@ -59,8 +64,8 @@ func (o *Options) setPoolIdle(v string) (err error) {
 
 // CheckPoolStop refuses what cannot go with --pool-stop.
 func (o *Options) CheckPoolStop() error {
-	if len(o.segments) > 0 || o.AsksAboutJob() || o.Detach || o.Head != "" {
-		return errors.New("--pool-stop needs a command of its own, on the host where the pool's jobs were started")
+	if len(o.segments) > 0 || o.AsksAboutJob() || o.Detach {
+		return errors.New("--pool-stop needs a command of its own; drop the rest")
 	}
 	return nil
 }
@@ -68,7 +73,7 @@ func (o *Options) CheckPoolStop() error {
 func (o *Options) findPool() (err error) {
 	if o.Pool == "" && o.poolIdle != 0 {
 		return errors.New("--pool-idle goes with --pool or GOLAUNCH_POOL; name the pool")
-	} else if o.Pool != "" {
+	} else if o.Pool != "" && !o.PoolIsElsewhere {
 		o.Session, err = status.JoinPool(o.Pool, nil)
 	}
 	return err
@@ -87,7 +92,8 @@ type PoolSpec struct {
 	Idle        time.Duration
 	Settings    map[string]string // as in PoolSettings
 	RemoteShell []string
-	Scheduler   bool // its transport is the allocation's
+	Scheduler   bool   // its transport is the allocation's
+	Head        string // what the job's caller calls this host, if that is on another
 
 	Hosts                                []launcher.Host
 	FanOut                               int
@@ -112,7 +118,11 @@ func (o *Options) PoolSettings() map[string]string {
 			settings[flag] = value.String()
 		}
 	}
-	for flag, list := range map[string][]string{"--remote-shell": o.RemoteShell(), "--daemon": j.Daemons} {
+	daemons := j.Daemons
+	if o.SentDaemons != nil {
+		daemons = o.SentDaemons
+	}
+	for flag, list := range map[string][]string{"--remote-shell": o.RemoteShell(), "--daemon": daemons} {
 		if len(list) > 0 {
 			settings[flag] = words.Command(list)
 		}

@@ -34,8 +34,11 @@ type Answer struct {
 	replies  map[int]chan *loginReply
 }
 
-func accept(conn *os.File) (*Answer, error) {
-	link, err := wire.Accept(conn)
+// Accept reads the request of a call, from a socket that this process has inherited.
+func Accept(fd int) (*Answer, error) {
+	syscall.CloseOnExec(fd)
+	_ = syscall.SetNonblock(fd, true) // so that closing it ends a read
+	link, err := wire.Accept(os.NewFile(uintptr(fd), "call"))
 	if err != nil {
 		return nil, err
 	}

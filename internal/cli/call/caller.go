@@ -17,6 +17,7 @@ type Call struct {
 	link    *wire.Link
 	timeout time.Duration // zero within a host, where a link cannot fall silent
 	signer  signer
+	upward  *Answer // if set, its caller takes the steps of logins in place of signer
 }
 
 // A Listener takes what comes before a call's result. Nil writers discard it.
@@ -76,7 +77,10 @@ func (c *Call) Do(req *Request, l Listener) (*Result, error) {
 const maxSteps = 64
 
 func (c *Call) receive(ctx context.Context) {
-	steps := make(chan struct{}, maxSteps)
+	steps, take := make(chan struct{}, maxSteps), c.signer.take
+	if c.upward != nil {
+		take = c.upward.forward
+	}
 	for {
 		kind, payload, err := c.link.Receive()
 		if err != nil {
@@ -89,7 +93,7 @@ func (c *Call) receive(ctx context.Context) {
 		}
 		steps <- struct{}{}
 		go func() { // an agent can be slow
-			send(c.link, messageLoginReply, c.signer.take(ctx, &step))
+			send(c.link, messageLoginReply, take(ctx, &step))
 			<-steps
 		}()
 	}

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"sync"
 
 	"github.com/golaunch/golaunch/internal/sshlogin"
 	"github.com/golaunch/golaunch/launcher"
+	"github.com/golaunch/golaunch/wire"
 )
 
 // While a call lasts, the end that answers can log in to further hosts as a
@@ -148,6 +150,35 @@ func (a *Answer) ask(ctx context.Context, step loginStep) (*loginReply, error) {
 		}
 		return reply, nil
 	}
+}
+
+// forward has the caller take a step of another process's login.
+func (a *Answer) forward(ctx context.Context, step *loginStep) *loginReply {
+	reply, err := a.ask(ctx, *step)
+	if err != nil {
+		reply = &loginReply{Err: err.Error(), Unlisted: errors.Is(err, errUnlisted) || errors.Is(err, errEnded)}
+	}
+	reply.ID = step.ID
+	return reply
+}
+
+// Share lets the process that calls [Accept] on the other end of conn have the
+// caller's files of --daemon, and its signatures. It returns, and closes conn,
+// when that process or the call has ended.
+func (a *Answer) Share(conn *os.File) {
+	defer conn.Close()
+	link, err := wire.Connect(conn)
+	if err != nil {
+		return // its own jobs learn why
+	}
+	go func() {
+		select {
+		case <-a.Gone:
+			_ = link.Close()
+		case <-link.Done():
+		}
+	}()
+	_, _ = (&Call{link: link, upward: a}).Do(&Request{Daemons: a.Daemons}, Listener{}) // there is no result
 }
 
 func (a *Answer) deliver(reply *loginReply) {

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"syscall"
 
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
@@ -29,10 +30,8 @@ func Main(args []string, answer func(*Answer)) (code int, ok bool) {
 		err = passOn()
 	case len(args) == 1 && args[0] == roleAnswer:
 		proc.Rename()
-		syscall.CloseOnExec(answerFD)
-		_ = syscall.SetNonblock(answerFD, true) // so that closing it ends a read
 		var a *Answer
-		if a, err = accept(os.NewFile(answerFD, "call")); err == nil {
+		if a, err = Accept(answerFD); err == nil {
 			answer(a)
 		}
 	default:
@@ -65,14 +64,10 @@ func startAnswerer(stdin bool) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find this program, to start it again: %w", err)
 	}
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	ours, theirs, err := pipes.SocketPair()
 	if err != nil {
 		return nil, fmt.Errorf("cannot start a detached process: %w", err)
 	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
-	_ = syscall.SetNonblock(fds[0], true) // fails only on a closed descriptor
-	ours, theirs := os.NewFile(uintptr(fds[0]), "call"), os.NewFile(uintptr(fds[1]), "call")
 	defer theirs.Close()
 	cmd := &exec.Cmd{
 		Path: self, Args: []string{os.Args[0], roleAnswer},
