@@ -112,10 +112,11 @@ func TestHeadOnAnotherHost(t *testing.T) {
 		g.isLeftBy(d.job)
 	})
 
-	t.Run("RanksHaveTheLaptopsVariablesDirectoryAndInputFile", func(t *testing.T) {
+	t.Run("RanksHaveTheLaptopsVariablesDirectorySettingsAndInputFile", func(t *testing.T) {
 		d := l.detaching(t, head, "-wdir "+sharedDir, script(`echo "$MINE $PWD $(cat)"; `+forever)...)
-		d.setenv("MINE=caf\xe9").write("input", "typed").within(`exec "$@" <input`)
-		follower := d.launch().attach().start().await(1, "caf\xe9 "+sharedDir+" typed\n")
+		check(t, os.WriteFile(l.Path(l.dir+"/params"), []byte("orte_tag_output = 1\n"), 0o644))
+		d.setenv("MINE=caf\xe9", "OMPI_MCA_mca_base_param_files="+l.dir+"/params").write("input", "typed").within(`exec "$@" <input`)
+		follower := d.launch().attach().start().await(1, "<stdout>:caf\xe9 "+sharedDir+" typed\n")
 		left := d.attach().start().await(1, "typed")
 		signalAll(unix.SIGINT, slices.DeleteFunc(left.processes(), func(p proc.Process) bool { return int(p) == left.Process.Pid })...) // not nsenter
 		left.exits(130).reports("left running")
@@ -140,6 +141,26 @@ func TestHeadOnAnotherHost(t *testing.T) {
 		if d.stop(); !d.has("saved.1") {
 			d.fatalf("the rank that outlived its head had no SIGTERM")
 		}
+		g.isLeftBy(d.job)
+	})
+
+	t.Run("LaptopSignsAllFirstLoginsOfAPoolThere", func(t *testing.T) {
+		pool := "--pool p --daemon " + l.dir + "/golaunch "
+		// A first try that fails must not leave a pool that nobody signs for.
+		check(t, spare.StopSSH())
+		l.detaching(t, head, pool+"-H "+g.names(), "true").exits(125).warns("host " + spare.Name)
+		check(t, spare.StartSSH(raceVariable()))
+
+		first := l.detaching(t, head, pool+"-n 1 -H "+g.names(), "hostname").launch()
+		first.attach().succeeds().prints(head.Name)
+		d := l.detaching(t, head, pool, script("hostname; "+forever)...).launch()
+		follower := d.attach().start().await(len(g), "node")
+		if d.stderr.String() != "" {
+			d.fatalf("want no warning")
+		}
+		d.command("--status", "--head", head.Name).succeeds().mentions(d.name+" running", "3/3 3/3 1 0")
+		d.command("--pool-stop", "p", "--head", head.Name).succeeds()
+		follower.exits(143).prints(head.Name, other.Name, spare.Name).reports("its pool was stopped")
 		g.isLeftBy(d.job)
 	})
 

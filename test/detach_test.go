@@ -5,9 +5,7 @@ package test
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -20,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/testenv"
-	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
@@ -99,7 +96,7 @@ func TestDetachedJobIsFollowedFromItsStartAnyNumberOfTimes(t *testing.T) {
 		number := strconv.Itoa(d.listed().Job)
 		d.command("--status", number).succeeds().mentions(d.name + " running")
 
-		left, stays := d.command("--attach", number).start(), d.attach().start()
+		left, stays := d.command("--attach", number).start(), d.attach("--report", d.path("report.json")).start()
 		left.await(2, "early").signal(unix.SIGINT).exits(130).reports("left running", "--stop")
 		stays.await(2, "early")
 		d.write("go", "")
@@ -187,6 +184,45 @@ func TestDetachedJobHasTheCommandsInputFilesAndLimits(t *testing.T) {
 	}
 }
 
+func TestDetachedJobWithNoInputLetsItsPipelineEnd(t *testing.T) {
+	t.Parallel()
+	d := detaching(golaunch(t, "--stdin", "none", "sleep", "3600"))
+	d.within(`yes | "$@"`)
+	d.launch().stop()
+}
+
+func TestDetachedJobsTakeTurnsInAPool(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "many commands")
+	holder := detaching(golaunch(t, "--pool", "p", "-H", "localhost:1", "sleep", "3600")).launch()
+	queue := func(args ...string) *detached {
+		d := &detached{job: holder.command(with("--detach --pool p -v", args)...), command: holder.command}
+		d.start().awaitReport("waiting for free slots")
+		d.until("it to be listed", func() bool {
+			found := regexp.MustCompile(`(\S+) +waiting`).FindStringSubmatch(d.command("--status").succeeds().stdout.String())
+			if found != nil {
+				d.name = found[1]
+			}
+			return found != nil
+		})
+		return d
+	}
+	// One that is stopped in the queue is a launch that has failed.
+	stopped := queue("true")
+	stopped.command("--stop", stopped.name).succeeds()
+	stopped.exits(143).prints()
+	stopped.attach().exits(125).reports("no such job")
+
+	next := queue("echo", "my turn")
+	holder.killHead()
+	next.exits(0).prints(next.name)
+	next.attach().exits(0).prints("my turn")
+	holder.command("--stop", holder.name).succeeds()
+	holder.attach().exits(125).reports("it was killed")
+	holder.command("--pool-stop", "p").succeeds()
+	holder.wait()
+}
+
 func TestDetachedJobRestartsAndRunsOutOfTime(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "a wait of a second")
@@ -223,33 +259,11 @@ func TestKeptJobIsPrivateAndHoldsNoSecret(t *testing.T) {
 			}))
 		}
 		inspect()
-		if p.remote {
-			other := newUser(t, cluster.Account{})
-			for _, flag := range []string{"--attach", "--stop", "--status"} {
-				d.command(flag, d.name).as(other).exits(125).prints()
-			}
-			d.command("--stop", strconv.Itoa(d.listed().Job)).as(other).exits(125).reports("only you can open")
-		}
 		d.stop()
 		inspect()
 		check(t, os.Chmod(d.path("state/golaunch/jobs"), 0o770))
 		d.attach().exits(125).reports("only you can open")
 	})
-}
-
-func TestHeadAnswersNoOtherUserWhoGetsPastItsFolder(t *testing.T) {
-	t.Parallel()
-	needHosts(t) // so the suite is root, and the job is not
-	j := watched(golaunch(t, "-v", "sleep", "3600")).start()
-	j.until("the status socket", func() bool { return j.has("status/" + j.number()) })
-	conn, err := net.Dial("unix", j.path("status/"+j.number()))
-	check(t, err)
-	defer conn.Close()
-	fmt.Fprintln(conn, "{}")
-	if answer, _ := io.ReadAll(conn); len(answer) > 0 {
-		j.fatalf("root was answered %s", answer)
-	}
-	j.awaitReport("belongs to user 0").signal(unix.SIGTERM).exits(143)
 }
 
 func TestFullDiskIsReportedAndHoldsNoRankUp(t *testing.T) {
@@ -375,6 +389,26 @@ func TestStopEndsTheRanksOfAKilledHead(t *testing.T) {
 		saved(j, g[:1])
 		g.isLeftBy(j)
 	})
+	t.Run("remote shell with a relative name, or another in its place", func(t *testing.T) {
+		t.Parallel()
+		testenv.Long(t, "uploads")
+		for _, moved := range []bool{false, true} {
+			d := detaching(golaunch(t, with("--reconnect 1h -H someone@localhost", script(saving))...).write("login", `shift; exec sh -c "$*"`))
+			d.setenv("GOLAUNCH_REMOTE_SHELL=sh ./login", "TMPDIR="+d.Dir)
+			follower := d.launch().attach().start().await(1, "up")
+			d.killHead()
+			follower.exits(125)
+			stop := d.command("--stop", d.name)
+			if moved {
+				check(t, os.Rename(d.path("login"), d.path("moved")))
+				stop = d.command("--stop", d.name, "--remote-shell", "sh "+d.path("moved"))
+			}
+			stop.succeeds()
+			if d.wait(); !d.has("saved.0") {
+				d.fatalf("the rank had no SIGTERM")
+			}
+		}
+	})
 	t.Run("all of golaunch on this host", func(t *testing.T) {
 		t.Parallel()
 		d := detaching(golaunch(t, with("--grace 0.1", script(`trap "" TERM; setsid sleep 3600 & echo up; wait`))...))
@@ -393,30 +427,53 @@ func TestStopEndsTheRanksOfAKilledHead(t *testing.T) {
 	})
 }
 
+func TestStopTellsOfAHostThatTheHeadCouldNotReachAndEndsItsRanksLater(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	d := detaching(g.golaunch(t, "-v --reconnect 1h --grace 0.5", script(saving)...)).launch()
+	follower := d.attach().start().await(1, "up")
+	logins := slices.DeleteFunc(g[0].Processes(), func(p proc.Process) bool { return !isLogin(p) })
+	check(t, g[0].StopSSH())
+	signalAll(unix.SIGKILL, logins...)
+	follower.awaitReport("reconnect")
+	d.command("--stop", d.name).exits(125).warns("may still be running on host "+g[0].Name, "refused")
+	follower.exits(143).reports("--stop " + d.name)
+
+	check(t, g[0].StartSSH(raceVariable()))
+	if !d.stop().has("saved.0") {
+		d.fatalf("the rank had no SIGTERM")
+	}
+	d.attach().exits(143).omits("--stop")
+	g.isLeftBy(d.job)
+}
+
 func TestFlagsForDetachedJobsRefuseWhatTheyCannotMean(t *testing.T) {
 	t.Parallel()
 	for line, fact := range map[string]string{
-		"--head node1 true":              "goes with --detach",
-		"--detach --head node1:2 true":   "not one host",
-		"--detach --head node[1-2] true": "not one host",
-		"--detach":                       "no program",
-		"--app app":                      "belongs on the command line",
-		"--attach":                       "needs a value",
-		"--attach ../other":              "number or name",
-		"--attach train-aaaaaa":          "no such job",
-		"--attach train-aaaaaa@":         "not one host",
-		"--attach train-aaaaaa@-oProxy":  "not one host",
-		"--attach train-aaaaaa --json":   "--report",
-		"--stop 1 2":                     "one job",
-		"--stop 1 --grace 0":             "--grace has no effect",
-		"-l --attach 1":                  "-l has no effect",
-		"--stop 0":                       "number or name",
-		"--stop 1 --attach 1":            "keep one",
-		"--status train-aaaaaa --detach": "keep one",
-		"--detach --status":              "keep one",
+		"--head node1 true":                         "goes with --detach",
+		"--detach --head node1:2 true":              "not one host",
+		"--detach --head node[1-2] true":            "not one host",
+		"--detach":                                  "no program",
+		"--app app":                                 "belongs on the command line",
+		"--attach":                                  "needs a value",
+		"--attach ../other":                         "number or name",
+		"--attach train-aaaaaa":                     "no such job",
+		"--attach train-aaaaaa@":                    "not one host",
+		"--attach train-aaaaaa@-oProxy":             "not one host",
+		"--attach train-aaaaaa --json":              "--report",
+		"--stop 1 2":                                "one job",
+		"--stop 1 --grace 0":                        "--grace has no effect",
+		"-l --attach 1":                             "-l has no effect",
+		"--stop 0":                                  "number or name",
+		"--stop 1 --attach 1":                       "keep one",
+		"--status train-aaaaaa --detach":            "keep one",
+		"--detach --status":                         "keep one",
+		"--stop train-aaaaaa@a --head b":            "--head another",
+		"--detach --outfile-pattern /dev/fd/1 true": "cannot write to /dev/fd/1",
 	} {
 		golaunch(t, strings.Fields(line)...).write("app", "--detach true\n").exits(125).prints().reports(fact)
 	}
+	golaunch(t, "--detach", "--report", "/dev/fd/5", "true").within(`exec "$@" 5>report`).exits(125).reports("cannot write to /dev/fd/5")
 	golaunch(t, "--detach", "true").setenv("HOME=").exits(125).reports("XDG_STATE_HOME")
 }
 

@@ -59,6 +59,40 @@ func TestFollowerGetsEveryByteOfEachStream(t *testing.T) {
 	}
 }
 
+func TestFollowerHoldsHalfALineBackButNotForEver(t *testing.T) {
+	_, w := create(t)
+	var got strings.Builder
+	file, err := os.Open(w.Path("stdout"))
+	check(t, err)
+	defer file.Close()
+	f := follower{file: file, to: &got}
+	step := func(written, want string, held time.Duration) {
+		t.Helper()
+		got.Reset()
+		f.held = time.Now().Add(-held)
+		_, _ = io.WriteString(w.Stream(0), written)
+		_, err := f.copyNew(true)
+		if check(t, err); got.String() != want {
+			t.Fatalf("after %.20q, got %.20q, want %.20q", written, &got, want)
+		}
+	}
+	long := strings.Repeat("x", 10_000)
+	step("one\n"+long, "one\n", lineWait)
+	step(long, "", -time.Hour)
+	step("\nprompt", long+long+"\n", -time.Hour)
+	step(": ", "prompt: ", lineWait)
+	step(strings.Repeat(long, 200), strings.Repeat(long, 200), -time.Hour)
+}
+
+func TestRemovedJobIsNotTakenForAKilledOne(t *testing.T) {
+	_, w := create(t)
+	kill(t, w)
+	check(t, w.Remove())
+	if state, _, err := w.Look(); err == nil || !strings.Contains(err.Error(), "no longer kept") {
+		t.Errorf("got %q and %v", state, err)
+	}
+}
+
 func TestHeadKilledWhileWritingItsOutcomeLeavesAKilledJob(t *testing.T) {
 	s, w := create(t)
 	_, _ = io.WriteString(w.Stream(0), "half a li")
@@ -111,6 +145,7 @@ func FuzzAnyFilesGiveAJobOrAnError(f *testing.F) {
 			return data
 		}
 		f.Add(read(jobFile), read(outcomeFile), read(lostFile))
+		f.Add(read(jobFile), []byte("{}"), []byte("null"))
 	}
 	f.Fuzz(func(t *testing.T, info, outcome, lost []byte) {
 		s, w := create(t)
@@ -123,7 +158,7 @@ func FuzzAnyFilesGiveAJobOrAnError(f *testing.F) {
 		}
 		for _, j := range jobs {
 			j.Losses().Describe()
-			if state, outcome, err := j.Look(); err == nil && (state != Ended || outcome == nil) {
+			if state, outcome, err := j.Look(); err == nil && (state != Ended || outcome.State == "") {
 				t.Errorf("a job with an outcome is %s", state)
 			}
 		}
