@@ -54,7 +54,11 @@ func TestJobsOfFormatVersion1AreStillOpened(t *testing.T) {
 	command("--status").succeeds().mentions(failed+" failed 7", full+" failed 125", killed+" elsewhere", "its head is on login1")
 	command("--status", full, "--json").succeeds().mentions(`"output_lost": [ "9797 bytes`)
 
-	// On the host of its head, the last job is one that was killed.
+	remote, unreached := sampleJob(t, store, "remote"), sampleJob(t, store, "unreached")
+	command("--status").succeeds().mentions(remote+"@ada@node1 elsewhere", unreached+" stopped 143")
+	command("--attach", unreached).exits(143).prints("up").reports("may still be running on host node2", "ended by SIGTERM")
+
+	// On the host of its head, a job without an outcome is one that was killed.
 	host, err := os.Hostname()
 	check(t, err)
 	info := filepath.Join(store, killed, "job.json")
