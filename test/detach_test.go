@@ -489,3 +489,14 @@ func (s slurm) detachedJobIsStopped(t *testing.T) {
 		while squeue --noheader --steps --jobs=$SLURM_JOB_ID | grep -q .; do sleep 0.1; done`).start().await(2, "ready")
 	s.isLeftBy(j.write("go", "").exits(0).prints("rank 0 ready", "rank 1 ready", "rank 0 got SIGTERM", "rank 1 got SIGTERM", "status 143"))
 }
+
+// Only the second node takes logins, so the first must be reached through srun.
+func (s slurm) headOnANodeUsesTheAllocation(t *testing.T) {
+	check(t, s.second.StartSSH(raceVariable()))
+	defer func() { check(t, s.second.StopSSH()) }()
+	j := s.salloc(t, "", `set -e; head=`+s.second.Name+`
+		golaunch --attach $(golaunch --detach --head $head hostname)
+		golaunch --attach $(golaunch --detach --head $head --pool p hostname)
+		golaunch --pool-stop p --head $head`)
+	s.isLeftBy(j.succeeds().prints(s.first.Name, s.second.Name, s.first.Name, s.second.Name))
+}

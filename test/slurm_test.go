@@ -87,6 +87,7 @@ func TestSlurm(t *testing.T) {
 	t.Run("SignalsReachEachRankOnce", s.signalsReachEachRankOnce)
 	t.Run("KilledHeadLeavesNothing", s.killedHeadLeavesNothing)
 	t.Run("DetachedJobIsStopped", s.detachedJobIsStopped)
+	t.Run("DetachedHeadOnANodeUsesTheAllocation", s.headOnANodeUsesTheAllocation)
 	t.Run("DaemonHasAllOfTheJobsCPUsAndGPUs", s.daemonHasAllResources)
 	t.Run("EachTaskOfAnArrayHasItsGPUs", s.arrayTasksHaveTheirGPUs)
 	t.Run("NodesKeepTheirVariables", s.nodesKeepTheirVariables)
