@@ -66,10 +66,10 @@ func keep(place string) error {
 	if place != "" {
 		args = append(args, place)
 	}
-	switch place {
-	case role.Local, role.Step:
+	if place == role.Local || place == role.Step {
 		attr.Files = append(attr.Files, 3)
-	case role.LentInStep:
+	}
+	if place == role.Step || place == role.LentInStep {
 		if attr.Env, err = proc.TakeLimits(attr.Env); err != nil {
 			return err
 		}

@@ -68,6 +68,7 @@ mkdir -p "$WITH_PROLOG/tmp-$SLURMD_NODENAME"
 echo "export TMPDIR=$WITH_PROLOG/tmp-$SLURMD_NODENAME"
 echo "export ANY_NAME=$SLURMD_NODENAME"
 echo "export FORCED=$SLURMD_NODENAME"
+echo "export THREADS=1"
 echo "export SLURM_TMPDIR=/local/$SLURMD_NODENAME"
 [ -z "$SLURM_STEP_NUM_NODES" ] || { echo "export OF_THE_STEP=yes"; echo "unset UNWANTED"; }
 `
@@ -78,7 +79,7 @@ func TestSlurm(t *testing.T) {
 	nodes := newSlurmHosts(t, 5)
 	prolog := filepath.Join(sharedDir, "prolog-"+nodes[0].Name)
 	check(t, tools.Run(exec.Command("sh", "-c", `printf %s "$1" >"$0" && chmod 755 "$0"`, prolog, taskProlog)))
-	s := startSlurm(t, nodes, "SrunPortRange="+slurmPorts, "TaskProlog="+prolog)
+	s := startSlurm(t, nodes, "SrunPortRange="+slurmPorts, "TaskProlog="+prolog, "PropagateResourceLimits=NONE")
 
 	t.Run("BatchJobIsOneStepWithNoFlagsAndNoSSH", s.batchJobIsOneStep)
 	t.Run("ScancelLeavesNothing", s.scancelLeavesNothing)
@@ -91,6 +92,7 @@ func TestSlurm(t *testing.T) {
 	t.Run("DaemonHasAllOfTheJobsCPUsAndGPUs", s.daemonHasAllResources)
 	t.Run("EachTaskOfAnArrayHasItsGPUs", s.arrayTasksHaveTheirGPUs)
 	t.Run("NodesKeepTheirVariables", s.nodesKeepTheirVariables)
+	t.Run("OwnNodeKeepsWhatWrapsTheHead", s.ownNodeKeepsWrappers)
 	t.Run("BytesPassUnchanged", s.bytesPassUnchanged)
 	t.Run("RefusalOfSrunIsReported", s.refusalIsReported)
 	t.Run("LoginNodeWithAFirewallAndNoSharedCache", s.loginNodeWithFirewall)
@@ -334,12 +336,21 @@ func (s slurm) arrayTasksHaveTheirGPUs(t *testing.T) {
 }
 
 func (s slurm) nodesKeepTheirVariables(t *testing.T) {
-	const rank = `echo ${TMPDIR##*/} $ANY_NAME $SLURM_TMPDIR $SLURMD_NODENAME, $OF_THE_STEP ${UNWANTED-unset}, $MINE $FORCED, ` +
+	const rank = `echo ${TMPDIR##*/} $ANY_NAME $SLURM_TMPDIR $SLURMD_NODENAME, $OF_THE_STEP ${UNWANTED-unset}, $MINE $FORCED $THREADS, ` +
 		`$SLURM_JOB_NAME $SLURM_TASKS_PER_NODE ${SLURM_PROCID-none}`
 	j, _ := s.sbatch(t, "", func(j *job) { j.write("rank.sh", rank).setenv("WITH_PROLOG=" + j.Dir) },
-		`export MINE=mine UNWANTED=1; golaunch -ppn 1 -x FORCED=mine sh rank.sh`)
-	const want = "tmp-%s %[1]s /local/%[1]s %[1]s, yes unset, mine mine, job.sh 2(x2) none"
+		`export MINE=mine THREADS=8 UNWANTED=1; golaunch -ppn 1 -x FORCED=mine sh rank.sh`)
+	const want = "tmp-%s %[1]s /local/%[1]s %[1]s, yes unset, mine mine 8, job.sh 2(x2) none"
 	j.batchPrints(fmt.Sprintf(want, s.first.Name), fmt.Sprintf(want, s.second.Name))
+}
+
+func (s slurm) ownNodeKeepsWrappers(t *testing.T) {
+	const rank = `echo $(nproc) CPUs, nice $(nice), files $(ulimit -Sn), personality $(cat /proc/self/personality)`
+	j, _ := s.sbatch(t, "--nodes=1", func(j *job) { j.write("rank.sh", rank) },
+		`ulimit -Sn 777; cpu=$(sed -n 's/^Cpus_allowed_list:.*[^0-9]//p' /proc/self/status)
+		taskset -c $cpu nice -n 39 setarch -R golaunch -n 1 sh -c '. ./rank.sh; grep -qz ^SLURM_STEP_ID=0 /proc/$PPID/environ'
+		mkdir box; unshare -rm sh -c 'mount -t tmpfs none box; echo inside >box/file; golaunch -n 1 cat box/file'`)
+	j.batchPrints("1 CPUs, nice 19, files 777, personality 00040000", "inside")
 }
 
 func (s slurm) bytesPassUnchanged(t *testing.T) {

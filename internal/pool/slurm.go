@@ -17,19 +17,23 @@ import (
 func (p *Pool) newSteps() *step.Manager {
 	c := &p.config
 	// Ranks that stay on this node need no step if they would be in one anyway.
-	// Nor can they have one in a container that lacks Slurm's commands.
+	// Nor may one take them out of a container, which may lack srun besides.
 	_, noSrun := exec.LookPath("srun")
 	alone := !slices.ContainsFunc(c.Hosts, func(h control.Host) bool { return !h.Local })
-	p.headInStep = noSrun == nil && (!alone || !c.Slurm.InStep)
+	p.headInStep = noSrun == nil && (!alone || !c.Slurm.InStep && !c.Slurm.Enclosed())
 
-	var nodes []string
+	config := step.Config{Job: c.Slurm, Shipper: p.shipper, Timeout: c.HostTimeout, Log: c.Log}
 	listed := make(map[string]bool)
 	for _, h := range c.Hosts {
-		if node := p.nodeOf(h); node != "" && !listed[node] {
-			nodes, listed[node] = append(nodes, node), true
+		node := p.nodeOf(h)
+		if node != "" && !listed[node] {
+			config.Nodes, listed[node] = append(config.Nodes, node), true
+		}
+		if h.Local {
+			config.Own = node
 		}
 	}
-	return step.New(step.Config{Job: c.Slurm, Nodes: nodes, Shipper: p.shipper, Timeout: c.HostTimeout, Log: c.Log})
+	return step.New(config)
 }
 
 // nodeOf returns Slurm's name for a host, or "" if it is to have no task.

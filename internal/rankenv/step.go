@@ -11,29 +11,42 @@ import (
 // finds in its environment was set on its node, by Slurm or a prolog.
 const givenVar = "GOLAUNCH_SRUN_ENV"
 
+// scriptVar does so for the variables that the batch script began with. A task that
+// has one of those has nothing to add: the head has it too, unless the user chose otherwise.
+const scriptVar = "GOLAUNCH_SCRIPT_ENV"
+
 func hash(pair string) string {
 	sum := sha256.Sum256([]byte(pair))
 	return base64.RawURLEncoding.EncodeToString(sum[:6])
 }
 
 // ForStep returns srun's environment with what [InStep] needs to compare it.
-func ForStep(env []string) []string {
+func ForStep(env, script []string) []string {
+	return append(slices.Clone(env), givenVar+"="+hashAll(env), scriptVar+"="+hashAll(script))
+}
+
+func hashAll(env []string) string {
 	hashes := make([]string, len(env))
 	for i, pair := range env {
 		hashes[i] = hash(pair)
 	}
-	return append(slices.Clone(env), givenVar+"="+strings.Join(hashes, ","))
+	return strings.Join(hashes, ",")
+}
+
+func hashesIn(env []string, name string) map[string]bool {
+	list, _ := Lookup(env, name)
+	hashes := make(map[string]bool)
+	for h := range strings.SplitSeq(list, ",") {
+		hashes[h] = true
+	}
+	return hashes
 }
 
 // InStep returns the head's environment with all that was set, changed or unset
 // between srun and the task on a node. On the head's own node, the variables that
 // describe a host are right already, and may be the user's choice.
 func InStep(head, task []string, remote bool) []string {
-	list, _ := Lookup(task, givenVar)
-	given := make(map[string]bool)
-	for h := range strings.SplitSeq(list, ",") {
-		given[h] = true
-	}
+	given, script := hashesIn(task, givenVar), hashesIn(task, scriptVar)
 	if remote {
 		head = Relocate(head, task)
 	}
@@ -42,7 +55,7 @@ func InStep(head, task []string, remote bool) []string {
 	for _, pair := range task {
 		name := nameOf(pair)
 		present[name] = true
-		if given[hash(pair)] || !tellsOfNode(name) {
+		if h := hash(pair); given[h] || script[h] || !tellsOfNode(name) {
 			continue
 		}
 		if describesHost(name) {
@@ -77,6 +90,6 @@ func tellsOfNode(name string) bool {
 	if name == "" || !strings.Contains(letters, name[:1]) || strings.Trim(name, letters+"0123456789") != "" {
 		return false
 	}
-	return name != givenVar && name != "SSH_ASKPASS_REQUIRE" && !isIdentity(name) && !slices.Contains(shellNames, name) &&
+	return name != givenVar && name != scriptVar && name != "SSH_ASKPASS_REQUIRE" && !isIdentity(name) && !slices.Contains(shellNames, name) &&
 		!slices.ContainsFunc(stepPrefixes, func(p string) bool { return strings.HasPrefix(name, p) })
 }

@@ -26,7 +26,8 @@ type SlurmJob struct {
 	// InStep says that this process is a task of a step already, or a rank.
 	InStep bool
 
-	nodes map[string]string // by their names in lower case
+	nodes  map[string]string // by their names in lower case
+	script string            // the id of the process that Slurm has started, if any
 
 	// A step inherits the job's request for GPUs. One made for the whole job
 	// or for each task is wrong for a lone daemon, so each step needs its own.
@@ -60,6 +61,7 @@ func NewSlurmJob(env []string) *SlurmJob {
 		Own:       getenv("SLURMD_NODENAME"),
 		InStep:    err == nil || getenv("GOLAUNCH_RANK") != "",
 		nodes:     nodes,
+		script:    getenv("SLURM_TASK_PID"),
 		Env:       slices.DeleteFunc(slices.Clone(env), misleadsSrun),
 		countGPUs: asked || strings.Contains(getenv("SLURM_TRES_PER_TASK"), "gpu"),
 	}

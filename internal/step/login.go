@@ -38,11 +38,11 @@ type login struct {
 }
 
 // start has the task run this program in a role, which is the channel's type.
-func (c *conn) start(ctx context.Context, as string, stderr io.Writer, timeout time.Duration) (*login, error) {
+func (c *conn) start(ctx context.Context, as string, inherited []byte, stderr io.Writer, timeout time.Duration) (*login, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
-	channel, requests, err := c.OpenChannel(as, nil)
+	channel, requests, err := c.OpenChannel(as, inherited)
 	if err != nil {
 		_ = c.Close()
 		return nil, err

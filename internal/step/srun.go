@@ -133,7 +133,7 @@ func (s *srun) launch(tasks []*task) error {
 	c.Log.Debug("starting a Slurm step", "command", strings.Join(argv, " "), "port", l.port)
 	s.stdio, err = sshlogin.Program{
 		Args:   func(script string) []string { return append(argv, "--label", "/bin/sh", "-c", script) },
-		Env:    rankenv.ForStep(append(slices.Clone(c.Job.Env), outliveNodes)),
+		Env:    rankenv.ForStep(append(slices.Clone(c.Job.Env), outliveNodes), c.Job.ScriptEnv()),
 		Advice: c.Job.Advice(),
 		Stderr: s,
 	}.Start(ctx, preamble+bootstrap.GroupScript(script, "SLURM_PROCID"), nil)

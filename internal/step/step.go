@@ -32,6 +32,7 @@ import (
 type Config struct {
 	Job     *scheduler.SlurmJob
 	Nodes   []string // that the step spans
+	Own     string   // the one that this process runs on, if any
 	Shipper *bootstrap.Shipper
 	Timeout time.Duration // for a start that makes no progress
 	Log     *slog.Logger
@@ -121,7 +122,11 @@ func (m *Manager) Open(ctx context.Context, name, as string, stderr io.Writer) (
 		m.mu.Unlock()
 
 		if c != nil {
-			login, err := c.start(ctx, as, stderr, timeout)
+			var inherited []byte
+			if as == role.Keeper && name == m.config.Own {
+				inherited = m.ownInheritance()
+			}
+			login, err := c.start(ctx, as, inherited, stderr, timeout)
 			if err == nil {
 				return login, nil
 			}

@@ -159,7 +159,7 @@ func (s *server) run(c ssh.Conn, request ssh.NewChannel) {
 	}
 	go ssh.DiscardRequests(requests)
 	var failure []byte
-	if err := s.execute(request.ChannelType(), c, channel); err != nil {
+	if err := s.execute(request.ChannelType(), request.ExtraData(), c, channel); err != nil {
 		failure = []byte(err.Error())
 	}
 	_, _ = channel.SendRequest(exitRequest, false, failure) // fails if the head has gone
@@ -169,7 +169,7 @@ func (s *server) run(c ssh.Conn, request ssh.NewChannel) {
 	_ = c.Wait()
 }
 
-func (s *server) execute(as string, c ssh.Conn, channel ssh.Channel) error {
+func (s *server) execute(as string, inherited []byte, c ssh.Conn, channel ssh.Channel) error {
 	self, err := role.Self()
 	if err != nil {
 		return err
@@ -194,7 +194,7 @@ func (s *server) execute(as string, c ssh.Conn, channel ssh.Channel) error {
 	if err := cmp.Or(inErr, outErr); err != nil {
 		return err
 	}
-	if err := cmd.Start(); err != nil {
+	if err := startWith(cmd, inherited); err != nil {
 		return err
 	}
 	// Both of these end with the connection.
