@@ -36,7 +36,7 @@ import (
 func Main() {
 	var as, place string
 	switch args := os.Args; {
-	case len(args) == 2, len(args) == 4 && args[1] == role.Task:
+	case len(args) == 2, len(args) == 5 && args[1] == role.Task:
 		as = args[1]
 	case len(args) == 3 && slices.Contains([]string{role.Local, role.Step, role.Lent, role.LentInStep}, args[2]):
 		as, place = args[1], args[2]
@@ -49,9 +49,9 @@ func Main() {
 		err = serve(place)
 	case as == role.Attach:
 		err = attach()
-	case as == role.Task && len(os.Args) == 4:
+	case as == role.Task && len(os.Args) == 5:
 		proc.Rename()
-		err = step.Serve(os.Args[2], os.Args[3])
+		err = step.Serve(os.Args[2], os.Args[3], os.Args[4])
 	default:
 		return
 	}

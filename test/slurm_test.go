@@ -93,6 +93,7 @@ func TestSlurm(t *testing.T) {
 	t.Run("EachTaskOfAnArrayHasItsGPUs", s.arrayTasksHaveTheirGPUs)
 	t.Run("NodesKeepTheirVariables", s.nodesKeepTheirVariables)
 	t.Run("OwnNodeKeepsWhatWrapsTheHead", s.ownNodeKeepsWrappers)
+	t.Run("JobOnOneNodeNeedsOnlySrunsPorts", s.oneNodeNeedsFewPorts)
 	t.Run("BytesPassUnchanged", s.bytesPassUnchanged)
 	t.Run("RefusalOfSrunIsReported", s.refusalIsReported)
 	t.Run("LoginNodeWithAFirewallAndNoSharedCache", s.loginNodeWithFirewall)
@@ -353,6 +354,16 @@ func (s slurm) ownNodeKeepsWrappers(t *testing.T) {
 	j.batchPrints("1 CPUs, nice 19, files 777, personality 00040000", "inside")
 }
 
+// Two steps use up the range. A third job does without one.
+func (s slurm) oneNodeNeedsFewPorts(t *testing.T) {
+	j, _ := s.sbatch(t, "--nodes=1", func(*job) {}, `for n in 1 2; do
+			golaunch -n 1 sh -c ": >ready$n; probe await go" & probe await ready$n
+		done
+		golaunch -n 1 echo third; : >go; wait`)
+	j.batchPrints("third", "golaunch: the ranks on "+s.first.Name+" run outside a Slurm step, and miss its signals: "+
+		"too few ports of SrunPortRange are free for srun; wait for other steps to end, or log in with --remote-shell ssh")
+}
+
 func (s slurm) bytesPassUnchanged(t *testing.T) {
 	const size = "3000000"
 	built(t)
@@ -423,7 +434,7 @@ func (s slurm) linkIsReconnected(t *testing.T) {
 func (s slurm) badNodeIsLeftOut(t *testing.T) {
 	bad := s.nodes[2]
 	j := s.salloc(t, "--nodes=3", `echo ready; probe await go; golaunch -v -n 2 uname -n`).start().await(1, "ready")
-	undo := filter(t, bad, "tcp dport 6818 reject with tcp reset")
+	undo := filter(t, bad, "tcp dport 6818 reject with icmp type host-unreachable") // after a reset, srun would try for 10 s
 	j.write("go", "").await(1, s.second.Name)
 	undo()
 	j.exits(0).startedSteps(2).prints("ready", s.first.Name, s.second.Name)

@@ -14,7 +14,7 @@ const (
 	Local = "--local"
 
 	// Task is the one process on each node of a Slurm step, and does the work of
-	// logins there. The head's port and public key follow it.
+	// logins there. The head's address, port and public key follow it.
 	Task = "--golaunch-task"
 
 	// Step follows Keeper or Daemon under a Task. It says that the next free

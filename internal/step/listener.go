@@ -25,6 +25,9 @@ const maxHandshakes = 512
 // handshakeWait is how long one of those may take.
 const handshakeWait = 20 * time.Second
 
+// loopback is where a step on the head's own node alone finds the head.
+const loopback = "127.0.0.1"
+
 // A listener is the port to which tasks connect.
 type listener struct {
 	m    *Manager
@@ -56,11 +59,8 @@ func algorithms() ssh.Config {
 	return ssh.Config{KeyExchanges: []string{ssh.KeyExchangeCurve25519}, Ciphers: []string{ssh.CipherAES256GCM}}
 }
 
-func (m *Manager) newListener() (*listener, error) {
-	key, err := newKey()
-	if err != nil {
-		return nil, err
-	}
+// listenForNodes opens a port that a site's firewall lets other nodes reach.
+func (m *Manager) listenForNodes() (*listener, error) {
 	ctx, cancel := context.WithTimeout(m.open, m.config.Timeout)
 	defer cancel()
 	first, last, err := m.config.Job.PortRange(ctx)
@@ -70,6 +70,23 @@ func (m *Manager) newListener() (*listener, error) {
 	socket, err := listenWithin(first, last)
 	if err != nil {
 		return nil, err
+	}
+	return m.newListener(socket)
+}
+
+// listenForOwnNode opens nothing to the network, and leaves SrunPortRange to srun.
+func (m *Manager) listenForOwnNode() (*listener, error) {
+	socket, err := new(net.ListenConfig).Listen(m.open, "tcp", loopback+":0")
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for Slurm's task: %w", err)
+	}
+	return m.newListener(socket)
+}
+
+func (m *Manager) newListener(socket net.Listener) (*listener, error) {
+	key, err := newKey()
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
 	}
 	l := &listener{m: m, port: socket.Addr().(*net.TCPAddr).Port, key: key, tasks: make(map[string]*expected)}
 	context.AfterFunc(m.open, func() { _ = socket.Close() })

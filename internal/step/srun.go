@@ -49,7 +49,8 @@ type srun struct {
 	tasks    map[string]*task // by node
 	group    *bootstrap.Group
 	stdio    io.ReadWriteCloser
-	moved    atomic.Bool // set by each line of a task; the watch clears it
+	giveUp   context.CancelCauseFunc // on the launch
+	moved    atomic.Bool             // set by each line of a task; the watch clears it
 
 	// Only Write changes these while srun runs.
 	words   *tail.Buffer     // srun's own
@@ -81,7 +82,7 @@ func (m *Manager) run(tasks []*task) {
 			return
 		}
 		m.config.Log.Debug("the Slurm step did not start", "error", err)
-		if len(s.refused) == 0 && len(tasks) > 1 {
+		if len(s.refused) == 0 && len(tasks) > 1 && !errors.Is(err, errNoPorts) {
 			s.findLostNodes()
 		}
 		tasks = slices.DeleteFunc(tasks, func(t *task) bool {
@@ -113,20 +114,25 @@ func (s *srun) launch(tasks []*task) error {
 	for _, t := range tasks {
 		s.tasks[t.node.name], nodes = t, append(nodes, t.node.name)
 	}
-	l, err := s.m.listen()
+	c := &s.m.config
+	listen, host := s.m.listen, srunsHost
+	if slices.Equal(nodes, []string{c.Own}) {
+		listen, host = s.m.listenLocally, loopback
+	}
+	l, err := listen()
 	if err != nil {
 		return err
 	}
 	s.listener = l
-	c := &s.m.config
 	ctx, cancel := context.WithTimeout(s.m.open, c.Timeout)
 	defer cancel()
+	ctx, s.giveUp = context.WithCancelCause(ctx)
 	argv, err := c.Job.Srun(ctx, nodes...)
 	if err != nil {
 		return fmt.Errorf("%w; %s", err, c.Job.Advice())
 	}
 	// A task has no second try, so its copy is always checked.
-	script, err := c.Shipper.CheckingScript(role.Task, strconv.Itoa(l.port), encodeKey(l.key.PublicKey()))
+	script, err := c.Shipper.CheckingScript(role.Task, host, strconv.Itoa(l.port), encodeKey(l.key.PublicKey()))
 	if err != nil {
 		return err
 	}
@@ -137,7 +143,9 @@ func (s *srun) launch(tasks []*task) error {
 		Advice: c.Job.Advice(),
 		Stderr: s,
 	}.Start(ctx, preamble+bootstrap.GroupScript(script, "SLURM_PROCID"), nil)
-	if errors.Is(err, context.DeadlineExceeded) {
+	if err != nil && errors.Is(context.Cause(ctx), errNoPorts) {
+		return fmt.Errorf("%w; wait for other steps to end, or log in with %v", errNoPorts, setting.RemoteShellSSH)
+	} else if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("srun did not start its step within %v%s; raise %v, or %s", c.Timeout, aside(s.words), setting.HostTimeout, c.Job.Advice())
 	}
 	return err
@@ -259,7 +267,10 @@ func (s *srun) readOutput(helpers *sync.WaitGroup) {
 	}
 }
 
-var errSrunEnded = errors.New("srun has ended")
+var (
+	errSrunEnded = errors.New("srun has ended")
+	errNoPorts   = errors.New("too few ports of SrunPortRange are free for srun")
+)
 
 func (s *srun) boot(t *task, number int, helpers *sync.WaitGroup) *output {
 	r, w := io.Pipe()
@@ -311,6 +322,9 @@ func (s *srun) Write(p []byte) (int, error) {
 func (s *srun) hearSrun(line string) {
 	c := &s.m.config
 	c.Log.Debug("srun has a message", "text", line)
+	if strings.Contains(line, "cannot establish listening port") {
+		s.giveUp(errNoPorts) // srun may wait half a minute for tasks that it never started
+	}
 	if match := launchFailure().FindStringSubmatch(line); match != nil && s.tasks[match[1]] != nil {
 		s.refused[match[1]] = fmt.Errorf("srun cannot start a task there (%s); %s", match[2], c.Job.Advice())
 	}

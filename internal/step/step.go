@@ -46,7 +46,8 @@ type Manager struct {
 	open    context.Context // ends with Close
 	close   context.CancelFunc
 	running sync.WaitGroup
-	listen  func() (*listener, error)
+
+	listen, listenLocally func() (*listener, error)
 
 	mu    sync.Mutex
 	nodes map[string]*node
@@ -79,7 +80,7 @@ const (
 func New(c Config) *Manager {
 	m := &Manager{config: c, nodes: make(map[string]*node)}
 	m.open, m.close = context.WithCancel(context.Background())
-	m.listen = sync.OnceValues(m.newListener)
+	m.listen, m.listenLocally = sync.OnceValues(m.listenForNodes), sync.OnceValues(m.listenForOwnNode)
 	return m
 }
 

@@ -29,6 +29,9 @@ const (
 	spareDelay = time.Second
 )
 
+// srunsHost stands for the head's address where each task must find that out.
+const srunsHost = "srun"
+
 // A server is what runs as the step's task on a node.
 type server struct {
 	addrs   []string // of the head
@@ -44,7 +47,7 @@ type server struct {
 // Serve is a task's main function. It keeps one connection to the head ready,
 // and runs a process for each that the head takes. It returns when its input
 // has ended or Slurm has sent SIGTERM, and those processes have ended too.
-func Serve(port, headKey string) error {
+func Serve(host, port, headKey string) error {
 	wanted, unwanted := context.WithCancel(context.Background())
 	defer unwanted()
 	go func() {
@@ -62,8 +65,11 @@ func Serve(port, headKey string) error {
 		return err
 	}
 	s.config = serverConfig(key, headKey)
-	// By one of these Slurm reaches srun, whatever interfaces the hosts have.
-	for _, host := range []string{os.Getenv("SLURM_SRUN_COMM_HOST"), os.Getenv("SLURM_LAUNCH_NODE_IPADDR")} {
+	hosts := []string{host}
+	if host == srunsHost { // by one of these Slurm reaches srun, whatever interfaces the hosts have
+		hosts = []string{os.Getenv("SLURM_SRUN_COMM_HOST"), os.Getenv("SLURM_LAUNCH_NODE_IPADDR")}
+	}
+	for _, host := range hosts {
 		if addr := net.JoinHostPort(host, port); host != "" && !slices.Contains(s.addrs, addr) {
 			s.addrs = append(s.addrs, addr)
 		}
