@@ -42,7 +42,8 @@ func TestAlgorithmsStayWithinTheConfigAndKeepItsOrder(t *testing.T) {
 		want           []string
 	}{
 		{"", "KexAlgorithms -mlkem*", []string{"algorithm: ecdh-sha2-nistp256", "cipher: aes128-gcm", "host key algorithm: ssh-ed25519"}},
-		{"Host other\nCiphers aes256-ctr", "", []string{"cipher: aes128-gcm"}},
+		{"Host other\nCiphers chacha20-poly1305@openssh.com,aes256-ctr", "", []string{"cipher: aes128-gcm"}}, // as ssh's default starts
+		{"Host other\nCiphers ^aes256-ctr,chacha20-poly1305@openssh.com", "", []string{"cipher: aes128-gcm"}},
 		{"KexAlgorithms curve25519-sha256,ecdh-sha2-nistp256\nCiphers aes256-ctr,aes128-gcm@openssh.com\nMACs hmac-sha2-512,hmac-sha2-256", "",
 			[]string{"algorithm: curve25519-sha256", "cipher: aes256-ctr MAC: hmac-sha2-512 ", "!group14-sha1"}},
 		{"KexAlgorithms -ecdh*,mlkem*\nCiphers -aes128*", "", []string{"algorithm: curve25519-sha256", "cipher: aes256-gcm"}},

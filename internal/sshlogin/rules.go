@@ -18,7 +18,7 @@ type rules struct {
 	templates []string        // values of HostName that have %h, and the default
 	literals  map[string]bool // its other values
 
-	orders map[string][]string // by keyword, the algorithms of each list that sets an order
+	orders map[string][]string // by keyword, each list of algorithms that sets an order
 }
 
 // A class is a set of targets that get the same settings, but for the host name.
@@ -51,14 +51,25 @@ func readRules(ans *answer) *rules {
 }
 
 // markOrders finds the lists of algorithms in s whose order the config may have
-// set, which ssh does not say. Such a list starts with a name that the config has.
+// set, which ssh does not say. The config's lists may be for other hosts.
 func (r *rules) markOrders(s *settings) {
 	for keyword, l := range map[string]*algorithmList{
 		"kexalgorithms": &s.keyExchanges, "ciphers": &s.ciphers, "macs": &s.macs, "hostkeyalgorithms": &s.hostKeyAlgorithms,
 	} {
-		isFirst := func(pattern string) bool { return match(pattern, l.names[0]) }
-		l.ordered = l.names != nil && (r.unread || slices.ContainsFunc(r.orders[keyword], isFirst))
+		l.ordered = l.names != nil && (r.unread || slices.ContainsFunc(r.orders[keyword], l.mayComeFrom))
 	}
+}
+
+// mayComeFrom reports whether ssh could have made l of a list in its config.
+func (l algorithmList) mayComeFrom(list string) bool {
+	list, beforeDefaults := strings.CutPrefix(list, "^")
+	patterns, names := strings.Split(list, ","), l.names
+	if beforeDefaults {
+		patterns, names = patterns[:1], names[:1]
+	}
+	return !slices.ContainsFunc(names, func(name string) bool {
+		return !slices.ContainsFunc(patterns, func(pattern string) bool { return match(pattern, name) })
+	})
 }
 
 func (r *rules) scan(config string) {
@@ -107,7 +118,7 @@ func (r *rules) note(keyword string, args []string, tricky bool) {
 	case "kexalgorithms", "ciphers", "macs", "hostkeyalgorithms":
 		// These two signs only add to ssh's default list, or take from it.
 		if list := strings.Trim(text, `"'`); !strings.HasPrefix(list, "+") && !strings.HasPrefix(list, "-") {
-			r.orders[keyword] = append(r.orders[keyword], strings.Split(strings.TrimPrefix(list, "^"), ",")...)
+			r.orders[keyword] = append(r.orders[keyword], list)
 		}
 	case "canonicalizehostname": // depends on DNS
 		r.opaque = r.opaque || !strings.EqualFold(text, "no")
