@@ -206,6 +206,8 @@ func (s *settings) explainRefusal(ring *keyring, p progress, cause error) error 
 	need := &needsProgram{failure: refusedError{&explained{text, cause}}, general: true}
 	need.keysRefused = len(p.passed) == 0 && p.acceptedKey == "" && takesKeys && ring.foreign == ""
 	switch {
+	case !s.hasProgram:
+		return need.failure
 	case slices.Contains(p.allowed, byHost) && s.mayUse(byHost):
 		need.why = "the host takes host-based logins"
 	case slices.Contains(p.allowed, byKerberos) && s.mayUse(byKerberos), s.kerberosKeyExchange:

@@ -189,6 +189,14 @@ func TestKeyThatOnlySSHCanReadGoesToIt(t *testing.T) {
 	l.logs(sshProgram)
 }
 
+func TestRefusalStandsWhereThereIsNoSSHProgram(t *testing.T) {
+	l := newLab(t)
+	l.write("id_rsa", "unknown")
+	l.write("authorized_keys", "")
+	t.Setenv("PATH", t.TempDir())
+	wantError(t, echo(t, newClient(t), Target{Host: "127.0.0.1", Port: l.port}), "no key was accepted", l.path("id_rsa")+" cannot be used")
+}
+
 func TestKeyBoundToAHostInTheAgentGoesToSSH(t *testing.T) {
 	testenv.Long(t, "many logins")
 	l := newLab(t)

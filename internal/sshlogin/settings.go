@@ -26,6 +26,7 @@ type settings struct {
 	connectTimeout  time.Duration // zero means none
 	connectAttempts int
 
+	hasProgram    bool     // there is an ssh program to fall back on
 	programReason string   // why only the ssh program will do, if so
 	overrides     []string // options that fit the ssh program for a daemon's link
 	unused        []string // keywords that are set, and not applied
@@ -75,7 +76,7 @@ func defaultSettings(t Target, a account) settings {
 
 // parseSettings reads the output of "ssh -G".
 func parseSettings(output string) (settings, error) {
-	s := settings{network: "tcp"}
+	s := settings{network: "tcp", hasProgram: true}
 	values := make(map[string]string)
 	for line := range strings.Lines(output) {
 		key, value, _ := strings.Cut(strings.TrimRight(line, "\r\n"), " ")
