@@ -109,7 +109,7 @@ func (h *history) learn(s *settings, err error) {
 	} else if need, ok := errors.AsType[*needsProgram](err); ok && need.general {
 		h.hosts[s.target] = need.why
 		if _, known := h.groups[s.group()]; !known {
-			h.groups[s.group()] = fmt.Sprintf("for %s, %s", s.target.Host, need.why)
+			h.groups[s.group()] = need.why + ", to judge by " + s.target.Host
 		}
 	}
 }

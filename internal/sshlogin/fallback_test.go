@@ -156,9 +156,23 @@ func TestRefusalIsNotRepeatedWithoutAReason(t *testing.T) {
 	l.configureServer("HostbasedAuthentication yes")
 	c := newClient(t)
 	wantError(t, echo(t, c, Target{Host: "node1"}), "no key was accepted", "ssh was tried too", "Permission denied")
-	wantError(t, echo(t, c, Target{Host: "node2"}), "for node1, the host takes host-based logins", "Permission denied")
+	wantError(t, echo(t, c, Target{Host: "node2"}), "the host takes host-based logins, to judge by node1", "Permission denied")
 	if log := l.takeLog(); failures(log) != 2 || strings.Count(log, builtIn) != 1 {
 		t.Errorf("want two failed keys, and one login by the built-in client:\n%s", log)
+	}
+}
+
+func TestHostsThatRefuseAlikeGiveTheSameError(t *testing.T) {
+	testenv.Long(t, "many logins")
+	l := newLab(t)
+	l.write("authorized_keys", "")
+	l.write("known_hosts", "far "+l.hostKey.line())
+	l.configureServer("HostbasedAuthentication yes")
+	for _, config := range []string{"HostbasedAuthentication yes", "RevokedHostKeys /dev/null"} {
+		l.configure(quickKex + config + "\nHostKeyAlias far\nHost other\nHostName ::ffff:127.0.0.1")
+		err := echo(t, newClient(t), Target{Host: "node"})
+		wantError(t, err, "Permission denied")
+		wantError(t, echo(t, newClient(t), Target{Host: "other"}), fmt.Sprint(err))
 	}
 }
 

@@ -60,7 +60,7 @@ func (c *Client) startProgram(ctx context.Context, r route, hop int, need *needs
 	program := Program{
 		Args:   func(script string) []string { return append(slices.Clip(args), bootstrap.LoginLine(script)) },
 		Env:    append(os.Environ(), "SSH_ASKPASS_REQUIRE=never"),
-		Advice: fmt.Sprintf(`try "ssh -o BatchMode=yes %s true"`, r.last().target.Host),
+		Advice: programAdvice(r.last().target.Host),
 		quiet:  true,
 	}
 
@@ -82,6 +82,10 @@ func (c *Client) startProgram(ctx context.Context, r route, hop int, need *needs
 			return nil, log.explain(err, r, hop, need, program.Advice)
 		}
 	}
+}
+
+func programAdvice(host string) string {
+	return fmt.Sprintf(`try "ssh -o BatchMode=yes %s true"`, host)
 }
 
 func (c *Client) awaitProgramSlot(ctx context.Context, r route) (release func(), err error) {
@@ -216,6 +220,14 @@ func (l programLog) explain(err error, r route, hop int, need *needsProgram, adv
 	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 255 || len(l.lines) == 0 {
 		return fmt.Errorf("%w; ssh was used since %s", err, need.why)
+	}
+	// Hosts that fail in the same words share one line of the report.
+	if len(r) == 1 && l.wanted != nil {
+		l.lines = slices.Clone(l.lines)
+		for i, line := range l.lines {
+			l.lines[i] = strings.Replace(line, r[0].user+"@"+r[0].hostName+": ", "", 1)
+		}
+		advice = programAdvice("HOST")
 	}
 	var text string
 	switch last := l.lines[len(l.lines)-1]; {
