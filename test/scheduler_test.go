@@ -40,6 +40,13 @@ func TestSlurmsOwnNodeNeedsNoSrun(t *testing.T) {
 		succeeds().prints("here", "here")
 }
 
+func TestSlurmMayKnowTheHeadByAnotherName(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "-H", "localhost:1,c1:1", "/bin/sh", "-c", "echo $LOCAL_RANK").
+		setenv("SLURM_JOB_ID=7", "SLURM_JOB_NODELIST=c[1-2]", "SLURMD_NODENAME=c1", "PATH=/nowhere").
+		succeeds().prints("0", "1")
+}
+
 func TestMissingSrunIsExplained(t *testing.T) {
 	t.Parallel()
 	golaunch(t, "/bin/true").setenv("SLURM_JOB_ID=7", "SLURM_JOB_NODELIST=node1", "PATH=/nowhere").

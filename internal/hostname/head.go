@@ -28,7 +28,8 @@ func (r *Resolver) IsHead(h hostlist.Host) bool {
 }
 
 // IsHeadAlias reports whether h is the head's name with a domain, or another that
-// /etc/hosts gives it, and the ssh config does not send it elsewhere.
+// /etc/hosts gives it, and the ssh config does not send it elsewhere. So is
+// Slurm's name for it.
 //
 // People map the names of containers and virtual machines to loopback. Such a name
 // is believed only with bySSH, which says that the ssh config has the last word.
@@ -37,6 +38,10 @@ func (r *Resolver) IsHeadAlias(h hostlist.Host, bySSH bool) bool {
 		return false
 	}
 	name := hostlist.Fold(h.Name)
+	if name != "" && name == hostlist.Fold(r.node) { // only Slurm need know that name, but the variable may be another node's
+		addrs := r.addrs(name)
+		return len(addrs) == 0 || r.allOwn(addrs)
+	}
 	addrs := r.hostsFile()[name]
 	if !strings.HasPrefix(name+".", hostlist.Fold(r.Head)+".") {
 		if !bySSH && slices.ContainsFunc(addrs, netip.Addr.IsLoopback) {

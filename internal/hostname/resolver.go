@@ -32,6 +32,7 @@ const (
 // A Resolver serves the planning of one job. It may be used from many goroutines.
 type Resolver struct {
 	Head string // what this host calls itself
+	node string // what Slurm calls it, if Slurm has started this process
 
 	own       func() map[netip.Addr]bool // the addresses of its interfaces
 	hostsFile func() map[string][]netip.Addr
@@ -49,7 +50,8 @@ func New() *Resolver {
 		name = "localhost"
 	}
 	return &Resolver{
-		Head: name, own: sync.OnceValue(interfaceAddrs), lookup: net.DefaultResolver.LookupNetIP,
+		Head: name, node: os.Getenv("SLURMD_NODENAME"),
+		own: sync.OnceValue(interfaceAddrs), lookup: net.DefaultResolver.LookupNetIP,
 		hostsFile: sync.OnceValue(func() map[string][]netip.Addr {
 			text, _ := os.ReadFile("/etc/hosts") // it only saves a login
 			return parseHostsFile(string(text))

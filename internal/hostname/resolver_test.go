@@ -57,6 +57,15 @@ func TestAliasesOfTheHeadHaveNoAddressButItsOwn(t *testing.T) {
 	}
 }
 
+func TestSlurmsNameIsTheHeadsUnlessItLeadsElsewhere(t *testing.T) {
+	for node, want := range map[string]bool{"c1": true, "gateway": true, "node1": false} {
+		t.Setenv("SLURMD_NODENAME", node)
+		if r, _ := newResolver(t); r.NamesHead(node) != want || r.NamesHead("c2") {
+			t.Errorf("that %s alone is the head should be %v", node, want)
+		}
+	}
+}
+
 func TestLongListsCostNoMoreLookUps(t *testing.T) {
 	for pattern, most := range map[string]int{"n%d": 0, "head%d.dns.test": 0, "head.%d.test": maxGuesses} {
 		r, asked := newResolver(t)
