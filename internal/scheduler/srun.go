@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,8 +27,9 @@ type SlurmJob struct {
 	// InStep says that this process is a task of a step already, or a rank.
 	InStep bool
 
-	nodes  map[string]string // by their names in lower case
-	script string            // the id of the process that Slurm has started, if any
+	nodes     map[string]string // by their names in lower case
+	script    string            // the id of the process that Slurm has started, if any
+	arrayTask string            // such as _7, if ID stands for a whole array as well
 
 	// A step inherits the job's request for GPUs. One made for the whole job
 	// or for each task is wrong for a lone daemon, so each step needs its own.
@@ -56,7 +58,12 @@ func NewSlurmJob(env []string) *SlurmJob {
 	}
 	// The batch script and salloc's shell have step ids too, just below 1<<32.
 	_, err := strconv.ParseUint(getenv("SLURM_STEP_ID"), 10, 31)
+	var arrayTask string
+	if getenv("SLURM_ARRAY_JOB_ID") == id {
+		arrayTask = "_" + getenv("SLURM_ARRAY_TASK_ID")
+	}
 	return &SlurmJob{
+		arrayTask: arrayTask,
 		ID:        id,
 		Own:       getenv("SLURMD_NODENAME"),
 		InStep:    err == nil || getenv("GOLAUNCH_RANK") != "",
@@ -132,6 +139,13 @@ func (j *SlurmJob) Srun(ctx context.Context, nodes ...string) ([]string, error) 
 	// With --overlap, --gpus would take one on each node but the last. Slurm does not
 	// count a step's GPUs by socket, and gives all that the job has on each node.
 	return append(argv, "--gpus-per-socket=1", "--sockets-per-node=1"), nil
+}
+
+// CancelStep kills the job's step of that number.
+func (j *SlurmJob) CancelStep(ctx context.Context, number string) error {
+	cmd := exec.CommandContext(ctx, "scancel", j.ID+j.arrayTask+"."+number)
+	cmd.Env = j.Env
+	return cmd.Run()
 }
 
 // nodeList writes g08, g09 and g10 as g[08-10], since one argument cannot hold

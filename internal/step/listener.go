@@ -130,7 +130,9 @@ func (l *listener) accept(socket net.Listener) {
 			defer cancel()
 			if err := l.admit(ctx, raw); err != nil {
 				_ = raw.Close()
-				l.m.config.Log.Debug("refused a connection", "from", raw.RemoteAddr().String(), "error", err)
+				if l.m.open.Err() == nil { // or it was a task's spare one
+					l.m.config.Log.Debug("refused a connection", "from", raw.RemoteAddr().String(), "error", err)
+				}
 			}
 		})
 	}

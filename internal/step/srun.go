@@ -56,6 +56,7 @@ type srun struct {
 	words   *tail.Buffer     // srun's own
 	partial string           // of those, a line that has yet to end
 	refused map[string]error // the nodes for which the step could not start
+	number  string           // the step's, which srun tells along with those
 
 	mu      sync.Mutex
 	outputs map[*task]*output
@@ -82,7 +83,9 @@ func (m *Manager) run(tasks []*task) {
 			return
 		}
 		m.config.Log.Debug("the Slurm step did not start", "error", err)
-		if len(s.refused) == 0 && len(tasks) > 1 && !errors.Is(err, errNoPorts) {
+		if s.number != "" {
+			s.cancel()
+		} else if len(s.refused) == 0 && len(tasks) > 1 && !errors.Is(err, errNoPorts) {
 			s.findLostNodes()
 		}
 		tasks = slices.DeleteFunc(tasks, func(t *task) bool {
@@ -94,6 +97,13 @@ func (m *Manager) run(tasks []*task) {
 			return true
 		})
 	}
+}
+
+// cancel kills any task that was starting just as srun killed the others.
+func (s *srun) cancel() {
+	ctx, cancel := context.WithTimeout(context.Background(), endWait)
+	defer cancel()
+	_ = s.m.config.Job.CancelStep(ctx, s.number) // mostly the step is over already
 }
 
 func (s *srun) findLostNodes() {
@@ -270,6 +280,7 @@ func (s *srun) readOutput(helpers *sync.WaitGroup) {
 var (
 	errSrunEnded = errors.New("srun has ended")
 	errNoPorts   = errors.New("too few ports of SrunPortRange are free for srun")
+	errRefused   = errors.New("srun cannot start a task on every node")
 )
 
 func (s *srun) boot(t *task, number int, helpers *sync.WaitGroup) *output {
@@ -297,8 +308,10 @@ func (s *srun) hear(o *output, text string) {
 }
 
 var (
-	launchFailure = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`failed on node ([^\s:]+): (.*)`) })
-	taskFailure   = sync.OnceValue(func() *regexp.Regexp {
+	launchFailure = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?:\d\.(\d+) )?failed on node ([^\s:]+): (.*)`)
+	})
+	taskFailure = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`error: (?:(\S+): tasks? [\d,-]+: |Node failure on (\S+))`)
 	})
 )
@@ -322,11 +335,15 @@ func (s *srun) Write(p []byte) (int, error) {
 func (s *srun) hearSrun(line string) {
 	c := &s.m.config
 	c.Log.Debug("srun has a message", "text", line)
+	// After either of these, srun may wait half a minute for tasks that it has no hold of.
 	if strings.Contains(line, "cannot establish listening port") {
-		s.giveUp(errNoPorts) // srun may wait half a minute for tasks that it never started
+		s.giveUp(errNoPorts)
+	} else if len(s.refused) > 0 && strings.Contains(line, "Application launch failed") { // which follows all refusals
+		s.giveUp(errRefused)
 	}
-	if match := launchFailure().FindStringSubmatch(line); match != nil && s.tasks[match[1]] != nil {
-		s.refused[match[1]] = fmt.Errorf("srun cannot start a task there (%s); %s", match[2], c.Job.Advice())
+	if match := launchFailure().FindStringSubmatch(line); match != nil && s.tasks[match[2]] != nil {
+		s.number = match[1]
+		s.refused[match[2]] = fmt.Errorf("srun cannot start a task there (%s); %s", match[3], c.Job.Advice())
 	}
 	// Tasks that die with a launch that has failed get another try.
 	if match := taskFailure().FindStringSubmatch(line); match != nil && len(s.refused) == 0 {
