@@ -18,7 +18,7 @@ import (
 var detachFlags = []flag{
 	{names: "detach", help: "print the job's name once its ranks have started, and leave it running",
 		set: func(o *Options, _ string) error { o.Detach = true; return o.onCommandLine() }},
-	{names: "head", value: "HOST", help: "with --detach, run the head on that host; with --status, list the jobs there",
+	{names: "head", value: "HOST", help: "with --detach, run the head on that host; with --status or --pool-stop, act there",
 		set: (*Options).setHead},
 	{names: "attach", value: "JOB", help: "print a detached job's output from its start, follow it, and exit with its status",
 		set: func(o *Options, v string) error { o.Attach = v; return o.onCommandLine() }},
