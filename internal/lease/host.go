@@ -55,6 +55,7 @@ type login struct {
 	streams  int     // that jobs use
 	surveys  map[string]*survey
 	released bool
+	broken   bool // its link is being reconnected
 
 	over bool // and if it was lost:
 	end  end
@@ -74,6 +75,9 @@ func (h *host) current() *host {
 	}
 	return h
 }
+
+// isReconnecting reports whether a job that started on h now would stand still.
+func (h *host) isReconnecting() bool { return h.state == up && h.login.broken }
 
 func (p *Pool) allDown() bool {
 	return !slices.ContainsFunc(p.hosts, func(h *host) bool { return h.state != down })
@@ -117,6 +121,9 @@ func (p *Pool) handle(e control.Event) {
 	case control.HostIsHead:
 		p.hosts[e.Host].current().isHead = true
 	case control.LinkChanged:
+		if l := p.hosts[e.Host].login; l != nil {
+			l.broken = e.Broken
+		}
 		for _, j := range p.jobs {
 			j.linkChanged(p.hosts[e.Host], e.Broken)
 		}

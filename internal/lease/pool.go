@@ -93,6 +93,9 @@ func New(c pool.Config, o Options) *Pool {
 		info: Info{Build: o.Build, Hosts: c.Hosts, HostTimeout: c.HostTimeout, Reconnect: c.Reconnect, Slurm: c.Slurm != nil, Settings: o.Settings},
 		jobs: make(map[int]*job), done: make(chan struct{}), changed: make(chan struct{}),
 	}
+	if p.Closing = func() {}; o.Closing != nil {
+		p.Closing = sync.OnceFunc(o.Closing)
+	}
 	if p.log == nil {
 		p.log = slog.New(&broadcast{to: &p.listeners})
 	}
@@ -184,9 +187,7 @@ func (p *Pool) Done() <-chan struct{} { return p.done }
 // Close stops the jobs as SIGTERM would, and waits until the hosts are clean.
 func (p *Pool) Close() {
 	p.close.Do(func() {
-		if p.Closing != nil {
-			p.Closing()
-		}
+		p.Closing()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.state = closing
@@ -255,6 +256,8 @@ func (p *Pool) status() Status {
 		hs := HostStatus{Name: h.Name, State: string(h.state), Slots: h.slots, SlotsInUse: h.used}
 		if h.state != up && h.err != nil {
 			hs.Error = h.err.Error()
+		} else if h.isReconnecting() {
+			hs.State = "reconnecting"
 		}
 		s.Hosts, s.Slots, s.SlotsInUse = append(s.Hosts, hs), s.Slots+h.slots, s.SlotsInUse+h.used
 	}

@@ -133,7 +133,7 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 		return nil
 	}
 	choice, why := p.choose(j, func(h *host) int {
-		if !present(h) || claimed[h] {
+		if !present(h) || claimed[h] || h.isReconnecting() {
 			return 0
 		}
 		return h.slots - h.used

@@ -82,7 +82,8 @@ func Refuse(conn net.Conn, why error) {
 func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {
 	j := p.admit()
 	if j == nil {
-		return // a command then starts another pool
+		p.Closing() // so that the command finds no socket, and starts another pool
+		return
 	}
 	defer p.dismiss(j)
 	defer context.AfterFunc(p.open, func() { _ = conn.SetDeadline(time.Now().Add(time.Second)) })() // for the last notices

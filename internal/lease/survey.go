@@ -30,7 +30,7 @@ func (j *job) surveyKey() string { return fmt.Sprintf("%#v", j.request.Topology)
 func (p *Pool) surveyed(j *job) bool {
 	all, key := true, j.surveyKey()
 	for _, h := range j.hosts {
-		if h.state != up {
+		if h.state != up || h.isReconnecting() && !j.plan.NeedsSurvey() {
 			continue
 		}
 		s := h.login.surveys[key]
