@@ -34,6 +34,7 @@ var (
 	jobs   = flag.Int("jobs", 1, "how many jobs to run")
 	list   = flag.String("hosts", "localhost", "where a quarter of them run")
 	daemon = flag.String("daemon", "", "a golaunch binary")
+	pooled = flag.Bool("pool", false, "run all the jobs in one pool of those hosts")
 )
 
 func main() {
@@ -58,6 +59,10 @@ func main() {
 	}
 
 	before := countResources()
+	var pool *launcher.Pool
+	if *pooled {
+		pool = &launcher.Pool{Hosts: hosts, Daemons: strings.Fields(*daemon)}
+	}
 	var running sync.WaitGroup
 	for first := range atOnce {
 		running.Go(func() {
@@ -66,13 +71,18 @@ func main() {
 				if rand.N(4) == 0 {
 					where = hosts
 				}
-				if err := run(rand.N(6), where); err != nil {
+				if err := run(rand.N(6), where, pool); err != nil {
 					log.Fatalf("job %d on %v: %v", i, where, err)
 				}
 			}
 		})
 	}
 	running.Wait()
+	if pool != nil {
+		if err := closeUnderJobs(pool); err != nil {
+			log.Fatal(err)
+		}
+	}
 
 	// A goroutine that has said it is done may not have returned yet.
 	for deadline := time.Now().Add(30 * time.Second); countResources() != before; time.Sleep(10 * time.Millisecond) {
@@ -88,12 +98,12 @@ func main() {
 }
 
 // run runs one kind of job, and checks how it ends.
-func run(kind int, hosts []launcher.Host) error {
+func run(kind int, hosts []launcher.Host, pool *launcher.Pool) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	var out strings.Builder
 	job := launcher.Command(ctx, "sh", "-c", "cat")
-	job.Hosts, job.Ranks, job.Daemons = hosts, 2, strings.Fields(*daemon)
+	job.Pool, job.Hosts, job.Ranks, job.Daemons = pool, hosts, 2, strings.Fields(*daemon)
 	job.Stdin, job.Stdout, job.Notify = strings.NewReader("hello\n"), &out, func(launcher.Event) {}
 	// Spread over several orders of magnitude, to hit every phase on any machine.
 	cancelSoon := func() { time.AfterFunc(rand.N(time.Millisecond<<rand.N(11)), cancel) }
