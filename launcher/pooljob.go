@@ -18,6 +18,7 @@ import (
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/topology"
 )
 
 // A poolJob is a job's place in a pool: first in its queue, and then on its hosts.
@@ -97,6 +98,7 @@ func (t *poolJob) plan(j *Job, c *control.Config) error {
 	if bindings := append(slices.Clone(c.Plan.AppBindings), c.Plan.Binding); slices.ContainsFunc(bindings, proto.Binding.NeedsGPUs) {
 		r.Topology = proto.TopologyRequest{GPUs: true, Env: gpuMask(c.Job.Env), AppEnv: gpuMask(c.Plan.Apps[proto.GPUApp(c.Plan.AppBindings)].Env)}
 	}
+	r.Topology.CPUs, _ = topology.Allowed() // without them, the pool's daemon looks at its own
 	if t.Slurm {
 		r.Limits, err = proc.Limits()
 	}

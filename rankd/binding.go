@@ -19,19 +19,23 @@ import (
 // readTopology returns the part of this host that the daemon may use, and its CPUs.
 // The environment can mask GPUs.
 func readTopology(withGPUs bool, env []string) (host *topology.Host, allowed []int, err error) {
+	if allowed, err = topology.Allowed(); err != nil {
+		return nil, nil, err
+	}
+	host, err = readTopologyWithin(allowed, withGPUs, env)
+	return host, allowed, err
+}
+
+func readTopologyWithin(cpus []int, withGPUs bool, env []string) (_ *topology.Host, err error) {
 	root := os.DirFS("/")
 	var gpus []gpu.Device
 	if withGPUs {
 		visible, masked := rankenv.Lookup(env, "CUDA_VISIBLE_DEVICES")
 		if gpus, err = gpu.List(root, visible, masked); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
-	if allowed, err = topology.Allowed(); err != nil {
-		return nil, nil, err
-	}
-	host, err = topology.Read(root, allowed, gpus)
-	return host, allowed, err
+	return topology.Read(root, cpus, gpus)
 }
 
 func (a *attempt) survey(m *proto.Survey) {

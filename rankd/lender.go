@@ -25,6 +25,7 @@ import (
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/step"
 	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/internal/topology"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/wire"
 )
@@ -93,8 +94,13 @@ func (l *lender) describe(_ context.Context, conn *wire.Conn) error {
 		return err
 	}
 	<-l.begun
-	err, ok := resultWithin(l.d.Timeout, func() error {
-		host, _, err := readTopology(m.GPUs, slices.Concat(l.d.localEnv(m.Env), m.AppEnv))
+	err, ok := resultWithin(l.d.Timeout, func() (err error) {
+		if m.CPUs == nil {
+			if m.CPUs, err = topology.Allowed(); err != nil {
+				return err
+			}
+		}
+		host, err := readTopologyWithin(m.CPUs, m.GPUs, slices.Concat(l.d.localEnv(m.Env), m.AppEnv))
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // maxSurveys is how many answers are kept for a host. Jobs need different ones
-// only if they mask GPUs in different ways.
+// only if they mask GPUs, or the CPUs of their own host, in different ways.
 const maxSurveys = 64
 
 // A survey is a host's topology, as jobs with one request see it.
@@ -23,16 +23,23 @@ type survey struct {
 	askedAt  int // the pool's clock; a failure is the answer only for jobs that had come by then
 }
 
-func (j *job) surveyKey() string { return fmt.Sprintf("%#v", j.request.Topology) }
+// surveyOf returns what the job asks of a host, and the key of the answer.
+func (j *job) surveyOf(h *host) (request proto.TopologyRequest, key string) {
+	if request = j.request.Topology; !h.own {
+		request.CPUs = nil
+	}
+	return request, fmt.Sprintf("%#v", request)
+}
 
 // surveyed asks the job's hosts that are up for their topologies, and reports
 // whether all have answered. The pool's mutex is held.
 func (p *Pool) surveyed(j *job) bool {
-	all, key := true, j.surveyKey()
+	all := true
 	for _, h := range j.hosts {
 		if h.state != up || h.isReconnecting() && !j.plan.NeedsSurvey() {
 			continue
 		}
+		request, key := j.surveyOf(h)
 		s := h.login.surveys[key]
 		if s == nil || s.err != nil && s.askedAt < j.number {
 			if len(h.login.surveys) >= max(maxSurveys, 2*len(p.jobs)) {
@@ -40,7 +47,6 @@ func (p *Pool) surveyed(j *job) bool {
 			}
 			s = &survey{askedAt: p.clock}
 			h.login.surveys[key] = s
-			request := j.request.Topology
 			p.tasks.Go(func() { p.ask(h, request, s) })
 		}
 		all = all && s.done
@@ -67,7 +73,8 @@ func (p *Pool) ask(h *host, request proto.TopologyRequest, s *survey) {
 
 // topologyOf is for a host that is up and has answered.
 func (j *job) topologyOf(h *host) (*topology.Host, error) {
-	s := h.login.surveys[j.surveyKey()]
+	_, key := j.surveyOf(h)
+	s := h.login.surveys[key]
 	return s.topology, s.err
 }
 

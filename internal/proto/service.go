@@ -22,4 +22,8 @@ const DaemonEnded = "the lent daemon has ended: "
 type TopologyRequest struct {
 	GPUs        bool
 	Env, AppEnv []string
+
+	// CPUs, if set, replace those that the daemon may use. On the head's own
+	// host, a job's ranks inherit the CPUs of its head and not of its pool.
+	CPUs []int
 }
