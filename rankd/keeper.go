@@ -31,6 +31,7 @@ const (
 	noteRemoved   = '-' // it is gone, or was not made
 	noteMark      = 'm' // the daemon's proc.Mark, in decimal
 	noteResumable = 'r' // the link may outlive its first connection
+	noteLends     = 'l' // the daemon has others below it
 )
 
 // frozenAfter is how long a daemon may outlive its link. By then it has killed
@@ -118,6 +119,9 @@ func keep(place string) error {
 		}
 		return errors.Join(removePaths(f.registered()), f.remove())
 	}))
+	if notes.lends { // the sweep has taken the keepers that would have removed theirs
+		within(fileWait, reclaimFolders)
+	}
 	if status.Signaled() {
 		return errors.Join(fmt.Errorf("the daemon died of %s", words.Signal(status.Signal())), err)
 	}
@@ -147,6 +151,7 @@ type notes struct {
 
 	folders   []*folder
 	resumable bool
+	lends     bool
 	hasRead   bool      // all that there was, just now
 	deadline  time.Time // for the daemon's end, once its link has closed
 }
@@ -168,6 +173,8 @@ func (n *notes) readAll() {
 			_ = proc.Mark(mark).Set() // it fails as it did for the daemon
 		case noteResumable:
 			n.resumable = true
+		case noteLends:
+			n.lends = true
 		}
 	}
 }

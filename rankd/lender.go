@@ -251,6 +251,7 @@ func (l *lender) start(limits string) (*lentDaemon, error) {
 		return nil, errors.Join(err, conn.Close(), stderr.Close())
 	}
 	l.all[lent.pid] = lent
+	l.d.keeper.tell(noteLends, "")
 	go func() {
 		defer close(lent.copied)
 		defer stderr.Close()
