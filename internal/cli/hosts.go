@@ -16,6 +16,9 @@ func (o *Options) resolveHosts() error {
 		if named {
 			return errors.New("--launcher fork runs every rank on this host; drop it, or the hosts")
 		}
+		if o.Session != nil { // there, no list would mean all of the pool's hosts
+			o.Job.Hosts = []launcher.Host{{Name: "localhost"}}
+		}
 		return nil
 	}
 	// A broken allocation or default file is no obstacle to a job that names its hosts.
@@ -55,7 +58,11 @@ func (o *Options) resolveHosts() error {
 	if scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") && !c.within(used, allocation) {
 		scheduler = nil
 	}
-	return o.chooseTransport(scheduler)
+	if err := o.chooseTransport(scheduler); err != nil || o.Session == nil {
+		return err
+	}
+	o.loginAsPool()
+	return nil
 }
 
 // assignHosts sets the hosts of the job and its programs, and returns them all.

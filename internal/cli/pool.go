@@ -86,6 +86,15 @@ func (o *Options) poolHosts() (hosts []launcher.Host) {
 	return hosts
 }
 
+// loginAsPool gives a job the pool's remote shell, unless it says how to log in.
+// The job makes logins itself for --check, and to spares that the pool lacks.
+func (o *Options) loginAsPool() {
+	shell, _ := splitWords(o.Session.Settings["--remote-shell"]) // PoolSettings has quoted it
+	if len(shell) > 0 && o.RemoteShell() == nil && o.access.launcher == "" {
+		o.Job.Transport = launcher.RemoteShell(shell...)
+	}
+}
+
 // A PoolSpec is what the process of a pool is told by the job that starts it.
 type PoolSpec struct {
 	Name        string
