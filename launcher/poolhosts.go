@@ -7,6 +7,7 @@ import (
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/placement"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
@@ -85,7 +86,8 @@ func (p *poolHosts) add(given []Host) (places []placement.Host, err error) {
 		for i, h := range p.all {
 			names[i] = h.Name
 		}
-		return nil, fmt.Errorf("the pool lacks %s, or logs in there as another user; it has %s, so choose from those or use another pool", words.Hosts(missing), words.Hosts(names))
+		return nil, fmt.Errorf("the pool lacks %s, or logs in there as another user; it has %s, so choose from those, use another pool, or end this one with %v",
+			words.Hosts(missing), words.Hosts(names), setting.PoolStop)
 	}
 	p.lists[id] = places
 	return places, nil

@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +18,9 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/cli/status"
+	"github.com/golaunch/golaunch/internal/cli/stray"
 	"github.com/golaunch/golaunch/internal/lease"
 	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/proc"
@@ -45,6 +49,9 @@ func joinPool(opts *cli.Options, start poolStarter) (err error) {
 	}
 	session := opts.Session
 	if session == nil {
+		if _, err := endKilledPools(opts.Pool, call.SettingsOf(opts.Job)); err != nil {
+			opts.Job.Logger.Warn(err.Error())
+		}
 		session, err = status.JoinPool(opts.Pool, func(socket *os.File) error { return start(opts.PoolSpec(), socket) })
 		if err != nil {
 			return err
@@ -55,6 +62,9 @@ func joinPool(opts *cli.Options, start poolStarter) (err error) {
 
 	ours := opts.PoolSettings()
 	maps.DeleteFunc(ours, func(flag, value string) bool { return session.Settings[flag] == value })
+	if t := opts.Job.HostTimeout; t > session.HostTimeout { // a shorter one is the job's own to keep
+		ours["--host-timeout"] = t.String()
+	}
 	if len(ours) > 0 {
 		opts.Job.Logger.Warn(fmt.Sprintf("pool %s keeps the settings that it was started with, and not this job's %s; to change them, end it with golaunch --pool-stop %s",
 			opts.Pool, strings.Join(slices.Sorted(maps.Keys(ours)), ", "), strings.TrimSuffix(opts.Pool+" --head "+opts.Head, " --head ")))
@@ -98,13 +108,16 @@ func servePool() int {
 	job, file := scheduler.Identify(os.Getenv)
 	var pool *lease.Pool
 	if err = json.NewDecoder(os.Stdin).Decode(&spec); err == nil {
-		pool, err = openPool(&spec, lease.Options{
-			Name: spec.Name, Allocation: job, Build: status.Build(), Settings: spec.Settings, Idle: spec.Idle, Closing: listener.Close,
-		})
+		o := lease.Options{Name: spec.Name, Allocation: job, Build: status.Build(), Settings: spec.Settings, Idle: spec.Idle, Closing: listener.Close}
+		if spec.Reconnect > 0 && !spec.Scheduler { // otherwise its daemons end with it
+			dir, _ := os.Getwd() // without it, only relative names are not found
+			hosts := stray.Track(&o.Hooks, stray.Record{RemoteShell: spec.RemoteShell, Dir: dir})
+			defer listener.KeepRecord(hosts, spec.Reconnect+cmp.Or(spec.HostTimeout, time.Minute))()
+		}
+		pool, err = openPool(&spec, o)
 	}
 	if err != nil {
-		time.AfterFunc(time.Second, listener.Close)
-		listener.Serve(func(conn net.Conn) { lease.Refuse(conn, err) })
+		refuseOneJob(listener, err)
 		return proto.CodeLauncher
 	}
 	maxprocs.Economize()
@@ -118,6 +131,20 @@ func servePool() int {
 	case <-pool.Done():
 	}
 	return 0
+}
+
+// refuseOneJob tells the job that has started a pool why that cannot be opened.
+// The next job may have other settings, and must start its own.
+func refuseOneJob(listener *status.PoolListener, why error) {
+	defer listener.Close()
+	ctx, told := context.WithTimeout(context.Background(), 10*time.Second) // it may have been killed
+	defer told()
+	go listener.Serve(func(conn net.Conn) {
+		if lease.Refuse(conn, why, listener.Close) {
+			told()
+		}
+	})
+	<-ctx.Done()
 }
 
 func openPool(spec *cli.PoolSpec, o lease.Options) (_ *lease.Pool, err error) {
@@ -153,9 +180,25 @@ func stopPool(opts *cli.Options, con *console) error {
 	if err := opts.CheckPoolStop(); err != nil {
 		return err
 	}
-	found, err := status.StopPool(opts.PoolStop)
-	if !found && err == nil { // a script must not fail because its pool had been idle
-		con.logger(opts.Level).Warn("no pool " + opts.PoolStop + " of yours runs on this host; golaunch --status lists them")
+	opts.Job.Logger = con.logger(opts.Level)
+	ran, err := status.StopPool(opts.PoolStop)
+	killed, killedErr := endKilledPools(opts.PoolStop, call.SettingsOf(opts.Job))
+	if !ran && !killed && err == nil { // a script must not fail because its pool had been idle
+		opts.Job.Logger.Warn("no pool " + opts.PoolStop + " of yours runs on this host; golaunch --status lists them")
 	}
-	return err
+	return errors.Join(err, killedErr)
+}
+
+// endKilledPools kills the daemons that wait for a pool to reconnect, though its
+// process is gone. Their ranks have the slots that a new pool would give out.
+func endKilledPools(name string, login call.Settings) (found bool, err error) {
+	records := status.KilledPools(name)
+	for _, r := range records {
+		if endErr := r.End(context.Background(), login, true); endErr != nil {
+			err = fmt.Errorf("pool %s was killed, and %w\n  try golaunch --pool-stop %[1]s when they can be reached", name, endErr)
+		} else {
+			r.Remove()
+		}
+	}
+	return len(records) > 0, err
 }

@@ -26,12 +26,13 @@ type host struct {
 	isHead     bool  // it has turned out to be, though it is not Local
 	mergedInto *host // if its name has turned out to be another's
 
-	state    hostState
-	fresh    bool  // no login to it has ended yet
-	err      error // why it was last lost
-	failedAt int   // the pool's clock when a login last failed; 0 once one succeeds
-	pause    time.Duration
-	paused   bool // that long has not passed since it went down
+	state     hostState
+	fresh     bool // no login to it has ended yet
+	hasBeenUp bool
+	err       error // why it was last lost
+	failedAt  int   // the pool's clock when a login last failed; 0 once one succeeds
+	pause     time.Duration
+	paused    bool // that long has not passed since it went down
 
 	login *login // while it is up or leaving
 
@@ -93,7 +94,7 @@ func (p *Pool) dial(hosts ...*host) {
 	}
 	if len(numbers) > 0 {
 		maxprocs.Busy() // with key exchanges
-		p.session.Do(control.Connect{Hosts: numbers})
+		p.connect(numbers)
 	}
 }
 
@@ -101,7 +102,8 @@ func (p *Pool) handle(e control.Event) {
 	switch e := e.(type) {
 	case control.HostUp:
 		h := p.hosts[e.Host]
-		h.state, h.fresh, h.failedAt, h.login = up, false, 0, &login{surveys: make(map[string]*survey)}
+		h.state, h.fresh, h.hasBeenUp, h.failedAt = up, false, true, 0
+		h.login = &login{surveys: make(map[string]*survey)}
 		p.tend(h)
 	case control.HostLost:
 		h := p.hosts[e.Host]

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/pool"
@@ -36,6 +37,8 @@ type Options struct {
 
 	// Closing, if set, is called once, before the pool turns jobs away.
 	Closing func()
+
+	Hooks hook.Hooks
 }
 
 // Library converts from and to a *launcher.Pool. That package sets it, and so need
@@ -55,6 +58,7 @@ type Pool struct {
 
 	daemons *pool.Pool
 	session *pool.Session
+	connect func(hosts []int) // begins to log in; the session then tells how that ends
 	mergers [2]*output.Merger
 
 	open    context.Context // ends when no job is left
@@ -102,9 +106,10 @@ func New(c pool.Config, o Options) *Pool {
 	for i := range p.mergers { // the hosts' own daemons have no ranks
 		p.mergers[i] = output.NewMerger(io.Discard, output.Text(nil), func(error) {})
 	}
-	c.Log, c.Mergers = p.log, p.mergers
+	c.Log, c.Mergers, c.Hooks = p.log, p.mergers, o.Hooks
 	p.daemons = pool.New(c)
 	p.session = p.daemons.Open(1)
+	p.connect = func(hosts []int) { p.session.Do(control.Connect{Hosts: hosts}) }
 	p.open, p.abandon = context.WithCancel(context.Background())
 	for i, h := range c.Hosts {
 		p.hosts = append(p.hosts, newHost(h, i, h.Local && !p.daemons.InStep(h)))
@@ -127,9 +132,7 @@ func (p *Pool) follow() {
 		}
 		p.schedule()
 		p.announce()
-		if p.Idle > 0 && p.info.Slurm && p.state == serving && p.allDown() {
-			go p.Close() // its allocation is over, or as good as
-		}
+		p.closeIfUseless()
 		p.mu.Unlock()
 		if last {
 			break
@@ -178,6 +181,26 @@ func (p *Pool) closeIfIdle() {
 	p.mu.Unlock()
 	if idle {
 		p.Close()
+	}
+}
+
+// closeIfUseless ends a pool with a name that has no job, and has never logged in
+// anywhere. The next job is then free to mend a host's name, or to find new keys.
+// So it ends one that has lost its Slurm step, whose allocation is over or as good as.
+func (p *Pool) closeIfUseless() {
+	if p.Idle == 0 || p.state == closing {
+		return
+	}
+	for _, j := range p.jobs {
+		if !j.refused {
+			return
+		}
+	}
+	needsLogin := func(h *host) bool { return !h.own }
+	mayServe := func(h *host) bool { return !h.own && (h.state != down || h.hasBeenUp && !p.info.Slurm) }
+	if p.state == unused || slices.ContainsFunc(p.hosts, needsLogin) && !slices.ContainsFunc(p.hosts, mayServe) {
+		p.state = closing
+		go p.Close()
 	}
 }
 

@@ -213,7 +213,7 @@ func (p *Pool) give(j *job, g *Grant, absent []*host) {
 		s := &g.Shares[i]
 		h := p.hosts[s.Host]
 		s.Own, s.Allotment.Limited = h.own, s.Slots < h.slots
-		h.hold(s, true)
+		h.hold(s)
 	}
 	j.grant, j.links, j.plan, j.want, j.units, j.hosts = g, make([]*link, len(g.Shares)), nil, nil, nil, nil
 	j.warnOfAbsent(absent)
@@ -234,18 +234,23 @@ func (j *job) warnOfAbsent(absent []*host) {
 	j.notify(Notice{Log: &Record{Level: warn, Text: text, Attrs: []string{"error", absent[0].err.Error()}}})
 }
 
-// hold takes a share of h, or gives it back.
-func (h *host) hold(s *Share, held bool) {
-	if held {
-		h.used += s.Slots
-	} else {
-		h.used -= s.Slots
-	}
+func (h *host) hold(s *Share) {
+	h.used += s.Slots
 	for _, cpu := range s.Allotment.CPUs {
-		h.cpus[cpu] = held
+		h.cpus[cpu] = true
 	}
 	for _, id := range s.Allotment.GPUs {
-		h.gpus[id] = held
+		h.gpus[id] = true
+	}
+}
+
+func (h *host) release(s *Share) {
+	h.used -= s.Slots
+	for _, cpu := range s.Allotment.CPUs {
+		delete(h.cpus, cpu)
+	}
+	for _, id := range s.Allotment.GPUs {
+		delete(h.gpus, id)
 	}
 }
 
@@ -253,7 +258,7 @@ func (h *host) hold(s *Share, held bool) {
 func (p *Pool) leave(j *job) {
 	if j.grant != nil {
 		for i, s := range j.grant.Shares {
-			p.hosts[s.Host].current().hold(&j.grant.Shares[i], false)
+			p.hosts[s.Host].current().release(&j.grant.Shares[i])
 		}
 	}
 	p.queue = slices.DeleteFunc(p.queue, func(other *job) bool { return other == j })
@@ -263,6 +268,7 @@ func (p *Pool) leave(j *job) {
 	}
 	p.schedule()
 	p.announce()
+	p.closeIfUseless()
 }
 
 func (j *job) linkChanged(h *host, broken bool) {

@@ -70,13 +70,17 @@ func (p *Pool) Serve(conn net.Conn) {
 	}
 }
 
-// Refuse answers a connection in place of a pool that could not be opened.
-func Refuse(conn net.Conn, why error) {
+// Refuse answers a connection in place of a pool that could not be opened. It
+// reports whether that was a job's, and calls closing before it tells one.
+func Refuse(conn net.Conn, why error, closing func()) (told bool) {
 	defer conn.Close()
 	var c call
-	if readMessage(bufio.NewReader(conn), &c) == nil && c.For == forJob {
-		_ = writeMessage(conn, Info{Build: c.Build, Err: why.Error()})
+	if readMessage(bufio.NewReader(conn), &c) != nil || c.For != forJob {
+		return false
 	}
+	closing()
+	_ = writeMessage(conn, Info{Build: c.Build, Err: why.Error()})
+	return true
 }
 
 func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {

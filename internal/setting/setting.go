@@ -38,6 +38,7 @@ var (
 	MaxRestarts     = Name{"--max-restarts", "Job.MaxRestarts"}
 	NoLocal         = Name{"--nolocal", "NOLOCAL in Job.MapBy"}
 	NoTerminal      = Name{"--pty=never", "a nil Job.Terminal"}
+	PoolStop        = Name{"--pool-stop", "Pool.Close"}
 	RankEnv         = Name{"--rank-env", "Job.RankEnv"}
 	RankFile        = Name{"--rankfile", "Job.Pins"}
 	Ranks           = Name{"-np", "Program.Ranks"}

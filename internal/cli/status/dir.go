@@ -56,6 +56,8 @@ func (d socketDir) jobs() ([]int, error) {
 			pids = append(pids, pid)
 		} else if isPoolSocket(e) {
 			d.removeDeadPool(filepath.Join(string(d), e.Name()))
+		} else if r := d.killedPool(e); r != nil {
+			r.expire()
 		}
 	}
 	slices.Sort(pids)

@@ -238,15 +238,20 @@ func poolName(path string) string {
 	return name
 }
 
-// StopPool ends a pool and waits for that. It reports whether there was one.
-// Outside an allocation, it also ends the pools of that name within any.
+// namesPool reports whether a socket is that of the named pool. Outside an
+// allocation, a name also stands for the pools within any.
+func (d socketDir) namesPool(name, socket string) bool {
+	own := d.poolSocket(name)
+	return socket == own || strings.HasPrefix(socket, own+"@")
+}
+
+// StopPool ends the pools of a name and waits for that. It reports whether there was one.
 func StopPool(name string) (found bool, err error) {
 	dir := userDir()
 	defer dir.removeIfEmpty()
 	paths, err := dir.poolSockets()
-	own := dir.poolSocket(name)
 	for _, path := range paths {
-		if path != own && !strings.HasPrefix(path, own+"@") {
+		if !dir.namesPool(name, path) {
 			continue
 		}
 		if _, stopErr := lease.Stop(dialPool(path)); stopErr == nil {

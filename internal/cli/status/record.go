@@ -51,12 +51,14 @@ func (s *server) keepRecord(ctx context.Context, dir socketDir) {
 	})
 }
 
-func (r *Record) save() error {
-	data, _ := json.Marshal(r) // strings, numbers and times cannot fail
-	next := r.path + ".next"
+func (r *Record) save() error { return saveJSON(r.path, r) }
+
+func saveJSON(path string, record any) error {
+	data, _ := json.Marshal(record) // strings, numbers and times cannot fail
+	next := path + ".next"
 	err := os.WriteFile(next, data, 0o600)
 	if err == nil {
-		err = os.Rename(next, r.path)
+		err = os.Rename(next, path)
 	}
 	if err != nil {
 		_ = os.Remove(next)
