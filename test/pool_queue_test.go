@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -40,6 +42,8 @@ func TestQueueOfAPool(t *testing.T) {
 		"RestartKeepsItsSlotsAndSpare":            restartKeepsSlots,
 		"WaitingIsShownAndCanBeInterrupted":       waitingOnATerminal,
 		"DetachedJobHoldsItsSlots":                detachedInAPool,
+		"WaitingJobIsListedStoppedAndNotTimed":    waitingJobIsListed,
+		"ForkStaysOnThisHost":                     forkStaysHere,
 		"DryRunAndCheckTakeNoSlot":                dryRunTakesNoSlot,
 	})
 }
@@ -50,6 +54,8 @@ func TestJobsInAPoolAreStrangers(t *testing.T) {
 		"Suspension":                   suspensionIsOwn,
 		"StalledReaderAndFlood":        stallIsOwn,
 		"DescendantsNamesAndFiles":     descendantsAreOwn,
+		"ReusedDaemonRemembersNothing": reusedDaemon,
+		"KeepGoingPastALostHost":       keepGoingInAPool,
 		"KilledCommand":                killedCommand,
 		"KilledLentDaemonAndKeeper":    killedLentDaemon,
 		"KilledOrTerminatedHostDaemon": lostHostDaemon,
@@ -146,6 +152,25 @@ func waitingOnATerminal(p *pool, _ hostGroup) {
 	if interrupted.has("ran") {
 		p.t.Error("the interrupted job has run")
 	}
+}
+
+func waitingJobIsListed(p *pool, _ hostGroup) {
+	all := p.hold(6, "")
+	stopped, timed := p.queue("-n 1", "touch", "ran"), p.queue("-n 1 --timeout 300ms", script(forever)...)
+	stopped.until("its socket", func() bool { return unix.Access(p.sockets+"/"+stopped.number(), unix.F_OK) == nil })
+	p.command("--status").succeeds().mentions(stopped.number() + " waiting")
+	p.command("--status", stopped.number()).succeeds().mentions(stopped.number() + " waiting")
+	p.command("--stop", stopped.number()).succeeds()
+	time.Sleep(300 * time.Millisecond)
+	if stopped.exits(143).has("ran") || timed.hasExited() {
+		p.t.Error("a job that was stopped has run, or one that waits has timed out")
+	}
+	all.release()
+	timed.exits(124)
+}
+
+func forkStaysHere(p *pool, _ hostGroup) {
+	p.job("--launcher fork -n 1", "echo", "ran").exits(125).prints().reports("the pool lacks host localhost")
 }
 
 func detachedInAPool(p *pool, _ hostGroup) {
@@ -247,6 +272,45 @@ func descendantsAreOwn(p *pool, g hostGroup) {
 	first.release().await(1, "port=mine")
 }
 
+func reusedDaemon(p *pool, g hostGroup) {
+	const say = `echo $PPID >daemon; grep -E '^(Umask|Sig(Blk|Ign)|Cpus_allowed_list)' /proc/self/status; cat /proc/self/limits
+		ls /proc/self/fd; env | cut -d= -f1 | sort; [ -t 1 ] && echo terminal; cat`
+	one := "-n 1 -H " + g[0].Name
+	run := func(flags string, adjust func(*job)) (daemon, facts string) {
+		j := p.job(one+flags, script(say)...)
+		adjust(j)
+		j.exits(0)
+		return readText(p.t, j.path("daemon")), j.stdout.String()
+	}
+	// The daemon that is ready for the next job takes turns with the one that has just ended.
+	_, want := run("", func(*job) {})
+	used := make(map[string]bool)
+	for reused := false; !reused; {
+		daemon, _ := run(" --bind-to hwthread --pty always -x FORCED=1", func(j *job) { j.setenv("WORD=1").input("text\n") })
+		used[daemon] = true
+		for range 2 {
+			daemon, got := run("", func(*job) {})
+			if reused = reused || used[daemon]; got != want {
+				p.t.Fatalf("a rank has\n%s\nand at first had\n%s", got, want)
+			}
+		}
+		if len(used) > 10 {
+			p.t.Fatal("no daemon serves a second job")
+		}
+	}
+}
+
+func keepGoingInAPool(p *pool, g hostGroup) {
+	j := p.job("-v -n 3 -ppn 1 --keep-going", except(2, "exit 3", holding+"; echo finished")...).start().await(2, "held")
+	killingHostDaemon(p.t, g[1])
+	p.awaitHost(g[1], "down")
+	j.write("go", "").await(1, "finished").reports(g[1].Name, "exit code 3")
+	if j.wait() == 0 {
+		j.fatalf("the job has succeeded")
+	}
+	p.job("", "true").succeeds()
+}
+
 func killedCommand(p *pool, g hostGroup) {
 	// The lock is free only when the rank and its orphan are gone.
 	lock := golaunch(p.t).path("lock")
@@ -281,7 +345,7 @@ func lostHostDaemon(p *pool, g hostGroup) {
 	a, b := start(), start()
 	killingHostDaemon(p.t, g[0])
 	a.exits(125).reports(g[0].Name)
-	b.exits(125).reports(g[0].Name)
+	b.exits(125).reports(g[0].Name).leavesNothing(g[0])
 
 	a, b = start(), start()
 	signalling(isHostDaemon, unix.SIGTERM)(p.t, g[0])
@@ -313,6 +377,16 @@ func TestPoolGivesEachJobItsOwnCPUsAndGPUs(t *testing.T) {
 	p.job("-n 1 --gpus-per-rank 3", "true").exits(125).reports(host.Name, "GPU")
 }
 
+func TestJobOnThePoolsOwnHostIsBoundWithinItsOwnCPUs(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	p, flags := newPool(t), "-n 1 --bind-to hwthread -H localhost:2"
+	p.openWith(p.job(flags, script(showCPUs)...).confine(a)).first.prints(fmt.Sprint(0, a))
+	held := p.job(flags, script(showCPUs+"; probe await go")...).confine(b).start().await(1, "\n").prints(fmt.Sprint(0, b))
+	p.job(flags, script(showCPUs)...).confine(a, b).succeeds().prints(fmt.Sprint(0, a))
+	held.release()
+}
+
 func TestKilledCommandKeepsItsSlotsOnItsOwnHostUntilThatIsClean(t *testing.T) {
 	t.Parallel()
 	p := newPool(t).open("-H localhost:2")
@@ -338,6 +412,49 @@ func TestKilledPoolLeavesNothingAndTheNextJobStartsAnother(t *testing.T) {
 		t.Error("the dead pool's socket outlives --status")
 	}
 	g.isLeftBy(p.first)
+}
+
+func TestDaemonsThatWaitForAKilledPoolAreEndedByTheNextOrByPoolStop(t *testing.T) {
+	t.Parallel()
+	g, p := borrowGroup(t)[:3], newPool(t)
+	flags := "--reconnect 1h --fan-out 2 -H " + g.names()
+	for _, next := range []*job{p.job("--pool-idle 100ms -H "+g.names(), "true"), p.command("--pool-stop", "p")} {
+		j := p.job(flags, script("(setsid sleep 3600 &); "+holding)...).start().await(3, "held")
+		j.until("the pool's record", func() bool {
+			records, _ := filepath.Glob(p.sockets + "/pool.p+*[0-9]")
+			return len(records) == 1 && strings.Count(readText(t, records[0]), `"name"`) == 3
+		})
+		signalAll(unix.SIGKILL, p.processes()...)
+		j.returns(125).reports("pool's process has died", mayStillRun)
+		next.succeeds()
+		if left := j.processes(); len(left) > 0 {
+			t.Errorf("%q has left %v", next.Args[1:], left)
+		}
+		g.isLeftBy(j)
+	}
+	if _, err := os.Stat(p.sockets); err == nil {
+		t.Error("the folder of sockets is left")
+	}
+}
+
+func TestSilentHostFailsOnlyItsJobsAndIsCleanWhenItReturns(t *testing.T) {
+	t.Parallel()
+	g, p := borrowGroup(t)[:2], newPool(t)
+	there := "-n 1 -H " + g[0].Name
+	j := startWithLimit(t, 2*time.Second, func(limit time.Duration) (*job, bool) {
+		p.command("--pool-stop", "p").exits(0)
+		j := p.job(fmt.Sprint("-n 1 --host-timeout ", limit, " -H ", g.names()), script(holding)...)
+		return j, j.start().reaches(1, "held")
+	})
+	check(t, g[0].Cut())
+	j.returns(125).reports(g[0].Name)
+	p.job("-n 1", sayWhere...).exits(0).prints(g.on(1)...) // its daemon has been ready for longer than the limit
+	check(t, g[0].Restore())
+	p.awaitHost(g[0], "down")
+	p.job(there+" --host-timeout 1h", sayWhere...).exits(0).prints(g.on(0)...).warns("keeps the settings", "--host-timeout")
+	p.command("--pool-stop", "p").succeeds()
+	j.wait()
+	g.isLeftBy(j)
 }
 
 func TestDeadHostSwallowsNoJobAndIsUsedAgainWhenItReturns(t *testing.T) {

@@ -226,8 +226,9 @@ func TestPoolOutlastsBrokenJobsAndALostHost(t *testing.T) {
 
 	var mu sync.Mutex
 	kinds := make(map[string]int)
-	run := func(from, to int, mayLoseHost bool) {
+	run := func(from, to int, loseHost func()) { // which is called halfway, if set
 		var workers sync.WaitGroup
+		halfway := (from + to) / 2
 		for range 8 {
 			workers.Go(func() {
 				t.Run("jobs", func(t *testing.T) {
@@ -239,8 +240,10 @@ func TestPoolOutlastsBrokenJobsAndALostHost(t *testing.T) {
 						mu.Unlock()
 						if number >= to {
 							return
+						} else if number == halfway && loseHost != nil {
+							loseHost()
 						}
-						if kind = p.in(t).runAtRandom(number, doomed); kind == "lost its host" && !mayLoseHost {
+						if kind = p.in(t).runAtRandom(number, doomed); kind == "lost its host" && loseHost == nil {
 							t.Errorf("job %d has lost a host that was sound", number)
 						}
 					}
@@ -250,22 +253,25 @@ func TestPoolOutlastsBrokenJobsAndALostHost(t *testing.T) {
 		workers.Wait()
 	}
 	n, began := *poolJobs, time.Now()
-	run(0, n*3/10, false)
+	run(0, n*3/10, nil)
 
 	// The loss comes among running jobs, and one of them is surely on the host.
 	witness, undo := p.hold(1, "-H "+doomed.Name), refuseLogins(t, doomed)
 	logins := matching(doomed, isLogin)
-	time.AfterFunc(200*time.Millisecond, func() { signalAll(unix.SIGKILL, logins...) })
-	run(n*3/10, n*4/10, true)
+	run(n*3/10, n*4/10, func() { signalAll(unix.SIGKILL, logins...) })
 	witness.exits(125).reports(doomed.Name)
 	p.awaitHost(doomed, "down")
-	run(n*4/10, n*6/10, false)
+	run(n*4/10, n*6/10, nil)
 	undo()
 	p.job("-H "+doomed.Name, "true").succeeds()
-	run(n*6/10, n, false)
+	run(n*6/10, n, nil)
 	delete(kinds, "")
 	t.Logf("%d jobs in %v: %v", n, time.Since(began).Round(time.Second), kinds)
 
+	// A fault ends a lent daemon, so only a row of sound jobs shows what those keep.
+	for range n / 8 {
+		p.job("--stdin all", "probe", "pmi", "init", "exchange", "finalize").input("text").returns(0)
+	}
 	p.await("all slots to be free", func(s poolStatus) bool { return s.Slots == 12 && s.InUse+s.Running+s.Waiting == 0 })
 	for i, process := range p.settle(g) {
 		// Buffers that a link keeps once it has been busy are a fixed amount.

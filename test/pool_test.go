@@ -253,6 +253,21 @@ func TestPoolStopEndsJobsAsSIGTERMWould(t *testing.T) {
 	g.isLeftBy(p.first)
 }
 
+func TestFirstJobWithAMistakeLeavesNoPoolInTheWayOfTheNext(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	p := newPool(t)
+	for flags, want := range map[string]string{
+		"-H nod1": "nod1", "-H localhost,nod1": "nod1", "-H node2 --host-timeout 1ms": "too short", "-H node2 --spare-hosts node3": "restart",
+	} {
+		mistaken := p.job(flags, "true").returns(125).reports(want)
+		if want != "too short" { // that pool was never open, and says so to one job alone
+			mistaken.wait()
+		}
+		p.job("--pool-idle 100ms -H node1", sayWhere...).succeeds().prints("0 node1")
+	}
+}
+
 func TestPoolFlagsAreChecked(t *testing.T) {
 	t.Parallel()
 	for flags, want := range map[string]string{
@@ -372,6 +387,8 @@ func TestPoolInASlurmStep(t *testing.T) {
 		(settings 077 500 3000 first golaunch --pool p sh own >first)
 		(settings 027 700 4000 second golaunch --pool p sh own >second)
 		(settings 077 500 3000 third golaunch --pool p sh own >third)
+		golaunch --pool p -n 1 sh -c 'kill -KILL $PPID; exec sleep 3600' 2>lost || echo $? >>lost
+		seq 6 | xargs -P6 -n1 golaunch --pool p -n 1 sh -c 'exec 9>slot.$(uname -n); flock -n 9 && probe pmi init finalize && echo $0' >sweep
 		squeue --noheader --steps --jobs=$SLURM_JOB_ID --format=%j >steps
 		golaunch --pool p probe signals SIGUSR2`)
 	j.awaitOut(2, "ready")
@@ -379,6 +396,9 @@ func TestPoolInASlurmStep(t *testing.T) {
 		if got := slurmFile(j, name); strings.Count(got, want+" "+name+"\n") != 2 {
 			t.Errorf("the %s job's ranks have %q, want %s", name, got, want)
 		}
+	}
+	if lost, sweep := slurmFile(j, "lost"), slurmFile(j, "sweep"); !strings.Contains(lost, "SIGKILL") || len(strings.Fields(sweep)) != 6 {
+		t.Errorf("a job that killed its daemon says %q, and six after it %q", lost, sweep)
 	}
 	if steps := slurmFile(j, "steps"); strings.Count(steps, "golaunch") != 1 {
 		t.Errorf("want one step, got %q", steps)
