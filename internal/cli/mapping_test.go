@@ -22,6 +22,8 @@ func TestEveryDialectChoosesHosts(t *testing.T) {
 		"-f pool -N 2 --map-by node -n 4 a":          "ash elm ash elm",
 		"-f pool -N 2 -bynode --rank-by slot -n 3 a": "ash ash elm",
 		"-f pool --rank-by node -n 3 a":              "ash elm ash",
+		"-f pool --rank-by core:span -n 3 a":         "ash ash elm",
+		"-f pool -ppn 1 --rank-by slot -n 4 a":       "ash ash elm oak",
 		"-H localhost:2,ash --nolocal a":             "ash",
 		"-H localhost,ash -nolocal -n 2 a":           "ash ash",
 		"--nolocal a":                                "there is no other",

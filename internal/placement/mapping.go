@@ -270,6 +270,10 @@ func RankBy(how, mapBy string) (option string, ok bool) {
 	how, mapBy = unitName(strings.ToLower(how)), strings.ToLower(mapBy)
 	unit, _, _ := strings.Cut(mapBy, ":")
 	inBlocks := slices.Contains([]string{"", "slot", "core", "ppr"}, unit) && !strings.Contains(mapBy, "rankby=")
+	// Open MPI 4's :SPAN and :FILL change nothing where each core or slot has one rank.
+	if word, _, ok := strings.Cut(how, ":"); ok && inBlocks && slices.Contains([]string{"", "slot", "core"}, word) {
+		how = word
+	}
 	switch {
 	case how == "" || how == unitName(unit):
 		return "", true
@@ -277,7 +281,7 @@ func RankBy(how, mapBy string) (option string, ok bool) {
 		return "RANKBY=node", true
 	case how != "slot" && how != "fill" && how != "core":
 		return "", false
-	case inBlocks:
+	case inBlocks && !strings.Contains(mapBy, ":wrap"): // which comes back to a host
 		return "", true
 	case how == "slot":
 		return "RANKBY=slot", true
