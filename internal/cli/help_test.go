@@ -67,6 +67,9 @@ func TestShellsCompleteFlagsAndValues(t *testing.T) {
 	)
 	for shell, script := range map[string]string{"bash": bash, "fish": fish, "zsh": zsh} {
 		t.Run(shell, func(t *testing.T) {
+			if shell == "zsh" {
+				testenv.Long(t, "zsh to index its completions")
+			}
 			testenv.Program(t, shell)
 			text, err := completion(shell)
 			if err != nil {

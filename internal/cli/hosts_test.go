@@ -46,6 +46,7 @@ func TestOtherNamesOfAllocatedNodesGoThroughSrun(t *testing.T) {
 // Work that is repeated for each line shows in the memory that it takes, which
 // unlike time is the same on any machine.
 func TestPlanningGrowsInProportionToItsInput(t *testing.T) {
+	testenv.Long(t, "thousands of hosts to be planned")
 	// In a file, the line is repeated n times, with # counting from 0. N is n less one.
 	for name, test := range map[string]struct{ flags, file string }{
 		"a list on each line":          {"-f hosts --app file", "-n 1 -H h# a"},

@@ -287,7 +287,11 @@ func TestEverySpellingOfAJobGivesTheSamePrograms(t *testing.T) {
 	}
 	odd := []string{"", "-n", "--", "--help", "a=b", "a b", "it's", `"\`, "::", "#", "é"}
 	inFolder(t, nil)
-	for range 500 {
+	jobs := 500
+	if testing.Short() {
+		jobs = 50
+	}
+	for range jobs {
 		var want []launcher.Program
 		var args []string
 		var file strings.Builder
