@@ -37,7 +37,7 @@ func detach(opts *cli.Options, args []string, con *console) *call.Result {
 func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, err error) {
 	req := &call.Request{Args: args, Env: os.Environ()}
 	opts.PoolIsElsewhere = opts.Head != ""
-	req.Files = hostlist.Record(func() { err = opts.Prepare() })
+	req.Files = hostlist.Record(func() { err = opts.PrepareForHead() })
 	if err != nil {
 		return nil, err
 	}

@@ -1,12 +1,8 @@
 package cli
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os/exec"
 	"slices"
 	"strings"
 )
@@ -159,6 +155,8 @@ func (o *Options) followOne(s *peerSetting, e entry) bool {
 	switch {
 	case e.released || o.given[f.names] && f.names != "" || o.decided[f] || o.overrides(s.unless, o.decided):
 		return false
+	case s.defaultHosts && o.inAllocation():
+		return false
 	case s.isUsual(e.value):
 		// A switch that is off leaves the choice open.
 		o.decided[f] = strings.Contains(value, "VALUE") && !isOff(e.value)
@@ -178,28 +176,4 @@ func (o *Options) followOne(s *peerSetting, e entry) bool {
 	o.access.forSSH = o.access.forSSH || name == "--remote-shell"
 	o.Followed = append(o.Followed, e.label+" stands for "+name)
 	return true
-}
-
-// A trial is of the settings that have changed a job's placement. Releases ran a job
-// without them, so they must not now keep it from running.
-type trial struct {
-	names  []string
-	failed bool // this is the job without them
-}
-
-// endTrial plans the job. If that fails, or preparing it has, the settings are dropped.
-func (o *Options) endTrial(err error) error {
-	if err == nil {
-		if _, err = o.Job.Plan(); err == nil || errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrPermission) {
-			return nil // the launch reports a bad program, in the usual way
-		}
-	}
-	plain, parseErr := Parse(o.args, o.environ)
-	plain.trial.failed, plain.PoolIsElsewhere = true, o.PoolIsElsewhere
-	if err := cmp.Or(parseErr, plain.prepare()); err != nil {
-		return err
-	}
-	plain.Warnings = append(plain.Warnings, fmt.Sprintf("going on without %s, since the job could not be planned: %v", strings.Join(o.trial.names, " and "), err))
-	*o = *plain
-	return nil
 }

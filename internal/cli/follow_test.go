@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -122,6 +123,58 @@ func TestSettingThatWouldStopAJobGetsAWarningInstead(t *testing.T) {
 	}
 }
 
+func TestJobThatGoesOnWithoutASettingStillHasFilesThatWerePipes(t *testing.T) {
+	for flag, text := range map[string]string{"--hostfile": "ash\n", "--rankfile": "rank 0=ash\n", "--app": "-H ash true\n"} {
+		r, w, err := os.Pipe()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { r.Close() })
+		fmt.Fprint(w, text)
+		w.Close()
+		line := fmt.Sprintf("HYDRA_MAPPING=seq OMPI_MCA_hwloc_base_cpu_list=0 OMPI_MCA_rmaps_base_ranking_policy=node %s /dev/fd/%d", flag, r.Fd())
+		if flag != "--app" {
+			line += " true"
+		}
+		o := mustPrepare(t, line)
+		if plan, err := o.Job.Plan(); err != nil || len(plan) != 1 || plan[0].Host != "ash" || len(o.Warnings) != 1 {
+			t.Errorf("%s: the plan is %v, %v, and the warnings are %q", line, plan, err, o.Warnings)
+		}
+	}
+}
+
+func TestSettingIsNotBlamedForAHostThatIsDownOrAMissingProgram(t *testing.T) {
+	for _, flags := range []string{"--remote-shell false -H ash true", "./absent", "--check"} {
+		o := mustPrepare(t, "HYDRA_BINDING=hwthread "+flags)
+		if o.Job.BindTo != "hwthread" || o.Warnings != nil {
+			t.Errorf("%s: ranks are bound to %q, and the warnings are %q", flags, o.Job.BindTo, o.Warnings)
+		}
+	}
+}
+
+func TestOnlyTheHeadOfADetachedJobLogsInToTryASetting(t *testing.T) {
+	inFolder(t, nil)
+	o, err := Parse([]string{"--detach", "--remote-shell", "sh -c 'touch login'", "-H", "ash", "true"}, []string{"HYDRA_BINDING=core"})
+	if err := cmp.Or(err, o.PrepareForHead()); err != nil || exists("login") {
+		t.Errorf("the error is %v, and a login was tried: %v", err, exists("login"))
+	}
+}
+
+func TestDefaultHostsOfAKeyYieldToAnAllocation(t *testing.T) {
+	inFolder(t, map[string]string{"pool": "ash\n", "mine.conf": "orte_default_hostfile = pool"})
+	var allocation string
+	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g1", "SLURM_TASKS_PER_NODE": "1"} {
+		t.Setenv(name, value)
+		allocation += name + "=" + value + " "
+	}
+	for _, setting := range []string{"OMPI_MCA_mca_base_param_files=mine.conf", "PRTE_MCA_prte_default_dash_host=ash"} {
+		o := mustPrepare(t, allocation+setting+" true")
+		if hosts := o.Job.Hosts; len(hosts) != 1 || hosts[0].Name != "g1" || o.Warnings != nil {
+			t.Errorf("%s: the hosts are %v, and the warnings %q", setting, hosts, o.Warnings)
+		}
+	}
+}
+
 func TestNoWarningForWhatGolaunchDoesAnywayOrSchedulersSet(t *testing.T) {
 	for _, line := range []string{
 		// Slurm's, Kubeflow's and Horovod's
@@ -132,6 +185,7 @@ func TestNoWarningForWhatGolaunchDoesAnywayOrSchedulersSet(t *testing.T) {
 		"OMPI_MCA_rmaps_base_oversubscribe=true PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe HYDRA_BINDING=none HYDRA_MEMBIND=none HYDRA_ENV=all",
 		"OMPI_MCA_orte_enable_recovery=false I_MPI_PIN_RESPECT_CPUSET=on OMPI_MCA_plm=^tm I_MPI_PIN=off I_MPI_PIN_ORDER=scatter",
 		"I_MPI_PIN_CELL=core --bind-to none",
+		"HYDRA_LAUNCHER=fork OMPI_MCA_plm=isolated",
 	} {
 		if w := mustPrepare(t, line+" true").Warnings; w != nil {
 			t.Errorf("%s is warned of: %q", line, w)

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/golaunch/golaunch/internal/hook"
+	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -180,12 +181,21 @@ func (o *Options) firstSet(names []string) (name, value string) {
 }
 
 // Prepare completes the job, from variables, files and the scheduler.
-func (o *Options) Prepare() error {
-	err := o.prepare()
-	if len(o.trial.names) > 0 {
-		return o.endTrial(err)
-	}
+func (o *Options) Prepare() (err error) {
+	hostlist.Once(func() {
+		err = o.prepare()
+		if len(o.trial.names) > 0 {
+			err = o.endTrial(err)
+		}
+	})
 	return err
+}
+
+// PrepareForHead is Prepare for a job that another process will prepare again, and
+// run. It logs in nowhere, since the hosts may be within reach of that one alone.
+func (o *Options) PrepareForHead() error {
+	o.trial.byHead = true
+	return o.Prepare()
 }
 
 func (o *Options) prepare() error {

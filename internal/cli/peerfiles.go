@@ -10,6 +10,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/scheduler"
 )
 
 const userParameterFile = ".openmpi/mca-params.conf"
@@ -63,7 +64,11 @@ func (o *Options) siteFolder() string {
 	path, _ := rankenv.Lookup(o.environ, "PATH")
 	for _, dir := range filepath.SplitList(path) {
 		// Not mpirun, which may be a link to golaunch.
-		if program, err := filepath.EvalSymlinks(filepath.Join(dir, "ompi_info")); err == nil {
+		program := filepath.Join(dir, "ompi_info")
+		if !exists(program) { // one system call, where following links takes one for each folder
+			continue
+		}
+		if program, err := filepath.EvalSymlinks(program); err == nil {
 			if prefix := filepath.Dir(filepath.Dir(program)); prefix != "/usr" {
 				return filepath.Join(prefix, "etc")
 			}
@@ -75,8 +80,7 @@ func (o *Options) siteFolder() string {
 
 // warnOfOtherFiles names the files from which mpirun takes hosts, and Hydra and Intel MPI flags.
 func (o *Options) warnOfOtherFiles(site string) {
-	_, allocation := o.firstSet([]string{"SLURM_JOB_ID", "PBS_NODEFILE", "LSB_MCPU_HOSTS", "PE_HOSTFILE"})
-	if site != "" && allocation == "" && !o.overrides(hostFlags, o.decided) {
+	if site != "" && !o.inAllocation() && !o.overrides(hostFlags, o.decided) {
 		for _, name := range []string{"openmpi-default-hostfile", "prte-default-hostfile"} {
 			if path := filepath.Join(site, name); o.says(path) {
 				o.warnOf(path, adviceSite+"name it with --hostfile, or this host with -H localhost")
@@ -92,6 +96,14 @@ func (o *Options) warnOfOtherFiles(site string) {
 			o.warnOf("mpiexec's file "+path, "golaunch takes no flags from it; put them on the command line, or use --app, and add --noconf")
 		}
 	}
+}
+
+func (o *Options) inAllocation() bool {
+	job, _ := scheduler.Identify(func(name string) string {
+		value, _ := rankenv.Lookup(o.environ, name)
+		return value
+	})
+	return job != ""
 }
 
 // under returns a path within the folder that a variable names, or "" if that is not set.
@@ -111,7 +123,7 @@ func (o *Options) says(path string) (something bool) {
 // eachLine calls each with the lines of a file that are no comments. The user has not
 // asked golaunch to read it, so it may be absent, and no pipe or device is opened.
 func (o *Options) eachLine(path string, each func(number int, line string)) {
-	if !hostlist.IsRegular(path) {
+	if path == "" || !hostlist.IsRegular(path) {
 		return
 	}
 	err := hostlist.ReadFile("the settings in", path, func(r io.Reader) error {

@@ -20,6 +20,9 @@ type peerSetting struct {
 	// Otherwise a flag for either overrides a setting for the other.
 	combines bool
 
+	// defaultHosts is for hosts that count only outside an allocation, as in mpirun.
+	defaultHosts bool
+
 	// moot, if set, reports whether a warning would be needless for a job that is complete.
 	moot func(o *Options, value string) bool
 }
@@ -33,8 +36,9 @@ const (
 
 // placementSettings are followed if the job can be placed with them.
 var placementSettings = []peerSetting{
-	{names: "orte_default_hostfile", means: "--default-hostfile VALUE"},
-	{names: "orte_default_dash_host I_MPI_HYDRA_HOSTS_GROUP", means: "--hosts VALUE", unless: hostFlags},
+	{names: "orte_default_hostfile", means: "--default-hostfile VALUE", defaultHosts: true},
+	{names: "orte_default_dash_host", means: "--hosts VALUE", unless: hostFlags, defaultHosts: true},
+	{names: "I_MPI_HYDRA_HOSTS_GROUP", means: "--hosts VALUE", unless: hostFlags},
 	{names: "orte_set_default_slots", means: "$OMPI_MCA_orte_set_default_slots VALUE"},
 	{names: "orte_rankfile rmaps_rank_file_path", means: "--rankfile VALUE", unless: mappingFlags},
 	{names: "rmaps_base_no_schedule_local", means: "--nolocal"},
@@ -86,8 +90,8 @@ var launchSettings = []peerSetting{
 
 // warnedSettings are those that golaunch cannot follow.
 var warnedSettings = []peerSetting{
-	{names: "plm", advice: adviceLauncher, usual: "rsh ssh slurm ^slurm ^tm ^lsf", unless: "launcher remote-shell"},
-	{names: "HYDRA_LAUNCHER HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP", advice: adviceLauncher, usual: "ssh slurm srun", unless: "launcher remote-shell"},
+	{names: "plm", advice: adviceLauncher, usual: "rsh ssh slurm ^slurm ^tm ^lsf", unless: "launcher remote-shell", moot: staysLocal},
+	{names: "HYDRA_LAUNCHER HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP", advice: adviceLauncher, usual: "ssh slurm srun", unless: "launcher remote-shell", moot: staysLocal},
 	{names: "plm_slurm_args", advice: "golaunch chooses the options of srun; give yours to sbatch or salloc", usual: "--external-launcher"},
 	{names: "ras HYDRA_RMK I_MPI_HYDRA_RMK", advice: adviceScheduler, usual: "slurm pbs tm lsf sge gridengine", unless: hostFlags},
 	{names: "orte_allocation_required ras_slurm_enable_dyn_alloc ras_slurm_use_entire_allocation ras_pbs_smp I_MPI_YARN",
@@ -145,12 +149,22 @@ const (
 
 // coversHosts reports whether a limit on logins is one that the job cannot reach.
 func coversHosts(o *Options, limit string) bool {
+	n, err := strconv.Atoi(limit)
+	return err == nil && n >= o.mostHosts()
+}
+
+// staysLocal reports whether a launcher is one for this host alone, and the job names no other.
+func staysLocal(o *Options, launcher string) bool {
+	return (launcher == "fork" || launcher == "isolated") && o.mostHosts()+len(o.Job.Pins) == 0
+}
+
+// mostHosts counts the entries of the job's host lists.
+func (o *Options) mostHosts() int {
 	hosts := len(o.Job.Hosts)
 	for _, s := range o.segments {
 		hosts += len(s.Hosts)
 	}
-	n, err := strconv.Atoi(limit)
-	return err == nil && n >= hosts
+	return hosts
 }
 
 // unpinned reports whether Intel's pinning is off.

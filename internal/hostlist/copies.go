@@ -5,15 +5,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
 	"sync/atomic"
 )
 
 // A copySet holds the contents of the files that a command line names, so that
-// another process can read that line again. It may be on another host, and a
-// file may be a pipe, so it cannot open them itself.
+// the line can be read again. A file may be a pipe, and the second reader a
+// process on another host.
 type copySet struct {
-	files     []Copy // in the order in which they were read
+	files     map[string][]byte // by path
 	replaying bool
 }
 
@@ -24,15 +23,33 @@ type Copy struct{ Path, Data []byte }
 // command sets it.
 var copies atomic.Pointer[copySet]
 
-// Record calls f, and returns all that [WithFile] has read meanwhile.
-func Record(f func()) []Copy {
-	c := new(copySet)
+// Once calls f, and meanwhile has [WithFile] open no file a second time.
+func Once(f func()) {
+	if copies.Load() == nil {
+		Record(f)
+	} else {
+		f()
+	}
+}
+
+// Record is like [Once], and returns all that [WithFile] has read.
+func Record(f func()) (files []Copy) {
+	c := &copySet{files: make(map[string][]byte)}
 	c.during(f)
-	return c.files
+	for path, data := range c.files {
+		files = append(files, Copy{[]byte(path), data})
+	}
+	return files
 }
 
 // Replay calls f, and meanwhile has [WithFile] read the copies and no other file.
-func Replay(files []Copy, f func()) { (&copySet{files, true}).during(f) }
+func Replay(files []Copy, f func()) {
+	c := &copySet{files: make(map[string][]byte), replaying: true}
+	for _, file := range files {
+		c.files[string(file.Path)] = file.Data
+	}
+	c.during(f)
+}
 
 func (c *copySet) during(f func()) {
 	copies.Store(c)
@@ -43,7 +60,8 @@ func (c *copySet) during(f func()) {
 // IsRegular reports whether [WithFile] would read a regular file, or a copy.
 func IsRegular(path string) bool {
 	if c := copies.Load(); c != nil && c.replaying {
-		return slices.ContainsFunc(c.files, func(file Copy) bool { return string(file.Path) == path })
+		_, copied := c.files[path]
+		return copied
 	}
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
@@ -52,13 +70,12 @@ func IsRegular(path string) bool {
 // WithFile passes a file, or its copy, to read.
 func WithFile(path string, read func(io.Reader) error) error {
 	c := copies.Load()
-	if c != nil && c.replaying {
-		for _, file := range c.files {
-			if string(file.Path) == path {
-				return read(bytes.NewReader(file.Data))
-			}
+	if c != nil {
+		if data, copied := c.files[path]; copied {
+			return read(bytes.NewReader(data))
+		} else if c.replaying {
+			return &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
 		}
-		return &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
 	}
 	f, err := os.Open(path)
 	if err != nil {
@@ -70,6 +87,6 @@ func WithFile(path string, read func(io.Reader) error) error {
 	}
 	var data bytes.Buffer
 	err = read(io.TeeReader(f, &data))
-	c.files = append(c.files, Copy{[]byte(path), data.Bytes()})
+	c.files[path] = data.Bytes()
 	return err
 }
