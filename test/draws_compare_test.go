@@ -231,17 +231,11 @@ func (c comparison) theirs(d draw) (_ outcome, said string) {
 // oneByOne has the peer place the first program, and then the second on the
 // slots that are left. On a host with both, nothing is known of the second's CPUs.
 func (c comparison) oneByOne(d draw) (_ outcome, said string) {
-	d.oneByOne = false
-	rest := d.clone()
-	d.programs, rest.programs = d.programs[:1], rest.programs[1:]
-	first, said := c.theirs(d)
+	first, said := c.theirs(d.alone(d.programs[0], ""))
 	if first == nil {
 		return nil, said
 	}
-	if d.countPerHost(rest.programs[0]) == 0 {
-		rest.hosts = d.room(first.hosts(), rest.ranks())
-	}
-	second, said := c.theirs(rest)
+	second, said := c.theirs(d.alone(d.programs[1], first.hosts()))
 	if second == nil {
 		return nil, said
 	}

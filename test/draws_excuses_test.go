@@ -105,7 +105,7 @@ var excuses = []excuse{
 		if d.noLocal() {
 			d.hosts = slices.DeleteFunc(d.hosts, isHead)
 		}
-		if d.countPerHost(d.programs[0]) > 0 || d.ownMappings() || d.ranks() <= d.slots() {
+		if d.countPerHost(d.programs[0]) > 0 || d.ownMappings() && !d.fillSlots() || d.ranks() <= d.slots() {
 			return false
 		}
 		d.hosts, d.switches = d.room("", d.ranks()), slices.DeleteFunc(d.switches, func(s string) bool { return s == "--oversubscribe" })
@@ -234,8 +234,36 @@ func (d draw) ownMappings() bool {
 	return len(d.programs) > 1 && d.programs[1].mapBy != ""
 }
 
+// fillSlots reports whether all programs take the hosts' slots in order, whatever they do within a host.
+func (d draw) fillSlots() bool {
+	return !slices.ContainsFunc(d.programs, func(p drawnProgram) bool {
+		return strings.HasPrefix(p.mapBy, "node") || d.countPerHost(p) > 0
+	})
+}
+
 func (d draw) noLocal() bool {
 	return slices.Contains(d.switches, "--nolocal") || slices.Contains(d.switches, "-skip-launch-node")
+}
+
+// alone returns the draw of one program, beside ranks that run on the named hosts. It has
+// the slots that the rows on a count above the slots, and on more ranks than slots, give it.
+func (d draw) alone(p drawnProgram, running string) draw {
+	hosts := d.room(running, p.ranks)
+	if count := d.countPerHost(p); count > 0 {
+		hosts = nil
+		for _, h := range d.hosts {
+			n := count
+			if h.maxSlots > 0 {
+				n = min(n, h.maxSlots-strings.Count(running, string(h.name)))
+			}
+			if n > 0 {
+				hosts = append(hosts, hostEntry{name: h.name, slots: n})
+			}
+		}
+	}
+	d.hosts, d.programs, d.oneByOne = hosts, []drawnProgram{p}, false
+	d.switches = slices.DeleteFunc(slices.Clone(d.switches), func(s string) bool { return s == "--oversubscribe" })
+	return d
 }
 
 // room returns the hosts with the slots that they have for so many ranks, besides those
