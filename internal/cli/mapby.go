@@ -20,7 +20,8 @@ func (o *Options) resolveMapping() (err error) {
 	job := o.mapping.choices
 	programs := slices.Repeat([]choices{job}, len(o.segments))
 	// Even equal mappings are each program's own: twice ppr:1:node is two ranks a host.
-	divide(o, &job, programs, (*choices).mapByField, true)
+	// That follows mpirun, which knows no GPUs: twice ppr:1:gpu is still one rank a GPU.
+	divide(o, &job, programs, (*choices).mapByField, !slices.Contains(strings.Split(job.by, ":"), "gpu"))
 	divide(o, &job, programs, (*choices).bindToField, false)
 	divide(o, &job, programs, (*choices).cpuSetField, false)
 	divide(o, &job, programs, (*choices).rankByField, false)

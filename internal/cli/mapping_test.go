@@ -63,6 +63,7 @@ func TestFlagsAboutCPUsReachTheirPrograms(t *testing.T) {
 		"-ppn 2 -map-by core -bind-to socket a":                       "core:PPN=2:WRAP/socket /",
 		"--map-by socket --rank-by core a":                            "socket:RANKBY=fill/ /",
 		"--ppr 2:socket --map-by node a":                              "ppr:2:socket:RANKBY=node/ /",
+		"--map-by ppr:1:gpu -n 4 a : --map-by ppr:1:gpu -n 4 b":       "ppr:1:gpu/ / /",
 		"a : --bind-to core b":                                        "/core / /",
 		"--bind-to core a : --bind-to core b":                         "/core / /",
 		"--bind-to core a : --bind-to none b : c":                     "/ /core /none /core",

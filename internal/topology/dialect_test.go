@@ -115,6 +115,10 @@ func TestProgramsOfAJobKeepOffEachOthersCPUsAndGPUs(t *testing.T) {
 		{{Request{Unit: socket, PerUnit: 1, BindTo: core, Group: 1}, "0 4"}, {Request{Unit: socket, PerUnit: 1, BindTo: core, Group: 2}, "1 5"}},
 		{{Request{Unit: socket, GPUs: 1}, "-/a -/c"}, {Request{Unit: device, GPUs: 1, BindTo: device}, "0-3/b 4-7/d"}},
 		{{Request{Unit: device, PerUnit: 1}, "-/a"}, {Request{Unit: device, PerUnit: 1, BindTo: core}, "0/b 4/c"}},
+		{{Request{Unit: core, PerUnit: 1, BindTo: core, Group: 1}, "0 1"}, {Request{Unit: core, PerUnit: 1, BindTo: core, Group: 2}, "2 3 4"}},
+		{{Request{Width: 4}, "0-3"}, {Request{Unit: socket, PerUnit: 2, Width: 2, Group: 2}, "4-5 6-7"}},
+		{{Request{BindTo: socket}, "0-3"}, {Request{Unit: socket, PerUnit: 1, BindTo: core, Group: 2}, "0 4"}},
+		{{Request{GPUs: 1}, "-/a"}, {Request{Unit: device, PerUnit: 2, GPUs: 1, Group: 2}, "-/b -/b -/c -/c -/d -/d -/a"}},
 		{{Request{BindTo: userList, UserCPUs: "5,3"}, "5"}, {Request{Unit: core, BindTo: userList, UserCPUs: "5,3"}, "3"}},
 	} {
 		earlier := NewUsage()
@@ -123,7 +127,8 @@ func TestProgramsOfAJobKeepOffEachOthersCPUsAndGPUs(t *testing.T) {
 		}
 		checkBindings(t, h, programs)
 	}
-	for facts, r := range map[string]Request{"beside the ranks of earlier programs": {Width: 2}, "earlier programs have 3": {GPUs: 1}} {
+	for facts, r := range map[string]Request{"beside the ranks of earlier programs": {Width: 2}, "earlier programs have 3": {GPUs: 1},
+		"at 1 per socket": {Unit: socket, PerUnit: 1, BindTo: core}} {
 		r.Earlier = NewUsage()
 		checkBindings(t, h, []assignment{{Request{Width: 2, GPUs: 1, Earlier: r.Earlier}, "0-1/a 2-3/b 4-5/c"}})
 		_, err := h.Assign(r, 2)

@@ -95,13 +95,10 @@ func (p *plan) sharings() (list []sharing) {
 
 // assignRank places the next rank.
 func (p *plan) assignRank(rank int) (Binding, error) {
-	first, tries := p.Earlier.turns[p.Unit], len(p.homes)
-	if p.PerUnit > 0 {
-		first, tries = (p.Earlier.ranks[p.Group]+rank)/p.PerUnit, 1
-	}
 	// Homes differ in size under a cpuset, so one that is full loses its turn.
 	// Only when all are full may one be overloaded.
 	for _, s := range p.sharings() {
+		first, tries := p.homesToTry(rank, s)
 		for i := range tries {
 			n := (first + i) % len(p.homes)
 			gpus := p.chooseGPUs(rank, p.homes[n])
@@ -123,11 +120,31 @@ func (p *plan) assignRank(rank int) (Binding, error) {
 			for _, g := range gpus {
 				p.Earlier.gpus[g]++
 			}
+			if p.PerUnit > 0 {
+				p.Earlier.passed[p.Group] += i
+			}
 			p.Earlier.turns[p.Unit], p.homeOf = n+1, append(p.homeOf, n)
 			return binding, nil
 		}
 	}
 	return Binding{}, p.noRoom()
+}
+
+// homesToTry returns the first home that a rank may have, and how many in a row.
+func (p *plan) homesToTry(rank int, s sharing) (first, tries int) {
+	if p.PerUnit == 0 {
+		return p.Earlier.turns[p.Unit], len(p.homes)
+	}
+	rank += p.Earlier.ranks[p.Group]
+	first = p.Earlier.passed[p.Group] + rank/p.PerUnit
+	switch {
+	case p.fillsGPUs() || s == allParts:
+	case first >= len(p.homes):
+		return first, 0
+	case s == partsWithRoom && rank%p.PerUnit == 0 && len(p.Earlier.taken) > 0:
+		return first, len(p.homes) - first // as in mpirun, past those that earlier programs have filled
+	}
+	return first, 1
 }
 
 // homeByHome returns the ranks' bindings in the order of their homes.
@@ -153,8 +170,13 @@ func (p *plan) chooseGPUs(rank int, home []int) []int {
 	for g := range order {
 		order[g] = g
 	}
+	load := p.Earlier.gpus
 	if p.fillsGPUs() {
-		return order[(p.Earlier.ranks[p.Group]+rank)/p.sharers()*n%len(order):][:n]
+		if p.Earlier.gpuOrders[p.Group] == nil {
+			slices.SortStableFunc(order, func(a, b int) int { return load[a] - load[b] })
+			p.Earlier.gpuOrders[p.Group] = order
+		}
+		return union(p.Earlier.gpuOrders[p.Group][(p.Earlier.ranks[p.Group]+rank)/p.sharers()*n%len(order):][:n])
 	}
 	far := make([]int, len(order))
 	for g, d := range p.host.gpus {
@@ -162,7 +184,6 @@ func (p *plan) chooseGPUs(rank int, home []int) []int {
 			far[g] = 1
 		}
 	}
-	load := p.Earlier.gpus
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Or(load[a]-load[b], far[a]-far[b]) })
 	return union(order[:n])
 }

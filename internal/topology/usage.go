@@ -10,7 +10,11 @@ type Usage struct {
 	gpus   map[int]int    // ranks given each GPU
 	crowds map[string]int // ranks bound to each neighbourhood of GPUs
 
-	ranks     map[int]int    // by Request.Group, the ranks that fill units
+	// These are by Request.Group.
+	ranks     map[int]int   // those that fill units
+	passed    map[int]int   // the units that they have found full
+	gpuOrders map[int][]int // the GPUs that they fill, the least used first
+
 	turns     map[string]int // by unit, the home that is dealt the next rank
 	sequences map[string]int // by list of CPUs, the ranks that have taken from it
 }
@@ -19,7 +23,8 @@ type Usage struct {
 func NewUsage() *Usage {
 	return &Usage{
 		taken: make(map[int]int), shared: make(map[int]int), gpus: make(map[int]int), crowds: make(map[string]int),
-		ranks: make(map[int]int), turns: make(map[string]int), sequences: make(map[string]int),
+		ranks: make(map[int]int), passed: make(map[int]int), gpuOrders: make(map[int][]int),
+		turns: make(map[string]int), sequences: make(map[string]int),
 	}
 }
 
