@@ -95,6 +95,11 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	if c.Spares, err = hosts.addSpares(j.SpareHosts); err != nil {
 		return c, err
 	}
+	for _, h := range hosts.all[len(hosts.all)-c.Spares:] {
+		if h.Local && c.Plan.AvoidsHead() {
+			return c, fmt.Errorf("%s cannot be a spare, since %v keeps ranks off this host; name another", h.Name, setting.NoLocal)
+		}
+	}
 	c.Hosts, c.IsLocal = hosts.all, hosts.names.IsHead
 	return c, nil
 }
