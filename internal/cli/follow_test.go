@@ -200,6 +200,7 @@ func TestParameterFilesOfTheUserAreFollowedAndOthersNamed(t *testing.T) {
 	for name, text := range map[string]string{
 		"kim/.openmpi/mca-params.conf":    "\ufeff# mine\r\nrmaps_base_mapping_policy = slot\r\nrmaps_base_mapping_policy = \"node\"\r\nbtl = ^openib\r\nmca_base_env_list=A=1;B=2",
 		"lee/.prte/mca-params.conf":       "\nplm_slurm_args = --mem=1G\n",
+		"liv/.openmpi/mca-params.conf":    "-x A=1\n--mca btl self -mca rmaps_base_mapping_policy 'node'\n",
 		"max/.mpiexec.hydra.conf":         "-ppn 2\n",
 		"ned/.mpiexec.conf":               "# nothing\n",
 		"mpi/bin/ompi_info":               "",
@@ -222,6 +223,7 @@ func TestParameterFilesOfTheUserAreFollowedAndOthersNamed(t *testing.T) {
 		{"HOME=kim PRTE_MCA_mapby=ppr:3:node", "--map-by ppr:3:node -genv A=1 -genv B=2", ""},
 		{"HOME=kim --noconf", "", ""},
 		{"HOME=lee", "", "plm_slurm_args in line 2 of lee/.prte/mca-params.conf has no effect"},
+		{"HOME=liv", "--map-by node", "-x in line 1 of liv/.openmpi/mca-params.conf has no effect"},
 		{"HOME=max", "", "max/.mpiexec.hydra.conf has no effect"},
 		{"HOME=ned", "", ""},
 		{path, "", "line 3 of " + dir + "/mpi/etc/openmpi-mca-params.conf has no effect"},
@@ -241,7 +243,7 @@ func TestParameterFilesOfTheUserAreFollowedAndOthersNamed(t *testing.T) {
 }
 
 func FuzzParameterFileRefusesNoJob(f *testing.F) {
-	f.Add("# a\r\norte_tag_output = '1'\nodls_base_sigkill_timeout=\"\nrtos=timeout\n=\nmca_base_env_list=-;")
+	f.Add("# a\r\norte_tag_output = '1'\nodls_base_sigkill_timeout=\"\nrtos=timeout\n=\nmca_base_env_list=-;\n--mca rtos -x")
 	f.Fuzz(func(t *testing.T, text string) {
 		inFolder(t, map[string]string{"f": text})
 		o, _ := Parse(nil, []string{"OMPI_MCA_mca_base_param_files=f"})

@@ -23,13 +23,14 @@ func (o *Options) readParameterFiles(site string) (entries []entry) {
 	read := func(path string, ofSite bool) {
 		var found []entry
 		o.eachLine(path, func(number int, line string) {
-			key, value, _ := strings.Cut(line, "=")
-			key, value = strings.TrimSpace(key), strings.TrimSpace(value)
-			if len(value) > 1 && strings.Contains(`"'`, value[:1]) && value[len(value)-1] == value[0] {
-				value = value[1 : len(value)-1]
+			for _, p := range parameters(line) {
+				label := fmt.Sprintf("%s in line %d of %s", p.key, number, path)
+				if p.key == "-x" {
+					o.warnOf(label, "golaunch takes only keys from that file; put it on the command line, or in mca_base_env_list")
+					continue
+				}
+				found = append(found, entry{name: keyOf("OMPI_MCA_" + p.key), value: p.value, label: label, ofSite: ofSite})
 			}
-			label := fmt.Sprintf("%s in line %d of %s", key, number, path)
-			found = append(found, entry{name: keyOf("OMPI_MCA_" + key), value: value, label: label, ofSite: ofSite})
 		})
 		slices.Reverse(found) // a file's last word counts
 		entries = append(entries, found...)
@@ -54,6 +55,32 @@ func (o *Options) readParameterFiles(site string) (entries []entry) {
 		read(filepath.Join(site, "prte-mca-params.conf"), true)
 	}
 	return entries
+}
+
+type parameter struct{ key, value string }
+
+// parameters reads "KEY = VALUE", or a line of flags such as "--mca KEY VALUE -x NAME".
+// Open MPI takes both. Each -x has that as its key.
+func parameters(line string) (found []parameter) {
+	if line[0] != '-' {
+		key, value, _ := strings.Cut(line, "=")
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+		if len(value) > 1 && strings.Contains(`"'`, value[:1]) && value[len(value)-1] == value[0] {
+			value = value[1 : len(value)-1]
+		}
+		return []parameter{{key, value}}
+	}
+	words, _ := splitWords(line) // a line with an open quote sets nothing
+	for i, word := range words {
+		switch flag := "-" + strings.TrimLeft(word, "-"); {
+		case !strings.HasPrefix(word, "-"):
+		case flag == "-mca" && i+2 < len(words):
+			found = append(found, parameter{words[i+1], words[i+2]})
+		case flag == "-x":
+			found = append(found, parameter{key: flag})
+		}
+	}
+	return found
 }
 
 // siteFolder returns the folder with the settings of the Open MPI that the user has chosen, or "".
