@@ -38,6 +38,9 @@ Host node2.cluster.test
  HostKeyAlias node2
 Host home
  HostName head
+Host home-by-ssh
+ HostName head
+ RevokedHostKeys /dev/null
 `
 
 func TestNamesThatReachOneHostAreOneHost(t *testing.T) {
@@ -56,6 +59,7 @@ func TestNamesThatReachOneHostAreOneHost(t *testing.T) {
 		"--rankfile ranks":                        "node1 node2 node1",
 		"--hostfile pool -H node2," + address:     "node2 node2 node1",
 		"-H head.cluster.test,node1,gateway,home": "head head head node1",
+		"-H home-by-ssh,node1":                    "head node1",
 		"-H home,node1 --nolocal":                 "node1",
 	} {
 		t.Run(flags, func(t *testing.T) {

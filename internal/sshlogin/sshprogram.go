@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/backoff"
@@ -245,6 +246,9 @@ func (l programLog) explain(err error, r route, hop int, need *needsProgram, adv
 	case l.refused:
 		err = refusedError{err}
 	case l.unreachable: // as the built-in client's error would be, for a caller that waits for hosts
+		if last := l.lines[len(l.lines)-1]; len(r) == 1 && strings.HasSuffix(last, ": Connection refused") {
+			err = errors.Join(err, syscall.ECONNREFUSED) // it may be the head, which needs no sshd
+		}
 		err = &net.OpError{Op: "dial", Net: "tcp", Err: err}
 	}
 	return &explained{text, err}
