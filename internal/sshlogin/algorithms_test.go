@@ -57,7 +57,7 @@ func TestAlgorithmsStayWithinTheConfigAndKeepItsOrder(t *testing.T) {
 	} {
 		t.Logf("config %q, server %q", test.config, test.server)
 		l.configure(test.config)
-		l.configureServer(test.server)
+		l.configureServer(test.server + "\nKexAlgorithms +" + sntrup) // the first setting holds
 		l.works()
 		if test.want[0] != sshProgram {
 			test.want = append(test.want, builtIn, "!"+sshProgram)

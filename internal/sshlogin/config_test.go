@@ -84,6 +84,7 @@ func TestConfigsThatHideTheirDistinctions(t *testing.T) {
 }
 
 func TestRandomConfigsAgreeWithSSH(t *testing.T) {
+	testenv.Long(t, "hundreds of runs of ssh")
 	testenv.Program(t, "ssh")
 	h := newHome(t)
 	random := rand.New(rand.NewPCG(1, 2))

@@ -18,23 +18,20 @@ import (
 	"github.com/golaunch/golaunch/internal/testenv"
 )
 
-// quickKex spares the ssh program its default exchange, which is slow.
-const quickKex = "KexAlgorithms ecdh-sha2-nistp256\n"
-
 func TestSettingsThatOnlySSHHonoursGoStraightToIt(t *testing.T) {
 	testenv.Long(t, "many logins")
 	l := newLab(t)
 	for _, config := range []string{"RevokedHostKeys /dev/null", "BindAddress 127.0.0.1", "RekeyLimit 1G 1h"} {
-		l.configure(quickKex + config)
+		l.configure(config)
 		l.works()
 		l.logs(sshProgram, "!"+builtIn)
 		l.configure("HostName far.invalid\n" + config)
 		_, err := newClient(t).GrantLogin(t.Context(), Target{Host: "node"})
 		wantError(t, err, strings.Fields(config)[0])
 	}
-	l.configure(quickKex + "RevokedHostKeys " + l.write("revoked", l.hostKey.line()))
+	l.configure("RevokedHostKeys " + l.write("revoked", l.hostKey.line()))
 	l.fails("RevokedHostKeys", "revoked by file")
-	l.configure(quickKex + "PubkeyAuthentication no")
+	l.configure("PubkeyAuthentication no")
 	l.fails("rules out keys", "Permission denied")
 	l.logs("!method publickey", "!method keyboard-interactive")
 }
@@ -43,7 +40,7 @@ func TestSessionSettingsDoNotReachTheLink(t *testing.T) {
 	testenv.Long(t, "many logins")
 	l := newLab(t)
 	sockets := shortDir(t)
-	l.configure(quickKex + strings.Join([]string{
+	l.configure(strings.Join([]string{
 		"RequestTTY force", "RemoteCommand tmux", "SessionType none", "StdinNull yes", "ForkAfterAuthentication yes",
 		"ControlMaster auto", "ControlPersist 1h", "ControlPath " + sockets + "/%n",
 		"ExitOnForwardFailure yes", fmt.Sprintf("LocalForward %d 127.0.0.1:%[1]d", l.port), "ForwardAgent yes",
@@ -67,14 +64,14 @@ func TestHostKeysMayComeFromCommands(t *testing.T) {
 	l := newLab(t)
 	right := l.write("right", l.name()+" "+l.hostKey.line())
 	l.write("known_hosts", "")
-	l.configure(quickKex + "KnownHostsCommand /bin/cat " + right)
+	l.configure("KnownHostsCommand /bin/cat " + right)
 	l.works()
 	l.logs(sshProgram, "!"+builtIn)
-	l.configure(quickKex + "NoHostAuthenticationForLocalhost yes")
+	l.configure("NoHostAuthenticationForLocalhost yes")
 	l.works()
 
 	l.write("known_hosts", l.name()+" "+l.hostKey.line())
-	l.configure(quickKex + "KnownHostsCommand /bin/cat " + l.write("revoked", "@revoked * "+l.hostKey.line()))
+	l.configure("KnownHostsCommand /bin/cat " + l.write("revoked", "@revoked * "+l.hostKey.line()))
 	l.fails("revoked")
 
 	// As SSSD's does, the proxy fills a file. What it puts there holds even under accept-new.
@@ -113,7 +110,7 @@ func (l *lab) startMaster(host string) (config string) {
 func TestMasterStandsInForASecondFactor(t *testing.T) {
 	testenv.Long(t, "many logins")
 	l := newLab(t)
-	l.configure(quickKex + l.startMaster("gate") + "Host inner\nProxyJump gate\nUser " + currentAccount().name)
+	l.configure(l.startMaster("gate") + "Host inner\nProxyJump gate\nUser " + currentAccount().name)
 	l.configureServer("PasswordAuthentication yes\nAuthenticationMethods publickey,password")
 	c := newClient(t)
 	wantError(t, echo(t, c, Target{Host: "node"}), "the key was accepted", "wants more (password)", "ControlMaster")
@@ -133,7 +130,7 @@ func TestChangedOrRevokedKeyNeverFallsBack(t *testing.T) {
 	for known, want := range map[string]string{changed: "has changed", "@revoked * " + l.hostKey.line(): "revoked"} {
 		l.write("known_hosts", known)
 		for _, config := range []string{master, "KnownHostsCommand /bin/cat " + right, "RevokedHostKeys /dev/null"} {
-			l.configure(quickKex + "StrictHostKeyChecking no\nHostbasedAuthentication yes\n" + config)
+			l.configure("StrictHostKeyChecking no\nHostbasedAuthentication yes\n" + config)
 			l.fails(want)
 		}
 	}
@@ -152,7 +149,7 @@ func TestRefusalIsNotRepeatedWithoutAReason(t *testing.T) {
 	}
 
 	// Where ssh has another method to try, each host still sees the key once.
-	l.configure(quickKex + "HostbasedAuthentication yes")
+	l.configure("HostbasedAuthentication yes")
 	l.configureServer("HostbasedAuthentication yes")
 	c := newClient(t)
 	wantError(t, echo(t, c, Target{Host: "node1"}), "no key was accepted", "ssh was tried too", "Permission denied")
@@ -169,7 +166,7 @@ func TestHostsThatRefuseAlikeGiveTheSameError(t *testing.T) {
 	l.write("known_hosts", "far "+l.hostKey.line())
 	l.configureServer("HostbasedAuthentication yes")
 	for _, config := range []string{"HostbasedAuthentication yes", "RevokedHostKeys /dev/null"} {
-		l.configure(quickKex + config + "\nHostKeyAlias far\nHost other\nHostName ::ffff:127.0.0.1")
+		l.configure(config + "\nHostKeyAlias far\nHost other\nHostName ::ffff:127.0.0.1")
 		err := echo(t, newClient(t), Target{Host: "node"})
 		wantError(t, err, "Permission denied")
 		wantError(t, echo(t, newClient(t), Target{Host: "other"}), fmt.Sprint(err))
@@ -182,7 +179,7 @@ func TestRefusalIsMarkedWhoeverLogsIn(t *testing.T) {
 	l.write("authorized_keys", "")
 	l.write("global", "far "+l.hostKey.line())
 	errs := []error{echo(t, newClient(t), Target{Host: "node"}), l.delegate(l.grant())}
-	l.configure(quickKex + "RevokedHostKeys /dev/null")
+	l.configure("RevokedHostKeys /dev/null")
 	for _, err := range append(errs, echo(t, newClient(t), Target{Host: "node"})) {
 		if !errors.As(err, new(refusedError)) || errors.As(err, new(net.Error)) {
 			t.Errorf("this would be retried at once: %v", err)
@@ -195,7 +192,6 @@ func TestKeyThatOnlySSHCanReadGoesToIt(t *testing.T) {
 	l := newLab(t)
 	// It stands for a hardware key's file, which x/crypto cannot read either.
 	l.write("id_ed25519_sk", "unknown")
-	l.configure(quickKex)
 	l.works()
 	l.logs("!" + sshProgram)
 	l.write("authorized_keys", "")
@@ -220,7 +216,7 @@ func TestKeyBoundToAHostInTheAgentGoesToSSH(t *testing.T) {
 		t.Fatalf("%v: %s", err, out)
 	}
 	must(t, os.Remove(l.path("id_ed25519")))
-	l.configure(quickKex + "HostKeyAlgorithms ssh-ed25519") // the bond is to the key, not to its certificate
+	l.configure("HostKeyAlgorithms ssh-ed25519") // the bond is to the key, not to its certificate
 	l.works()
 	l.logs(sshProgram)
 }
@@ -234,7 +230,7 @@ func TestFailedLoginShowsTheBanner(t *testing.T) {
 	if len(err.Error()) > 2000 {
 		t.Errorf("the error has %d bytes", len(err.Error()))
 	}
-	l.configure(quickKex + "RevokedHostKeys /dev/null\nLogLevel QUIET")
+	l.configure("RevokedHostKeys /dev/null\nLogLevel QUIET")
 	l.fails("Call 555.", "Permission denied")
 }
 
@@ -247,7 +243,7 @@ func TestHostThatTakesNoKeysSaysWhatItWants(t *testing.T) {
 func TestSSHProgramRetriesEarlyResets(t *testing.T) {
 	testenv.Long(t, "many logins")
 	l := newLab(t)
-	l.configure(quickKex + "RevokedHostKeys /dev/null")
+	l.configure("RevokedHostKeys /dev/null")
 	l.dropNext.Store(2)
 	l.works()
 }

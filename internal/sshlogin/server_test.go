@@ -108,6 +108,7 @@ func newLab(t *testing.T) *lab {
 		"HostCertificate " + l.write("host_key-cert.pub", l.authority.certify(t, l.hostKey, ssh.HostCert, "127.0.0.1")),
 		"AuthorizedKeysFile " + l.write("authorized_keys", l.userKey.line()+"cert-authority "+l.authority.line()),
 		"SetEnv HOME=" + l.dir,
+		"KexAlgorithms -sntrup*,curve25519*", // which OpenSSH would choose, and is slow at
 		"StrictModes no", "UsePAM no", "PermitUserRC no", "PasswordAuthentication no", "LogLevel DEBUG2", "",
 	}, "\n")
 	config := l.configureServer("")

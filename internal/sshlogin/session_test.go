@@ -195,7 +195,7 @@ func TestJumpHostsInALoopFail(t *testing.T) {
 func (l *lab) relayCommand(via string) string {
 	return strings.Join([]string{
 		"ssh -F", l.path("config"), "-i", l.path("id_ed25519"), "-o UserKnownHostsFile=" + l.path("known_hosts"),
-		"-o UpdateHostKeys=no -o KexAlgorithms=curve25519-sha256 -W %h:%p", via,
+		"-o UpdateHostKeys=no -W %h:%p", via,
 	}, " ")
 }
 
