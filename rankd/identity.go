@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"crypto/rand"
 	"os"
 
 	"github.com/golaunch/golaunch/internal/hostname"
@@ -13,7 +14,8 @@ func (d *daemon) identify(id hostname.Identity) {
 	if d.Remote { // a local daemon has only the head's variables
 		node = os.Getenv("SLURMD_NODENAME")
 	}
-	if id != "" {
-		d.relay.Send(0, &proto.Identity{ID: id.Digest(d.Pool, node)})
+	if id == "" { // the host is then like no other
+		id = hostname.Identity(rand.Text())
 	}
+	d.relay.Send(0, &proto.Identity{ID: id.Digest(d.Pool, node)})
 }

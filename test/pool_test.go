@@ -365,6 +365,18 @@ func TestPoolTakesTwoNamesOfOneHostForOne(t *testing.T) {
 	j.exits(0).prints("0 node1")
 }
 
+func TestFirstJobOfAPoolIsPlacedByWhatItsNamesReach(t *testing.T) {
+	t.Parallel()
+	user := newUser(t, cluster.Account{Files: map[string]string{".ssh/config": otherNames}})
+	for flags, want := range map[string]string{
+		"-H node1,one,two,node2,node3 -ppn 1 -n 3": "node1 node2 node3",
+		"-H node1,node2,one":                       "node1 node1 node2",
+		"-H home,node1 --nolocal":                  "node1",
+	} {
+		newPool(t).job("--pool-idle 100ms "+flags, sayLocal...).as(user).succeeds().prints(placedAs(want)...)
+	}
+}
+
 func TestPoolInGo(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:2]

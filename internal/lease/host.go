@@ -122,6 +122,9 @@ func (p *Pool) handle(e control.Event) {
 		p.merge(p.hosts[e.Host].current(), p.hosts[e.Other].current())
 	case control.HostIsHead:
 		p.hosts[e.Host].current().isHead = true
+		for _, j := range p.queue {
+			p.findHosts(j) // since it may have to keep off the head
+		}
 	case control.LinkChanged:
 		if l := p.hosts[e.Host].login; l != nil {
 			l.broken = e.Broken

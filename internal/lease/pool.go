@@ -106,7 +106,7 @@ func New(c pool.Config, o Options) *Pool {
 	for i := range p.mergers { // the hosts' own daemons have no ranks
 		p.mergers[i] = output.NewMerger(io.Discard, output.Text(nil), func(error) {})
 	}
-	c.Log, c.Mergers, c.Hooks = p.log, p.mergers, o.Hooks
+	c.Log, c.Mergers, c.Hooks, c.UpWhenIdentified = p.log, p.mergers, o.Hooks, true
 	p.daemons = pool.New(c)
 	p.session = p.daemons.Open(1)
 	p.connect = func(hosts []int) { p.session.Do(control.Connect{Hosts: hosts}) }

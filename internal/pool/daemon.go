@@ -81,7 +81,9 @@ func (p *Pool) connected(d *daemon) {
 	} else {
 		p.config.Log.Debug("daemon connected", "host", d.host.Name, "parent", d.parent.host.Name)
 	}
-	p.emit(control.HostUp{Host: d.host.index})
+	if !p.config.UpWhenIdentified {
+		p.emit(control.HostUp{Host: d.host.index})
+	}
 	for _, child := range d.liveChildren() {
 		p.dial(child)
 	}

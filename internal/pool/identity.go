@@ -34,6 +34,9 @@ func (p *Pool) identify(d *daemon, id string) error {
 		return errors.New("a daemon has exactly one identity")
 	}
 	d.identified = true
+	if p.config.UpWhenIdentified {
+		defer p.emit(control.HostUp{Host: d.host.index})
+	}
 	known, h := &p.identities, d.host
 	if known.of == nil {
 		known.of, known.hosts = make(map[*host]string), make(map[string][]*host)

@@ -47,6 +47,10 @@ type Config struct {
 	// reached from one that refuses, so WaitForHosts tries again after any.
 	OpaqueErrors bool
 
+	// UpWhenIdentified holds HostUp back until it is known whether the host is
+	// another's, or the head. A run has its hosts' answers to wait for instead.
+	UpWhenIdentified bool
+
 	// FanOut is the most hosts that one parent logs in to. Zero means no tree.
 	FanOut int
 
