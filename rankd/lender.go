@@ -50,6 +50,7 @@ type lender struct {
 
 	mu     sync.Mutex          // held while a keeper starts, so not to be taken with daemon.mu
 	all    map[int]*lentDaemon // by the id of the keeper, until that is reaped
+	dead   []*lentDaemon       // from then until they are gone
 	idle   []*lentDaemon
 	closed bool
 }
@@ -311,12 +312,19 @@ func (l *lender) reaped(pid int, status syscall.WaitStatus) {
 func (l *lender) cleanAfter(pid int, status syscall.WaitStatus) {
 	l.mu.Lock()
 	lent := l.all[pid]
-	delete(l.all, pid)
-	l.mu.Unlock()
 	if lent == nil {
+		l.mu.Unlock()
 		return
 	}
-	defer close(lent.gone)
+	delete(l.all, pid)
+	l.dead = append(l.dead, lent)
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.dead = slices.DeleteFunc(l.dead, func(other *lentDaemon) bool { return other == lent })
+		close(lent.gone)
+	}()
 	_ = lent.socket.Close()
 	if status.Signaled() { // all that it has left is ours now
 		err := proc.KillChildren(&l.mu, func(pid int) bool { return l.all[pid] != nil })
@@ -352,7 +360,7 @@ func (l *lender) tell(sig step.Signal) {
 func (l *lender) close() {
 	l.mu.Lock()
 	l.closed = true
-	left := slices.Collect(maps.Values(l.all))
+	left := slices.AppendSeq(slices.Clone(l.dead), maps.Values(l.all))
 	l.mu.Unlock()
 	for _, lent := range left {
 		_ = lent.socket.Close()

@@ -301,13 +301,10 @@ func reusedDaemon(p *pool, g hostGroup) {
 }
 
 func keepGoingInAPool(p *pool, g hostGroup) {
-	j := p.job("-v -n 3 -ppn 1 --keep-going", except(2, "exit 3", holding+"; echo finished")...).start().await(2, "held")
-	killingHostDaemon(p.t, g[1])
-	p.awaitHost(g[1], "down")
-	j.write("go", "").await(1, "finished").reports(g[1].Name, "exit code 3")
-	if j.wait() == 0 {
-		j.fatalf("the job has succeeded")
-	}
+	j := p.job("-v -n 3 -ppn 1 --keep-going", except(2, "exit 3", holding+"; echo finished")...).start().await(2, "held").awaitReport("code=3")
+	signalling(isHostDaemon, unix.SIGTERM)(p.t, g[1])
+	p.awaitHost(g[1], "down") // though the job runs on
+	j.write("go", "").exits(3).await(1, "finished").reports("also: host "+g[1].Name, "exit code 3")
 	p.job("", "true").succeeds()
 }
 
@@ -353,6 +350,12 @@ func lostHostDaemon(p *pool, g hostGroup) {
 	b.exits(125).await(1, "got SIGTERM").reports(g[0].Name, "SIGTERM")
 
 	p.job(there, sayWhere...).succeeds().prints(g.on(0)...)
+
+	// With no keeper left above it, the host's daemon must stay until the orphans are gone.
+	a = p.job(there, script(escape+forever)...).start().await(1, "up")
+	signalling(isKeeper, unix.SIGKILL)(p.t, g[0])
+	a.exits(125).reports(g[0].Name)
+	p.awaitHost(g[0], "down")
 	apart.isUndisturbed()
 }
 
@@ -481,12 +484,16 @@ func TestPoolReconnectsUnderItsJobsAndMeanwhileUsesOtherHosts(t *testing.T) {
 	g := borrowGroup(t)[:2]
 	p := newPool(t).open("--reconnect 1h -H " + g.slots(2))
 	j := p.job("-v -n 1", script("echo before; probe await cut; echo during; probe await go; echo after")...).start().await(1, "before")
+	both := p.hold(2, "-ppn 1")
 	undo := filter(t, g[0], "tcp dport 22 reject with tcp reset")
 	j.write("cut", "").until("the break to be noticed", func() bool { return j.logged("reconnecting", g[0]) > 0 })
 	p.awaitHost(g[0], "reconnecting")
 	p.job("-n 1", sayWhere...).exits(0).prints(g.on(1)...)
 	there := p.queue("-n 1 -H "+g[0].Name, sayWhere...)
+	both.signal(unix.SIGKILL).returns(-1)
+	p.job("-n 2 -H "+g[1].Name, "true").exits(0) // on the slot of the killed job, which still has one elsewhere
 	undo()
 	there.exits(0).prints(g.on(0)...)
 	j.release().prints("before", "during", "after")
+	both.wait()
 }

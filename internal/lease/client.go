@@ -21,6 +21,10 @@ import (
 // answerWait is how long a pool may take over its first answer.
 const answerWait = 30 * time.Second
 
+// keepFor is how long the link of a daemon that has finished may stay open. The job
+// may run on elsewhere, and a host that is shutting down waits for the link's end.
+const keepFor = 250 * time.Millisecond
+
 // A Dialer makes a connection to a pool.
 type Dialer func() (net.Conn, error)
 
@@ -84,20 +88,32 @@ func Connect(dial Dialer, build string) (s *Session, err error) {
 func (s *Session) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.closeKept()
+	s.closed = true
+	return s.conn.Close()
+}
+
+func (s *Session) closeKept() {
 	for _, conn := range s.kept {
 		_ = conn.Close() // nothing is buffered
 	}
-	s.kept, s.closed = nil, true
-	return s.conn.Close()
+	s.kept = nil
 }
 
 func (s *Session) keep(conn net.Conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.closed {
-		s.kept = append(s.kept, conn)
+	if s.closed {
+		return false
 	}
-	return !s.closed
+	if s.kept = append(s.kept, conn); len(s.kept) == 1 {
+		time.AfterFunc(keepFor, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.closeKept()
+		})
+	}
+	return true
 }
 
 // direct is [pipes.Direct] for a connection that may be within the process.
@@ -162,7 +178,7 @@ type daemonLink struct {
 
 func (l *daemonLink) Write(p []byte) (int, error) { return l.w.Write(p) }
 
-// Finished leaves the connection open until the session ends. A daemon that has
+// Finished leaves the connection open for now. A daemon that has
 // said all has nothing of the job left, and its tidying would only delay the others.
 func (l *daemonLink) Finished() { l.finished.Store(true) }
 

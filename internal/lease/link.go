@@ -43,7 +43,7 @@ func (p *Pool) serveLink(conn net.Conn, in io.Reader, c call) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	j := p.jobs[c.Job]
-	if j == nil || j.grant == nil || c.Share < 0 || c.Share >= len(j.links) {
+	if j == nil || j.left || c.Share < 0 || c.Share >= len(j.links) {
 		p.unlocked(func() { out.finish(end{Err: "the pool has no such share of a job"}) })
 		return
 	}
@@ -56,6 +56,9 @@ func (p *Pool) serveLink(conn net.Conn, in io.Reader, c call) {
 	result := p.carry(ctx, j, l.host, in, out)
 	l.ended = true
 	p.announce()
+	if j.left {
+		p.leave(j)
+	}
 	p.unlocked(func() { out.finish(result) })
 }
 

@@ -33,6 +33,8 @@ type job struct {
 
 	grant *Grant
 	links []*link // by share, the last
+	held  []bool  // by share
+	left  bool    // its connection has ended
 }
 
 // enqueue checks a request, and gives the job its place.
@@ -214,6 +216,7 @@ func (p *Pool) give(j *job, g *Grant, absent []*host) {
 		h := p.hosts[s.Host]
 		s.Own, s.Allotment.Limited = h.own, s.Slots < h.slots
 		h.hold(s)
+		j.held = append(j.held, true)
 	}
 	j.grant, j.links, j.plan, j.want, j.units, j.hosts = g, make([]*link, len(g.Shares)), nil, nil, nil, nil
 	j.warnOfAbsent(absent)
@@ -254,19 +257,27 @@ func (h *host) release(s *Share) {
 	}
 }
 
-// leave is called when a job's connection has ended, and its links too.
+// leave is called when a job's connection has ended, and again with each of its
+// links. A host that is slow to be clean, or cannot be reached, so holds up no other.
 func (p *Pool) leave(j *job) {
-	if j.grant != nil {
-		for i, s := range j.grant.Shares {
-			p.hosts[s.Host].current().release(&j.grant.Shares[i])
+	j.left = true
+	p.queue = slices.DeleteFunc(p.queue, func(other *job) bool { return other == j })
+	for i, l := range j.links {
+		if l != nil && !l.ended {
+			l.cancel()
+		} else if s := &j.grant.Shares[i]; j.held[i] {
+			j.held[i] = false
+			p.hosts[s.Host].current().release(s)
 		}
 	}
-	p.queue = slices.DeleteFunc(p.queue, func(other *job) bool { return other == j })
+	p.schedule()
+	if slices.Contains(j.held, true) {
+		return
+	}
 	delete(p.jobs, j.number)
 	if len(p.jobs) == 0 && p.idle != nil && p.state != closing {
 		p.idle.Reset(p.Idle)
 	}
-	p.schedule()
 	p.announce()
 	p.closeIfUseless()
 }

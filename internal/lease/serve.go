@@ -130,21 +130,9 @@ func (p *Pool) admit() *job {
 	return j
 }
 
-// dismiss frees what a job holds, once its ranks are gone.
 func (p *Pool) dismiss(j *job) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.queue = slices.DeleteFunc(p.queue, func(other *job) bool { return other == j })
-	links := j.links
-	j.links = nil
-	for _, l := range links {
-		if l != nil {
-			l.cancel()
-		}
-	}
-	for _, l := range links {
-		p.await(p.open, func() bool { return l == nil || l.ended })
-	}
 	p.leave(j)
 }
 
