@@ -74,7 +74,7 @@ func (t *poolJob) plan(j *Job, c *control.Config) error {
 		return err
 	}
 	t.spares = t.hosts.hostSet.all
-	if len(request.Hosts) == len(t.Hosts) { // it has not chosen among them
+	if len(request.Hosts) == len(t.Hosts) && len(t.request.Spares) < len(t.Hosts) { // it has not chosen among them
 		request.Hosts = slices.DeleteFunc(slices.Clone(request.Hosts), func(h placement.Host) bool { return slices.Contains(t.request.Spares, h.Index) })
 	}
 	if c.Plan, err = placement.New(request); err != nil {
@@ -90,7 +90,7 @@ func (t *poolJob) plan(j *Job, c *control.Config) error {
 
 	// The pool is told no more than it needs to place the ranks.
 	r := &t.request
-	r.Placement, r.Universe, r.Grace = *request, j.Universe, max(c.Grace, 0)
+	r.Placement, r.Universe, r.Grace, r.HasSpares = *request, j.Universe, max(c.Grace, 0), len(j.SpareHosts) > 0
 	r.Placement.Programs = slices.Clone(request.Programs)
 	for i, p := range request.Programs {
 		r.Placement.Programs[i].App = proto.App{Ranks: p.Ranks, Args: p.Args[:1]}

@@ -470,6 +470,9 @@ func TestDeadHostSwallowsNoJobAndIsUsedAgainWhenItReturns(t *testing.T) {
 		p.job("-n 1", sayWhere...).exits(0).prints(g.on(1)...)
 	}
 	p.job("-n 2", "true").exits(125).reports(g[0].Name, "refused")
+	p.job("--max-restarts 1 --spare-hosts node1", sayWhere...).exits(0).prints("0 node1", "1 "+g[1].Name)
+	p.job("--max-restarts 1 --spare-hosts "+g[1].Name, sayWhere...).exits(0).prints(g.on(1)...)
+	p.job("--max-restarts 1 --spare-hosts "+g.names(), "true").exits(125).reports("cannot be a spare")
 	p.command("--status").succeeds().await(1, "1/2").await(1, "refused")
 
 	busy := p.hold(1, "")

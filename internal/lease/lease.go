@@ -54,6 +54,7 @@ type Request struct {
 	Placement placement.Request // without arguments and variables
 	Universe  int               // the least slots, if the hosts have that many
 	Spares    []int             // to be held whole
+	HasSpares bool              // those, or some that the pool lacks
 	Topology  proto.TopologyRequest
 	Limits    []string      // under Slurm, from proc.Limits
 	Grace     time.Duration // how long the job may take to stop

@@ -124,13 +124,19 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 	if why != nil {
 		return why
 	}
+	var replaced []*host
 	if len(absent) > 0 && !p.couldFit(j, present) {
-		if !p.couldFit(j, untried) {
-			return hostRefusal(slices.DeleteFunc(absent, untried))
+		failed := slices.DeleteFunc(slices.Clone(absent), untried)
+		if !p.couldFit(j, untried) && (!j.request.HasSpares || j.want == nil) {
+			return hostRefusal(failed)
+		} else if len(failed) < len(absent) {
+			p.dial(slices.DeleteFunc(absent, func(h *host) bool { return !untried(h) })...)
+			return nil
 		}
-		p.dial(slices.DeleteFunc(absent, func(h *host) bool { return !untried(h) })...)
-		return nil
+		// The job gets them all the same. Its run finds them lost, and takes spares.
+		replaced, absent, present = failed, nil, func(*host) bool { return true }
 	}
+	isAwaited := func(s Share) bool { return p.hosts[s.Host].state != up && !slices.Contains(replaced, p.hosts[s.Host]) }
 	if !known {
 		return nil
 	}
@@ -153,7 +159,7 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 			j.told = true
 			j.notify(Notice{Waiting: true})
 		}
-	case !slices.ContainsFunc(choice.Shares, func(s Share) bool { return p.hosts[s.Host].state != up }):
+	case !slices.ContainsFunc(choice.Shares, isAwaited):
 		p.give(j, choice, absent)
 	}
 	return nil

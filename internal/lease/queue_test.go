@@ -88,7 +88,7 @@ func (h *history) submit() {
 	case 0:
 		r.Universe = h.rand.IntN(8)
 	case 1:
-		r.Spares = order[len(chosen):]
+		r.Spares, r.HasSpares = order[len(chosen):], true
 	}
 	j := h.admit()
 	h.asked[j] = fmt.Sprintf("job %d %+v", j.number, *r)
@@ -193,10 +193,12 @@ func (h *history) checkGrant(j *job) {
 	for i, s := range g.Shares {
 		host, isSpare := h.hosts[s.Host], i >= len(g.Shares)-g.Spares
 		named := slices.ContainsFunc(j.request.Placement.Hosts, func(p placement.Host) bool { return p.Index == s.Host })
-		if isSpare == named || !isSpare && host.state != up || s.Slots < min(len(ranks[i]), host.slots) || isSpare && s.Slots < host.slots {
+		if isSpare == named || !j.request.HasSpares && host.state != up || s.Slots < min(len(ranks[i]), host.slots) || isSpare && s.Slots < host.slots {
 			h.t.Fatalf("%s has %d ranks in %+v, on a host that is %s", h.asked[j], len(ranks[i]), s, host.state)
 		}
-		h.checkBinding(j, s, ranks[i])
+		if host.state == up {
+			h.checkBinding(j, s, ranks[i])
+		}
 
 		// A job that waits for a login leaves its hosts to others meanwhile.
 		for _, earlier := range h.queue {
