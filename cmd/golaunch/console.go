@@ -142,7 +142,9 @@ func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
 		switch s := job.Status(); {
 		case s.State == launcher.Waiting:
 			c.setProgress(ctx, "waiting for free slots in the pool; golaunch --status shows its jobs")
-		case s.HostsReady < s.Hosts && (s.State == launcher.Pending || s.State == launcher.Starting):
+		case s.State == launcher.Pending:
+			c.setProgress(ctx, "waiting for the pool's hosts; golaunch --status shows how many are up")
+		case s.HostsReady < s.Hosts && s.State == launcher.Starting:
 			c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready", s.HostsReady, s.Hosts))
 		default:
 			c.setProgress(ctx, "")
