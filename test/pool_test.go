@@ -258,9 +258,12 @@ func TestFirstJobWithAMistakeLeavesNoPoolInTheWayOfTheNext(t *testing.T) {
 	needHosts(t)
 	p := newPool(t)
 	for flags, want := range map[string]string{
-		"-H nod1": "nod1", "-H localhost,nod1": "nod1", "-H node2 --host-timeout 1ms": "too short", "-H node2 --spare-hosts node3": "restart",
+		"-H nod1,nod2": "nod2", "-H localhost,nod1": "nod1", "-H node2 --host-timeout 1ms": "too short", "-H node2 --spare-hosts node3": "restart",
 	} {
 		mistaken := p.job(flags, "true").returns(125).reports(want)
+		if want == "nod2" {
+			mistaken.reports("nod1")
+		}
 		if want != "too short" { // that pool was never open, and says so to one job alone
 			mistaken.wait()
 		}
@@ -333,6 +336,17 @@ func TestPoolAsATree(t *testing.T) {
 	behind.exits(125).reports(g[2].Name, "reached through "+g[1].Name)
 	apart.release()
 	p.job("", sayWhere...).exits(0).prints(g.on(0, 1, 2, 3, 4, 5, 6)...)
+	p.command("--pool-stop", "p").succeeds()
+	g.isLeftBy(p.first)
+}
+
+func TestPoolEndsRanksThatWaitForALostRelay(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:4]
+	p := newPool(t).open("--reconnect 1h --fan-out 2 -H " + g.names())
+	behind := p.hold(1, "-H "+g[1].Name)
+	killingHostDaemon(t, g[0])
+	behind.exits(125).reports("reached through " + g[0].Name) // which waits for its rank's end too
 	p.command("--pool-stop", "p").succeeds()
 	g.isLeftBy(p.first)
 }

@@ -108,8 +108,13 @@ func (p *Pool) handle(e control.Event) {
 	case control.HostLost:
 		h := p.hosts[e.Host]
 		p.lose(h, e.Err, e.Ended)
+		var behind []*host
 		for _, index := range e.Behind {
+			behind = append(behind, p.hosts[index])
 			p.lose(p.hosts[index], fmt.Errorf("it was reached through %s, which is lost: %w", h.Name, e.Err), e.Ended && p.info.Reconnect == 0)
+		}
+		if p.info.Reconnect > 0 { // their daemons wait for a parent that is gone, until new ones end them
+			p.dial(behind...)
 		}
 	case control.HostEnded:
 		p.lose(p.hosts[e.Host], errors.New("the pool has ended its daemon"), true)

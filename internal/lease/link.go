@@ -89,10 +89,14 @@ func (p *Pool) carry(ctx context.Context, j *job, h *host, in io.Reader, out io.
 		return end{Output: output + "\n", Ended: true}
 	} else if p.open.Err() != nil {
 		return end{Err: errClosed.Error(), Ended: true}
-	} else if p.awaitFor(lossWait, func() bool { return login.over }) {
-		return login.end
+	} else if !p.awaitFor(lossWait, func() bool { return login.over }) {
+		return end{Err: err.Error()}
 	}
-	return end{Err: err.Error()}
+	lost := login.end
+	if !lost.Ended && p.awaitFor(lossWait, func() bool { return h.state != dialing }) {
+		lost.Ended = h.state == up // a new daemon ends what the last one left
+	}
+	return lost
 }
 
 // reach waits until a host is up, and logs in once if need be.

@@ -128,6 +128,9 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 	if len(absent) > 0 && !p.couldFit(j, present) {
 		failed := slices.DeleteFunc(slices.Clone(absent), untried)
 		if !p.couldFit(j, untried) && (!j.request.HasSpares || j.want == nil) {
+			if slices.ContainsFunc(j.hosts, func(h *host) bool { return h.fresh }) {
+				return nil // so that all bad hosts are listed together
+			}
 			return hostRefusal(failed)
 		} else if len(failed) < len(absent) {
 			p.dial(slices.DeleteFunc(absent, func(h *host) bool { return !untried(h) })...)
