@@ -74,6 +74,19 @@ func TestSweepOfMPIJobsSharesNoSlotOrCPU(t *testing.T) {
 	})
 }
 
+func TestOpenMPIJobsSpawnOnDaemonsThatHaveServedOthers(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
+		g := borrowGroup(t)[:2]
+		p := newPool(t).open("-H " + g.names())
+		for range 3 {
+			p.job("-n 1 --usize 2", lib.program(t, "names")).exits(0).
+				prints("before publishing: not found", "server on "+g[0].Name+" heard from "+g[1].Name, "after unpublishing: not found")
+		}
+		p.command("--pool-stop", "p").succeeds()
+		g.isLeftBy(p.first)
+	})
+}
+
 // reporter is added to a build of golaunch, whose every process then answers
 // SIGPWR with a file of what it holds.
 const reporter = `package main
