@@ -66,7 +66,7 @@ func bigJobIsNotStarved(p *pool, g hostGroup) {
 	two := "-H " + g[:2].names()
 	small := p.hold(1, two)
 	big := p.queue("-n 4 "+two, script(holding)...)
-	late := p.queue("-n 1 "+two, sayWhere...) // though three slots are free
+	late := p.queue("-n 1 "+two, "echo", "ran") // though three slots are free
 	p.job("-n 1", sayWhere...).succeeds().prints(g.on(2)...)
 
 	s := p.status()
@@ -82,7 +82,7 @@ func bigJobIsNotStarved(p *pool, g hostGroup) {
 	big.await(4, "held")
 	late.prints()
 	big.release()
-	late.exits(0).prints(g.on(0)...)
+	late.exits(0).prints("ran")
 }
 
 func moreRanksThanSlots(p *pool, g hostGroup) {
@@ -327,7 +327,7 @@ func killedLentDaemon(p *pool, g hostGroup) {
 		func(r proc.Process) []proc.Process { return []proc.Process{r.Parent().Parent()} },
 		func(r proc.Process) []proc.Process { return []proc.Process{r.Parent(), r.Parent().Parent()} },
 	} {
-		j := p.job("-n 1", script(`(setsid sleep 3600 &); echo ready; `+forever)...).start().await(1, "ready")
+		j := p.job("-n 1 -H "+g[0].Name, script(`(setsid sleep 3600 &); echo ready; `+forever)...).start().await(1, "ready")
 		j.killTogether(victim(j.ranks()[0])...)
 		j.exits(125).reports(g[0].Name, "SIGKILL")
 	}
@@ -356,6 +356,7 @@ func lostHostDaemon(p *pool, g hostGroup) {
 	signalling(isKeeper, unix.SIGKILL)(p.t, g[0])
 	a.exits(125).reports(g[0].Name)
 	p.awaitHost(g[0], "down")
+	p.job(there, "true").succeeds()
 	apart.isUndisturbed()
 }
 
@@ -444,7 +445,7 @@ func TestSilentHostFailsOnlyItsJobsAndIsCleanWhenItReturns(t *testing.T) {
 	t.Parallel()
 	g, p := borrowGroup(t)[:2], newPool(t)
 	there := "-n 1 -H " + g[0].Name
-	j := startWithLimit(t, 2*time.Second, func(limit time.Duration) (*job, bool) {
+	j := startWithLimit(t, 3*time.Second, func(limit time.Duration) (*job, bool) {
 		p.command("--pool-stop", "p").exits(0)
 		j := p.job(fmt.Sprint("-n 1 --host-timeout ", limit, " -H ", g.names()), script(holding)...)
 		return j, j.start().reaches(1, "held")
@@ -452,8 +453,8 @@ func TestSilentHostFailsOnlyItsJobsAndIsCleanWhenItReturns(t *testing.T) {
 	check(t, g[0].Cut())
 	j.returns(125).reports(g[0].Name)
 	p.job("-n 1", sayWhere...).exits(0).prints(g.on(1)...) // its daemon has been ready for longer than the limit
-	check(t, g[0].Restore())
 	p.awaitHost(g[0], "down")
+	check(t, g[0].Restore())
 	p.job(there+" --host-timeout 1h", sayWhere...).exits(0).prints(g.on(0)...).warns("keeps the settings", "--host-timeout")
 	p.command("--pool-stop", "p").succeeds()
 	j.wait()

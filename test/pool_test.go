@@ -53,10 +53,13 @@ func (p *pool) job(flags string, command ...string) *job {
 	return p.command(with("--pool p "+flags, command)...)
 }
 
-// open starts the pool with a job that does nothing.
+// open starts the pool with a job that does nothing, and waits until its slots are
+// free. That may be a moment after its command has returned.
 func (p *pool) open(flags string) *pool {
 	p.t.Helper()
-	return p.openWith(p.job(flags, "true"))
+	p.openWith(p.job(flags, "true"))
+	p.await("the first job to leave", func(s poolStatus) bool { return s.InUse == 0 })
+	return p
 }
 
 // openWith starts the pool with j. It is stopped with the test, and must leave no process.
