@@ -439,6 +439,16 @@ func TestPoolInASlurmStep(t *testing.T) {
 	j.batchPrints("rank 0 ready", "rank 1 ready", "rank 0 got SIGUSR1", "rank 1 got SIGUSR1", "rank 0 got SIGUSR2", "rank 1 got SIGUSR2")
 	s.isLeftBy(j)
 
+	// Slurm signals the job's head, the pool and both levels of daemons, and none may cut the grace period short.
+	const saves = `trap 'trap "" TERM; sleep 1; : >saved$GOLAUNCH_RANK; exit' TERM; echo ready; while :; do sleep 0.1; done`
+	j, id = s.sbatch(t, "--ntasks-per-node=1", func(j *job) { j.write("saves", saves) }, "GOLAUNCH_STATUS_DIR=$PWD/run golaunch --pool p sh saves")
+	j.awaitOut(2, "ready")
+	s.command(t, "scancel", id).succeeds()
+	s.isLeftBy(j.succeeds())
+	if !j.has("saved0") || !j.has("saved1") {
+		t.Errorf("a rank had no time to save its work; output:\n%s", slurmFile(j, "out"))
+	}
+
 	// Here Slurm does not know the pool's process, and does not signal it.
 	j = s.salloc(t, "", `GOLAUNCH_STATUS_DIR=$PWD/run golaunch --pool p echo ran`).exits(0).prints("ran", "ran")
 	if j.has("run") {
