@@ -265,9 +265,11 @@ func descendantsAreOwn(p *pool, g hostGroup) {
 			j.fatalf("the job has found another's name, or has left its folder")
 		}
 	}
-	orphans := slices.DeleteFunc(first.processes(), func(q proc.Process) bool { return !slices.Contains(q.Args(), "3600") })
-	if len(orphans) != 1 || !hasScratch(first) {
-		first.fatalf("another job's end has taken this one's orphan, or its folder")
+	first.until("its orphan, which no other job's end may take", func() bool {
+		return slices.ContainsFunc(first.processes(), func(q proc.Process) bool { return slices.Contains(q.Args(), "3600") })
+	})
+	if !hasScratch(first) {
+		first.fatalf("another job's end has taken this one's folder")
 	}
 	first.release().await(1, "port=mine")
 }
@@ -308,6 +310,17 @@ func keepGoingInAPool(p *pool, g hostGroup) {
 	p.job("", "true").succeeds()
 }
 
+// someRank waits for one, since a process has no environment while it is in exec.
+func (j *job) someRank() proc.Process {
+	j.t.Helper()
+	var ranks []proc.Process
+	j.until("a rank", func() bool {
+		ranks = j.ranks()
+		return len(ranks) > 0
+	})
+	return ranks[0]
+}
+
 func killedCommand(p *pool, g hostGroup) {
 	// The lock is free only when the rank and its orphan are gone.
 	lock := golaunch(p.t).path("lock")
@@ -315,7 +328,7 @@ func killedCommand(p *pool, g hostGroup) {
 	j := p.job(host, script(`exec 9>`+lock+`; flock -s 9; trap '' TERM; (setsid sleep 3600 &); echo ready; `+forever)...).start().await(2, "ready")
 	next := p.queue(host, except(0, "flock -n "+lock+" echo free", "true")...)
 	// A stopped daemon leaves it to the keeper, which takes seconds.
-	j.suspend(j.ranks()[0].Parent())
+	j.suspend(j.someRank().Parent())
 	j.signal(unix.SIGKILL).exits(137)
 	next.exits(0).prints("free")
 }
@@ -328,7 +341,7 @@ func killedLentDaemon(p *pool, g hostGroup) {
 		func(r proc.Process) []proc.Process { return []proc.Process{r.Parent(), r.Parent().Parent()} },
 	} {
 		j := p.job("-n 1 -H "+g[0].Name, script(`(setsid sleep 3600 &); echo ready; `+forever)...).start().await(1, "ready")
-		j.killTogether(victim(j.ranks()[0])...)
+		j.killTogether(victim(j.someRank())...)
 		j.exits(125).reports(g[0].Name, "SIGKILL")
 	}
 	other.isUndisturbed()
@@ -340,6 +353,7 @@ func lostHostDaemon(p *pool, g hostGroup) {
 	start := func() *job { return p.job(there, "probe", "signals", "SIGTERM").start().await(1, "ready") }
 
 	a, b := start(), start()
+	a.suspend(a.someRank().Parent()) // so that its files are left to others
 	killingHostDaemon(p.t, g[0])
 	a.exits(125).reports(g[0].Name)
 	b.exits(125).reports(g[0].Name).leavesNothing(g[0])
