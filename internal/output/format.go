@@ -38,12 +38,13 @@ func Text(label func(dst []byte, from Origin) []byte) Format {
 	}
 }
 
-// markRank stands in the place of the rank in a mark's record.
+// markRank stands in the place of the rank in a mark's record. With no data,
+// that announces a hold.
 const markRank = 1<<31 - 1
 
 // Records is the format in which output travels to the next merger.
 func Records(batch []byte, p Piece) []byte {
-	if p.Mark != "" {
+	if p.Mark != "" || p.Holding {
 		p = Piece{From: Origin{Rank: markRank}, Data: []byte(p.Mark)}
 	}
 	size := uint64(len(p.Data)) << 1
@@ -76,10 +77,10 @@ func ParseRecords(pieces []Piece, batch []byte, fd int) ([]Piece, error) {
 		}
 		p := Piece{From: Origin{int(header[0]), int(header[1]), fd}, Data: batch[:size], End: header[2]&1 != 0}
 		if p.From.Rank == markRank {
-			if size == 0 || size > MaxMark {
+			if size > MaxMark {
 				return nil, errDamaged
 			}
-			p = Piece{Mark: string(p.Data)}
+			p = Piece{Mark: string(p.Data), Holding: size == 0}
 		}
 		pieces = append(pieces, p)
 		batch = batch[size:]

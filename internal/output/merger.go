@@ -7,7 +7,8 @@
 //   - Complete lines pass at once.
 //   - An unfinished line is kept back briefly, in case its end is on the way,
 //     and for as long as others have output waiting.
-//   - Once shown, an unfinished line holds the other feeds back for a while.
+//   - Once shown, an unfinished line holds the other feeds back for a while,
+//     unless their output may have waited for another hold already.
 //
 // Because a daemon holds its own ranks back, the rest of a line is always
 // next on its stream. The head can therefore wait for it by not reading the
@@ -25,15 +26,8 @@ import (
 )
 
 const (
-	showAfter = 25 * time.Millisecond // at each level of merging
-	holdFor   = time.Second
-
 	maxLine    = 1 << 20 // longer lines may be cut
 	maxPending = 8 << 20 // of unfinished lines together; beyond it they are shown at once
-
-	// flood is how much other output, within showAfter, counts as always having
-	// some waiting. Without it, a progress bar would throttle a busy rank.
-	flood = 32 << 10
 
 	batchSize = 128 << 10
 	readSize  = 128 << 10
@@ -51,6 +45,10 @@ type Piece struct {
 	// Mark, if not empty, is all that the piece holds: up to [MaxMark] bytes
 	// that travel behind the output so far, and are no part of it.
 	Mark string
+
+	// Holding, if set, is all that the piece holds: the news that a merger has
+	// begun to hold output back for an unfinished line.
+	Holding bool
 }
 
 // A Format appends a piece to a batch that is about to be written.
@@ -80,6 +78,7 @@ type Merger struct {
 	pendingSize int
 	open        *line // unfinished and shown
 	passed      int   // bytes of complete lines so far
+	holds
 
 	marks     []heldMark // in order of arrival
 	marksSeen int
@@ -102,6 +101,8 @@ type line struct {
 	since  time.Duration // when it began to wait, or was shown
 	passed int           // Merger.passed at that time
 	shown  int           // bytes shown
+	holds  bool          // other feeds back, once shown
+	forced bool          // it was shown for lack of memory
 
 	marksBefore int // Merger.marksSeen when it began
 }
@@ -117,7 +118,7 @@ func NewMerger(w io.Writer, format Format, onError func(error)) *Merger {
 		format:    format,
 		onError:   onError,
 		pending:   make(map[Origin]*line),
-		epoch:     time.Now(),
+		epoch:     time.Now().Add(-time.Hour),
 	}
 	go m.run()
 	return m
@@ -202,13 +203,8 @@ func (m *Merger) run() {
 	}
 }
 
-// holding reports whether an unfinished line is holding other feeds back.
-func (m *Merger) holding() bool {
-	return m.open != nil && m.open.shown <= maxLine && m.now()-m.open.since < holdFor
-}
-
 func (m *Merger) serveWaiting() {
-	for len(m.waiting) > 0 && (!m.holding() || m.open.feed == m.waiting[0]) {
+	for len(m.waiting) > 0 && m.mayServe(m.waiting[0]) {
 		f := m.waiting[0]
 		m.waiting = slices.Delete(m.waiting, 0, 1)
 		if f.fill != nil {
@@ -224,37 +220,14 @@ func (m *Merger) serveWaiting() {
 	}
 }
 
-// idle is called when no feed can be served. It shows an unfinished line if
-// one is due, and says when to look again.
-func (m *Merger) idle() (delay time.Duration, wanted bool) {
-	if !m.holding() {
-		if len(m.waiting) > 0 {
-			return 0, true // the hold has just run out
-		}
-		var oldest *line
-		for _, l := range m.pending {
-			if m.passed-l.passed > flood {
-				l.since, l.passed = m.now(), m.passed
-			}
-			if oldest == nil || l.since < oldest.since {
-				oldest = l
-			}
-		}
-		if oldest == nil {
-			return 0, false
-		}
-		if delay := oldest.since + showAfter - m.now(); delay > 0 {
-			return delay, true
-		}
-		m.show(oldest)
-	}
-	return m.open.since + holdFor - m.now(), true
-}
-
 // add takes a piece from a feed whose turn it is.
 func (m *Merger) add(f *Feed, p Piece) {
 	if p.Mark != "" {
 		m.addMark(p.Mark)
+		return
+	} else if p.Holding {
+		m.announce(f, m.now())
+		m.emit(p)
 		return
 	}
 	l := m.pending[p.From]
@@ -288,7 +261,7 @@ func (m *Merger) add(f *Feed, p Piece) {
 	l.data = append(l.data, rest...)
 	m.pendingSize += len(rest)
 	if len(l.data) > maxLine || m.pendingSize > maxPending {
-		m.show(l)
+		m.force(l)
 	}
 }
 
@@ -299,13 +272,6 @@ func (m *Merger) take(l *line) []byte {
 	delete(m.pending, l.from)
 	m.pendingSize -= len(data)
 	return data
-}
-
-func (m *Merger) show(l *line) {
-	l.shown = len(l.data)
-	m.emit(Piece{From: l.from, Data: m.take(l)})
-	l.since = m.now()
-	m.open = l
 }
 
 func (m *Merger) emit(p Piece) {
