@@ -28,7 +28,10 @@ var figures = []figure{
 	{"restart-16", restart},
 	{"reconnect-2", reconnect},
 	{"memory", memory},
-	{"key-exchange", keyExchange},
+	{"output-ssh-4", sshRow{ranks: 4, program: "cat", file: (*site).logFile}.measure},
+	{"far-true", sshRow{roundTrip: farAway, ranks: 1, program: "true"}.measure},
+	{"far-stdout", sshRow{roundTrip: farAway, ranks: 1, program: "cat", file: (*site).randomFile}.measure},
+	{"far-stdin", sshRow{roundTrip: farAway, ranks: 1, program: "wc", file: (*site).randomFile}.measure},
 	{"pool-32", warmHosts},
 	{"pool-sweep", sweep},
 	{"mpi-init-1", mpiInit(1)},
@@ -134,25 +137,6 @@ func reconnect(s *site, ours launcher, runs int) (string, error) {
 	}
 	return fmt.Sprintf("output takes %s, and %s with --reconnect: %.1f%% less throughput",
 		milliseconds(m[0]), milliseconds(m[1]), 100*(1-m[0].Seconds()/m[1].Seconds())), nil
-}
-
-// keyExchange shows how much of the lead over Hydra is that of x/crypto/ssh's
-// key exchange over the one that the ssh program prefers.
-func keyExchange(s *site, ours launcher, runs int) (string, error) {
-	peers := findPeers()
-	if len(peers) == 0 || !strings.HasPrefix(peers[0].name, "Hydra") {
-		return "", errors.New("it needs Hydra")
-	}
-	if err := s.user.WriteFile(".ssh/config", "KexAlgorithms curve25519-sha256\n"); err != nil {
-		return "", err
-	}
-	defer os.Remove(s.user.Home + "/.ssh/config")
-	m, err := row{hosts: 32, ranks: 1, command: []string{"true"}}.measure(s, []launcher{ours, peers[0]}, runs)
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("ssh-32 with ssh told to use curve25519: golaunch %s, Hydra %s, ratio %.2f",
-		milliseconds(m[0]), milliseconds(m[1]), m[1].Seconds()/m[0].Seconds()), nil
 }
 
 // usage is what a process holds while its job is idle.

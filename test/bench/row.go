@@ -19,6 +19,7 @@ type row struct {
 	hosts    int // reached over SSH; with 0, the ranks run on the head
 	ranks    int // on each host
 	command  []string
+	equal    bool // all use the same SSH algorithms
 	upload   bool // golaunch finds no daemon in any host's cache
 	exchange bool // ranks speak PMI-1 instead of running a command
 	logs     bool // ranks write a large file instead
@@ -32,6 +33,7 @@ type row struct {
 var rows = []row{
 	{name: "local-1", ranks: 1, command: []string{"true"}},
 	{name: "local-256", ranks: 256, command: []string{"true"}},
+	{name: "ssh-32-equal", hosts: 32, ranks: 1, command: []string{"true"}, equal: true},
 	{name: "ssh-32", hosts: 32, ranks: 1, command: []string{"true"}},
 	{name: "ssh-32-upload", hosts: 32, ranks: 1, command: []string{"true"}, upload: true},
 	{name: "pmi-local-256", ranks: 256, exchange: true},
@@ -47,7 +49,7 @@ var rows = []row{
 func (r row) admits(peer launcher) bool {
 	// Open MPI serves only PMIx, takes twenty times as long as Hydra over the
 	// logs, and at times hangs when 256 ranks exit at once. It uploads nothing.
-	if r.exchange || r.logs || r.upload || r.ranks > 128 {
+	if r.exchange || r.logs || r.upload || r.equal || r.ranks > 128 {
 		return strings.HasPrefix(peer.name, "Hydra")
 	}
 	prefix := func(file string) string { return filepath.Dir(filepath.Dir(file)) }
@@ -74,6 +76,11 @@ func (r row) measure(s *site, launchers []launcher, runs int) ([]time.Duration, 
 	if err == nil && r.shaped {
 		var undo func()
 		undo, err = s.shape(r.hosts)
+		defer undo()
+	}
+	if err == nil && r.equal {
+		var undo func()
+		undo, err = s.configure(sameAlgorithms)
 		defer undo()
 	}
 	if err != nil {
