@@ -243,11 +243,12 @@ func (d *daemon) childEnded() {
 }
 
 // reap takes the status of every child that has ended, which may be a rank's orphan.
-func (d *daemon) reap() {
+// It reports whether any may be left.
+func (d *daemon) reap() (left bool) {
 	if d.sweeping {
-		return
+		return true
 	}
-	proc.Reap(func(pid int, status syscall.WaitStatus) {
+	left = proc.Reap(func(pid int, status syscall.WaitStatus) {
 		d.lender.reaped(pid, status)
 		for _, s := range d.sessions {
 			s.attempt.reaped(pid, status)
@@ -256,6 +257,7 @@ func (d *daemon) reap() {
 	for _, s := range d.sessions {
 		s.attempt.releaseDrained()
 	}
+	return left
 }
 
 // sweep kills every descendant, so no session may have a rank meanwhile.

@@ -68,6 +68,7 @@ func (r *rank) exited(m *proto.Exited) {
 	var gather func()
 	if m.Code != 0 {
 		now := time.Now()
+		r.job.failed = true
 		gather = func() {
 			m.Evidence = r.evidence(m.Code, m.Evidence.StopRequested)
 			m.OOM = diedOf(m, syscall.SIGKILL) && !m.KilledByUs && a.d.oom.Claim()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -31,6 +32,7 @@ type job struct {
 	state       jobState
 	cancelled   bool
 	usesPMI     bool // a rank of this host has
+	failed      bool // likewise
 	unwanted    bool // to be forgotten as soon as it has ended
 	unstarted   int  // ranks
 	alive       int  // ranks whose Exited has not been sent
@@ -107,7 +109,25 @@ func (j *job) endOutput() {
 		}
 	}
 	d, session, m := j.attempt.d, j.attempt.session.number, &proto.OutputDone{Restart: j.Restart, Job: j.Job}
-	d.output.after(pipes, func() { d.relay.SendAfterOutput(session, m) })
+	d.output.after(pipes, func() {
+		d.relay.SendAfterOutput(session, m)
+		d.locked(func() {
+			if j.isLast(pipes) && d.relay.FinishIfChildless() {
+				d.relay.Send(0, &proto.Ending{})
+				d.finish()
+			}
+		})
+	})
+}
+
+// isLast reports whether the run has no more use for this host, now that the job
+// has ended here. Without these ranks, the others cannot start MPI and spawn.
+func (j *job) isLast(pipes []*rankPipe) bool {
+	a, d := j.attempt, j.attempt.d
+	if !a.session.mayEnd || a.state != attemptRunning || len(a.jobs) != 1 || a.jobs[0] != j || j.usesPMI || j.failed {
+		return false
+	}
+	return d.adopts && !d.wasTold && len(pipes) == 2*len(j.ranks) && !slices.ContainsFunc(pipes, (*rankPipe).isOpen) && !d.reap()
 }
 
 func (j *job) forget() {

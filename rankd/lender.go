@@ -372,7 +372,7 @@ func (l *lender) close() {
 			case <-lent.gone:
 				waiting = false
 			case <-l.d.childSignals:
-				l.d.locked(l.d.reap)
+				l.d.locked(func() { l.d.reap() })
 			}
 		}
 	}

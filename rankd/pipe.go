@@ -72,6 +72,15 @@ func (p *rankPipe) pump(feed *output.Feed) {
 	}
 }
 
+func (p *rankPipe) isOpen() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return true
+	}
+}
+
 // ready looks without reading, since the buffer comes only with our turn.
 func (p *rankPipe) ready(uintptr) bool {
 	p.mu.Lock()

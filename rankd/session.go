@@ -18,6 +18,7 @@ type session struct {
 	number  int
 	run     string
 	grace   time.Duration
+	mayEnd  bool
 	state   sessionState
 	attempt *attempt
 
@@ -34,7 +35,7 @@ const (
 )
 
 func newSession(d *daemon, number int, m *proto.Open) *session {
-	s := &session{d: d, number: number, run: m.Run, grace: m.Grace}
+	s := &session{d: d, number: number, run: m.Run, grace: m.Grace, mayEnd: m.MayEnd}
 	s.attempt = newAttempt(s)
 	return s
 }

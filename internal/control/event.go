@@ -61,7 +61,7 @@ type Progress struct {
 }
 
 // Events from the pool. Each host of a Connect ends with HostLost, by itself or
-// behind another, or after a Release with HostEnded.
+// behind another, or after a Release or HostEnding with HostEnded.
 type (
 	// HostUp says that a host's daemon has started.
 	HostUp struct{ Host int }
@@ -84,6 +84,10 @@ type (
 
 	// HostEnded says that a daemon has ended in order, or was never started.
 	HostEnded struct{ Host int }
+
+	// HostEnding says that a daemon has found itself of no more use, and is
+	// ending as if it had been released.
+	HostEnding struct{ Host int }
 
 	// HostLeaving says that a daemon was told to end, or cannot go on as it should.
 	HostLeaving struct {

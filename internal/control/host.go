@@ -19,6 +19,7 @@ type host struct {
 	state  hostState
 	loss   error // why it is down, leaving or released, if that is a failure
 	broken bool  // its connection is being sought again
+	ending bool  // its daemon has said so, unasked
 
 	listed  bool  // it has a place in the job's host list, as a spare does only while in use
 	reached bool  // it has been up
@@ -81,7 +82,7 @@ func (t *hostTable) move(h *host, next hostState) {
 	if next == hostDown {
 		t.notDown--
 		t.setBroken(h, false)
-		h.clearing = 0
+		h.clearing, h.ending = 0, false
 	}
 }
 

@@ -21,7 +21,7 @@ func (r *Run) hostUp(h *host) {
 	r.hosts.move(h, hostUp)
 	h.daemons++
 	h.loss = nil
-	r.send(&proto.Open{Run: r.ID, Grace: r.Grace}, h)
+	r.send(&proto.Open{Run: r.ID, Grace: r.Grace, MayEnd: r.daemonsMayEnd()}, h)
 	if h.reached {
 		r.clearHosts(h) // the answer tells whether it could end what the last daemon left
 	}
@@ -115,18 +115,27 @@ func (r *Run) failRanksOfHost(f *Failure, ranks []*Rank) {
 
 // hostDown records that a host has no daemon, and so cannot do its part.
 func (r *Run) hostDown(h *host, f HostFailure) {
+	h.loss = f.Err
+	r.refuseEverywhere(f)
+	for _, w := range r.attempt.open {
+		if w.check != nil && w.check.has(h) {
+			w.gone[h] = true
+		}
+	}
+	r.forgetDaemon(h)
+}
+
+func (r *Run) forgetDaemon(h *host) {
 	a := r.attempt
 	wasUp := h.state != hostDialing
 	r.hosts.move(h, hostDown)
-	h.loss = f.Err
-	r.refuseEverywhere(f)
 	r.confirmSuspension(h)
 	r.strayUnreachable(h)
 	r.skipInspections(h)
 	r.inputClosed(h)
 	delete(a.uncleared, h)
 	for _, w := range a.open {
-		if w.check != nil && w.check.has(h) || w.check == nil && wasUp && w.spec.Layout.Has(h.index) {
+		if w.check == nil && wasUp && w.spec.Layout.Has(h.index) {
 			w.gone[h] = true
 		}
 	}
@@ -136,6 +145,10 @@ func (r *Run) hostDown(h *host, f HostFailure) {
 var errEnded = errors.New("its daemon was ended with the one through which it was reached")
 
 func (r *Run) hostEnded(h *host) {
+	if h.ending {
+		r.hostEndedUnasked(h)
+		return
+	}
 	running := r.attempt.liveRanks(h)
 	if h.state == hostReleased && h.loss != nil {
 		r.debug("host lost", "host", h.Name, "error", h.loss)

@@ -33,7 +33,7 @@ func require(ok bool, format string, args ...any) {
 func newSite(seed uint64) *site {
 	s := &site{random: rand.New(rand.NewPCG(seed, 0))}
 	s.ends, s.interrupted = make(map[rankID]int), -1
-	s.aliases = pick(s, 0, 0, 20, 50)
+	s.aliases, s.withoutMPI = pick(s, 0, 0, 20, 50), pick(s, 0, 0, 0, 0, 30, 100)
 	c := Config{
 		IsLocal: func(hostlist.Host) bool { return false }, Notify: true, HasInput: true, Preview: s.chance(20),
 		Grace: pick(s, -1, time.Second, 10*time.Second), HostTimeout: pick(s, time.Second, 30*time.Second, time.Hour),
@@ -148,6 +148,8 @@ func (s *site) fault() {
 		d.outbox = append(d.outbox, HostLeaving{m.index, errSite})
 	case n < 57:
 		d.hung = true
+	case n < 58 && len(s.children(d)) == 0 && !d.ending:
+		s.lied, d.ending, d.outbox = true, true, append(d.outbox, HostEnding{m.index})
 	case n < 63:
 		s.lied = true
 		d.send(s.garbage())
@@ -322,6 +324,7 @@ func (s *site) count(seen map[string]uint64) {
 		"a spawn":            s.spawned,
 		"a reconnection":     s.restored,
 		"an interrupt":       s.interrupted >= 0,
+		"an unasked end":     s.endedUnasked,
 		"a bad message":      s.lied,
 		"links cut by force": s.aborted,
 	} {

@@ -148,6 +148,8 @@ func (r *Run) handleHost(e Event) {
 		r.hostLost(r.hosts.all[e.Host], e)
 	case HostEnded:
 		r.hostEnded(r.hosts.all[e.Host])
+	case HostEnding:
+		r.hostEnding(r.hosts.all[e.Host])
 	case HostLeaving:
 		r.hostLeaving(r.hosts.all[e.Host], e.Err)
 	case LinkChanged:

@@ -26,6 +26,7 @@ type site struct {
 	timers     []siteTimer
 	written    int64
 
+	withoutMPI int        // the chance that a rank exits before it joins
 	aliases    int        // the chance that a host is another name of an earlier one
 	avoided    bool       // host 0 turns out to be the head, on which the first job must not run
 	identified []*machine // in the order in which they first came up
@@ -44,6 +45,8 @@ type record struct {
 	explained   bool           // the run has said why it does not restart
 	spawned     bool
 	restored    bool
+
+	endedUnasked bool
 }
 
 type rankID struct {
@@ -76,8 +79,10 @@ type daemon struct {
 
 	silent, hung        bool // the first is noticed in the end, the second never
 	opened, stopping    bool
+	mayEnd, needed      bool // the second once a rank has joined MPI, or failed
 	suspended           bool
 	draining, whenIdle  bool
+	ending              bool // unasked
 	jobs                map[int]*proto.Prepare
 	inbox               []proto.Message
 	outbox, outputMarks []Event
@@ -395,6 +400,12 @@ func (s *site) work(d *daemon) bool {
 			s.events, d.outbox = append(s.events, d.outbox[0]), d.outbox[1:]
 		case turn == 1 && linked && len(d.outputMarks) > 0:
 			s.events, d.outputMarks = append(s.events, d.outputMarks[0]), d.outputMarks[1:]
+		case d.ending:
+			if !linked || len(d.outbox) > 0 {
+				continue
+			}
+			s.endedUnasked = true
+			s.end(d)
 		case turn == 2 && linked && !d.hung && len(d.inbox) > 0:
 			if _, last := d.inbox[0].(*proto.Finish); !last {
 				m := d.inbox[0]
@@ -437,7 +448,7 @@ func (s *site) handle(d *daemon, m proto.Message) {
 	}
 	switch m := m.(type) {
 	case *proto.Open:
-		d.opened = true
+		d.opened, d.mayEnd = true, m.MayEnd
 	case *proto.Survey:
 		d.send(&proto.Surveyed{Units: []int{2}, Err: unfit})
 	case *proto.Prepare:
@@ -507,11 +518,15 @@ func (s *site) start(d *daemon, job *proto.Prepare) {
 func (s *site) exit(p *process, code int, consequence bool) {
 	d, m := p.daemon, p.daemon.machine
 	m.processes = slices.DeleteFunc(m.processes, func(other *process) bool { return other == p })
+	d.needed = d.needed || code != 0 || p.stage > proto.Started
 	ordered := code == 143 || code == 137
 	d.send(&proto.Exited{Proc: p.Proc, Code: code, Evidence: proto.Evidence{StopRequested: ordered || d.stopping, Consequence: consequence}})
 	if !slices.ContainsFunc(d.ranks(), func(other *process) bool { return other.Job == p.Job }) {
 		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Job: p.Job}}
 		d.outputMarks = append(d.outputMarks, mark, mark)
+		if d.mayEnd && !d.needed && !d.stopping && len(d.jobs) == 1 && p.Job == 0 && len(s.children(d)) == 0 {
+			d.outbox, d.ending = append(d.outbox, HostEnding{m.index}), true
+		}
 	}
 }
 
@@ -523,7 +538,7 @@ func (s *site) runRank(d *daemon) bool {
 	}
 	s.written++
 	switch p := pick(s, ranks...); {
-	case p.stage == proto.Finalized:
+	case p.stage == proto.Finalized, p.stage < proto.Initialized && s.chance(s.withoutMPI):
 		s.exit(p, 0, false)
 	case p.stage == proto.Initialized && p.Job < 2 && s.chance(12):
 		s.spawn(p)

@@ -43,7 +43,8 @@ type Daemon struct {
 	stdout   io.ReadWriteCloser // nil unless the connection has a Stdout method
 }
 
-// A finisher is a connection that wants to know of an orderly end.
+// A finisher is a connection that may be closed as soon as its daemon has said
+// all. It is told of that first.
 type finisher interface{ Finished() }
 
 // Dial starts the daemon and sets it up. The context governs only that.

@@ -69,7 +69,7 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	}
 	// The output was sent before that last message, so it has all arrived.
 	answered := true
-	if d.finisher != nil { // to close the link is answer enough
+	if d.finisher != nil && d.Setup.Reconnect == 0 { // to close the link is answer enough
 		d.finisher.Finished()
 	} else {
 		link.End()

@@ -21,6 +21,7 @@ import (
 	"io"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -32,6 +33,9 @@ const (
 	batchSize = 128 << 10
 	readSize  = 128 << 10
 )
+
+// readBuffers outlive the mergers of a short job in a pool.
+var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // An Origin is one output descriptor of one rank.
 type Origin struct{ Job, Rank, FD int }
@@ -71,7 +75,6 @@ type Merger struct {
 	onError func(error)
 	err     error
 	batch   []byte
-	scratch []byte
 	waiting []*Feed // in order of arrival
 
 	pending     map[Origin]*line // unfinished and not yet shown
@@ -208,10 +211,9 @@ func (m *Merger) serveWaiting() {
 		f := m.waiting[0]
 		m.waiting = slices.Delete(m.waiting, 0, 1)
 		if f.fill != nil {
-			if m.scratch == nil {
-				m.scratch = make([]byte, readSize)
-			}
-			m.add(f, f.fill(m.scratch))
+			buf := readBuffers.Get().(*[readSize]byte)
+			m.add(f, f.fill(buf[:]))
+			readBuffers.Put(buf)
 		}
 		for _, p := range f.pieces {
 			m.add(f, p)

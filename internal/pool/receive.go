@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -88,6 +89,13 @@ func (p *Pool) receiveForPool(from *daemon, m proto.Message) error {
 		p.config.Log.Log(context.Background(), slog.Level(m.Level), m.Text, args...)
 	case *proto.Identity:
 		return p.identify(from, m.ID)
+	case *proto.Ending:
+		if slices.ContainsFunc(from.liveChildren(), (*daemon).connected) {
+			return errors.New("other hosts are behind it")
+		} else if from.state == up {
+			p.markDraining(from)
+			p.emit(control.HostEnding{Host: from.host.index})
+		}
 	case *proto.DaemonError:
 		p.emit(control.HostLeaving{Host: from.host.index, Err: errors.New(m.Text)})
 	case *proto.Connected:

@@ -77,6 +77,7 @@ var kinds = map[byte]Message{
 	58: (*Time)(nil),
 	59: (*Surveyed)(nil),
 	60: (*Identity)(nil),
+	61: (*Ending)(nil),
 
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),
@@ -125,7 +126,14 @@ type Identity struct{ ID string }
 type Open struct {
 	Run   string        // unique to the run
 	Grace time.Duration // for ranks that the daemon must stop without the head
+
+	// MayEnd says that no attempt will follow, so the daemon may send Ending.
+	MayEnd bool
 }
+
+// Ending says that a daemon has begun to end as if it had been sent Finish, since
+// nothing more can be wanted of it. That saves a short job a round trip.
+type Ending struct{}
 
 // Close ends a session. The daemon removes what is left of it, as for Clear.
 type Close struct{}

@@ -204,6 +204,14 @@ func (r *Relay) Inputs(wants func(host int) bool) []*wire.Stream {
 	return streams
 }
 
+// FinishIfChildless reports whether there is no child, and if so refuses any from now on.
+func (r *Relay) FinishIfChildless() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.finished = r.finished || len(r.children) == 0
+	return len(r.children) == 0
+}
+
 // finish passes Finish to every child, also those that the head has not heard of.
 func (r *Relay) finish() {
 	r.mu.Lock()

@@ -155,6 +155,10 @@ func (s *session) failure(err error) error {
 	return err
 }
 
+// Finished says that the command has nothing more to tell, and ends with its input.
+// To wait for that would cost a round trip.
+func (s *session) Finished() {}
+
 func (s *session) Close() error { return s.close() }
 
 func (s *session) shutDown() error {
