@@ -36,6 +36,9 @@ type attempt struct {
 	results      []startResult // not yet taken
 	catchUpTimer *time.Timer
 
+	deferred   []proto.Message // see sendSoon
+	deferTimer *time.Timer
+
 	steps   queue // see inOrder
 	pending int   // of those
 
@@ -73,8 +76,36 @@ func newAttempt(s *session) *attempt {
 }
 
 func (a *attempt) send(m proto.Message) {
+	a.sendDeferred()
 	if a.state != attemptEnded {
 		a.session.send(m)
+	}
+}
+
+// deferFor is how long a message may wait for another to travel with.
+const deferFor = 25 * time.Millisecond
+
+// sendSoon is like send, for news that nothing waits for. In a pool each write
+// wakes four processes, and the ranks of a short job end within that time.
+func (a *attempt) sendSoon(m proto.Message) {
+	if !a.d.lent {
+		a.send(m)
+		return
+	}
+	a.deferred = append(a.deferred, m)
+	if len(a.deferred) == 1 {
+		a.deferTimer = time.AfterFunc(deferFor, func() { a.d.locked(a.sendDeferred) })
+	}
+}
+
+func (a *attempt) sendDeferred() {
+	deferred := a.deferred
+	if len(deferred) > 0 {
+		a.deferred = nil
+		a.deferTimer.Stop()
+	}
+	for _, m := range deferred {
+		a.send(m)
 	}
 }
 

@@ -35,7 +35,6 @@ type daemon struct {
 	input     *input
 	output    *outputs
 	gpus      *gpu.Watcher
-	oom       *proc.OOMCounter
 	inspector proc.Inspector
 	step      *slurmStep // nil outside one
 
@@ -84,7 +83,6 @@ func newDaemon(p *daemonProcess, r, w *os.File) (*daemon, error) {
 		input:         newInput(link),
 		output:        newOutputs(link),
 		gpus:          gpu.Watch(),
-		oom:           proc.NewOOMCounter(os.DirFS("/")),
 		sessions:      make(map[int]*session),
 		sockets:       make(map[int]*socket),
 	}

@@ -53,6 +53,7 @@ func (p *daemonProcess) serveJob(link *os.File, inStep bool) (reusable bool, err
 		return false, err
 	}
 	defer d.gpus.Close()
+	p.oom.Reset()
 	var task io.Reader
 	if inStep {
 		r, w := io.Pipe()

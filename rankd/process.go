@@ -21,6 +21,7 @@ type daemonProcess struct {
 	adopts      bool // its orphaned descendants
 	identity    func() hostname.Identity
 	keeper      keeperPipe
+	oom         *proc.OOMCounter
 
 	childSignals, terminated chan os.Signal
 	catching                 sync.WaitGroup // done once those get their signals
@@ -41,6 +42,7 @@ func serve(place string) error {
 	}
 	p.catching.Go(p.catchSignals) // during the handshake, since each signal costs a trip to another thread
 	go p.identity()               // likewise
+	p.oom = proc.NewOOMCounter(os.DirFS("/"))
 	var err error
 	p.adopts, err = proc.BecomeSubreaper()
 	if err := errors.Join(err, proc.SealDescriptors()); err != nil {

@@ -147,7 +147,7 @@ func (r *rank) started(pid int, err error) {
 func (r *rank) run(pid int) {
 	a := r.job.attempt
 	r.state, r.pid, a.running[pid] = rankRunning, pid, r
-	r.send(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
+	a.sendSoon(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
 	for _, m := range r.held {
 		r.send(m)
 	}

@@ -60,6 +60,15 @@ func (c *OOMCounter) read() int {
 	return -1
 }
 
+// Reset forgets the kills so far.
+func (c *OOMCounter) Reset() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.file != "" {
+		c.seen = c.read()
+	}
+}
+
 // Claim reports whether there has been a kill that no rank has accounted for.
 func (c *OOMCounter) Claim() bool {
 	c.mu.Lock()
