@@ -58,7 +58,7 @@ func TestClosingAConnInterruptsItsReaderAndWriter(t *testing.T) {
 		near, _ := openPair(t, parent, daemon)
 		errs := make(chan error, 2)
 		go func() { _, err := near.Read(make([]byte, 1)); errs <- err }()
-		go func() { _, err := near.Write(noise(1 << 20)); errs <- err }()
+		go func() { _, err := near.Write(make([]byte, maxWindow+1)); errs <- err }()
 		synctest.Wait()
 		if len(errs) > 0 {
 			t.Fatal("a write did not wait for its reader")

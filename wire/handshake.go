@@ -13,7 +13,7 @@ const (
 	marker = "golaunch-wire "
 
 	// version covers the streams and their frames.
-	version = "2"
+	version = "3"
 
 	// schema is a hash of the types of the messages, so that builds that differ
 	// in those refuse each other. A test in internal/proto computes it.

@@ -28,6 +28,7 @@ type Link struct {
 	conn    *transport
 	session *yamux.Session
 	control *Stream
+	windows []*windowed
 	queue   sendQueue
 	watch   watch
 
@@ -94,6 +95,7 @@ func muxConfig() *yamux.Config {
 	c.ConnectionWriteTimeout = math.MaxInt64 // zero would expire at once
 	c.StreamOpenTimeout = 0
 	c.StreamCloseTimeout = 0
+	c.MaxStreamWindowSize = maxWindow
 	c.LogOutput = io.Discard
 	return c
 }
@@ -107,6 +109,10 @@ func newLink(t *transport, session *yamux.Session, next func() (*yamux.Stream, e
 			return nil, t.explain(err)
 		}
 		*s = &Stream{conn: t, raw: raw, limit: maxChunk}
+		if s != &l.control {
+			w := newWindowed(raw)
+			(*s).raw, l.windows = w, append(l.windows, w)
+		}
 	}
 	l.control.limit = MaxMessage
 	l.queue.wake = make(chan struct{}, 1)
@@ -148,6 +154,9 @@ func (l *Link) Close() error {
 	_ = l.session.Close() // always nil
 	l.watch.stop()
 	l.tasks.Wait()
+	for _, w := range l.windows {
+		w.close()
+	}
 	return l.conn.Close()
 }
 

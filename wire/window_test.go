@@ -1,0 +1,88 @@
+package wire
+
+import (
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// A flow is a stream whose writer always has more.
+type flow struct {
+	from          *Stream
+	written, read atomic.Int64
+}
+
+const flowChunk = 32 << 10
+
+func newFlow(parent, daemon end) *flow {
+	f := &flow{from: parent.Stdout}
+	go func() {
+		for chunk := make([]byte, flowChunk); ; f.written.Add(flowChunk) {
+			if _, err := daemon.Stdout.Write(chunk); err != nil {
+				return
+			}
+		}
+	}()
+	return f
+}
+
+// take reads so many bytes, and returns how far ahead the writer then gets.
+func (f *flow) take(t *testing.T, size int, pause time.Duration) (ahead int) {
+	t.Helper()
+	for range size / flowChunk {
+		if _, err := f.from.Next(); err != nil {
+			t.Fatal(err)
+		}
+		f.read.Add(flowChunk)
+		time.Sleep(pause)
+	}
+	synctest.Wait()
+	return int(f.written.Load() - f.read.Load())
+}
+
+func TestAWindowFollowsTheSpeedOfItsReader(t *testing.T) {
+	bubble(t, func(t *testing.T, parent, daemon end) {
+		f := newFlow(parent, daemon)
+		for _, phase := range []struct {
+			reader      string
+			size        int
+			pause       time.Duration
+			least, most int
+		}{
+			{"absent", 0, 0, minWindow / 2, minWindow},
+			{"slow", 2 << 20, time.Second, minWindow / 2, minWindow},
+			{"fast", 2 << 20, time.Millisecond, maxWindow / 2, maxWindow},
+			{"slow again", 8 << 20, time.Second, minWindow / 2, minWindow},
+		} {
+			if ahead := f.take(t, phase.size, phase.pause); ahead < phase.least || ahead > phase.most {
+				t.Errorf("when the reader is %s, the writer gets %d bytes ahead; want %d to %d", phase.reader, ahead, phase.least, phase.most)
+			}
+		}
+	})
+}
+
+func TestWindowsShareOneBudgetAndGiveItBack(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		const links = 12
+		var all []end
+		total := 0
+		for range links {
+			parent, daemon := join(t, Connect)
+			all = append(all, parent, daemon)
+			total += newFlow(parent, daemon).take(t, 1<<20, 0)
+		}
+		if total < windowBudget/2 || total > windowBudget+links*minWindow {
+			t.Errorf("%d stalled readers keep %d bytes", links, total)
+		}
+		for _, e := range all {
+			_ = e.Close()
+		}
+		parent, daemon := join(t, Connect)
+		defer parent.Close()
+		defer daemon.Close()
+		if ahead := newFlow(parent, daemon).take(t, 1<<20, 0); ahead < maxWindow/2 {
+			t.Errorf("after they have closed, a window grows only to %d bytes", ahead)
+		}
+	})
+}
