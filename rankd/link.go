@@ -40,7 +40,8 @@ func (p *daemonProcess) connect(conn io.ReadWriteCloser) (*wire.Link, *proto.Set
 	}
 	link.Watch(setup.Timeout + setup.Patience)
 	if p.local {
-		link.DivertStdout(os.NewFile(inheritedFD, "stdout"))
+		stdout := os.NewFile(inheritedFD, "stdout")
+		link.DivertStdout(connection{Reader: stdout, Writer: pipes.NewRingWriter(stdout)})
 	}
 	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
 	return link, setup, nil

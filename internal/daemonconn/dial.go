@@ -40,7 +40,7 @@ type Daemon struct {
 
 	finisher finisher // nil unless the connection is one
 	stderr   *tail.Buffer
-	stdout   io.ReadWriteCloser // nil unless the connection has a Stdout method
+	stdout   io.ReadCloser // nil unless the connection has a Stdout method
 }
 
 // A finisher is a connection that may be closed as soon as its daemon has said
@@ -59,7 +59,7 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 	d.stderr = tail.New(32 << 10)
 	var link *wire.Link
 	err = d.start(ctx, role.Keeper, d.stderr, func(conn io.ReadWriteCloser) (err error) {
-		if c, ok := conn.(interface{ Stdout() io.ReadWriteCloser }); ok {
+		if c, ok := conn.(interface{ Stdout() io.ReadCloser }); ok {
 			d.stdout = c.Stdout()
 		}
 		d.finisher, _ = conn.(finisher)
@@ -75,7 +75,10 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 		return nil, err
 	}
 	if d.stdout != nil {
-		link.DivertStdout(d.stdout)
+		link.DivertStdout(struct {
+			io.Reader
+			io.Writer
+		}{d.stdout, io.Discard})
 	}
 	link.Watch(d.Setup.Timeout + d.Setup.Patience)
 	link.SetReconnect(d.Setup.Reconnect)

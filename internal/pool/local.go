@@ -32,34 +32,16 @@ type localConn struct {
 func (c localConn) Close() error { return c.close() }
 
 // Stdout lets the link's stdout stream go around the socket.
-func (c localConn) Stdout() io.ReadWriteCloser { return c.stdout }
+func (c localConn) Stdout() io.ReadCloser { return c.stdout }
 
 // A stdoutPipe is our end of a local daemon's stdout stream. We hold the other
 // end too, so that it ends only with the link, which knows the cause.
 type stdoutPipe struct {
-	*os.File
-	other   *os.File
-	widened bool
+	*pipes.RingReader
+	other *os.File
 }
 
-func (p *stdoutPipe) Read(buf []byte) (int, error) {
-	n, err := p.File.Read(buf)
-	raw, _ := p.SyscallConn()                   // fails only for a nil file
-	if errors.Is(err, os.ErrDeadlineExceeded) { // the link is closed, but there may be a rest
-		_ = raw.Control(func(fd uintptr) {
-			if rest, _ := syscall.Read(int(fd), buf); rest > 0 {
-				n, err = rest, nil
-			}
-		})
-	}
-	if n >= pipes.DefaultSize/2 && !p.widened {
-		p.widened = true
-		_ = raw.Control(func(fd uintptr) { pipes.Widen(fd, 1<<20) })
-	}
-	return n, err
-}
-
-func (p *stdoutPipe) Close() error { return errors.Join(p.File.Close(), p.other.Close()) }
+func (p *stdoutPipe) Close() error { return errors.Join(p.RingReader.Close(), p.other.Close()) }
 
 // startLocal starts a daemon as a child, with no login.
 func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
@@ -81,11 +63,12 @@ func (p *Pool) startHolding(arg string, stderr io.Writer, hold syscall.Conn) (io
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
 	defer theirs.Close()
-	stdout := new(stdoutPipe)
-	if stdout.File, stdout.other, err = os.Pipe(); err != nil {
+	near, far, err := pipes.SocketPair()
+	if err != nil {
 		_ = ours.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
+	stdout := &stdoutPipe{RingReader: pipes.NewRingReader(near), other: far}
 	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, stdout.other, stderr, hold)
 	if err != nil {
 		_, _ = ours.Close(), stdout.Close()
@@ -93,7 +76,7 @@ func (p *Pool) startHolding(arg string, stderr io.Writer, hold syscall.Conn) (io
 	}
 	return localConn{ours, stdout, sync.OnceValue(func() error {
 		_ = ours.Close() // to the daemon, the order to clean up and go
-		_ = stdout.SetReadDeadline(time.Now())
+		stdout.Stop()
 		// TERM wakes a daemon that was stopped. KILL is for one that is stuck.
 		defer time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGTERM) }).Stop()
 		defer time.AfterFunc(localKillWait, func() { _ = keeper.Kill() }).Stop()
