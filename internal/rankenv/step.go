@@ -15,6 +15,9 @@ const givenVar = "GOLAUNCH_SRUN_ENV"
 // has one of those has nothing to add: the head has it too, unless the user chose otherwise.
 const scriptVar = "GOLAUNCH_SCRIPT_ENV"
 
+// askpassVar is set for any program that starts daemons, srun too.
+const askpassVar = "SSH_ASKPASS_REQUIRE"
+
 func hash(pair string) string {
 	sum := sha256.Sum256([]byte(pair))
 	return base64.RawURLEncoding.EncodeToString(sum[:6])
@@ -47,6 +50,7 @@ func hashesIn(env []string, name string) map[string]bool {
 // describe a host are right already, and may be the user's choice.
 func InStep(head, task []string, remote bool) []string {
 	given, script := hashesIn(task, givenVar), hashesIn(task, scriptVar)
+	task = slices.DeleteFunc(slices.Clone(task), func(pair string) bool { return nameOf(pair) == askpassVar })
 	if remote {
 		head = Relocate(head, task)
 	}
@@ -90,6 +94,6 @@ func tellsOfNode(name string) bool {
 	if name == "" || !strings.Contains(letters, name[:1]) || strings.Trim(name, letters+"0123456789") != "" {
 		return false
 	}
-	return name != givenVar && name != scriptVar && name != "SSH_ASKPASS_REQUIRE" && !isIdentity(name) && !slices.Contains(shellNames, name) &&
+	return name != givenVar && name != scriptVar && name != askpassVar && !isIdentity(name) && !slices.Contains(shellNames, name) &&
 		!slices.ContainsFunc(stepPrefixes, func(p string) bool { return strings.HasPrefix(name, p) })
 }

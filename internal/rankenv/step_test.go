@@ -11,7 +11,7 @@ func TestWhatChangedOnANodeStaysTheNodes(t *testing.T) {
 	srun := strings.Fields("HOME=/home/kim MINE=1 TMPDIR=/ash UNWANTED=1 SHLVL=2 NOT_IN_JOB_ENV=1 OVERRIDDEN=process " + function)
 	given, _ := Lookup(ForStep(srun, nil), givenVar)
 	task := strings.Fields(`HOME=/home/kim MINE=1 TMPDIR=/elm SHLVL=3 NOT_IN_JOB_ENV=1 OVERRIDDEN=process SLINGSHOT_VNIS=7
-		CUDA_VISIBLE_DEVICES=0,1 SLURM_TMPDIR=/local SLURM_JOB_NAME=golaunch SLURM_PROCID=1 SLURM_PTY_PORT=0 ` + givenVar + "=" + given)
+		CUDA_VISIBLE_DEVICES=0,1 SLURM_TMPDIR=/local SLURM_JOB_NAME=golaunch SLURM_PROCID=1 SLURM_PTY_PORT=0 SSH_ASKPASS_REQUIRE=never ` + givenVar + "=" + given)
 	head := strings.Fields(`HOME=/home/kim MINE=1 TMPDIR=/ash UNWANTED=1 SHLVL=2 OVERRIDDEN=job
 		CUDA_VISIBLE_DEVICES=1 SLURM_JOB_NAME=mine ` + function)
 	const both = "HOME=/home/kim MINE=1 TMPDIR=/elm SHLVL=2 OVERRIDDEN=job SLINGSHOT_VNIS=7 SLURM_TMPDIR=/local SLURM_JOB_NAME=mine " + function
