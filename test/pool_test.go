@@ -203,6 +203,10 @@ func TestSecondJobInAPoolMakesNoLoginAndHasItsOwnSettings(t *testing.T) {
 			j.fatalf("want three ranks with the job's variables and directory, and no login; there were %d", g.logins()-before)
 		}
 	}
+	before := g.logins()
+	if j := p.job("-n 3", "true").setenv("HYDRA_BINDING=core").succeeds(); g.logins() != before {
+		j.fatalf("a binding from a variable cost a login")
+	}
 	p.command("--pool-stop", "p").succeeds().prints()
 	g.isLeftBy(p.first)
 }

@@ -20,8 +20,9 @@ type trial struct {
 }
 
 // endTrial plans the job. If that fails, or preparing it has, the settings are dropped.
+// No release had pools, and a plan would cost each of their jobs a login.
 func (o *Options) endTrial(err error) error {
-	if err == nil && !o.trial.byHead {
+	if err == nil && !o.trial.byHead && o.Pool == "" {
 		err = o.tryPlacement()
 	}
 	if err == nil {
