@@ -234,8 +234,13 @@ func TestDetachedJobRestartsAndRunsOutOfTime(t *testing.T) {
 	}
 	for limit := 500 * time.Millisecond; ; limit *= 2 { // which also covers the launch
 		d := detaching(golaunch(t, "--timeout", limit.String(), "sleep", "3600"))
-		if d.wait() == 0 || limit > *patience/4 {
-			d.command("--attach", strings.TrimSpace(d.stdout.String())).exits(124).reports("ran out of time", "(sleep, ")
+		last := limit > *patience/4
+		if d.wait() != 0 && !last {
+			continue
+		}
+		a := d.command("--attach", strings.TrimSpace(d.stdout.String())).exits(124).reports("ran out of time").omits("has exited")
+		if last || strings.Contains(a.stderr.String(), "(sleep, ") { // or the time ran out as the rank started
+			a.reports("(sleep, ")
 			break
 		}
 	}

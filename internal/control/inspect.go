@@ -20,6 +20,7 @@ type inspection struct {
 
 	unseen, untraced map[*host]bool // yet to send Inspected, and Traced
 	answered         map[*host]bool
+	starting         map[proto.Proc]bool // ranks with no process when it began
 	samples          map[proto.Proc]proto.RankSample
 	traces           map[proto.Proc]*proto.Stack
 	barriers         map[string]proto.Set
@@ -33,6 +34,12 @@ func (r *Run) inspect(stacks bool, done func([]RankActivity)) {
 		id: r.lastID, attempt: r.attempt, stacks: stacks, done: done,
 		unseen: make(map[*host]bool), untraced: make(map[*host]bool), answered: make(map[*host]bool),
 		samples: make(map[proto.Proc]proto.RankSample), traces: make(map[proto.Proc]*proto.Stack), barriers: make(map[string]proto.Set),
+	}
+	in.starting = make(map[proto.Proc]bool)
+	for k := range r.attempt.ranks {
+		if k.Pid == 0 {
+			in.starting[k.Proc] = true
+		}
 	}
 	r.inspections[in.id] = in
 	asked := r.hosts.where(func(h *host) bool { return r.state != Finishing && r.attempt.liveOn(h) > 0 })
@@ -135,7 +142,7 @@ func (in *inspection) activity(k *Rank, begun bool) RankActivity {
 	switch answered := in.answered[k.host] && k.State != RankLost; {
 	case seen:
 		s.RankSample = sample
-	case k.State == RankExited, answered && k.Pid != 0:
+	case k.State == RankExited, answered && k.Pid != 0 && !in.starting[k.Proc]:
 		s.Activity = Exited
 		return s
 	case answered, k.State == RankPlanned:
