@@ -160,7 +160,7 @@ func TestHostThatHasFinishedMayVanish(t *testing.T) {
 		g := borrowGroup(t)[:c.hosts]
 		last := len(g) - 1
 		j := startWithLimit(t, c.silence, func(limit time.Duration) (*job, bool) {
-			work := except(last, "echo $RANK is done", "probe await end; echo $RANK is done")
+			work := except(last, "probe pmi init finalize; echo $RANK is done", "probe await end; echo $RANK is done")
 			j := watched(recorded(g.golaunch(t, "--host-timeout "+limit.String(), work...)))
 			return j, j.start().reaches(1, "is done")
 		})
@@ -173,6 +173,25 @@ func TestHostThatHasFinishedMayVanish(t *testing.T) {
 		j.write("end", "").exits(0).prints(g.each("%d is done")...).omits(mayStillRun)
 		j.leaves(slices.Repeat([]string{"succeeded"}, len(g))...)
 		check(t, g[last].Restore())
+		g.isLeftBy(j)
+	})
+}
+
+func TestDaemonEndsWithItsRanksAndASpawnGetsAnother(t *testing.T) {
+	eachCase(t, map[string]int{"flat": 3, "leaves": 7}, func(t *testing.T, hosts int) {
+		g := borrowGroup(t)[:hosts]
+		done, busy := g[hosts-1], g[hosts-2]
+		work := script(fmt.Sprintf(`case $RANK in
+			0) exec probe pmi init await=spawn "$1" finalize;;
+			%d) (probe await spawn; echo from a child) & echo up;;
+			*) echo up;;
+			esac`, hosts-2))
+		j := recorded(g.golaunch(t, "", append(work, "sh", spawnOn(done.Name))...)).start().await(hosts-1, "up")
+		j.awaitEnd(matching(done, isDaemonOrKeeper)...)
+		if len(matching(busy, isDaemon)) != 1 {
+			j.fatalf("the daemon of a rank that has left a child is gone")
+		}
+		j.write("spawn", "").exits(0).await(1, "from a child").spawned(true)
 		g.isLeftBy(j)
 	})
 }
