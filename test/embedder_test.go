@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -111,22 +112,42 @@ func TestDynamicCallerThatAHostCannotRunIsToldWhy(t *testing.T) {
 	j.exits(1).reports("node1", "dynamically linked", loader, "CGO_ENABLED=0", "Job.Daemons")
 }
 
-func TestCommandReachesJobsOnlyThroughThePublicAPI(t *testing.T) {
+// Named pools and detached jobs are the command's alone, and rest on more. Each such
+// import is listed for its one package, so that none spreads to how a job is run.
+func TestCommandRunsJobsOnlyThroughThePublicAPI(t *testing.T) {
 	t.Parallel()
-	allowed := map[string]bool{
-		"launcher":     true,
-		"internal/cli": true, "internal/cli/status": true, // its own parts, which are held to the same rule
-		"internal/setting":  true,                                                    // how messages name flags
-		"internal/hostlist": true, "internal/plainlog": true, "internal/words": true, // text
-		// The proxy of an MPICH singleton is a rank. It needs its own path and the number of PMI_FD.
-		"internal/role": true, "internal/rankenv": true,
-		"internal/pipes": true, // its own stdout
+	anywhere := []string{
+		"launcher",
+		"setting",                       // how messages name flags
+		"hostlist", "plainlog", "words", // text
+		"role", "rankenv", // the proxy of an MPICH singleton is a rank, and needs its own path and PMI_FD
+		"pipes", // its own stdout
 	}
-	imports, err := exec.Command("go", "list", "-f", `{{join .Imports " "}}`, tools.Golaunch, module+"/internal/cli/...").Output()
+	allowed := map[string][]string{
+		"cmd/golaunch": {"lease", "maxprocs", "proc", "proto", "scheduler"}, // the process of a named pool
+		"cli": {
+			"lease", "hook", // joining that, and recording a job's hosts
+			"control", "proto", "hostname", "placement", "topology/cpulist", // checking flags
+		},
+		"cli/status": {"lease", "peer", "proc", "scheduler"},                           // the sockets of jobs and pools
+		"cli/call":   {"bootstrap", "daemonconn", "sshlogin", "wire", "proc", "proto"}, // logging in to start a head
+		"cli/store":  {"proc", "proto"},                                                // whether a head lives
+		"cli/stray":  {"hook", "proc"},                                                 // ending ranks that have no head
+	}
+	list, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, tools.Golaunch, module+"/internal/cli/...").Output()
 	check(t, err)
-	for path := range strings.FieldsSeq(string(imports)) {
-		if name, ours := strings.CutPrefix(path, module+"/"); ours && !allowed[name] {
-			t.Errorf("the command imports %s; add what it needs to package launcher instead", name)
+	short := func(path string) (string, bool) {
+		name, ours := strings.CutPrefix(path, module+"/")
+		return strings.TrimPrefix(name, "internal/"), ours
+	}
+	for line := range strings.Lines(string(list)) {
+		paths := strings.Fields(line)
+		from, _ := short(paths[0])
+		for _, path := range paths[1:] {
+			name, ours := short(path)
+			if _, isPart := allowed[name]; ours && !isPart && !slices.Contains(anywhere, name) && !slices.Contains(allowed[from], name) {
+				t.Errorf("%s imports %s; add what it needs to package launcher instead", from, name)
+			}
 		}
 	}
 }
