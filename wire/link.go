@@ -140,7 +140,7 @@ func (l *Link) Last() Message {
 // DivertStdout carries the Stdout stream on a pipe of its own, as both ends must
 // do before they use it. Within one host that halves the cost of output.
 // The pipe's Read must fail once it is empty and the link has been closed.
-func (l *Link) DivertStdout(pipe io.ReadWriter) { l.Stdout.raw, l.Stdout.diverted = pipe, true }
+func (l *Link) DivertStdout(pipe io.ReadWriter) { l.Stdout.raw = pipe }
 
 // Done returns a channel that is closed when the connection has ended.
 // What arrived before that can still be read.

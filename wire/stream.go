@@ -2,7 +2,6 @@ package wire
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -15,10 +14,9 @@ type Stream struct {
 	// costs time within a host. The reader needs no setting.
 	Compress bool
 
-	conn     *transport
-	raw      io.ReadWriter
-	limit    int
-	diverted bool // raw is a pipe, on which a write costs less than a copy
+	conn  *transport
+	raw   io.ReadWriter
+	limit int
 
 	header            [headerSize]byte // of the last frame read
 	out, in, unpacked []byte           // reused buffers
@@ -30,14 +28,8 @@ func (s *Stream) Write(p []byte) (int, error) {
 	if len(p) > s.limit {
 		return 0, fmt.Errorf("a chunk of %d bytes exceeds the limit of %d", len(p), s.limit)
 	}
-	var err error
-	if s.diverted && len(p) > 32<<10 {
-		err = errors.Join(s.write(appendHeader(s.out[:0], len(p), formPlain, 0)), s.write(p))
-	} else {
-		s.out = appendFrame(s.out[:0], 0, p, s.Compress)
-		err = s.write(s.out)
-	}
-	if err != nil {
+	s.out = appendFrame(s.out[:0], 0, p, s.Compress)
+	if err := s.write(s.out); err != nil {
 		return 0, err
 	}
 	return len(p), nil

@@ -30,8 +30,8 @@ const (
 	maxLine    = 1 << 20 // longer lines may be cut
 	maxPending = 8 << 20 // of unfinished lines together; beyond it they are shown at once
 
-	batchSize = 128 << 10
-	readSize  = 128 << 10
+	batchSize = 256 << 10
+	readSize  = 256 << 10
 )
 
 // readBuffers outlive the mergers of a short job in a pool.
