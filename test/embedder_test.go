@@ -126,7 +126,7 @@ func TestCommandRunsJobsOnlyThroughThePublicAPI(t *testing.T) {
 	allowed := map[string][]string{
 		"cmd/golaunch": {"lease", "maxprocs", "proc", "proto", "scheduler"}, // the process of a named pool
 		"cli": {
-			"lease", "hook", // joining that, and recording a job's hosts
+			"lease", "scheduler", "hook", // joining that, and recording a job's hosts
 			"control", "proto", "hostname", "placement", "topology/cpulist", // checking flags
 		},
 		"cli/status": {"lease", "peer", "proc", "scheduler"},                           // the sockets of jobs and pools

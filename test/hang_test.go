@@ -51,7 +51,7 @@ func (j *job) number() string { return strconv.Itoa(j.Process.Pid) }
 // status prepares golaunch --status for the folder of a [watched] job.
 func (j *job) status(args ...string) *job {
 	j.t.Helper()
-	return golaunch(j.t, append([]string{"--status"}, args...)...).setenv("GOLAUNCH_STATUS_DIR=" + j.path("status"))
+	return golaunch(j.t, append([]string{"--status"}, args...)...).setenv("GOLAUNCH_STATUS_DIR="+j.path("status"), "XDG_STATE_HOME="+j.path("state"))
 }
 
 // shows waits until a [watched] job's live view satisfies done, and returns it.
