@@ -30,8 +30,14 @@ const (
 	maxLine    = 1 << 20 // longer lines may be cut
 	maxPending = 8 << 20 // of unfinished lines together; beyond it they are shown at once
 
-	batchSize = 256 << 10
-	readSize  = 256 << 10
+	readSize = 256 << 10
+
+	// Large batches cost less. But a batch shows no progress until all of it is
+	// written, so a slow reader or link could pass for a blocked one. They are
+	// used once more than any buffer holds has been written with no slow write.
+	smallBatch, largeBatch = 128 << 10, 256 << 10
+	largeAfter             = 8 << 20
+	slowWrite              = 100 * time.Millisecond
 )
 
 // readBuffers outlive the mergers of a short job in a pool.
@@ -75,6 +81,7 @@ type Merger struct {
 	onError func(error)
 	err     error
 	batch   []byte
+	slowAt  int64   // what had been written at the end of the last slow write
 	waiting []*Feed // in order of arrival
 
 	pending     map[Origin]*line // unfinished and not yet shown
@@ -279,12 +286,12 @@ func (m *Merger) take(l *line) []byte {
 func (m *Merger) emit(p Piece) {
 	for {
 		// Slices keep the batch small, however long the line.
-		part := p
-		if len(p.Data) > batchSize {
-			part = Piece{From: p.From, Data: p.Data[:batchSize]}
+		part, size := p, m.batchSize()
+		if len(p.Data) > size {
+			part = Piece{From: p.From, Data: p.Data[:size]}
 		}
 		m.batch = m.format(m.batch, part)
-		if len(m.batch) >= batchSize {
+		if len(m.batch) >= size {
 			m.flush()
 		}
 		p.Data = p.Data[len(part.Data):]
@@ -292,6 +299,13 @@ func (m *Merger) emit(p Piece) {
 			return
 		}
 	}
+}
+
+func (m *Merger) batchSize() int {
+	if m.written.Load()-m.slowAt < largeAfter {
+		return smallBatch
+	}
+	return largeBatch
 }
 
 func (m *Merger) flush() {
@@ -306,8 +320,11 @@ func (m *Merger) flush() {
 	if !m.state.CompareAndSwap(writing, merging) {
 		runtime.Goexit() // the feeds have gone on, and their pieces are no longer ours
 	}
-	m.written.Add(int64(len(batch)))
-	m.epoch = m.epoch.Add(time.Since(start))
+	written, took := m.written.Add(int64(len(batch))), time.Since(start)
+	m.epoch = m.epoch.Add(took)
+	if took > slowWrite {
+		m.slowAt = written
+	}
 	if m.err != nil {
 		m.onError(m.err)
 	}

@@ -159,6 +159,32 @@ func TestTimeUnderBackPressureDoesNotCutALine(t *testing.T) {
 	})
 }
 
+func TestOnlyAFastReaderGetsLargeBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var delay time.Duration
+		var last int
+		m := NewMerger(writerFunc(func(batch []byte) (int, error) {
+			time.Sleep(delay)
+			last = len(batch)
+			return last, nil
+		}), Text(nil), ignore)
+		defer m.Close()
+		w, text := newWriter(m, 0), strings.Repeat("1234567\n", largeBatch/8)
+		for _, phase := range []struct {
+			delay        time.Duration
+			pieces, want int
+		}{{0, 1, smallBatch}, {0, largeAfter / largeBatch, largeBatch}, {time.Second, 2, smallBatch}} {
+			delay = phase.delay
+			for range phase.pieces {
+				w.say(text)
+			}
+			if last != phase.want {
+				t.Errorf("after %d pieces at %v a write, a batch has %d bytes; want %d", phase.pieces, delay, last, phase.want)
+			}
+		}
+	})
+}
+
 func TestAnUnfinishedLineDoesNotThrottleAFloodingRank(t *testing.T) {
 	twoRanks(t, func(t *testing.T, s *screen, a, b writer) {
 		a.say("\r10%")
