@@ -110,7 +110,7 @@ func newLink(t *transport, session *yamux.Session, next func() (*yamux.Stream, e
 		}
 		*s = &Stream{conn: t, raw: raw, limit: maxChunk}
 		if s != &l.control {
-			w := newWindowed(raw)
+			w := newWindowed(raw, &t.pace)
 			(*s).raw, l.windows = w, append(l.windows, w)
 		}
 	}

@@ -33,6 +33,8 @@ type faultyConn struct {
 	sent   atomic.Int64
 	muted  atomic.Bool // writes vanish
 	broken atomic.Bool // writes fail
+
+	packetTime atomic.Int64 // if set, how long each 32 KiB of a large write takes
 }
 
 func (c *faultyConn) Write(p []byte) (int, error) {
@@ -43,7 +45,14 @@ func (c *faultyConn) Write(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	c.sent.Add(int64(len(p)))
-	return c.Conn.Write(p)
+	const packet = 32 << 10
+	written := 0
+	for pause := time.Duration(c.packetTime.Load()); pause > 0 && len(p)-written > packet; written += packet {
+		_, _ = c.Conn.Write(p[written:][:packet]) // the last part fails too
+		time.Sleep(pause)
+	}
+	n, err := c.Conn.Write(p[written:])
+	return written + n, err
 }
 
 // An end is a link and its connection.
@@ -335,10 +344,10 @@ func TestTheFirstCauseOfFailureWins(t *testing.T) {
 
 func TestAPeerThatReadsNoMessagesIsGivenUp(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, _ end) {
-		m, _ := NewMessage(1, noise(1<<20))
+		m, _ := NewMessage(1, noise(maxWindow))
 		parent.Send(m)
 		synctest.Wait() // the writer is now stuck
-		for range maxQueued >> 20 {
+		for range maxQueued / maxWindow {
 			parent.Send(m)
 		}
 		parent.expectLoss(t, "messages unread")

@@ -48,6 +48,9 @@ func (s *Stream) write(frames []byte) error {
 // Next returns the next chunk, which is valid until the next call.
 // The error is [io.EOF] only if the writer called End.
 func (s *Stream) Next() ([]byte, error) {
+	if w, ok := s.raw.(*windowed); ok {
+		w.beginChunk()
+	}
 	_, chunk, err := s.readFrame()
 	return chunk, err
 }

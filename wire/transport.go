@@ -27,6 +27,7 @@ type transport struct {
 	heard     atomic.Bool    // set by every read; the watch clears it
 	cause     atomic.Pointer[error]
 
+	pace   pace
 	joiner joiner
 	conns  connSet
 
@@ -47,6 +48,7 @@ func (t *transport) makeResumable() {
 func (t *transport) Read(p []byte) (int, error) {
 	n, err := t.r.Read(p)
 	t.heard.Store(true)
+	t.pace.add(n)
 	if n >= bulk {
 		maxprocs.Busy()
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -32,10 +33,32 @@ var budget struct {
 	used int
 }
 
+// paceBytes is more than an SSH packet, which arrives all at once.
+const paceBytes = 48 << 10
+
+// A pace times what arrives on a connection. The streams cannot, because yamux
+// hands them each write whole, and so any link would look fast to them.
+type pace struct {
+	took  atomic.Int64 // how long the last paceBytes did
+	count int
+	since time.Time
+}
+
+func (p *pace) add(n int) {
+	if p.count += n; p.count >= paceBytes {
+		now := time.Now()
+		if !p.since.IsZero() {
+			p.took.Store(int64(now.Sub(p.since)))
+		}
+		p.count, p.since = 0, now
+	}
+}
+
 // A windowed stream carries bytes one way, and the other way grants of four bytes,
 // each of which lets the writer send that many more.
 type windowed struct {
-	raw *yamux.Stream
+	raw  *yamux.Stream
+	pace *pace
 
 	credit int // the writer's
 
@@ -45,12 +68,15 @@ type windowed struct {
 	read  int // since the size was last considered
 	since time.Time
 
+	lastRead time.Time
+	pause    time.Duration // what the reader spent on the last chunk
+
 	borrowed int  // from the budget, whose lock guards it
 	closed   bool // likewise
 }
 
-func newWindowed(raw *yamux.Stream) *windowed {
-	return &windowed{raw: raw, credit: minWindow, size: minWindow}
+func newWindowed(raw *yamux.Stream, pace *pace) *windowed {
+	return &windowed{raw: raw, pace: pace, credit: minWindow, size: minWindow}
 }
 
 func (w *windowed) Write(p []byte) (written int, err error) {
@@ -68,14 +94,23 @@ func (w *windowed) Write(p []byte) (written int, err error) {
 	return written, err
 }
 
+// beginChunk is called when the reader comes for one. A chunk can be half a window,
+// and even the slowest reader takes that at once, so its pauses must count too.
+func (w *windowed) beginChunk() {
+	if !w.lastRead.IsZero() {
+		w.pause = time.Since(w.lastRead)
+	}
+}
+
 func (w *windowed) Read(p []byte) (int, error) {
 	n, err := w.raw.Read(p)
+	w.lastRead = time.Now()
 	if w.read < minWindow/4 { // until then the stream may have been idle, or TCP starting
-		w.since = time.Now()
+		w.since = w.lastRead
 	}
 	w.owed, w.read = w.owed+n, w.read+n
 	if w.read >= w.size/2 {
-		w.adjust(time.Since(w.since))
+		w.adjust(max(w.lastRead.Sub(w.since), w.pause, time.Duration(w.pace.took.Load())))
 	}
 	if w.owed >= w.size/4 {
 		_, _ = w.raw.Write(binary.BigEndian.AppendUint32(nil, uint32(w.owed))) // fails only with the link

@@ -10,15 +10,16 @@ import (
 // A flow is a stream whose writer always has more.
 type flow struct {
 	from          *Stream
+	chunk         int
 	written, read atomic.Int64
 }
 
-const flowChunk = 32 << 10
+const smallChunk = 32 << 10
 
-func newFlow(parent, daemon end) *flow {
-	f := &flow{from: parent.Stdout}
+func newFlow(parent, daemon end, size int) *flow {
+	f := &flow{from: parent.Stdout, chunk: size}
 	go func() {
-		for chunk := make([]byte, flowChunk); ; f.written.Add(flowChunk) {
+		for chunk := make([]byte, size); ; f.written.Add(int64(size)) {
 			if _, err := daemon.Stdout.Write(chunk); err != nil {
 				return
 			}
@@ -30,11 +31,11 @@ func newFlow(parent, daemon end) *flow {
 // take reads so many bytes, and returns how far ahead the writer then gets.
 func (f *flow) take(t *testing.T, size int, pause time.Duration) (ahead int) {
 	t.Helper()
-	for range size / flowChunk {
+	for range size / f.chunk {
 		if _, err := f.from.Next(); err != nil {
 			t.Fatal(err)
 		}
-		f.read.Add(flowChunk)
+		f.read.Add(int64(f.chunk))
 		time.Sleep(pause)
 	}
 	synctest.Wait()
@@ -43,7 +44,7 @@ func (f *flow) take(t *testing.T, size int, pause time.Duration) (ahead int) {
 
 func TestAWindowFollowsTheSpeedOfItsReader(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, daemon end) {
-		f := newFlow(parent, daemon)
+		f := newFlow(parent, daemon, smallChunk)
 		for _, phase := range []struct {
 			reader      string
 			size        int
@@ -62,6 +63,35 @@ func TestAWindowFollowsTheSpeedOfItsReader(t *testing.T) {
 	})
 }
 
+func TestLargeChunksDoNotMakeASlowReaderLookFast(t *testing.T) {
+	bubble(t, func(t *testing.T, parent, daemon end) {
+		f := newFlow(parent, daemon, minWindow)
+		f.take(t, 2<<20, 2*shrinkAfter)
+		for range 8 {
+			if ahead := f.take(t, minWindow, 2*shrinkAfter); ahead > minWindow {
+				t.Fatalf("the writer gets %d bytes ahead", ahead)
+			}
+		}
+	})
+}
+
+func TestLargeChunksDoNotMakeASlowLinkLookFast(t *testing.T) {
+	for packetTime, grows := range map[time.Duration]bool{time.Millisecond: true, time.Second: false} {
+		bubble(t, func(t *testing.T, parent, daemon end) {
+			daemon.conn.packetTime.Store(int64(packetTime))
+			if _, err := daemon.Stdout.Write(make([]byte, minWindow*3/4)); err != nil {
+				t.Fatal(err)
+			}
+			if _, err := parent.Stdout.Next(); err != nil {
+				t.Fatal(err)
+			}
+			if size := parent.Stdout.raw.(*windowed).size; size > minWindow != grows {
+				t.Errorf("at %v a packet, the window has %d bytes", packetTime, size)
+			}
+		})
+	}
+}
+
 func TestWindowsShareOneBudgetAndGiveItBack(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		const links = 12
@@ -70,7 +100,7 @@ func TestWindowsShareOneBudgetAndGiveItBack(t *testing.T) {
 		for range links {
 			parent, daemon := join(t, Connect)
 			all = append(all, parent, daemon)
-			total += newFlow(parent, daemon).take(t, 1<<20, 0)
+			total += newFlow(parent, daemon, smallChunk).take(t, 1<<20, 0)
 		}
 		if total < windowBudget/2 || total > windowBudget+links*minWindow {
 			t.Errorf("%d stalled readers keep %d bytes", links, total)
@@ -81,7 +111,7 @@ func TestWindowsShareOneBudgetAndGiveItBack(t *testing.T) {
 		parent, daemon := join(t, Connect)
 		defer parent.Close()
 		defer daemon.Close()
-		if ahead := newFlow(parent, daemon).take(t, 1<<20, 0); ahead < maxWindow/2 {
+		if ahead := newFlow(parent, daemon, smallChunk).take(t, 1<<20, 0); ahead < maxWindow/2 {
 			t.Errorf("after they have closed, a window grows only to %d bytes", ahead)
 		}
 	})
