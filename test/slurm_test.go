@@ -434,7 +434,8 @@ func (s slurm) linkIsReconnected(t *testing.T) {
 func (s slurm) badNodeIsLeftOut(t *testing.T) {
 	bad := s.nodes[2]
 	j := s.salloc(t, "--nodes=3", `echo ready; probe await go; golaunch -v -n 2 uname -n`).start().await(1, "ready")
-	undo := filter(t, bad, "tcp dport 6818 reject with icmp type host-unreachable") // after a reset, srun would try for 10 s
+	// After a reset, srun would try for 10 s. The controller is root's, and would take a minute to trust the node again.
+	undo := filterAt(t, s.first, "output", "ip daddr "+bad.Address+" tcp dport 6818 meta skuid != 0 reject with icmp type host-unreachable")
 	j.write("go", "").await(1, s.second.Name)
 	undo()
 	j.exits(0).startedSteps(2).prints("ready", s.first.Name, s.second.Name)

@@ -144,10 +144,16 @@ func (g hostGroup) hasParents(j *job, want ...int) {
 // filter adds firewall rules for what reaches host, until undo is called or the test ends.
 func filter(t *testing.T, host *cluster.Host, rule string) (undo func()) {
 	t.Helper()
+	return filterAt(t, host, "input", rule)
+}
+
+// filterAt is like filter, for any hook.
+func filterAt(t *testing.T, host *cluster.Host, hook, rule string) (undo func()) {
+	t.Helper()
 	nft := testenv.Program(t, "nft")
 	check(t, tools.Run(host.Command(nft, `add table inet f;
-		add chain inet f input { type filter hook input priority 0; };
-		add rule inet f input `+rule)))
+		add chain inet f c { type filter hook `+hook+` priority 0; };
+		add rule inet f c `+rule)))
 	undo = sync.OnceFunc(func() { check(t, tools.Run(host.Command(nft, "delete table inet f"))) })
 	t.Cleanup(undo)
 	return undo
