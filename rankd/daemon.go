@@ -63,10 +63,9 @@ const (
 	leaving               // cleaning up, with no parent
 )
 
-// newDaemon makes the link to the parent on two files, and takes its first message.
-func newDaemon(p *daemonProcess, r, w *os.File) (*daemon, error) {
-	conns := newConnections()
-	link, setup, err := p.connect(conns.add(r, w))
+// newDaemon makes the link to the parent on the first of its connections, and takes its first message.
+func newDaemon(p *daemonProcess, conns *connections, first io.ReadWriteCloser) (*daemon, error) {
+	link, setup, err := p.connect(first)
 	if err != nil {
 		return nil, err
 	}
@@ -88,8 +87,10 @@ func newDaemon(p *daemonProcess, r, w *os.File) (*daemon, error) {
 	}
 	d.linked, d.unlink = context.WithCancel(context.Background())
 	d.log, d.lender = slog.New(&logHandler{d: d}), newLender(d)
-	d.relay = relay.New(relay.Options{Host: d.Host, Parent: link, Mergers: d.output.mergers, Log: d.log, Services: d.lender.services()})
-	d.takeOver()
+	o := p.relayOptions
+	o.Host, o.Parent, o.Mergers, o.Log, o.Services = d.Host, link, d.output.mergers, d.log, d.lender.services()
+	d.relay = relay.New(o)
+	d.machine.takeOver(d)
 	if setup.Reconnect > 0 {
 		d.keeper.tell(noteResumable, "")
 		link.SetReconnect(setup.Reconnect)
@@ -246,7 +247,7 @@ func (d *daemon) reap() (left bool) {
 	if d.sweeping {
 		return true
 	}
-	left = proc.Reap(func(pid int, status syscall.WaitStatus) {
+	left = d.machine.reap(func(pid int, status syscall.WaitStatus) {
 		d.lender.reaped(pid, status)
 		for _, s := range d.sessions {
 			s.attempt.reaped(pid, status)
@@ -263,7 +264,7 @@ func (d *daemon) reap() (left bool) {
 func (d *daemon) sweep() error {
 	d.locked(func() { d.sweeping = true })
 	defer d.locked(func() { d.sweeping = false })
-	return proc.Sweep()
+	return d.machine.sweep()
 }
 
 // receive handles the parent's messages, and returns why there are no more.

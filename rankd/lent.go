@@ -48,7 +48,8 @@ func (p *daemonProcess) serveJobs(socket *os.File, inStep bool) error {
 }
 
 func (p *daemonProcess) serveJob(link *os.File, inStep bool) (reusable bool, err error) {
-	d, err := newDaemon(p, link, link)
+	conns := newConnections()
+	d, err := newDaemon(p, conns, conns.add(link, link))
 	if err != nil {
 		return false, err
 	}

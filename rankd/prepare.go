@@ -67,7 +67,7 @@ func (a *attempt) prepare(m *proto.Prepare) {
 	go func() {
 		<-a.clean
 		r, ok := resultWithin(d.Timeout, func() (r result) {
-			r.reply.Err = j.makePlan(&r.plan, &r.reply, hosts, load)
+			r.reply.Err = d.machine.plan(j, &r.plan, &r.reply, hosts, load)
 			return r
 		})
 		if !ok {

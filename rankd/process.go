@@ -12,6 +12,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/relay"
 	"github.com/golaunch/golaunch/internal/role"
 )
 
@@ -22,6 +23,9 @@ type daemonProcess struct {
 	identity    func() hostname.Identity
 	keeper      keeperPipe
 	oom         *proc.OOMCounter
+
+	machine      machine
+	relayOptions relay.Options // zero, but in the simulation
 
 	childSignals, terminated chan os.Signal
 	catching                 sync.WaitGroup // done once those get their signals
@@ -37,7 +41,7 @@ type daemonProcess struct {
 func serve(place string) error {
 	p := &daemonProcess{
 		local: place == role.Local, lent: place == role.Lent || place == role.LentInStep,
-		identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, 32<<10),
+		machine: realMachine{}, identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, 32<<10),
 		childSignals: make(chan os.Signal, 1), terminated: make(chan os.Signal, 1),
 	}
 	p.catching.Go(p.catchSignals) // during the handshake, since each signal costs a trip to another thread
@@ -63,7 +67,8 @@ func serve(place string) error {
 	if p.lent {
 		return p.serveJobs(files[0], place == role.LentInStep)
 	}
-	d, err := newDaemon(p, files[0], files[1])
+	conns := newConnections()
+	d, err := newDaemon(p, conns, conns.add(files[0], files[1]))
 	if err != nil {
 		return err
 	}

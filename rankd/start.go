@@ -44,9 +44,9 @@ func (a *attempt) startQueued() {
 	}
 	a.batch = make(chan struct{})
 	go func() {
-		proc.WithStarters(threads, func() {
+		a.d.machine.withStarters(threads, func() {
 			for r := next(); r != nil; r = next() {
-				pid, err := r.start()
+				pid, err := a.d.machine.start(r)
 				a.d.locked(func() { a.addResult(startResult{r, pid, err}) })
 			}
 		})

@@ -37,6 +37,10 @@ type Options struct {
 	// Shipper supplies the script and the children's binary. Nil means a new one.
 	Shipper *bootstrap.Shipper
 
+	// Omit, if set, takes hosts off the address of a message that passes through.
+	// With it a simulation spares its one machine what only thousands could carry.
+	Omit func(kind byte, host int) bool
+
 	// Services are what the head can ask for with [OpenStream], by name.
 	Services map[string]Service
 }
@@ -125,6 +129,9 @@ func (r *Relay) next() (kind byte, payload []byte, err error) {
 		kind, payload, err = r.Parent.Receive()
 		if err != nil {
 			return 0, nil, err
+		}
+		if r.Omit != nil {
+			hosts = slices.DeleteFunc(hosts, func(host int) bool { return r.Omit(kind, host) })
 		}
 		r.forward(hosts, r.Parent.Last())
 		if slices.Contains(hosts, r.Host) {

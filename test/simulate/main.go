@@ -11,11 +11,18 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"os"
+	"runtime/debug"
 	"strconv"
 	"time"
 
+	"github.com/golaunch/golaunch/test/internal/proc"
 	"github.com/golaunch/golaunch/test/internal/simulation"
 )
+
+// memoryLimit makes the hosts' collector work harder, where it would otherwise
+// let garbage double what 100,000 of them hold. The head has no such limit.
+const memoryLimit = 17 << 30
 
 func main() {
 	simulation.Init()
@@ -31,7 +38,10 @@ func main() {
 	if flag.NArg() == 0 {
 		log.Fatal("usage: simulate [flags] HOSTS...")
 	}
-	fmt.Printf("%7s %6s %9s %9s %9s %12s\n", "hosts", "depth", "launch", "total", "head CPU", "head memory")
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(memoryLimit)
+	}
+	fmt.Printf("%7s %6s %9s %9s %9s %12s %14s\n", "hosts", "depth", "launch", "total", "head CPU", "head memory", "hosts' memory")
 	for _, arg := range flag.Args() {
 		var err error
 		c.Hosts, err = strconv.Atoi(arg)
@@ -42,7 +52,8 @@ func main() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Printf("%7d %6d %7.2f s %7.2f s %7.2f s %8.1f MiB\n",
-			c.Hosts, r.Depth, r.Launch.Seconds(), r.Total.Seconds(), r.HeadCPU.Seconds(), float64(r.HeadRSS)/(1<<20))
+		fmt.Printf("%7d %6d %7.2f s %7.2f s %7.2f s %8.1f MiB %10.1f GiB\n",
+			c.Hosts, r.Depth, r.Launch.Seconds(), r.Total.Seconds(), r.HeadCPU.Seconds(), float64(r.HeadRSS)/(1<<20),
+			float64(proc.Process(os.Getpid()).PeakMemory())/(1<<30))
 	}
 }

@@ -4,65 +4,57 @@ package simulation
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"strings"
-
-	"github.com/golaunch/golaunch/internal/exchange"
-	"github.com/golaunch/golaunch/pmi"
 )
 
-// A rank speaks PMI-1 to a real session.
+// A rank initialises, puts a value, passes a barrier, may get every rank's
+// value, finalizes and prints a line.
 type rank struct {
-	*exchange.Rank
-	session   *pmi.Session
-	replies   bytes.Buffer
-	valueSize int
+	site   *site
+	number int
+	gets   int
+
+	asked int    // requests so far
+	want  string // how the reply to the last must end
 }
 
-func newRank(member *exchange.Rank, valueSize int) *rank {
-	r := &rank{Rank: member, valueSize: valueSize}
-	r.session = pmi.NewSession(r, &r.replies)
-	return r
+// step is a [simulated.Program].
+func (r *rank) step(reply []byte) (text []byte, done bool) {
+	if r.asked > 0 && !bytes.HasSuffix(reply, []byte(r.want+"\n")) {
+		r.site.fail(fmt.Errorf("rank %d was answered %q, which does not end in %q", r.number, reply, r.want))
+		return nil, true
+	}
+	const beforeGets = 3
+	peer := r.asked - beforeGets
+	r.asked++
+	r.want = " rc=0"
+	switch {
+	case r.asked == 1:
+		return []byte("cmd=init pmi_version=1 pmi_subversion=1\n"), false
+	case r.asked == 2:
+		return fmt.Appendf(nil, "cmd=put key=k%d value=%s\n", r.number, r.value(r.number)), false
+	case r.asked == beforeGets:
+		r.want = "cmd=barrier_out rc=0"
+		return []byte("cmd=barrier_in\n"), false
+	case peer < r.gets:
+		r.want = " value=" + r.value(peer)
+		return fmt.Appendf(nil, "cmd=get key=k%d\n", peer), false
+	case peer == r.gets:
+		return []byte("cmd=finalize\n"), false
+	}
+	if r.gets > 0 {
+		r.site.record(func() { r.site.sampled++ })
+	}
+	return fmt.Appendln(nil, "rank", r.number, "is done"), true
 }
-
-// Abort completes [pmi.Backend]. No simulated rank asks for it.
-func (r *rank) Abort(int, string) {}
 
 // value is what a rank puts. It is random, so that compression gains little.
 func (r *rank) value(rank int) string {
 	const digits = "0123456789abcdefghijklmnopqrstuvwxyz"
-	random, value := rand.NewPCG(uint64(rank), 0), make([]byte, r.valueSize)
+	random, value := rand.NewPCG(uint64(rank), 0), make([]byte, r.site.ValueSize)
 	for i := range value {
 		value[i] = digits[random.Uint64()%uint64(len(digits))]
 	}
 	return string(value)
-}
-
-func (r *rank) enter() error {
-	return cmp.Or(
-		r.ask("cmd=init pmi_version=1 pmi_subversion=1", " rc=0"),
-		r.ask(fmt.Sprintf("cmd=put key=k%d value=%s", r.Proc.Rank, r.value(r.Proc.Rank)), " rc=0"),
-		r.session.Feed([]byte("cmd=barrier_in\n")),
-	)
-}
-
-func (r *rank) leave(getAll bool) error {
-	err := r.expect("cmd=barrier_out rc=0")
-	for peer := 0; getAll && err == nil && peer < r.Self().Job.Size; peer++ {
-		err = r.ask(fmt.Sprintf("cmd=get key=k%d", peer), " value="+r.value(peer))
-	}
-	return cmp.Or(err, r.ask("cmd=finalize", " rc=0"))
-}
-
-func (r *rank) ask(request, suffix string) error {
-	return cmp.Or(r.session.Feed([]byte(request+"\n")), r.expect(suffix))
-}
-
-func (r *rank) expect(suffix string) error {
-	if reply, _ := r.replies.ReadString('\n'); !strings.HasSuffix(reply, suffix+"\n") {
-		return fmt.Errorf("rank %d was answered %q, which does not end in %q", r.Proc.Rank, reply, suffix)
-	}
-	return nil
 }

@@ -5,8 +5,8 @@
 //
 // The head is a real run and pool, in a process of its own so that its CPU time
 // and memory can be read. The hosts are goroutines of the calling process.
-// Each has a real link, relay, exchange node and PMI sessions. Only logins and
-// ranks are pretended: a login is a delay, and a rank is a list of requests.
+// Each is the real daemon, without its keeper. Only logins and ranks are
+// pretended: a login is a delay, and a rank is a list of requests.
 package simulation
 
 import (
@@ -34,8 +34,8 @@ type Config struct {
 	ValueSize int           // what each rank puts; zero means 16 bytes
 
 	// Sample is about how many hosts, evenly spread, store the barrier's data
-	// and get every value. Zero means 16. The others receive it too, but only
-	// compare its checksum: one machine cannot hold what 10,000 would.
+	// and get every value. Zero means 16. The head sends it to all, but relays pass
+	// it on only towards those: it grows with the square of the hosts.
 	Sample int
 
 	Profile string // if set, a file for the head's CPU profile
@@ -70,7 +70,7 @@ func Run(ctx context.Context, c Config) (Result, error) {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	s := &site{Config: c, fail: cancel, shipper: bootstrap.New(nil, discard), checksums: make(map[uint32]int)}
+	s := &site{Config: c, fail: cancel, shipper: bootstrap.New(nil, discard)}
 	s.tasks.Go(func() { s.accept(listener) })
 
 	orders, _ := json.Marshal(headOrders{c, socket}) // numbers and strings cannot fail
@@ -90,8 +90,6 @@ func Run(ctx context.Context, c Config) (Result, error) {
 		return Result{}, context.Cause(ctx)
 	case err != nil:
 		return Result{}, fmt.Errorf("the head failed: %w: %s", err, &stderr)
-	case len(s.checksums) != 1:
-		return Result{}, fmt.Errorf("the hosts received different data; they count by checksum %v", s.checksums)
 	}
 	if _, err := fmt.Sscan(string(out), &peak); err != nil {
 		return Result{}, fmt.Errorf("the head printed %q for its memory", out)
