@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
@@ -73,14 +74,15 @@ func (s *stdio) source(from output.Origin) Source {
 type tee struct {
 	s      *stdio
 	w      io.Writer
+	ended  func(job, rank int, stderr bool) // may be nil
 	pieces []output.Piece
 }
 
 func (s *stdio) newTee(w io.Writer, format output.Format) (io.Writer, output.Format) {
-	t := &tee{s: s, w: w}
+	t := &tee{s: s, w: w, ended: hook.From(s.d.job.ctx).OutputEnded}
 	return t, func(batch []byte, p output.Piece) []byte {
-		if len(p.Data) > 0 && t.w != nil {
-			t.pieces = append(t.pieces, output.Piece{From: p.From, Data: slices.Clone(p.Data)})
+		if (len(p.Data) > 0 || p.End) && t.w != nil {
+			t.pieces = append(t.pieces, output.Piece{From: p.From, Data: slices.Clone(p.Data), End: p.End})
 		}
 		return format(batch, p)
 	}
@@ -89,7 +91,13 @@ func (s *stdio) newTee(w io.Writer, format output.Format) (io.Writer, output.For
 func (t *tee) Write(batch []byte) (n int, err error) {
 	t.s.outputMu.Lock()
 	for i := 0; i < len(t.pieces) && err == nil; i++ {
-		err = t.s.d.job.Output(t.s.source(t.pieces[i].From), t.pieces[i].Data)
+		p, from := t.pieces[i], t.s.source(t.pieces[i].From)
+		if len(p.Data) > 0 {
+			err = t.s.d.job.Output(from, p.Data)
+		}
+		if p.End && t.ended != nil {
+			t.ended(from.Job, from.Rank, from.Stderr)
+		}
 	}
 	t.s.outputMu.Unlock()
 	t.pieces = nil

@@ -180,3 +180,17 @@ func TestCtrlCDuringARestartEndsTheJob(t *testing.T) {
 	check(t, unix.Kill(int(daemon), unix.SIGCONT))
 	j.exits(130).prints("up").restartedFor("exit 3").blames("stop", -1, "")
 }
+
+func TestRestartedRankDoesNotContinueItsUnfinishedLine(t *testing.T) {
+	for name, end := range map[string]string{"it fails": "exit 1", "its daemon is killed": "kill -9 $PPID; " + forever} {
+		for flags, label := range map[string]string{"": "", "-l": "[0] "} {
+			t.Run(name+" "+flags, func(t *testing.T) {
+				t.Parallel()
+				j := golaunch(t, with(flags+" --max-restarts 1 --output-filename logs", script(
+					`[ $GOLAUNCH_RESTART = 0 ] || exec echo whole; printf half; until [ -e seen ]; do sleep 0.05; done; `+end))...)
+				j.start().await(1, "half").write("seen", "").exits(0).prints(label+"half", label+"whole")
+				j.wrote("logs/1/rank.0/stdout", label+"half\n"+label+"whole\n")
+			})
+		}
+	}
+}

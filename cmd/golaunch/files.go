@@ -31,7 +31,20 @@ type rankFiles struct {
 	open    map[string]*os.File
 	created map[string]bool
 	held    map[launcher.Source][]byte // unfinished lines
+	begun   map[stream]begunLine
 	err     error
+}
+
+// A stream is a rank's stdout or stderr, through all restarts and on any host.
+type stream struct {
+	job, rank int
+	stderr    bool
+}
+
+// A begunLine is a stream's last line, if that is unfinished.
+type begunLine struct {
+	from launcher.Source
+	cut  bool // its process has ended
 }
 
 // newRankFiles makes the folders at once, so that a bad path costs no work.
@@ -51,6 +64,7 @@ func newRankFiles(out *cli.Output) (*rankFiles, error) {
 		open:    make(map[string]*os.File),
 		created: make(map[string]bool),
 		held:    make(map[launcher.Source][]byte),
+		begun:   make(map[stream]begunLine),
 	}, nil
 }
 
@@ -81,6 +95,30 @@ func (f *rankFiles) started(e launcher.Event) {
 func (f *rankFiles) write(s launcher.Source, data []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	key := stream{s.Job, s.Rank, s.Stderr}
+	if line := f.begun[key]; line.cut { // this is the rank's next attempt
+		f.add(line.from, []byte("\n"))
+	}
+	if bytes.HasSuffix(data, []byte("\n")) {
+		delete(f.begun, key)
+	} else {
+		f.begun[key] = begunLine{from: s}
+	}
+	f.add(s, data)
+	return f.err
+}
+
+// ended is the job's OutputEnded hook.
+func (f *rankFiles) ended(job, rank int, stderr bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	key := stream{job, rank, stderr}
+	if line, ok := f.begun[key]; ok {
+		f.begun[key] = begunLine{line.from, true}
+	}
+}
+
+func (f *rankFiles) add(s launcher.Source, data []byte) {
 	d, _ := f.destination(s)
 	if d.Path != nil && (d.Shared || f.label != nil) {
 		held := append(f.held[s], data...)
@@ -99,7 +137,6 @@ func (f *rankFiles) write(s launcher.Source, data []byte) error {
 	if len(data) > 0 {
 		f.append(s, data)
 	}
-	return f.err
 }
 
 // lines labels text, and ends its last line.

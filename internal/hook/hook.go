@@ -18,6 +18,10 @@ type Hooks struct {
 	// Unreachable is called with hosts on which ranks may run on until some time,
 	// whatever becomes of the job.
 	Unreachable func(hosts []string, until time.Time)
+
+	// OutputEnded is called between calls of the job's Output, at least when a
+	// rank's stream has ended in the middle of a line.
+	OutputEnded func(job, rank int, stderr bool)
 }
 
 // A Daemon is what it takes to find a daemon again.

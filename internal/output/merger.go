@@ -29,6 +29,7 @@ import (
 const (
 	maxLine    = 1 << 20 // longer lines may be cut
 	maxPending = 8 << 20 // of unfinished lines together; beyond it they are shown at once
+	maxBegun   = 1 << 16 // lines that are partly written, and whose end is still passed on
 
 	readSize = 256 << 10
 
@@ -86,8 +87,9 @@ type Merger struct {
 
 	pending     map[Origin]*line // unfinished and not yet shown
 	pendingSize int
-	open        *line // unfinished and shown
-	passed      int   // bytes of complete lines so far
+	open        *line            // unfinished and shown
+	begun       map[Origin]*Feed // unfinished and shown, even if others have written since
+	passed      int              // bytes of complete lines so far
 	holds
 
 	marks     []heldMark // in order of arrival
@@ -128,6 +130,7 @@ func NewMerger(w io.Writer, format Format, onError func(error)) *Merger {
 		format:    format,
 		onError:   onError,
 		pending:   make(map[Origin]*line),
+		begun:     make(map[Origin]*Feed),
 		epoch:     time.Now().Add(-time.Hour),
 	}
 	go m.run()
@@ -239,6 +242,10 @@ func (m *Merger) add(f *Feed, p Piece) {
 		m.emit(p)
 		return
 	}
+	// A lost daemon cannot end its ranks' lines. Those that take their place come by another feed.
+	if earlier := m.feedOf(p.From); earlier != nil && earlier != f {
+		m.add(earlier, Piece{From: p.From, End: true})
+	}
 	l := m.pending[p.From]
 	isOpen := m.open != nil && m.open.from == p.From
 	whole := bytes.LastIndexByte(p.Data, '\n') + 1
@@ -254,6 +261,10 @@ func (m *Merger) add(f *Feed, p Piece) {
 		m.emit(Piece{From: p.From, Data: p.Data[:whole], End: p.End})
 		m.passed += whole
 		m.open = nil
+		delete(m.begun, p.From)
+	case p.End && m.begun[p.From] != nil:
+		m.emit(p)
+		delete(m.begun, p.From)
 	case isOpen:
 		m.emit(p)
 		m.open.shown += len(p.Data)
@@ -274,8 +285,19 @@ func (m *Merger) add(f *Feed, p Piece) {
 	}
 }
 
+// feedOf returns the feed of an origin that has an unfinished line, or nil.
+func (m *Merger) feedOf(from Origin) *Feed {
+	if l := m.pending[from]; l != nil {
+		return l.feed
+	}
+	return m.begun[from]
+}
+
 // take removes l from the pending lines and returns its bytes.
 func (m *Merger) take(l *line) []byte {
+	if len(m.begun) < maxBegun {
+		m.begun[l.from] = l.feed
+	}
 	data := l.data
 	l.data = nil
 	delete(m.pending, l.from)

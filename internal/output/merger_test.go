@@ -401,3 +401,42 @@ func TestARestartedRankDoesNotContinueItsOldLine(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestAnOriginThatComesByAnotherFeedBeginsANewLine(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"kept back": 0, "shown": time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := new(screen)
+				head := NewMerger(s, Text(nil), ignore)
+				defer head.Close()
+				relay := newDaemon(t, head)
+				defer relay.Close()
+				newWriter(relay, 0).say("half")
+				time.Sleep(wait)
+				newWriter(relay, 0).say("whole\n")
+				s.after(t, time.Hour, "half\nwhole\n")
+			})
+		})
+	}
+}
+
+func TestTheEndOfALineThatOthersHaveInterruptedIsPassedOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ended []int
+		m := NewMerger(io.Discard, func(batch []byte, p Piece) []byte {
+			if p.End {
+				ended = append(ended, p.From.Rank)
+			}
+			return batch
+		}, ignore)
+		a, b := newWriter(m, 0), newWriter(m, 1)
+		a.say("half")
+		time.Sleep(time.Hour)
+		b.say("other\n")
+		a.end()
+		b.end()
+		if err := m.Close(); err != nil || !slices.Equal(ended, []int{0}) {
+			t.Errorf("the ranks that ended in a line are %v (%v), want only 0", ended, err)
+		}
+	})
+}
