@@ -97,7 +97,7 @@ func (f *rankFiles) write(s launcher.Source, data []byte) error {
 	defer f.mu.Unlock()
 	key := stream{s.Job, s.Rank, s.Stderr}
 	if line := f.begun[key]; line.cut { // this is the rank's next attempt
-		f.add(line.from, []byte("\n"))
+		f.endLine(line.from)
 	}
 	if bytes.HasSuffix(data, []byte("\n")) {
 		delete(f.begun, key)
@@ -118,9 +118,21 @@ func (f *rankFiles) ended(job, rank int, stderr bool) {
 	}
 }
 
-func (f *rankFiles) add(s launcher.Source, data []byte) {
+// byLines reports whether a stream's file gets only whole lines.
+func (f *rankFiles) byLines(s launcher.Source) bool {
 	d, _ := f.destination(s)
-	if d.Path != nil && (d.Shared || f.label != nil) {
+	return d.Path != nil && (d.Shared || f.label != nil)
+}
+
+// endLine ends a stream's unfinished line, unless its length has done so.
+func (f *rankFiles) endLine(s launcher.Source) {
+	if !f.byLines(s) || len(f.held[s]) > 0 {
+		f.add(s, []byte("\n"))
+	}
+}
+
+func (f *rankFiles) add(s launcher.Source, data []byte) {
+	if f.byLines(s) {
 		held := append(f.held[s], data...)
 		end := 0
 		if i := bytes.LastIndexByte(data, '\n'); i >= 0 {

@@ -79,3 +79,17 @@ func TestAFileThatCannotBeMadeIsAnError(t *testing.T) {
 		t.Errorf("the error is %v", err)
 	}
 }
+
+func TestARestartAddsNoEmptyLineBehindOneThatWasTooLong(t *testing.T) {
+	t.Chdir(t.TempDir())
+	f, long := filesFor(t, "-outfile-pattern out"), strings.Repeat("x", maxHeld+1)
+	_ = f.write(launcher.Source{}, []byte(long)) // close returns any error
+	f.ended(0, 0, false)
+	_ = f.write(launcher.Source{}, []byte("next\n"))
+	if err := f.close(); err != nil {
+		t.Fatal(err)
+	}
+	if got, _ := os.ReadFile("out"); string(got) != long+"\nnext\n" {
+		t.Errorf("the long line is followed by %q", strings.TrimLeft(string(got), "x"))
+	}
+}
