@@ -158,6 +158,9 @@ func (d *driver) do(a control.Action) {
 		d.stdio.stopInput()
 	case control.NameSources:
 		d.stdio.hosts.Store(a.Job, a.Hosts)
+		if starting := hook.From(d.job.ctx).Starting; starting != nil && a.Job == 0 {
+			starting()
+		}
 	case control.ShowNotice:
 		d.stdio.notice(a.Notice)
 	case control.WatchWriters:

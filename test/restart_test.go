@@ -194,3 +194,33 @@ func TestRestartedRankDoesNotContinueItsUnfinishedLine(t *testing.T) {
 		}
 	}
 }
+
+func TestRestartedRankDoesNotContinueTheLineOfItsOtherStream(t *testing.T) {
+	for name, end := range map[string]string{"it fails": "exit 1", "its daemon is killed": "kill -9 $PPID; " + forever} {
+		for _, flag := range []string{"--merge-stderr-to-stdout", "--errfile-pattern out.%r"} {
+			t.Run(name+" "+strings.Fields(flag)[0], func(t *testing.T) {
+				t.Parallel()
+				golaunch(t, with(flag+" --max-restarts 1 --outfile-pattern out.%r", script(
+					`written() { until grep -qs $1 out.0; do sleep 0.05; done; }
+					[ $GOLAUNCH_RESTART = 0 ] || { echo whole; written whole; exec echo last >&2; }
+					printf half >&2; written half; `+end))...).exits(0).wrote("out.0", "half\nwhole\nlast\n")
+			})
+		}
+	}
+}
+
+func TestRankOnASpareDoesNotContinueItsUnfinishedLine(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	last := len(g) - 1
+	for _, flags := range []string{"", "--reconnect 1h"} {
+		for _, lost := range []int{0, last} { // a relay, and a host behind others
+			j := g.golaunch(t, flags+" --max-restarts 1 --spare-hosts node1 --output-filename logs", except(last,
+				`[ $GOLAUNCH_RESTART = 0 ] || exec echo whole; printf half; `+forever,
+				`[ $GOLAUNCH_RESTART = 0 ] || exit 0; `+forever)...).start().await(1, "half")
+			killingDaemon(t, g[lost])
+			j.exits(0).prints("half", "whole").wrote(fmt.Sprintf("logs/1/rank.%d/stdout", last), "half\nwhole\n")
+			g.isLeftBy(j)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/launcher"
@@ -27,6 +28,8 @@ type rankFiles struct {
 	out   *cli.Output
 	label func(launcher.Source) string
 
+	attempts atomic.Int64 // that have started ranks
+
 	mu      sync.Mutex
 	open    map[string]*os.File
 	created map[string]bool
@@ -43,8 +46,9 @@ type stream struct {
 
 // A begunLine is a stream's last line, if that is unfinished.
 type begunLine struct {
-	from launcher.Source
-	cut  bool // its process has ended
+	from    launcher.Source
+	attempt int64 // that was the latest when its last bytes came, counting from 1
+	cut     bool  // its process has ended
 }
 
 // newRankFiles makes the folders at once, so that a bad path costs no work.
@@ -81,6 +85,14 @@ func (f *rankFiles) destination(s launcher.Source) (cli.Destination, launcher.So
 	return f.out.Files[0], s
 }
 
+// path returns the name of a stream's file, or "" if it has none.
+func (f *rankFiles) path(s launcher.Source) string {
+	if d, s := f.destination(s); d.Path != nil {
+		return d.Path(s)
+	}
+	return ""
+}
+
 // started creates a rank's files, so that those of an earlier run cannot pass
 // for the output of a rank that is silent.
 func (f *rankFiles) started(e launcher.Event) {
@@ -95,18 +107,30 @@ func (f *rankFiles) started(e launcher.Event) {
 func (f *rankFiles) write(s launcher.Source, data []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	key := stream{s.Job, s.Rank, s.Stderr}
+	key, attempt := stream{s.Job, s.Rank, s.Stderr}, f.attempts.Load()
+	// The rank's other stream may have left a line in the same file. Within one
+	// attempt the bytes of both go there unchanged.
+	other := stream{s.Job, s.Rank, !s.Stderr}
+	if line, ok := f.begun[other]; ok && !f.byLines(s) && f.path(line.from) == f.path(s) {
+		if line.attempt < attempt || line.cut && attempt > 1 {
+			f.endLine(line.from)
+		}
+		delete(f.begun, other)
+	}
 	if line := f.begun[key]; line.cut { // this is the rank's next attempt
 		f.endLine(line.from)
 	}
 	if bytes.HasSuffix(data, []byte("\n")) {
 		delete(f.begun, key)
 	} else {
-		f.begun[key] = begunLine{from: s}
+		f.begun[key] = begunLine{from: s, attempt: attempt}
 	}
 	f.add(s, data)
 	return f.err
 }
+
+// starting is the job's Starting hook.
+func (f *rankFiles) starting() { f.attempts.Add(1) }
 
 // ended is the job's OutputEnded hook.
 func (f *rankFiles) ended(job, rank int, stderr bool) {
@@ -114,7 +138,8 @@ func (f *rankFiles) ended(job, rank int, stderr bool) {
 	defer f.mu.Unlock()
 	key := stream{job, rank, stderr}
 	if line, ok := f.begun[key]; ok {
-		f.begun[key] = begunLine{line.from, true}
+		line.cut = true
+		f.begun[key] = line
 	}
 }
 
@@ -163,11 +188,11 @@ func (f *rankFiles) lines(s launcher.Source, text []byte) (result []byte) {
 }
 
 func (f *rankFiles) append(s launcher.Source, data []byte) {
-	d, s := f.destination(s)
-	if d.Path == nil || f.err != nil {
+	path := f.path(s)
+	if path == "" || f.err != nil {
 		return
 	}
-	file, err := f.file(d.Path(s))
+	file, err := f.file(path)
 	if err == nil && len(data) > 0 {
 		_, err = file.Write(data)
 	}

@@ -93,3 +93,16 @@ func TestARestartAddsNoEmptyLineBehindOneThatWasTooLong(t *testing.T) {
 		t.Errorf("the long line is followed by %q", strings.TrimLeft(string(got), "x"))
 	}
 }
+
+func TestStreamsInOneFileAreUnchangedWithoutARestart(t *testing.T) {
+	t.Chdir(t.TempDir())
+	f := filesFor(t, "-merge-stderr-to-stdout -outfile-pattern out.%r")
+	f.starting()
+	_ = f.write(launcher.Source{Stderr: true}, []byte("a")) // close returns any error
+	f.ended(0, 0, true)
+	_ = f.write(launcher.Source{}, []byte("b"))
+	if err := f.close(); err != nil {
+		t.Fatal(err)
+	}
+	holds(t, "out.0", "ab")
+}

@@ -174,7 +174,7 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 		job.Terminal = terminalSize(o.Pty)
 	}
 	if files != nil {
-		job.Output, o.Hooks.OutputEnded = files.write, files.ended
+		job.Output, o.Hooks.Starting, o.Hooks.OutputEnded = files.write, files.starting, files.ended
 	}
 	if next := job.Notify; files != nil || o.ReportBindings {
 		job.Notify = func(e launcher.Event) {

@@ -19,6 +19,9 @@ type Hooks struct {
 	// whatever becomes of the job.
 	Unreachable func(hosts []string, until time.Time)
 
+	// Starting is called before the first ranks of each attempt are started.
+	Starting func()
+
 	// OutputEnded is called between calls of the job's Output, at least when a
 	// rank's stream has ended in the middle of a line.
 	OutputEnded func(job, rank int, stderr bool)
