@@ -121,36 +121,18 @@ func (b *binary) compress() ([]byte, error) {
 	return buf.Bytes(), nil
 }
 
-// send writes a line with a length, then exactly that many bytes.
-func (b *binary) send(w io.Writer, compressed bool) error {
-	if m, ok := w.(*member); ok {
-		return m.await(answer{bin: b, content: true, compressed: compressed})
-	}
+// open returns what is to be uploaded, and its size.
+func (b *binary) open(compressed bool) (io.ReadCloser, int64, error) {
 	if compressed {
 		data, err := b.compressed()
-		if err != nil {
-			return err
-		}
-		return sendCounted(w, bytes.NewReader(data), int64(len(data)))
+		return io.NopCloser(bytes.NewReader(data)), int64(len(data)), err
 	}
 	id, err := b.identity()
 	if err != nil {
-		return err
+		return nil, 0, err
 	}
 	f, err := os.Open(b.path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	return sendCounted(w, f, id.size)
-}
-
-func sendCounted(w io.Writer, r io.Reader, n int64) error {
-	if _, err := fmt.Fprintln(w, n); err != nil {
-		return err
-	}
-	_, err := io.CopyN(w, r, n)
-	return err
+	return f, id.size, err
 }
 
 func (b *binary) copyTo(w io.Writer) error {

@@ -113,30 +113,6 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 	return nil, errors.New("the start-up script keeps talking and does not start the daemon")
 }
 
-// upload sends bin, and returns a function that waits for the script's verdict.
-// The script reports that pieces arrive, and would stop reading if nobody
-// listened meanwhile. After an error, the listening ends with the connection.
-func upload(w io.Writer, lines *lineReader, bin *binary, compressed bool) (verdict func() (string, error), err error) {
-	id, err := bin.identity()
-	if err != nil {
-		return nil, err
-	}
-	var line string
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		line, err = lines.nextAfter("received", id.size)
-		done <- err
-	}()
-	if err := bin.send(w, compressed); err != nil {
-		return nil, fmt.Errorf("uploading the daemon: %w", err)
-	}
-	return func() (string, error) {
-		err := <-done
-		return line, err
-	}, nil
-}
-
 // announce tells the script which daemon to look for.
 func announce(w io.Writer, bin *binary) error {
 	if m, ok := w.(*member); ok {

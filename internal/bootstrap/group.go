@@ -124,7 +124,7 @@ func (a answer) send(w *bufio.Writer, numbers []int) (err error) {
 	}
 	_, _ = w.WriteString(",\n")
 	if a.content {
-		err = a.bin.send(w, a.compressed)
+		err = sendWhole(w, a.bin, a.compressed)
 	} else {
 		err = announce(w, a.bin)
 	}

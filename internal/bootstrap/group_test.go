@@ -90,7 +90,7 @@ func TestAnswerIsSentOnceForAllThatWait(t *testing.T) {
 		if len(group.take(false)) > 0 {
 			t.Fatalf("the answer did not wait for member %d", i)
 		}
-		must(t, bin.send(&member{group: group, number: i}, true))
+		must(t, (&member{group: group, number: i}).await(answer{bin, true, true}))
 	}
 	if taken := group.take(false); len(taken) != 1 || len(taken[answer{bin, true, true}]) != 3 {
 		t.Errorf("got %v; want one answer for three", taken)

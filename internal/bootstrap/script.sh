@@ -69,6 +69,16 @@ report() {
 # Copies its input, and has it reported if the host has the means.
 receive() { { { tee /dev/fd/5 || cat; } 5>&1 >&4 | report >/dev/null; } 4>&1; };
 
+# Copies gl_size bytes of its input. If they come in pieces, it asks for each but the first.
+take() {
+	while [ "$gl_size" -gt "${gl_piece:-$gl_size}" ]; do
+		head -c "$gl_piece";
+		gl_size=$((gl_size - gl_piece));
+		say more >&3;
+	done;
+	head -c "$gl_size";
+};
+
 # Tries to put the daemon in gl_dir, and fails only if the head is gone.
 # As a subshell it keeps its umask and traps from the daemon.
 fetch() (
@@ -92,10 +102,10 @@ fetch() (
 	else
 		say "send raw" "$gl_dir"; set -- cat;
 	fi;
-	read -r gl_size || exit 1;
+	read -r gl_size gl_piece || exit 1;
 
 	# When the disk fills, the rest must still be taken off the input.
-	{ head -c "$gl_size" | receive | { "$@" >"$gl_tmp"; cat >/dev/null; }; } 3>&1;
+	{ take | receive | { "$@" >"$gl_tmp"; cat >/dev/null; }; } 3>&1;
 	intact "$gl_tmp" || skip "is full, or the upload was damaged";
 
 	# Linking never replaces a file. On NFS, replacing a good copy would crash
