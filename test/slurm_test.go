@@ -447,6 +447,8 @@ func (s slurm) stepOutlivesALostNode(t *testing.T) {
 		echo status $?; golaunch -n 2 echo again`).start().await(4, "ready")
 	j.killTogether(matching(crashed, func(p proc.Process) bool { return isStepd(p) || slices.Contains(p.Environ(), j.tag) })...)
 	j.until("the loss", func() bool { return j.logged("host lost", crashed) > 0 })
+	// Slurm kills a node's processes one by one, and the daemon could still report how its rank ends.
+	j.suspend(matching(down, isDaemon)...)
 	for _, h := range []*cluster.Host{down, crashed} {
 		check(t, s.Control("update", "NodeName="+h.Name, "State=DOWN", "Reason=test"))
 	}
