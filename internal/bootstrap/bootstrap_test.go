@@ -152,6 +152,13 @@ func (h *host) fake(name, script string) {
 	h.path = dir + ":" + h.path
 }
 
+// install links programs into the one folder of the host's PATH.
+func (h *host) install(names ...string) {
+	for _, name := range names {
+		must(h.t, os.Symlink(testenv.Program(h.t, name), filepath.Join(h.path, name)))
+	}
+}
+
 func list(dir string) (names []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
@@ -357,14 +364,9 @@ func TestOldCopiesArePruned(t *testing.T) {
 func TestHostWithFewPrograms(t *testing.T) {
 	h := newHost(t)
 	h.path = t.TempDir()
-	install := func(names ...string) {
-		for _, name := range names {
-			must(t, os.Symlink(testenv.Program(t, name), filepath.Join(h.path, name)))
-		}
-	}
-	install("uname", "cksum", "cat", "chmod", "mkdir", "mktemp", "mv", "rm")
+	h.install("uname", "cksum", "cat", "chmod", "mkdir", "mktemp", "mv", "rm")
 	h.fails(`no "head" program`)
-	install("head") // but no gzip, ln, ls or find
+	h.install("head") // but no gzip, ln, ls or find
 	h.works()
 	h.onlyCopy(h.cache())
 }

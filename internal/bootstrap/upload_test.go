@@ -29,9 +29,7 @@ func TestUploadOfSeveralPiecesArrivesWhole(t *testing.T) {
 		t.Run(strconv.Itoa(size), func(t *testing.T) {
 			h := newPaddedHost(t, size)
 			h.path = t.TempDir() // without gzip, the upload has just that size
-			for _, name := range []string{"uname", "cksum", "cat", "chmod", "head", "mkdir", "mktemp", "mv", "rm"} {
-				must(t, os.Symlink(testenv.Program(t, name), filepath.Join(h.path, name)))
-			}
+			h.install("uname", "cksum", "cat", "chmod", "head", "mkdir", "mktemp", "mv", "rm")
 			if !h.works() || h.works() {
 				t.Error("want an upload at the first launch, and none at the second")
 			}
