@@ -21,6 +21,7 @@ func TestSimulatedJobCompletes(t *testing.T) {
 		"one host":          {Config{Hosts: 1}, 1, 1},
 		"flat":              {Config{Hosts: 16}, 1, 16},
 		"deep":              {Config{Hosts: 3 + 9 + 27 + 81, FanOut: 3, Sample: 10, Login: time.Millisecond}, 4, 10},
+		"deep, all checked": {Config{Hosts: 3 + 9 + 27 + 81, FanOut: 3, Ranks: 1, Sample: 120}, 4, 120},
 		"data of many MiB":  {Config{Hosts: 2 + 4 + 8, FanOut: 2, Ranks: 16, ValueSize: 16 << 10}, 3, 14},
 		"default fan-out+1": {Config{Hosts: 129, Ranks: 1, Sample: 3}, 2, 3},
 	} {
