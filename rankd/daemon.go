@@ -139,8 +139,8 @@ func (d *daemon) takeOver() {
 		return
 	}
 	mark := proc.NewMark(fmt.Sprint(d.Host, " ", d.Pool), d.Generation)
-	markErr := mark.Set()
-	d.keeper.tell(noteMark, fmt.Sprint(uint64(mark)))
+	markErr := mark.Set(os.Getpid())
+	d.keeper.mark(mark)
 	if d.Generation == 0 {
 		close(clean)
 	} else if markErr != nil {

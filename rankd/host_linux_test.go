@@ -44,8 +44,10 @@ type host struct {
 	tmp     string // the daemon's TMPDIR
 	session int
 	grace   time.Duration
+	greeted func() // if set, called when the daemon has started and knows nothing yet
 
 	keeper *exec.Cmd
+	stderr io.Writer     // the keeper's, which prints as its last lines
 	exited chan struct{} // the keeper has
 	conn   io.Closer
 	link   *wire.Link
@@ -131,6 +133,7 @@ func (h *host) open(_ context.Context, arg string, stderr io.Writer) (io.ReadWri
 	h.keeper = exec.Command(os.Args[0], arg)
 	h.keeper.Env = append(os.Environ(), "TMPDIR="+h.tmp, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	h.keeper.Stdin, h.keeper.Stdout, h.keeper.Stderr = theirIn, theirOut, stderr
+	h.stderr = stderr
 	if err := h.keeper.Start(); err != nil {
 		return nil, err
 	}
@@ -138,9 +141,22 @@ func (h *host) open(_ context.Context, arg string, stderr io.Writer) (io.ReadWri
 		defer close(h.exited)
 		_ = h.keeper.Wait() // tests look at ProcessState
 	}()
+	if h.greeted != nil {
+		h.eventually("the daemon's greeting", func() bool { return readable(out) })
+		h.greeted()
+	}
 	conn := newConnections().add(out, in)
 	h.conn = conn
 	return conn, nil
+}
+
+func readable(f *os.File) (is bool) {
+	raw, _ := f.SyscallConn() // fails only for a nil file
+	_ = raw.Control(func(fd uintptr) {
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		is = n == 1
+	})
+	return is
 }
 
 func (h *host) record(header proto.Header, m proto.Message) {
@@ -326,8 +342,25 @@ func (h *host) awaitExit() {
 	select {
 	case <-h.exited:
 	case <-time.After(patience):
-		h.t.Fatal("the keeper has not exited")
+		h.t.Fatalf("the keeper has not exited, or its stderr is still open:\n%s%s", describeProcess(strconv.Itoa(h.keeper.Process.Pid)), h.stderr)
 	}
+}
+
+// describeProcess says where each thread of a process and of its descendants waits.
+func describeProcess(pid string) (text string) {
+	threads, _ := filepath.Glob("/proc/" + pid + "/task/*")
+	var below string
+	for _, thread := range threads {
+		read := func(name string) string {
+			data, _ := os.ReadFile(filepath.Join(thread, name))
+			return strings.TrimSpace(string(data))
+		}
+		text += fmt.Sprintf("%.40s, in %s: %.60s\n", read("stat"), read("wchan"), read("syscall"))
+		for child := range strings.FieldsSeq(read("children")) {
+			below += describeProcess(child)
+		}
+	}
+	return text + below
 }
 
 // folders returns this daemon's private folders.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -29,7 +28,6 @@ const keeperFD = 3
 const (
 	noteFolder    = '+' // a private folder is about to be made
 	noteRemoved   = '-' // it is gone, or was not made
-	noteMark      = 'm' // the daemon's proc.Mark, in decimal
 	noteResumable = 'r' // the link may outlive its first connection
 	noteLends     = 'l' // the daemon has others below it
 )
@@ -144,6 +142,15 @@ func (k keeperPipe) tell(kind byte, text string) {
 	}
 }
 
+// mark puts m on the keeper, so that a later daemon ends that too. A note would
+// not do, since the keeper may be stopped before it has read it.
+func (k keeperPipe) mark(m proc.Mark) {
+	parent := os.Getppid()
+	if gone, _ := unix.Poll([]unix.PollFd{{Fd: int32(k)}}, 0); gone == 0 { // or the parent is whoever has adopted us
+		_ = m.Set(parent) // it fails as it did for the daemon
+	}
+}
+
 // notes is what a keeper has been told.
 type notes struct {
 	pipe       int
@@ -168,9 +175,6 @@ func (n *notes) readAll() {
 			n.folders = append(n.folders, &folder{path: text})
 		case noteRemoved:
 			n.folders = slices.DeleteFunc(n.folders, func(f *folder) bool { return f.path == text })
-		case noteMark: // so that a later daemon ends us too
-			mark, _ := strconv.ParseUint(text, 10, 64)
-			_ = proc.Mark(mark).Set() // it fails as it did for the daemon
 		case noteResumable:
 			n.resumable = true
 		case noteLends:

@@ -44,6 +44,13 @@ func (h *host) killBoth(c remains) {
 	h.eventually("the daemon to die", func() bool { return !c.daemon.alive() })
 }
 
+// awaitFilesGone allows for another test's daemon, which may have found a dead
+// host's files first, and be in the midst of removing them.
+func (h *host) awaitFilesGone(c remains) {
+	h.t.Helper()
+	h.eventually("the files to go", func() bool { return len(h.folders()) == 0 && !exists(c.shared) })
+}
+
 func (c remains) left() string {
 	return fmt.Sprintf("daemon %v, rank %v, escaped child %v, file %v", c.daemon.alive(), c.rank.alive(), c.escaped.alive(), exists(c.shared))
 }
@@ -69,10 +76,10 @@ func TestNewDaemonEndsWhatEarlierGenerationsLeft(t *testing.T) {
 			lose(old, c)
 			h := newHost(t, resumable, generation(old, 2))
 			h.prepare(h.job(0, 1, "true"))
-			if got := c.left(); got != nothingLeft {
-				t.Error(got)
+			if c.daemon.alive() || c.rank.alive() || c.escaped.alive() {
+				t.Error(c.left())
 			}
-			old.hasFolders(0)
+			old.awaitFilesGone(c)
 			old.awaitExit()
 			h.hasFolders(2)
 			h.send(&proto.Clear{})
@@ -82,6 +89,17 @@ func TestNewDaemonEndsWhatEarlierGenerationsLeft(t *testing.T) {
 			h.finish()
 		})
 	}
+}
+
+func TestNewDaemonEndsAKeeperThatWasStoppedFromTheStart(t *testing.T) {
+	t.Parallel()
+	old := newHost(t, resumable, func(h *host) {
+		h.greeted = func() { must(t, h.keeper.Process.Signal(syscall.SIGSTOP)) }
+	})
+	old.sync()
+	h := newHost(t, resumable, generation(old, 2))
+	old.awaitExit()
+	h.finish()
 }
 
 func TestNewDaemonSparesOtherPoolsHostsAndLaterGenerations(t *testing.T) {
@@ -135,8 +153,7 @@ func TestNextJobRemovesTheFilesOfOneThatWasKilledWhole(t *testing.T) {
 	c := dead.populate(0)
 	dead.killBoth(c)
 	newHost(t, sameMachine(dead)).finish()
-	// Another test's daemon may have got there first, and be in the midst of it.
-	dead.eventually("the files to go", func() bool { return len(dead.folders()) == 0 && !exists(c.shared) })
+	dead.awaitFilesGone(c)
 }
 
 func TestOnlyWhatIsCertainlyADeadJobsIsRemoved(t *testing.T) {

@@ -14,7 +14,7 @@ var errNotLinux = errors.New("ranks run only on Linux, and this host runs macOS;
 func BecomeSubreaper() (adopts bool, err error) { return false, errNotLinux }
 
 // Set fails.
-func (Mark) Set() error { return errNotLinux }
+func (Mark) Set(int) error { return errNotLinux }
 
 func unblockSignals() error          { return errNotLinux }
 func nameThread(string)              {}

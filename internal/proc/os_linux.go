@@ -57,9 +57,9 @@ func pin(pid int) (kill, release func()) {
 	return func() { _ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) }, func() { _ = unix.Close(fd) }
 }
 
-// Set puts m on this process. It fails where RLIMIT_LOCKS has a hard limit.
-func (m Mark) Set() error {
-	return unix.Prlimit(0, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(m), Max: unix.RLIM_INFINITY}, nil)
+// Set puts m on a process. It fails where RLIMIT_LOCKS has a hard limit.
+func (m Mark) Set(pid int) error {
+	return unix.Prlimit(pid, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(m), Max: unix.RLIM_INFINITY}, nil)
 }
 
 // markOf returns 0 for a process that has ended or has no mark. prlimit would
