@@ -14,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // simulate runs test in a synctest bubble. There time is simulated, a hang is
@@ -24,7 +26,7 @@ func simulate(t *testing.T, test func(*testing.T)) {
 	// bubble. Two collections empty every pool.
 	defer runtime.GC()
 	defer runtime.GC()
-	synctest.Test(t, test)
+	testenv.WithFakeClock(t, test)
 }
 
 // A faultyConn is one end of a connection, whose outgoing half can be interfered with.

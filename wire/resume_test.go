@@ -13,6 +13,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // A breakingConn is a connection that breaks once it has carried so many bytes out.
@@ -62,7 +64,7 @@ func TestResumableConnCarriesExactBytesWhereverItIsCut(t *testing.T) {
 	all := noise(3 * maxReplay)
 	for seed := range uint64(30) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			testenv.WithFakeClock(t, func(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				size := []int{1 << 10, 100 << 10, 1 << 20}[seed%3]
 				if seed%10 == 0 {
@@ -182,7 +184,7 @@ func TestSilenceBreaksAResumableLinkAndLosesNothing(t *testing.T) {
 }
 
 func TestWritersWaitWhileTheReplayBufferIsFull(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		a, b := net.Pipe()
 		p := resumableOn(a, time.Hour)
 		_ = b.Close()
@@ -255,7 +257,7 @@ func TestPeerThatClosesIsNotWaitedFor(t *testing.T) {
 }
 
 func TestGoodbyeGetsThroughAServerThatDropsWhatItHoldsOnClose(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		a, b := net.Pipe()
 		parent, daemon := resumableOn(&slowConn{Conn: a}, time.Hour), resumableOn(b, time.Hour)
 		defer daemon.Close()

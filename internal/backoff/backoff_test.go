@@ -3,12 +3,13 @@ package backoff
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 func TestPausesDoubleUpToTheLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		b := New(time.Second, 5*time.Second)
 		for _, seconds := range []int{1, 2, 4, 5, 5} {
 			start, mean := time.Now(), time.Duration(seconds)*time.Second

@@ -36,15 +36,12 @@ func (l *slowLink) Close() error { return l.close() }
 
 // uploadSlowly ships a program through a link that pauses before each write,
 // and delivers no more than so many of them.
-func uploadSlowly(t *testing.T, timeout, pause time.Duration, writes int) error {
+func uploadSlowly(t *testing.T, shipper *bootstrap.Shipper, timeout, pause time.Duration, writes int) error {
 	testenv.Long(t, "a slow upload")
 	if runtime.GOOS != "linux" {
 		testenv.Missing(t, "Linux: the stand-in for the daemon must be an ELF program")
 	}
-	d := &Daemon{
-		Setup: &proto.Setup{Timeout: timeout}, Log: slog.New(slog.DiscardHandler),
-		Shipper: bootstrap.Only([]string{testenv.Program(t, "bash")}, nil),
-	}
+	d := &Daemon{Setup: &proto.Setup{Timeout: timeout}, Log: slog.New(slog.DiscardHandler), Shipper: shipper}
 	d.Open = func(_ context.Context, script string, _ io.Writer) (io.ReadWriteCloser, error) {
 		cmd := exec.Command("/bin/sh", "-c", script)
 		cmd.Env = []string{"HOME=" + t.TempDir(), "PATH=/usr/bin:/bin"}
@@ -75,17 +72,26 @@ func uploadSlowly(t *testing.T, timeout, pause time.Duration, writes int) error 
 	})
 }
 
+func bashShipper(t *testing.T) *bootstrap.Shipper {
+	return bootstrap.Only([]string{testenv.Program(t, "bash")}, nil)
+}
+
 func TestUploadMayOutlastTheTimeoutWhileBytesMove(t *testing.T) {
 	t.Parallel()
+	shipper := bashShipper(t)
+	// It compresses only once, which on a busy machine could pass for a stall.
+	if err := uploadSlowly(t, shipper, time.Minute, 0, 1<<12); err != nil {
+		t.Fatal(err)
+	}
 	// Compressed, bash is some 80 writes, so this takes twice the timeout.
-	if err := uploadSlowly(t, 3*time.Second, 75*time.Millisecond, 1<<12); err != nil {
+	if err := uploadSlowly(t, shipper, 3*time.Second, 75*time.Millisecond, 1<<12); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestUploadThatStallsTimesOut(t *testing.T) {
 	t.Parallel()
-	if err := uploadSlowly(t, time.Second, 0, 10); err == nil || !strings.Contains(err.Error(), "nothing happened") {
+	if err := uploadSlowly(t, bashShipper(t), time.Second, 0, 10); err == nil || !strings.Contains(err.Error(), "nothing happened") {
 		t.Errorf("got %v", err)
 	}
 }

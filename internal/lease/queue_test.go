@@ -18,6 +18,7 @@ import (
 	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/internal/topology"
 )
 
@@ -262,7 +263,7 @@ func TestQueueIsFairAndGivesNothingOutTwiceInAnyHistory(t *testing.T) {
 	machine := twoSockets(t)
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { newHistory(t, seed, machine).play() })
+			testenv.WithFakeClock(t, func(t *testing.T) { newHistory(t, seed, machine).play() })
 		})
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // buffered returns a function that calls put later, as a pipe or a link would,
@@ -77,7 +79,7 @@ var habits = map[string]func(rng *rand.Rand, write writerFunc){
 func TestHoldsDoNotAddUp(t *testing.T) {
 	for name, habit := range habits {
 		for seed := range uint64(9) {
-			synctest.Test(t, func(t *testing.T) {
+			testenv.WithFakeClock(t, func(t *testing.T) {
 				start, logged := time.Now(), 0
 				var text strings.Builder
 				var worst time.Duration
@@ -113,7 +115,7 @@ func TestHoldsDoNotAddUp(t *testing.T) {
 }
 
 func TestBarsOfSeveralHostsAreShownInTurn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		s := new(screen)
 		head := NewMerger(s, Text(nil), ignore)
 		defer head.Close()
@@ -131,7 +133,7 @@ func TestBarsOfSeveralHostsAreShownInTurn(t *testing.T) {
 }
 
 func TestStalledLinesBeyondTheMemoryLimitHoldOthersOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var seen time.Time
 		m := NewMerger(writerFunc(func(batch []byte) (int, error) {
 			if bytes.Contains(batch, []byte("finished\n")) {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // A recordLog is the text of the records that a merger has written, with marks in brackets.
@@ -40,7 +42,7 @@ func textOf(rank int, text string) []Piece {
 }
 
 func TestAMarkWaitsForEarlierLinesOnly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var log recordLog
 		m := NewMerger(&log, Records, nil)
 		defer m.Close()
@@ -57,7 +59,7 @@ func TestAMarkWaitsForEarlierLinesOnly(t *testing.T) {
 }
 
 func TestAMarkFollowsALineThatNeverEnds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var log recordLog
 		m := NewMerger(&log, Records, nil)
 		defer m.Close()
@@ -93,7 +95,7 @@ func (p *passer) Write(batch []byte) (int, error) {
 }
 
 func TestAFloodNeitherHoldsAMarkNorLetsItBreakALine(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var shown strings.Builder
 		head := NewMerger(&shown, Text(nil), nil)
 		link := &passer{next: head.NewFeed(), marks: make(chan int, 1)}

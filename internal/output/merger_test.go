@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // The tests run in synctest bubbles, where a sleep only advances a simulated clock.
@@ -76,7 +78,7 @@ func newDaemon(t *testing.T, head *Merger) *Merger {
 // twoRanks runs test on a merger with two writers.
 func twoRanks(t *testing.T, test func(t *testing.T, s *screen, a, b writer)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		s := new(screen)
 		m := NewMerger(s, Text(nil), ignore)
 		defer m.Close()
@@ -95,7 +97,7 @@ func TestCompleteLinesPassAtOnceAndOvertakeUnfinishedOnes(t *testing.T) {
 }
 
 func TestAPromptShowsWithin100msThroughDaemonAndHead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		s := new(screen)
 		head := NewMerger(s, Text(nil), ignore)
 		defer head.Close()
@@ -145,7 +147,7 @@ func TestAShownLineIsCutAfterASecondEvenIfItKeepsGrowing(t *testing.T) {
 }
 
 func TestTimeUnderBackPressureDoesNotCutALine(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		s := &screen{delay: time.Minute}
 		m := NewMerger(s, Text(nil), ignore)
 		defer m.Close()
@@ -160,7 +162,7 @@ func TestTimeUnderBackPressureDoesNotCutALine(t *testing.T) {
 }
 
 func TestOnlyAFastReaderGetsLargeBatches(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var delay time.Duration
 		var last int
 		m := NewMerger(writerFunc(func(batch []byte) (int, error) {
@@ -199,7 +201,7 @@ func TestAnUnfinishedLineDoesNotThrottleAFloodingRank(t *testing.T) {
 }
 
 func TestUnfinishedLinesTakeBoundedMemory(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		m := NewMerger(io.Discard, Records, ignore)
 		defer m.Close()
 		text := strings.Repeat("x", maxLine)
@@ -216,7 +218,7 @@ func TestUnfinishedLinesTakeBoundedMemory(t *testing.T) {
 }
 
 func TestCloseWritesUnfinishedLinesAndAddsNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		s := new(screen)
 		m := NewMerger(s, Text(nil), ignore)
 		newWriter(m, 0).say("last words")
@@ -228,7 +230,7 @@ func TestCloseWritesUnfinishedLinesAndAddsNothing(t *testing.T) {
 }
 
 func TestAWriteErrorIsReportedOnceAndFeedsGoOn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var reported []error
 		failing := writerFunc(func([]byte) (int, error) { return 0, io.ErrClosedPipe })
 		m := NewMerger(failing, Text(nil), func(err error) { reported = append(reported, err) })
@@ -244,7 +246,7 @@ func TestAWriteErrorIsReportedOnceAndFeedsGoOn(t *testing.T) {
 }
 
 func TestAbandonFreesFeedsFromABlockedWriterOnly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		unblock := make(chan struct{})
 		defer close(unblock)
 		m := NewMerger(writerFunc(func(p []byte) (int, error) { <-unblock; return len(p), nil }), Text(nil), ignore)
@@ -282,7 +284,7 @@ func dribble(rng *rand.Rand, w writer, text []byte, maxPart int, maxPause time.D
 
 func TestASingleWritersBytesAreUnchanged(t *testing.T) {
 	for seed := range uint64(12) {
-		synctest.Test(t, func(t *testing.T) {
+		testenv.WithFakeClock(t, func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			var text []byte
 			for range 8 {
@@ -306,7 +308,7 @@ func TestASingleWritersBytesAreUnchanged(t *testing.T) {
 func TestLinesOfDifferentRanksNeverMix(t *testing.T) {
 	const hosts, each = 3, 3
 	for seed := range uint64(12) {
-		synctest.Test(t, func(t *testing.T) {
+		testenv.WithFakeClock(t, func(t *testing.T) {
 			s := &screen{delay: time.Duration(seed%2) * time.Minute}
 			head := NewMerger(s, Text(nil), ignore)
 			want := make([][]string, hosts*each)
@@ -405,7 +407,7 @@ func TestARestartedRankDoesNotContinueItsOldLine(t *testing.T) {
 func TestAnOriginThatComesByAnotherFeedBeginsANewLine(t *testing.T) {
 	for name, wait := range map[string]time.Duration{"kept back": 0, "shown": time.Hour} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			testenv.WithFakeClock(t, func(t *testing.T) {
 				s := new(screen)
 				head := NewMerger(s, Text(nil), ignore)
 				defer head.Close()
@@ -421,7 +423,7 @@ func TestAnOriginThatComesByAnotherFeedBeginsANewLine(t *testing.T) {
 }
 
 func TestTheEndOfALineThatOthersHaveInterruptedIsPassedOn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
 		var ended []int
 		m := NewMerger(io.Discard, func(batch []byte, p Piece) []byte {
 			if p.End {
