@@ -1,8 +1,10 @@
 package launcher
 
 import (
+	"cmp"
 	"errors"
 	"io"
+	"os"
 	"reflect"
 	"slices"
 	"sync"
@@ -12,6 +14,7 @@ import (
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
 )
@@ -55,10 +58,36 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 	format := output.Text(label)
 	if s.d.job.Output != nil {
 		w, format = s.newTee(w, format)
+	} else if f := fileOf(w); f != nil && label == nil && pipes.IsPipe(f) {
+		w = pipeWriter{w, f}
 	}
 	return output.NewMerger(w, format, func(err error) {
 		s.d.postEvent(control.CannotWrite{Err: &OutputError{name, err}})
 	})
+}
+
+// fileOf returns the file that w writes to unchanged, or nil.
+func fileOf(w io.Writer) *os.File {
+	switch w := w.(type) {
+	case *os.File:
+		return w
+	case *pipes.Widening:
+		return w.File
+	}
+	return nil
+}
+
+// A pipeWriter takes floods from the head's own host without copying them.
+type pipeWriter struct {
+	io.Writer
+	pipe *os.File
+}
+
+func (w pipeWriter) Splice(batch []byte, lines output.Piped) (err error) {
+	if len(batch) > 0 {
+		_, err = w.Write(batch)
+	}
+	return cmp.Or(err, pipes.Splice(w.pipe, lines.Pipe, lines.Size))
 }
 
 func (s *stdio) source(from output.Origin) Source {

@@ -80,7 +80,7 @@ func newDaemon(p *daemonProcess, conns *connections, first io.ReadWriteCloser) (
 		link:          link,
 		conns:         conns,
 		input:         newInput(link),
-		output:        newOutputs(link),
+		output:        newOutputs(link, p.local),
 		gpus:          gpu.Watch(),
 		sessions:      make(map[int]*session),
 		sockets:       make(map[int]*socket),

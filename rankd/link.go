@@ -39,10 +39,6 @@ func (p *daemonProcess) connect(conn io.ReadWriteCloser) (*wire.Link, *proto.Set
 		return nil, nil, fmt.Errorf("the first message was a %T, and not a setup with a timeout", first)
 	}
 	link.Watch(setup.Timeout + setup.Patience)
-	if p.local {
-		stdout := os.NewFile(inheritedFD, "stdout")
-		link.DivertStdout(connection{Reader: stdout, Writer: pipes.NewRingWriter(stdout)})
-	}
 	link.Stdout.Compress, link.Stderr.Compress = setup.Remote, setup.Remote
 	return link, setup, nil
 }

@@ -2,6 +2,8 @@ package rankd
 
 import (
 	"context"
+	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,20 +36,45 @@ type outputs struct {
 	mergers [2]*output.Merger
 	widened atomic.Int32
 	feeders sync.WaitGroup // the goroutines that use the mergers
+
+	taker func() *pipes.LineTaker // for floods of stdout; nil unless the parent is on this host
 }
 
-func newOutputs(link *wire.Link) *outputs {
+func newOutputs(link *wire.Link, local bool) *outputs {
 	o := &outputs{streams: [...]*wire.Stream{link.Stdout, link.Stderr}}
-	for i, s := range o.streams {
+	writers := [...]io.Writer{link.Stdout, link.Stderr}
+	if local {
+		w := localStdout{link.Stdout, os.NewFile(inheritedFD, "lines")}
+		writers[0], o.taker = w, sync.OnceValue(func() *pipes.LineTaker { return pipes.NewLineTaker(output.MaxPiped, w.lines) })
+	}
+	for i, w := range writers {
 		// A write fails only with the link, whose reader deals with that.
-		o.mergers[i] = output.NewMerger(s, output.Records, func(error) {})
+		o.mergers[i] = output.NewMerger(w, output.Records, func(error) {})
 	}
 	return o
 }
 
+// A localStdout is a stream that has a pipe to the head beside it.
+type localStdout struct {
+	*wire.Stream
+	lines *os.File
+}
+
+// Splice moves the lines first, so that the head never has to wait for them.
+func (w localStdout) Splice(batch []byte, lines output.Piped) error {
+	_ = pipes.Splice(w.lines, lines.Pipe, lines.Size) // fails if the head has abandoned its output, and marks must still reach it
+	_, err := w.Write(batch)
+	return err
+}
+
 // add forwards p to its end, and then calls ended.
 func (o *outputs) add(p *rankPipe, ended func()) {
-	p.onFlood = o.widen
+	p.onFlood = func(fd int) {
+		o.widen(fd)
+		if o.taker != nil && p.from.FD == 1 {
+			p.taker = o.taker()
+		}
+	}
 	o.feeders.Go(func() {
 		p.pump(o.mergers[p.from.FD-1].NewFeed())
 		ended()

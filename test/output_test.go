@@ -69,6 +69,38 @@ func TestLinesOfFloodingRanksNeverMix(t *testing.T) {
 	})
 }
 
+// Within a host, such a flood passes from pipe to pipe unread.
+func TestFloodOfShortLinesArrivesWholeAndInOrder(t *testing.T) {
+	const ranks, lines = 3, 300_000
+	const flood = `seq -f "$RANK %.0f of a rank that has much to say" 300000 >$RANK.txt; cat $RANK.txt; printf "$RANK end"`
+	for name, flags := range map[string]string{"plain": "", "labelled": "-l", "merged": "--merge-stderr-to-stdout"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			j := place{}.golaunch(t, ranks, with(flags, script(flood))...)
+			stdout := bufio.NewScanner(j.pipe())
+			j.start()
+			next := make([]int, ranks)
+			for n := 0; n < ranks*(lines+1)-1 && stdout.Scan(); n++ { // the last line has no end
+				line := stdout.Text()
+				if name == "labelled" {
+					_, line, _ = strings.Cut(line, " ")
+				}
+				rank := slices.Index([]string{"0 ", "1 ", "2 "}, line[:min(len(line), 2)])
+				if rank < 0 {
+					j.fatalf("got the line %q", line)
+				}
+				next[rank]++
+				if want := strconv.Itoa(next[rank]) + " of a rank that has much to say"; line[2:] != want && (next[rank] <= lines || line[2:] != "end") {
+					j.fatalf("got the line %q, want %q", line, want)
+				}
+			}
+			if j.succeeds(); slices.Min(next) < lines {
+				t.Errorf("the ranks' lines ended at %v", next)
+			}
+		})
+	}
+}
+
 func TestStalledReaderCostsNoMemoryAndLosesNothing(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		const ranks, limit = 8, 50 << 20
@@ -88,7 +120,7 @@ func TestStalledReaderCostsNoMemoryAndLosesNothing(t *testing.T) {
 		readFlood(j, stdout, ranks)
 
 		ours := append(j.daemonsAndKeepers(), proc.Process(j.Process.Pid))
-		if len(ours) < 3 {
+		if len(ours) < 2 || p.remote && len(ours) < 3 {
 			j.fatalf("found only %v, want the head, keepers and daemons", ours)
 		}
 		for _, process := range ours {

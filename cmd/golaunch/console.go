@@ -99,13 +99,7 @@ func (c *console) stdout() io.Writer {
 	if err1 == nil && err2 == nil && os.SameFile(out, errs) {
 		return c
 	}
-	widen := sync.OnceFunc(func() { pipes.Widen(1, 1<<20) })
-	return &struct{ writerFunc }{func(p []byte) (int, error) { // a pointer, so that it can be compared
-		if len(p) >= pipes.DefaultSize {
-			widen()
-		}
-		return os.Stdout.Write(p)
-	}}
+	return &pipes.Widening{File: os.Stdout}
 }
 
 // report prints lines of our own, but gives up on a stalled stderr once the

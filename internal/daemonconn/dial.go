@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -40,7 +41,7 @@ type Daemon struct {
 
 	finisher finisher // nil unless the connection is one
 	stderr   *tail.Buffer
-	stdout   io.ReadCloser // nil unless the connection has a Stdout method
+	lines    *os.File // nil unless the connection has a Lines method
 }
 
 // A finisher is a connection that may be closed as soon as its daemon has said
@@ -59,8 +60,8 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 	d.stderr = tail.New(32 << 10)
 	var link *wire.Link
 	err = d.start(ctx, role.Keeper, d.stderr, func(conn io.ReadWriteCloser) (err error) {
-		if c, ok := conn.(interface{ Stdout() io.ReadCloser }); ok {
-			d.stdout = c.Stdout()
+		if c, ok := conn.(interface{ Lines() *os.File }); ok {
+			d.lines = c.Lines()
 		}
 		d.finisher, _ = conn.(finisher)
 		if d.Setup.Reconnect > 0 {
@@ -71,14 +72,8 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 		return err
 	})
 	if err != nil {
-		d.closeStdout()
+		d.closeLines()
 		return nil, err
-	}
-	if d.stdout != nil {
-		link.DivertStdout(struct {
-			io.Reader
-			io.Writer
-		}{d.stdout, io.Discard})
 	}
 	link.Watch(d.Setup.Timeout + d.Setup.Patience)
 	link.SetReconnect(d.Setup.Reconnect)
@@ -90,12 +85,12 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 // Discard closes a link from Dial that is not to be served.
 func (d *Daemon) Discard(link *wire.Link) {
 	_ = link.Close() // nobody is waiting for the daemon
-	d.closeStdout()
+	d.closeLines()
 }
 
-func (d *Daemon) closeStdout() {
-	if d.stdout != nil {
-		_ = d.stdout.Close() // it is only read
+func (d *Daemon) closeLines() {
+	if d.lines != nil {
+		_ = d.lines.Close() // it is only read
 	}
 }
 

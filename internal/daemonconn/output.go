@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/output"
@@ -26,11 +27,14 @@ func isMark(p output.Piece) bool { return p.Mark != "" }
 
 // copyOutput forwards a daemon's stream for descriptor fd to its end. It reads
 // on when output has been abandoned, since the daemon cannot finish otherwise.
-func (p *Parent) copyOutput(stream *wire.Stream, fd int) error {
+// Lines, if not nil, is where the stream's piped lines wait.
+func (p *Parent) copyOutput(stream *wire.Stream, fd int, lines *os.File) error {
 	feed, abandoned := p.Mergers[fd-1].NewFeed(), false
 	put := func(pieces []output.Piece) {
 		if !abandoned && len(pieces) > 0 {
-			abandoned = feed.Put(pieces) != nil
+			if abandoned = feed.Put(pieces) != nil; abandoned && lines != nil {
+				_ = lines.Close() // the daemon then drops them
+			}
 		}
 	}
 	var pieces []output.Piece
@@ -44,6 +48,13 @@ func (p *Parent) copyOutput(stream *wire.Stream, fd int) error {
 		pieces, err = output.ParseRecords(pieces[:0], batch, fd)
 		if err != nil {
 			return err
+		}
+		for i := range pieces {
+			if piped := &pieces[i].Piped; piped.Size > 0 && lines == nil {
+				return errors.New("the link carried output that is in a pipe, and there is none")
+			} else if piped.Size > 0 {
+				piped.Pipe = lines
+			}
 		}
 		rest := pieces
 		for p.AfterOutput != nil {

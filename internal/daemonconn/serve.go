@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -47,12 +48,12 @@ type Parent struct {
 // It returns when the daemon's output has been delivered.
 func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	defer context.AfterFunc(ctx, func() { _ = link.Close() })()
-	defer d.closeStdout()
+	defer d.closeLines()
 	var tasks sync.WaitGroup
 	var outputErrs [2]error
 	for i, stream := range []*wire.Stream{link.Stdout, link.Stderr} {
 		tasks.Go(func() {
-			outputErrs[i] = p.copyOutput(stream, i+1)
+			outputErrs[i] = p.copyOutput(stream, i+1, [...]*os.File{d.lines, nil}[i])
 			if outputErrs[i] != nil {
 				link.Fail(outputErrs[i])
 			}

@@ -8,12 +8,12 @@ import (
 
 // Text returns the format in which people read output. Where one origin
 // interrupts another's line, it ends that line. If label is not nil, it
-// supplies the start of each line.
+// supplies the start of each line, and the writer must not be a [Splicer].
 func Text(label func(dst []byte, from Origin) []byte) Format {
 	var last Origin
 	midLine, ended := false, false
 	return func(batch []byte, p Piece) []byte {
-		if len(p.Data) == 0 {
+		if len(p.Data)+p.Piped.Size == 0 {
 			ended = ended || p.End && p.From == last
 			return batch
 		}
@@ -33,7 +33,7 @@ func Text(label func(dst []byte, from Origin) []byte) Format {
 				midLine = false
 			}
 		}
-		last, midLine, ended = p.From, p.Data[len(p.Data)-1] != '\n', p.End
+		last, midLine, ended = p.From, len(p.Data) > 0 && p.Data[len(p.Data)-1] != '\n', p.End
 		return batch
 	}
 }
@@ -42,14 +42,25 @@ func Text(label func(dst []byte, from Origin) []byte) Format {
 // that announces a hold.
 const markRank = 1<<31 - 1
 
+// The flags below a record's size.
+const (
+	flagEnd = 1 << iota
+	flagPiped
+
+	flagBits = iota
+)
+
 // Records is the format in which output travels to the next merger.
 func Records(batch []byte, p Piece) []byte {
 	if p.Mark != "" || p.Holding {
 		p = Piece{From: Origin{Rank: markRank}, Data: []byte(p.Mark)}
 	}
-	size := uint64(len(p.Data)) << 1
+	size := uint64(len(p.Data)+p.Piped.Size) << flagBits
 	if p.End {
-		size |= 1
+		size |= flagEnd
+	}
+	if p.Piped.Size > 0 {
+		size |= flagPiped
 	}
 	for _, x := range [...]uint64{uint64(p.From.Job), uint64(p.From.Rank), size} {
 		batch = binary.AppendUvarint(batch, x)
@@ -60,7 +71,8 @@ func Records(batch []byte, p Piece) []byte {
 var errDamaged = errors.New("the link carried a damaged batch of output")
 
 // ParseRecords appends to pieces those of a batch of [Records] that arrived on
-// the stream for descriptor fd. They point into the batch.
+// the stream for descriptor fd. They point into the batch. Those that are piped
+// have a size, and no pipe yet.
 func ParseRecords(pieces []Piece, batch []byte, fd int) ([]Piece, error) {
 	for len(batch) > 0 {
 		var header [3]uint64
@@ -71,11 +83,17 @@ func ParseRecords(pieces []Piece, batch []byte, fd int) ([]Piece, error) {
 			}
 			header[i], batch = x, batch[n:]
 		}
-		size := int(header[2] >> 1)
-		if size > len(batch) {
+		size := int(header[2] >> flagBits)
+		p := Piece{From: Origin{int(header[0]), int(header[1]), fd}, End: header[2]&flagEnd != 0}
+		if header[2]&flagPiped != 0 {
+			if size == 0 || size > MaxPiped || p.End || p.From.Rank == markRank {
+				return nil, errDamaged
+			}
+			p.Piped.Size, size = size, 0
+		} else if size > len(batch) {
 			return nil, errDamaged
 		}
-		p := Piece{From: Origin{int(header[0]), int(header[1]), fd}, Data: batch[:size], End: header[2]&1 != 0}
+		p.Data = batch[:size]
 		if p.From.Rank == markRank {
 			if size > MaxMark {
 				return nil, errDamaged

@@ -53,6 +53,9 @@ type Piece struct {
 	Data []byte
 	End  bool // nothing more comes from this origin
 
+	// Piped, if it has a size, stands in the place of Data.
+	Piped Piped
+
 	// Mark, if not empty, is all that the piece holds: up to [MaxMark] bytes
 	// that travel behind the output so far, and are no part of it.
 	Mark string
@@ -253,13 +256,13 @@ func (m *Merger) add(f *Feed, p Piece) {
 		whole = len(p.Data)
 	}
 	switch {
-	case whole > 0 || p.End && (isOpen || l != nil):
+	case whole+p.Piped.Size > 0 || p.End && (isOpen || l != nil):
 		if l != nil {
 			m.emit(Piece{From: l.from, Data: m.take(l)})
 			l = nil
 		}
-		m.emit(Piece{From: p.From, Data: p.Data[:whole], End: p.End})
-		m.passed += whole
+		m.emit(Piece{From: p.From, Data: p.Data[:whole], Piped: p.Piped, End: p.End})
+		m.passed += whole + p.Piped.Size
 		m.open = nil
 		delete(m.begun, p.From)
 	case p.End && m.begun[p.From] != nil:
@@ -306,6 +309,10 @@ func (m *Merger) take(l *line) []byte {
 }
 
 func (m *Merger) emit(p Piece) {
+	if p.Piped.Size > 0 {
+		m.emitPiped(p)
+		return
+	}
 	for {
 		// Slices keep the batch small, however long the line.
 		part, size := p, m.batchSize()
@@ -331,18 +338,26 @@ func (m *Merger) batchSize() int {
 }
 
 func (m *Merger) flush() {
+	m.write(0, func(batch []byte) error {
+		_, err := m.w.Write(batch)
+		return err
+	})
+}
+
+// write calls f to write the batch, and so many more bytes.
+func (m *Merger) write(more int, f func(batch []byte) error) {
 	batch := m.batch
 	m.batch = m.batch[:0]
-	if len(batch) == 0 || m.err != nil {
+	if len(batch)+more == 0 || m.err != nil {
 		return
 	}
 	start := time.Now()
 	m.state.Store(writing)
-	_, m.err = m.w.Write(batch)
+	m.err = f(batch)
 	if !m.state.CompareAndSwap(writing, merging) {
 		runtime.Goexit() // the feeds have gone on, and their pieces are no longer ours
 	}
-	written, took := m.written.Add(int64(len(batch))), time.Since(start)
+	written, took := m.written.Add(int64(len(batch)+more)), time.Since(start)
 	m.epoch = m.epoch.Add(took)
 	if took > slowWrite {
 		m.slowAt = written

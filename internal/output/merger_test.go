@@ -382,11 +382,12 @@ func TestACutRecordIsAnError(t *testing.T) {
 func FuzzRecordsSurviveARoundTrip(f *testing.F) {
 	f.Add(Records(Records(nil, Piece{From: Origin{1, 300, 2}, Data: []byte("text")}), Piece{End: true}))
 	f.Add(Records(nil, Piece{Mark: "mark"}))
+	f.Add(Records(nil, Piece{Piped: Piped{Size: 70_000}}))
 	f.Fuzz(func(t *testing.T, batch []byte) {
 		pieces, _ := ParseRecords(nil, batch, 2)
 		for _, p := range pieces {
 			again, err := ParseRecords(nil, Records(nil, p), 2)
-			if err != nil || len(again) != 1 || again[0].From != p.From || again[0].End != p.End || again[0].Mark != p.Mark || !bytes.Equal(again[0].Data, p.Data) {
+			if err != nil || len(again) != 1 || again[0].From != p.From || again[0].End != p.End || again[0].Mark != p.Mark || again[0].Piped != p.Piped || !bytes.Equal(again[0].Data, p.Data) {
 				t.Fatalf("%v came back as %v, %v", p, again, err)
 			}
 		}

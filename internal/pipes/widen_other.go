@@ -3,4 +3,4 @@
 package pipes
 
 // Widen does nothing, since only Linux can resize a pipe.
-func Widen(uintptr, int) {}
+func Widen(uintptr, int) bool { return false }

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -25,23 +24,14 @@ const stderrWait = time.Second
 // A localConn is the link to a daemon on the head's own host.
 type localConn struct {
 	*os.File
-	stdout *stdoutPipe
-	close  func() error
+	lines *os.File
+	close func() error
 }
 
 func (c localConn) Close() error { return c.close() }
 
-// Stdout lets the link's stdout stream go around the socket.
-func (c localConn) Stdout() io.ReadCloser { return c.stdout }
-
-// A stdoutPipe is our end of a local daemon's stdout stream. We hold the other
-// end too, so that it ends only with the link, which knows the cause.
-type stdoutPipe struct {
-	*pipes.RingReader
-	other *os.File
-}
-
-func (p *stdoutPipe) Close() error { return errors.Join(p.RingReader.Close(), p.other.Close()) }
+// Lines returns the pipe in which the daemon puts floods of output. The caller closes it.
+func (c localConn) Lines() *os.File { return c.lines }
 
 // startLocal starts a daemon as a child, with no login.
 func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
@@ -63,20 +53,19 @@ func (p *Pool) startHolding(arg string, stderr io.Writer, hold syscall.Conn) (io
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
 	defer theirs.Close()
-	near, far, err := pipes.SocketPair()
+	lines, theirLines, err := os.Pipe()
 	if err != nil {
 		_ = ours.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	stdout := &stdoutPipe{RingReader: pipes.NewRingReader(near), other: far}
-	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, stdout.other, stderr, hold)
+	defer theirLines.Close()
+	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, theirLines, stderr, hold)
 	if err != nil {
-		_, _ = ours.Close(), stdout.Close()
+		_, _ = ours.Close(), lines.Close()
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	return localConn{ours, stdout, sync.OnceValue(func() error {
+	return localConn{ours, lines, sync.OnceValue(func() error {
 		_ = ours.Close() // to the daemon, the order to clean up and go
-		stdout.Stop()
 		// TERM wakes a daemon that was stopped. KILL is for one that is stuck.
 		defer time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGTERM) }).Stop()
 		defer time.AfterFunc(localKillWait, func() { _ = keeper.Kill() }).Stop()
@@ -101,7 +90,7 @@ func (p *Pool) startHolding(arg string, stderr io.Writer, hold syscall.Conn) (io
 // startKeeper returns the process, and a function that waits a little for the
 // rest of its stderr. Package exec would first fork to probe the kernel, which
 // is a twentieth of a short job; here that happens while the keeper starts.
-func startKeeper(path string, args []string, link, stdout *os.File, stderr io.Writer, hold syscall.Conn) (keeper *os.Process, copied func(), err error) {
+func startKeeper(path string, args []string, link, lines *os.File, stderr io.Writer, hold syscall.Conn) (keeper *os.Process, copied func(), err error) {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
@@ -110,7 +99,7 @@ func startKeeper(path string, args []string, link, stdout *os.File, stderr io.Wr
 	var pid int
 	start := func(more ...uintptr) {
 		pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{
-			Env: os.Environ(), Files: append([]uintptr{link.Fd(), link.Fd(), w.Fd(), stdout.Fd()}, more...),
+			Env: os.Environ(), Files: append([]uintptr{link.Fd(), link.Fd(), w.Fd(), lines.Fd()}, more...),
 			Sys: &syscall.SysProcAttr{Setsid: true}, // so that it hears of Ctrl-C only from the head
 		})
 	}

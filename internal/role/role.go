@@ -10,7 +10,7 @@ const (
 	Attach = "--golaunch-attach"
 
 	// Local follows Keeper or Daemon on the head's own host. It says that the
-	// next free descriptor is a pipe for the link's stdout stream.
+	// next free descriptor is a pipe for floods of stdout.
 	Local = "--local"
 
 	// Task is the one process on each node of a Slurm step, and does the work of
