@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
 )
 
 // maxSpawnErrors bounds a job's GOLAUNCH_SPAWN_ERRORS file.
@@ -23,8 +25,9 @@ type job struct {
 	hostIndex int  // among the job's hosts
 	crowded   bool // the host has more ranks than CPUs
 
-	plan                // once prepared
-	master *proto.Start // once started
+	plan                                            // once prepared
+	master    *proto.Start                          // once started
+	templates map[rankKind]func() *rankenv.Template // likewise
 
 	starts       context.Context // ends when no more of its ranks may start
 	stopStarting context.CancelFunc
@@ -63,6 +66,12 @@ func (j *job) start(m *proto.Start) {
 		return
 	}
 	j.state, j.master = jobStarted, m
+	j.templates = make(map[rankKind]func() *rankenv.Template)
+	for _, r := range j.ranks {
+		if j.templates[r.kind()] == nil {
+			j.templates[r.kind()] = sync.OnceValue(r.template)
+		}
+	}
 	j.unstarted, j.alive = len(j.ranks), len(j.ranks)
 	a := j.attempt
 	a.queued = append(a.queued, j.ranks...)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 
@@ -69,12 +68,24 @@ func (r *rank) errorFile() string {
 }
 
 func (r *rank) environment() []string {
+	own := rankenv.Own{Rank: r.Rank, LocalRank: r.self.Local, HostRank: r.self.HostRank, ErrorFile: r.errorFile()}
+	return r.job.templates[r.kind()]().For(own, gpuMask(r))
+}
+
+// A rankKind is what the ranks of a job that share a template have in common.
+type rankKind struct {
+	app   int
+	bound bool
+}
+
+func (r *rank) kind() rankKind { return rankKind{r.self.App, r.cpus != nil} }
+
+// template returns the environment of all ranks of r's kind.
+func (r *rank) template() *rankenv.Template {
 	j := r.job
 	id := &rankenv.Identity{
 		Families:    j.Families,
-		Rank:        r.Rank,
 		Size:        r.self.Job.Size,
-		LocalRank:   r.self.Local,
 		LocalSize:   len(j.ranks),
 		HostIndex:   j.hostIndex,
 		Hosts:       r.self.Job.Hosts,
@@ -82,14 +93,12 @@ func (r *rank) environment() []string {
 		JobID:       r.self.Job.Name,
 		Apps:        j.Apps,
 		App:         r.self.App,
-		ErrorFile:   r.errorFile(),
 		SpawnErrors: j.spawnErrorsFile(),
 		MasterAddr:  j.master.MasterAddr,
 		MasterPort:  j.master.MasterPort,
 		Restart:     j.Restart,
 		MaxRestarts: j.MaxRestarts,
 		Spawned:     r.Job != 0,
-		HostRank:    r.self.HostRank,
 		HostName:    r.self.Job.HostName,
 		HostAlias:   j.attempt.d.Name,
 		PMIxPort:    j.pmixPort,
@@ -99,7 +108,7 @@ func (r *rank) environment() []string {
 		Crowded:     j.crowded,
 		GPUs:        max(j.Binding.GPUs, j.soleGPUs),
 	}
-	return rankenv.Build(j.env, id, slices.Concat(r.app().Env, gpuMask(r)))
+	return rankenv.NewTemplate(j.env, id, r.app().Env)
 }
 
 // signal reaches the process group of r, since a rank is often a script.

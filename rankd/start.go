@@ -20,8 +20,8 @@ import (
 )
 
 // starters returns how many threads start some ranks at once. Each sleeps from
-// its vfork until the child's exec, so one alone would leave CPUs idle.
-func starters(ranks int) int { return max(1, min(ranks/4, runtime.NumCPU(), 4)) }
+// its vfork until the child's exec, so even one for each CPU leaves some idle.
+func starters(ranks int) int { return max(1, min(ranks/4, 2*runtime.NumCPU(), 4)) }
 
 // startQueued begins a batch of starts, unless one is under way or none is due.
 func (a *attempt) startQueued() {

@@ -10,19 +10,19 @@ import (
 // torch sets what torchrun does, but for OMP_NUM_THREADS=1, which would leave
 // every MPI program that uses OpenMP with one thread.
 func (b *builder) torch(id *Identity) {
-	b.number("RANK", id.Rank)
+	b.forEach("RANK", Own.rank)
 	b.number("WORLD_SIZE", id.Size)
-	b.number("LOCAL_RANK", id.LocalRank)
+	b.forEach("LOCAL_RANK", Own.localRank)
 	b.number("LOCAL_WORLD_SIZE", id.LocalSize)
 	b.number("GROUP_RANK", id.HostIndex)
 	b.number("GROUP_WORLD_SIZE", id.Hosts)
-	b.number("ROLE_RANK", id.Rank)
+	b.forEach("ROLE_RANK", Own.rank)
 	b.number("ROLE_WORLD_SIZE", id.Size)
 	b.number("TORCHELASTIC_RESTART_COUNT", id.Restart)
 	b.number("TORCHELASTIC_MAX_RESTARTS", id.MaxRestarts)
+	b.forEach("TORCHELASTIC_ERROR_FILE", Own.errorFile)
 	b.add(
 		"ROLE_NAME=default",
-		"TORCHELASTIC_ERROR_FILE="+id.ErrorFile,
 		"TORCHELASTIC_USE_AGENT_STORE=False", // rank 0 serves the store
 	)
 	if id.Size > 1 { // with it, Lightning cannot start processes of its own, as a lone rank may want to

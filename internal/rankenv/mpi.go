@@ -19,9 +19,9 @@ const maxDescription = 4096
 // pmi sets what Hydra does.
 func (b *builder) pmi(id *Identity) {
 	b.number("PMI_FD", PMIFD)
-	b.number("PMI_RANK", id.Rank)
+	b.forEach("PMI_RANK", Own.rank)
 	b.number("PMI_SIZE", id.Size)
-	b.number("MPI_LOCALRANKID", id.LocalRank)
+	b.forEach("MPI_LOCALRANKID", Own.localRank)
 	b.number("MPI_LOCALNRANKS", id.LocalSize)
 	b.add("PMI_HOSTNAME=" + pmiHostName(id))
 	if id.Spawned {
@@ -48,7 +48,7 @@ func pmiHostName(id *Identity) string {
 
 // pmix leads libpmix to the daemon.
 func (b *builder) pmix(id *Identity) {
-	b.number("PMIX_RANK", id.Rank)
+	b.forEach("PMIX_RANK", Own.rank)
 	b.add(
 		"PMIX_NAMESPACE="+id.JobID,
 		"PMIX_SERVER_URI3=golaunch.0;tcp4://127.0.0.1:"+strconv.Itoa(id.PMIxPort),
@@ -65,11 +65,11 @@ func (b *builder) pmix(id *Identity) {
 
 // openMPI sets what Open MPI's mpirun does.
 func (b *builder) openMPI(id *Identity) {
-	b.number("OMPI_COMM_WORLD_RANK", id.Rank)
+	b.forEach("OMPI_COMM_WORLD_RANK", Own.rank)
 	b.number("OMPI_COMM_WORLD_SIZE", id.Size)
-	b.number("OMPI_COMM_WORLD_LOCAL_RANK", id.LocalRank)
+	b.forEach("OMPI_COMM_WORLD_LOCAL_RANK", Own.localRank)
 	b.number("OMPI_COMM_WORLD_LOCAL_SIZE", id.LocalSize)
-	b.number("OMPI_COMM_WORLD_NODE_RANK", id.HostRank)
+	b.forEach("OMPI_COMM_WORLD_NODE_RANK", Own.hostRank)
 	b.number("OMPI_WORLD_SIZE", id.Size)
 	b.number("OMPI_WORLD_LOCAL_SIZE", id.LocalSize)
 	// OMPI_UNIVERSE_SIZE is left out, since under it a rank could not run Open MPI 4's mpirun.

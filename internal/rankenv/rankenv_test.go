@@ -11,9 +11,25 @@ import (
 
 func identity(families ...string) *Identity {
 	return &Identity{
-		Families: families, Rank: 5, Size: 8, LocalRank: 1, LocalSize: 4, HostIndex: 2,
+		Families: families, Size: 8, LocalSize: 4, HostIndex: 2,
 		Hosts: 3, Run: "run", Apps: []proto.App{{Ranks: 3, Args: []string{"first"}}, {Ranks: 5, Args: []string{"/bin/second", "-v"}, Dir: "/dir"}}, App: 1,
-		JobID: "job", ErrorFile: "/error", MasterAddr: "10.0.0.1", MasterPort: 29500,
+		JobID: "job", MasterAddr: "10.0.0.1", MasterPort: 29500,
+	}
+}
+
+// build returns the environment of rank 5.
+func build(base []string, id *Identity, forced []string) []string {
+	return NewTemplate(base, id, forced).For(Own{Rank: 5, LocalRank: 1, ErrorFile: "/error"}, nil)
+}
+
+func TestRanksOfOneTemplateDifferOnlyInWhatIsTheirOwn(t *testing.T) {
+	template := NewTemplate([]string{"RANK=9", "MASK=all"}, identity(Families...), []string{"LOCAL_RANK=7"})
+	first := template.For(Own{Rank: 1, LocalRank: 1, ErrorFile: "/1"}, []string{"MASK=0", "EXTRA=1"})
+	second := template.For(Own{Rank: 2, LocalRank: 2, HostRank: 3, ErrorFile: "/2"}, nil)
+	checkHas(t, first, "RANK=1 PMI_RANK=1 LOCAL_RANK=7 TORCHELASTIC_ERROR_FILE=/1 MASK=0 EXTRA=1")
+	checkHas(t, second, "RANK=2 PMIX_RANK=2 LOCAL_RANK=7 MPI_LOCALRANKID=2 OMPI_COMM_WORLD_NODE_RANK=3 GOLAUNCH_ERROR_FILE=/2 MASK=all")
+	if len(first) != len(second)+1 {
+		t.Errorf("got %q and %q", first, second)
 	}
 }
 
@@ -36,9 +52,9 @@ func TestEachFamilySetsItsOwnVariablesOnly(t *testing.T) {
 			MASTER_ADDR=10.0.0.1 MASTER_PORT=29500 TORCHELASTIC_ERROR_FILE=/error`,
 	}
 	for family, pairs := range promised {
-		checkHas(t, Build(nil, identity(family), nil), pairs)
+		checkHas(t, build(nil, identity(family), nil), pairs)
 		others := slices.DeleteFunc(slices.Clone(Families), func(f string) bool { return f == family })
-		for _, pair := range Build(nil, identity(others...), nil) {
+		for _, pair := range build(nil, identity(others...), nil) {
 			if slices.Contains(strings.Fields(pairs), pair) {
 				t.Errorf("%s is set without the family %s", pair, family)
 			}
@@ -48,7 +64,7 @@ func TestEachFamilySetsItsOwnVariablesOnly(t *testing.T) {
 
 func TestForcedBeatsIdentityWhichBeatsInherited(t *testing.T) {
 	base := []string{"A=1", "A=2", "PWD=/old", "RANK=9", "MASTER_PORT=1234", "B=\xff\n=", "EMPTY="}
-	env := Build(base, identity(Families...), []string{"WORLD_SIZE=1", "MASTER_ADDR=ash"})
+	env := build(base, identity(Families...), []string{"WORLD_SIZE=1", "MASTER_ADDR=ash"})
 	checkHas(t, env, "A=2 PWD=/dir RANK=5 MASTER_PORT=1234 WORLD_SIZE=1 MASTER_ADDR=ash EMPTY=")
 	if got, _ := Lookup(env, "B"); got != "\xff\n=" {
 		t.Errorf("B is %q", got)
@@ -68,7 +84,7 @@ func TestANestedLauncherInheritsOnlyWhatTheUserSet(t *testing.T) {
 		{base: []string{"MASTER_ADDR=ash", "MASTER_PORT=1234"}},
 		{forced: []string{"MASTER_PORT=1234"}},
 	} {
-		got := slices.Sorted(slices.Values(Inherit(Build(c.base, identity(Families...), c.forced))))
+		got := slices.Sorted(slices.Values(Inherit(build(c.base, identity(Families...), c.forced))))
 		if want := slices.Concat(c.base, c.forced, []string{"PWD=/dir"}); !slices.Equal(got, want) {
 			t.Errorf("it inherits %q, want %q", got, want)
 		}
@@ -96,7 +112,7 @@ func TestDefaultsYieldToTheUser(t *testing.T) {
 		{"OMPI_MCA_orte_precondition_transports=key", "OMPI_MCA_orte_precondition_transports", "key"},
 	} {
 		id, user := identity(Families...), []string{c.user}
-		for _, env := range [][]string{Build(user, id, nil), Build(nil, id, user)} {
+		for _, env := range [][]string{build(user, id, nil), build(nil, id, user)} {
 			if got, _ := Lookup(env, c.name); got != c.want {
 				t.Errorf("with %s, %s is %q, want %q", c.user, c.name, got, c.want)
 			}
@@ -107,7 +123,7 @@ func TestDefaultsYieldToTheUser(t *testing.T) {
 func TestJAXIsToldOfItsCoordinatorAndOfAMask(t *testing.T) {
 	id := identity(Families...)
 	id.MasterAddr, id.GPUs = "fd00::1", 2
-	checkHas(t, Build(nil, id, nil), "JAX_COORDINATOR_ADDRESS=[fd00::1]:62269 JAX_LOCAL_DEVICE_IDS=0,1")
+	checkHas(t, build(nil, id, nil), "JAX_COORDINATOR_ADDRESS=[fd00::1]:62269 JAX_LOCAL_DEVICE_IDS=0,1")
 	for master := range 1 << 16 {
 		if port := CoordinatorPort(master); port == master || port < 61440 || port > 65535 {
 			t.Fatalf("MASTER_PORT %d gives %d", master, port)
@@ -119,7 +135,7 @@ func TestOnlyAnAddressInTheHostListChoosesMPICHsNetwork(t *testing.T) {
 	for alias, want := range map[string]string{"10.1.0.7": "10.1.0.7", "127.0.0.1": "ash", "localhost": "ash", "gpu-box": "ash"} {
 		id := identity("pmi")
 		id.HostName, id.HostAlias = "ash", alias
-		checkHas(t, Build(nil, id, nil), "PMI_HOSTNAME="+want)
+		checkHas(t, build(nil, id, nil), "PMI_HOSTNAME="+want)
 	}
 }
 
@@ -127,7 +143,7 @@ func TestSpawnedJobKeepsItsRunsKeyButNotItsParentsDescription(t *testing.T) {
 	id := identity(Families...)
 	id.Spawned = true
 	key := "OMPI_MCA_orte_precondition_transports=" + fabricKey(id.Run)
-	env := Build(nil, id, []string{key, "OMPI_MCA_initial_wdir=/parent", "OMPI_MCA_orte_ess_num_procs=1"})
+	env := build(nil, id, []string{key, "OMPI_MCA_initial_wdir=/parent", "OMPI_MCA_orte_ess_num_procs=1"})
 	checkHas(t, env, key+" OMPI_MCA_initial_wdir=/dir")
 	if got, ok := Lookup(env, "OMPI_MCA_orte_ess_num_procs"); ok {
 		t.Errorf("it has its parent's size, %s", got)
@@ -161,7 +177,7 @@ func TestOnlyAJobTooLargeToDescribeDoesWithoutReordering(t *testing.T) {
 	for size, want := range map[int]string{jobmap.MaxDescribed: "", jobmap.MaxDescribed + 1: "^treematch"} {
 		id := identity("pmix")
 		id.Size = size
-		if got, _ := Lookup(Build(nil, id, nil), "OMPI_MCA_topo"); got != want {
+		if got, _ := Lookup(build(nil, id, nil), "OMPI_MCA_topo"); got != want {
 			t.Errorf("with %d ranks, OMPI_MCA_topo is %q, want %q", size, got, want)
 		}
 	}
@@ -171,7 +187,7 @@ func TestOnlyTorchOnSeveralHostsLosesAnInheritedNodeRank(t *testing.T) {
 	alone := identity("torch")
 	alone.Hosts = 1
 	for id, want := range map[*Identity]bool{identity("torch"): false, identity("own"): true, alone: true} {
-		if _, got := Lookup(Build([]string{"NODE_RANK=1"}, id, nil), "NODE_RANK"); got != want {
+		if _, got := Lookup(build([]string{"NODE_RANK=1"}, id, nil), "NODE_RANK"); got != want {
 			t.Errorf("with %v on %d hosts, it is kept: %v", id.Families, id.Hosts, got)
 		}
 	}
@@ -180,11 +196,11 @@ func TestOnlyTorchOnSeveralHostsLosesAnInheritedNodeRank(t *testing.T) {
 func TestLoneRankHasNoRunID(t *testing.T) {
 	id := identity("torch")
 	id.Size = 1
-	if _, ok := Lookup(Build(nil, id, nil), "TORCHELASTIC_RUN_ID"); ok {
+	if _, ok := Lookup(build(nil, id, nil), "TORCHELASTIC_RUN_ID"); ok {
 		t.Error("Lightning would not start its own processes")
 	}
 }
 
 func TestJAXMeetsAtTheUsersMasterAddress(t *testing.T) {
-	checkHas(t, Build([]string{"MASTER_ADDR=fast0"}, identity("pmix", "torch"), nil), "JAX_COORDINATOR_ADDRESS=fast0:62269")
+	checkHas(t, build([]string{"MASTER_ADDR=fast0"}, identity("pmix", "torch"), nil), "JAX_COORDINATOR_ADDRESS=fast0:62269")
 }
