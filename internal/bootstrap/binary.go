@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
 	"errors"
@@ -94,8 +95,9 @@ func newBinary(path string, p platform) *binary {
 }
 
 func (b *binary) identify() (identity, error) {
-	hash, sum := sha256.New(), new(cksum)
-	if err := b.copyTo(io.MultiWriter(hash, sum)); err != nil {
+	hash, sum, summed := sha256.New(), new(cksum), make(chan error)
+	go func() { summed <- b.copyTo(sum) }() // beside the other, since every login waits for both
+	if err := cmp.Or(b.copyTo(hash), <-summed); err != nil {
 		return identity{}, fmt.Errorf("reading the daemon: %w", err)
 	}
 	return identity{

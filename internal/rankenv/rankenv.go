@@ -1,7 +1,7 @@
 // Package rankenv decides which variables a rank sees.
 //
 // The head strips an outer launcher's identity from its own environment with
-// [Inherit]. The rank's daemon, which alone knows the rest, calls [Build].
+// [Inherit]. The rank's daemon, which alone knows the rest, calls [NewTemplate].
 package rankenv
 
 import (
