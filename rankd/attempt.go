@@ -179,6 +179,7 @@ func (a *attempt) stop(sig syscall.Signal) {
 	a.signal(syscall.SIGCONT) // a stopped rank must wake to die
 	for _, j := range a.jobs {
 		j.stopStarting()
+		j.giveUpEarlyStart()
 	}
 	a.dropQueued()
 	a.releaseDrained()

@@ -26,7 +26,7 @@ type job struct {
 	crowded   bool // the host has more ranks than CPUs
 
 	plan                                            // once prepared
-	master    *proto.Start                          // once started
+	master    *proto.Start                          // once started, or told to start early
 	templates map[rankKind]func() *rankenv.Template // likewise
 
 	starts       context.Context // ends when no more of its ranks may start
@@ -57,8 +57,15 @@ const (
 func (j *job) stopRequested() bool { return j.attempt.state != attemptRunning || j.cancelled }
 
 func (j *job) start(m *proto.Start) {
+	if j.state == jobPreparing && m.Early {
+		j.master = m
+	}
 	if j.state != jobPrepared {
 		return
+	}
+	if m.Early { // the head would have said this
+		m.MasterAddr, m.MasterPort = "127.0.0.1", j.masterPort
+		j.attempt.node.Deliver(&proto.HostNames{Job: j.Job, Names: proto.Names{}.Add(j.attempt.d.hostName)})
 	}
 	if len(j.ranks) == 0 {
 		j.state = jobEnded
@@ -79,6 +86,15 @@ func (j *job) start(m *proto.Start) {
 		a.dropQueued()
 	}
 	a.startQueued()
+}
+
+// giveUpEarlyStart reports the ranks of a job that waits to start as ended, since
+// its checks may hang. The attempt has been told to stop.
+func (j *job) giveUpEarlyStart() {
+	if j.state == jobPreparing && j.master != nil {
+		j.state = jobPrepared
+		j.start(j.master)
+	}
 }
 
 func (j *job) signal(sig syscall.Signal) {

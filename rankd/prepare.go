@@ -25,13 +25,13 @@ const maxRanks = 1 << 22
 
 // A plan is what preparing a job has found out.
 type plan struct {
-	env             []string
-	programs        map[int]string // by app
-	bindings        []topology.Binding
-	allowed         []int // the daemon's CPUs, if ranks are bound
-	tempDir, shmDir string
-	pmixPort        int
-	soleGPUs        int // those of a rank that is alone on its host
+	env                  []string
+	programs             map[int]string // by app
+	bindings             []topology.Binding
+	allowed              []int // the daemon's CPUs, if ranks are bound
+	tempDir, shmDir      string
+	pmixPort, masterPort int
+	soleGPUs             int // those of a rank that is alone on its host
 }
 
 // prepare makes a job known at once, since other hosts may name it, and checks in
@@ -115,8 +115,11 @@ func (j *job) prepared(p plan, reply *proto.Prepared) {
 			j.ranks[i].cpus, j.ranks[i].gpus = b.CPUs, gpuIDs(b)
 		}
 	}
-	reply.Job, reply.Name = j.Job, a.d.hostName
+	reply.Job, reply.Name, j.masterPort = j.Job, a.d.hostName, reply.FreePort
 	a.send(reply)
+	if j.master != nil {
+		j.start(j.master)
+	}
 }
 
 // makePlan runs without daemon.mu, and may outlast the job. The job has so many

@@ -193,7 +193,10 @@ func (r *Run) advancePreparing() {
 			r.do(Preview{})
 		}
 	case c.passed():
-		r.startAttempt()
+		r.startAttempt(attemptStarted)
+		r.watchStall(true)
+	case r.mayStartEarly():
+		r.startAttempt(attemptEarly)
 	case len(c.refused) == 0:
 	// Where another attempt can follow, a host that is only slow must neither
 	// cost a spare nor end the run. It answers, or is lost, within its timeout.
@@ -203,16 +206,15 @@ func (r *Run) advancePreparing() {
 	}
 }
 
-func (r *Run) startAttempt() {
+func (r *Run) startAttempt(as attemptState) {
 	a := r.attempt
 	r.enter(Running)
-	move(&a.state, attemptStarted, attemptTransitions)
+	move(&a.state, as, attemptTransitions)
 	r.HasInput = false // what this attempt reads is gone for the next
 	for _, h := range r.hosts.all {
 		h.spareOf = nil
 	}
 	r.start(a.worlds[0])
-	r.watchStall(true)
 }
 
 // ranks yields those of the first job, and of the spawns that have started.

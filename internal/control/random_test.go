@@ -53,7 +53,7 @@ func newSite(seed uint64) *site {
 		c.Hosts = append(c.Hosts, Host{Host: h})
 		if i < hosts {
 			request.Hosts = append(request.Hosts, placement.Host{Index: i, Slots: h.Slots})
-			m.unfit, m.failures = s.chance(1), pick(s, append(make([]int, 30), 1, 9)...)
+			m.unfit, m.failures = s.chance(1) || hosts == 1 && s.chance(5), pick(s, append(make([]int, 30), 1, 9)...)
 			s.hopeless = s.hopeless || m.unfit
 		} else {
 			m.unfit, m.failures, m.reached = s.chance(20), pick(s, 0, 0, 0, 1, 9), true // a bad spare is never hopeless
@@ -238,7 +238,8 @@ func (s *site) fill(v reflect.Value) {
 
 func (s *site) checkEnd() {
 	for id, n := range s.ends {
-		require(n == 1, "%+v has ended %d times", id, n)
+		refused := s.run.attempt.state == attemptChecking && n == 0 // after an early start
+		require(n == 1 || refused, "%+v has ended %d times", id, n)
 	}
 	o := s.run.Outcome()
 	require(len(o.Restarts) <= s.run.MaxRestarts, "there were %d restarts", len(o.Restarts))
@@ -325,6 +326,7 @@ func (s *site) count(seen map[string]uint64) {
 		"a reconnection":     s.restored,
 		"an interrupt":       s.interrupted >= 0,
 		"an unasked end":     s.endedUnasked,
+		"an early start":     s.startedEarly,
 		"a bad message":      s.lied,
 		"links cut by force": s.aborted,
 	} {

@@ -51,6 +51,9 @@ func (r *Run) dispatch(h *host, m proto.Message) error {
 var errUnasked = errors.New("it was not asked for")
 
 func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
+	if r.attempt.state == attemptEarly && !mayPrecedePrepared(m) {
+		return errors.New("the host has not said that it is ready")
+	}
 	switch m := m.(type) {
 	case *proto.Surveyed:
 		return r.receiveSurveyed(h, m)
@@ -141,13 +144,13 @@ func (r *Run) receivePrepared(h *host, m *proto.Prepared) error {
 	if w == nil {
 		return nil // that spawn has been given up
 	}
-	if w.check == nil {
+	switch {
+	case a.state == attemptEarly:
+	case w.check == nil:
 		return errUnasked
-	}
-	if _, refused := w.check.refused[h]; refused {
+	case w.check.refused[h].host != nil:
 		return nil
-	}
-	if !w.check.pending[h] {
+	case !w.check.pending[h]:
 		return errUnasked
 	}
 	for _, b := range m.Bindings {
@@ -155,7 +158,11 @@ func (r *Run) receivePrepared(h *host, m *proto.Prepared) error {
 			return fmt.Errorf("the host has no rank %d", b.Rank)
 		}
 	}
-	r.prepared(w, h, m)
+	if a.state == attemptEarly {
+		r.answeredEarlyStart(w, h, m)
+	} else {
+		r.prepared(w, h, m)
+	}
 	return nil
 }
 

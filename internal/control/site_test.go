@@ -46,7 +46,7 @@ type record struct {
 	spawned     bool
 	restored    bool
 
-	endedUnasked bool
+	endedUnasked, startedEarly bool
 }
 
 type rankID struct {
@@ -84,6 +84,7 @@ type daemon struct {
 	draining, whenIdle  bool
 	ending              bool // unasked
 	jobs                map[int]*proto.Prepare
+	checking            *proto.Prepare // a job that starts early, and has not been answered
 	inbox               []proto.Message
 	outbox, outputMarks []Event
 }
@@ -417,6 +418,11 @@ func (s *site) work(d *daemon) bool {
 			} else {
 				continue
 			}
+		case turn == 3 && d.checking != nil && !d.hung && len(d.inbox) == 0:
+			job := d.checking
+			d.checking = nil
+			d.send(&proto.Prepared{Err: d.machine.problem()})
+			s.handle(d, &proto.Start{Job: job.Job, Early: true})
 		case turn == 3 && d.whenIdle && !d.draining && len(s.children(d)) == 0:
 			s.drain(d)
 		case turn == 3 && !d.hung && !d.suspended && s.runRank(d):
@@ -439,13 +445,17 @@ func (d *daemon) ranks() (list []*process) {
 	return list
 }
 
+func (m *machine) problem() (p proto.PrepareError) {
+	if m.unfit {
+		p.Code = proto.CodeNotFound
+	}
+	return p
+}
+
 func (s *site) handle(d *daemon, m proto.Message) {
 	_, isOpen := m.(*proto.Open)
 	require(d.opened != isOpen || d.draining, "host %d gets %T, and its session being open is %v", d.machine.index, m, d.opened)
-	var unfit proto.PrepareError
-	if d.machine.unfit {
-		unfit.Code = proto.CodeNotFound
-	}
+	unfit := d.machine.problem()
 	switch m := m.(type) {
 	case *proto.Open:
 		d.opened, d.mayEnd = true, m.MayEnd
@@ -454,17 +464,28 @@ func (s *site) handle(d *daemon, m proto.Message) {
 	case *proto.Prepare:
 		require(d.jobs[m.Job] == nil, "host %d is told of job %d twice", d.machine.index, m.Job)
 		d.jobs[m.Job] = m
-		if m.Layout.Has(d.machine.index) && !m.Lost {
+		if s.run.attempt.state == attemptEarly && m.Job == 0 && s.chance(50) {
+			d.checking = m
+		} else if m.Layout.Has(d.machine.index) && !m.Lost {
 			d.send(&proto.Prepared{Job: m.Job, Err: unfit})
 		}
 	case *proto.Forget:
 		delete(d.jobs, m.Job)
 	case *proto.Start:
-		if job := d.jobs[m.Job]; job != nil && !job.Lost {
+		s.startedEarly = s.startedEarly || m.Early
+		if job := d.jobs[m.Job]; job != nil && !job.Lost && d.checking == nil && !d.machine.unfit {
 			s.start(d, job)
 		}
 	case *proto.Signal:
 		d.stopping = d.stopping || m.Stop
+		if job := d.checking; job != nil && m.Stop {
+			d.checking = nil
+			for rank := range job.Layout.Size() {
+				d.send(&proto.Exited{Proc: proto.Proc{Rank: rank}, Evidence: proto.Evidence{StopRequested: true}})
+			}
+			mark := Message{d.machine.index, &proto.OutputDone{}}
+			d.outputMarks = append(d.outputMarks, mark, mark)
+		}
 		for _, p := range d.ranks() {
 			if m.Stop && !p.stuck && (!p.stubborn || m.Name == "SIGKILL") {
 				s.exit(p, 143, false)

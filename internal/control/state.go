@@ -31,13 +31,15 @@ type attemptState string
 const (
 	attemptSurveying attemptState = "surveying" // hosts count their sockets or GPUs
 	attemptChecking  attemptState = "checking"  // its ranks are placed, and their hosts check themselves
+	attemptEarly     attemptState = "early"     // its one host has been told to start them before it has answered
 	attemptStarted   attemptState = "started"
 	attemptReplaced  attemptState = "replaced" // another is to follow, and nothing about this one matters
 )
 
 var attemptTransitions = map[attemptState][]attemptState{
 	attemptSurveying: {attemptChecking, attemptReplaced},
-	attemptChecking:  {attemptStarted, attemptReplaced},
+	attemptChecking:  {attemptEarly, attemptStarted, attemptReplaced},
+	attemptEarly:     {attemptStarted, attemptChecking}, // back, if the host refuses
 	attemptStarted:   {attemptReplaced},
 }
 

@@ -135,9 +135,13 @@ func (r *Run) prepared(w *world, h *host, m *proto.Prepared) {
 		r.refuse(w.check, HostFailure{h.Name, NewUnfitError(m.Err), h, unfit})
 		return
 	}
-	r.debug("host ready", "host", h.Name)
 	delete(w.check.pending, h)
 	w.replies[h.index] = m
+	r.hostReady(w, h, m)
+}
+
+func (r *Run) hostReady(w *world, h *host, m *proto.Prepared) {
+	r.debug("host ready", "host", h.Name)
 	r.hosts.alias(h, m.Name) // which is what MPI_Get_processor_name calls it
 	for _, b := range m.Bindings {
 		w.ranks[b.Rank].Binding = b
@@ -150,7 +154,7 @@ func (r *Run) prepared(w *world, h *host, m *proto.Prepared) {
 	}
 }
 
-// start starts the ranks of a job whose hosts are all ready.
+// start starts the ranks of a job whose hosts are all ready, or that starts early.
 func (r *Run) start(w *world) {
 	a := r.attempt
 	if w.job == 0 {
@@ -170,22 +174,31 @@ func (r *Run) start(w *world) {
 	}
 	w.live = len(w.ranks)
 	a.live += w.live
-	w.names = &proto.HostNames{Job: w.job}
 	for _, h := range w.hosts {
-		name := w.replies[h.index].Name
-		w.names.Names = w.names.Names.Add(name[:min(len(name), maxHostName)])
 		a.marks[share{h, w.job}] = 2 // for stdout and stderr
 		a.uses[h].unflushed++
 		a.uses[h].started = true
 	}
-	first := w.hosts[0]
-	addr, port := masterAddr(first.Name, w.replies[first.index], w.replies)
-	w.check, w.replies = nil, nil
 	r.debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
 	r.do(NameSources{w.job, sources})
-	r.send(w.names, r.hosts.connected()...)
-	r.send(&proto.Start{Job: w.job, MasterAddr: addr, MasterPort: port}, r.hosts.connected()...) // a relay may have no ranks
+	start, first := &proto.Start{Job: w.job, Early: a.state == attemptEarly}, w.hosts[0]
+	if !start.Early {
+		start.MasterAddr, start.MasterPort = masterAddr(first.Name, w.replies[first.index], w.replies)
+		w.names = hostNames(w, w.replies)
+		r.send(w.names, r.hosts.connected()...)
+	}
+	w.check, w.replies = nil, nil
+	r.send(start, r.hosts.connected()...) // a relay may have no ranks
 	r.startInput(w)
+}
+
+func hostNames(w *world, replies map[int]*proto.Prepared) *proto.HostNames {
+	m := &proto.HostNames{Job: w.job}
+	for _, h := range w.hosts {
+		name := replies[h.index].Name
+		m.Names = m.Names.Add(name[:min(len(name), maxHostName)])
+	}
+	return m
 }
 
 func (r *Run) startInput(w *world) {

@@ -223,6 +223,10 @@ type Start struct {
 	Job        int
 	MasterAddr string
 	MasterPort int
+
+	// Early says that this is the job's only host, and the head has not waited for
+	// its Prepared. The host starts the ranks if it can, and fills in the rest.
+	Early bool
 }
 
 // Signal sends a signal to the process group of every rank.
