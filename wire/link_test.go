@@ -49,9 +49,12 @@ func (c *faultyConn) Write(p []byte) (int, error) {
 	c.sent.Add(int64(len(p)))
 	const packet = 32 << 10
 	written := 0
-	for pause := time.Duration(c.packetTime.Load()); pause > 0 && len(p)-written > packet; written += packet {
+	for pause := time.Duration(c.packetTime.Load()); pause > 0 && len(p)-written >= packet; written += packet {
 		_, _ = c.Conn.Write(p[written:][:packet]) // the last part fails too
 		time.Sleep(pause)
+	}
+	if written == len(p) {
+		return written, nil
 	}
 	n, err := c.Conn.Write(p[written:])
 	return written + n, err

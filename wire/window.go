@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"io"
 	"sync"
@@ -21,11 +22,13 @@ const (
 	// windowBudget bounds what all windows of a process have beyond minWindow.
 	windowBudget = 32 << 20
 
-	// A window grows if half of it is read within growWithin, and shrinks if that
-	// takes shrinkAfter. So what waits behind it, on a slow link or for a slow
-	// reader, waits for a few seconds at most.
-	growWithin  = 300 * time.Millisecond
-	shrinkAfter = 2 * time.Second
+	// A window grows to what the link and the reader can take in drainTime, and
+	// shrinks if it is twice that. So whatever waits behind it waits a few seconds at most.
+	drainTime = 2500 * time.Millisecond
+
+	// growth is how much a window may gain for each byte read. A burst proves
+	// little, but TCP's own window must not have to wait for ours.
+	growth = 8
 )
 
 var budget struct {
@@ -44,11 +47,22 @@ type pace struct {
 	since time.Time
 }
 
+// within returns how much the connection carries in d.
+func (p *pace) within(d time.Duration) int {
+	const guess = 200 * time.Millisecond // until it has carried enough to tell
+	return scale(paceBytes, cmp.Or(time.Duration(p.took.Load()), guess), d)
+}
+
+// scale returns how many bytes pass in d if n took so long, up to maxWindow.
+func scale(n int, took, d time.Duration) int {
+	return int(min(float64(n)*float64(d)/float64(max(took, 1)), maxWindow))
+}
+
 func (p *pace) add(n int) {
 	if p.count += n; p.count >= paceBytes {
 		now := time.Now()
 		if !p.since.IsZero() {
-			p.took.Store(int64(now.Sub(p.since)))
+			p.took.Store(int64(max(now.Sub(p.since), 1)))
 		}
 		p.count, p.since = 0, now
 	}
@@ -60,16 +74,14 @@ type windowed struct {
 	raw  *yamux.Stream
 	pace *pace
 
-	credit int // the writer's
+	credit, sent int // the writer's
 
 	// The reader's.
-	size  int
-	owed  int // read and not granted again; less than zero while the window shrinks
-	read  int // since the size was last considered
-	since time.Time
-
+	size     int
+	owed     int           // read and not granted again; less than zero while the window shrinks
+	read     int           // since the size was last considered
+	spent    time.Duration // by the reader on those bytes
 	lastRead time.Time
-	pause    time.Duration // what the reader spent on the last chunk
 
 	borrowed int  // from the budget, whose lock guards it
 	closed   bool // likewise
@@ -87,51 +99,55 @@ func (w *windowed) Write(p []byte) (written int, err error) {
 			w.credit = int(min(binary.BigEndian.Uint32(grant[:]), 2*maxWindow))
 			continue
 		}
-		var n int
-		n, err = w.raw.Write(p[written:min(len(p), written+w.credit)])
-		written, w.credit = written+n, w.credit-n
+		n := min(len(p)-written, w.credit)
+		if w.sent < minWindow { // yamux's reader can lag two writes behind, and the first grant is urgent
+			n = min(n, 32<<10)
+		}
+		n, err = w.raw.Write(p[written : written+n])
+		written, w.credit, w.sent = written+n, w.credit-n, w.sent+n
 	}
 	return written, err
 }
 
-// beginChunk is called when the reader comes for one. A chunk can be half a window,
-// and even the slowest reader takes that at once, so its pauses must count too.
+// beginChunk is called when the reader comes for one. Even the slowest reader takes
+// a chunk at once, so only now does it show what it can do.
 func (w *windowed) beginChunk() {
 	if !w.lastRead.IsZero() {
-		w.pause = time.Since(w.lastRead)
+		w.spent += time.Since(w.lastRead)
+	}
+	if w.read >= paceBytes {
+		w.adjust(min(scale(w.read, w.spent, drainTime), w.pace.within(drainTime)))
+		w.grant()
 	}
 }
 
 func (w *windowed) Read(p []byte) (int, error) {
 	n, err := w.raw.Read(p)
-	w.lastRead = time.Now()
-	if w.read < minWindow/4 { // until then the stream may have been idle, or TCP starting
-		w.since = w.lastRead
-	}
-	w.owed, w.read = w.owed+n, w.read+n
-	if w.read >= w.size/2 {
-		w.adjust(max(w.lastRead.Sub(w.since), w.pause, time.Duration(w.pace.took.Load())))
-	}
+	w.owed, w.read, w.lastRead = w.owed+n, w.read+n, time.Now()
+	w.grant()
+	return n, err
+}
+
+func (w *windowed) grant() {
 	if w.owed >= w.size/4 {
 		_, _ = w.raw.Write(binary.BigEndian.AppendUint32(nil, uint32(w.owed))) // fails only with the link
 		w.owed = 0
 	}
-	return n, err
 }
 
-// adjust is called when half a window has been read.
-func (w *windowed) adjust(took time.Duration) {
+// adjust moves the size towards what is fit.
+func (w *windowed) adjust(fit int) {
 	budget.Lock()
 	defer budget.Unlock()
 	size := w.size
 	switch {
 	case w.closed:
-	case took < growWithin:
-		size = min(4*size, maxWindow, minWindow+w.borrowed+windowBudget-budget.used) // faster than TCP's
-	case took > shrinkAfter:
-		size = max(size/2, minWindow)
+	case fit > size:
+		size = min(fit, size+growth*w.read, minWindow+w.borrowed+windowBudget-budget.used)
+	case fit < size/2:
+		size = max(size-w.read, minWindow)
 	}
-	w.size, w.owed, w.read = size, w.owed+size-w.size, 0
+	w.size, w.owed, w.read, w.spent = size, w.owed+size-w.size, 0, 0
 	if more := size - minWindow - w.borrowed; more > 0 && !w.closed { // until the end, since yamux keeps its buffer
 		w.borrowed, budget.used = w.borrowed+more, budget.used+more
 	}

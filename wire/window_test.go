@@ -66,9 +66,9 @@ func TestAWindowFollowsTheSpeedOfItsReader(t *testing.T) {
 func TestLargeChunksDoNotMakeASlowReaderLookFast(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, daemon end) {
 		f := newFlow(parent, daemon, minWindow)
-		f.take(t, 2<<20, 2*shrinkAfter)
+		f.take(t, 2<<20, 2*drainTime)
 		for range 8 {
-			if ahead := f.take(t, minWindow, 2*shrinkAfter); ahead > minWindow {
+			if ahead := f.take(t, minWindow, 2*drainTime); ahead > minWindow {
 				t.Fatalf("the writer gets %d bytes ahead", ahead)
 			}
 		}
@@ -85,8 +85,9 @@ func TestLargeChunksDoNotMakeASlowLinkLookFast(t *testing.T) {
 			if _, err := parent.Stdout.Next(); err != nil {
 				t.Fatal(err)
 			}
-			if size := parent.Stdout.raw.(*windowed).size; size > minWindow != grows {
-				t.Errorf("at %v a packet, the window has %d bytes", packetTime, size)
+			w := parent.Stdout.raw.(*windowed)
+			if w.beginChunk(); w.size > minWindow != grows {
+				t.Errorf("at %v a packet, the window has %d bytes", packetTime, w.size)
 			}
 		})
 	}
