@@ -34,6 +34,44 @@ func TestDaemonServesWhileAPrepareHangs(t *testing.T) {
 	h.hasFolders(0)
 }
 
+func TestEarlyStartWaitsForTheChecks(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	job := h.job(0, 1, "sh", "-c", "echo $MASTER_ADDR $((MASTER_PORT > 0))")
+	job.Families = append(job.Families, "torch")
+	h.send(job, &proto.Start{Early: true})
+	if _, before := until[proto.Progress](h); count[proto.Prepared](before) != 1 {
+		t.Errorf("the rank started after %+v", before)
+	}
+	contains(t, h.line(), "127.0.0.1 1")
+	next[proto.Exited](h)
+	h.send(h.job(1, 1, "./absent"), &proto.Start{Job: 1, Early: true})
+	contains(t, next[proto.Prepared](h).Err.Text, "absent")
+	if rest := h.finish(); count[proto.Exited](rest)+count[proto.RankFault](rest) > 0 {
+		t.Errorf("a job that was refused led to %+v", rest)
+	}
+}
+
+func TestEarlyStartCanBeStoppedWhileItsChecksHang(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.write("stuck", script)
+	awaitOpen := h.lease("stuck")
+	h.send(h.job(0, 2, "./stuck"), &proto.Start{Early: true})
+	awaitOpen()
+	h.send(&proto.Signal{Name: "SIGTERM", Stop: true})
+	for range 2 {
+		if m := next[proto.Exited](h); !m.Evidence.StopRequested {
+			t.Errorf("got %+v", m)
+		}
+	}
+	next[proto.OutputDone](h)
+	if rest := h.finish(); count[proto.Prepared](rest) > 0 {
+		t.Errorf("got %+v", rest)
+	}
+	h.hasFolders(0)
+}
+
 func TestWhatHangsIsGivenUpAfterTheTimeout(t *testing.T) {
 	testenv.Long(t, "a timeout to pass")
 	t.Parallel()
