@@ -138,9 +138,11 @@ func (d *daemon) takeOver() {
 		close(reclaimed)
 		return
 	}
-	mark := proc.NewMark(fmt.Sprint(d.Host, " ", d.Pool), d.Generation)
+	mark := proc.NewMark(d.Pool, d.Host, d.Generation)
 	markErr := mark.Set(os.Getpid())
-	d.keeper.mark(mark)
+	if !d.alone {
+		d.keeper.mark(mark)
+	}
 	if d.Generation == 0 {
 		close(clean)
 	} else if markErr != nil {

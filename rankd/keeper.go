@@ -17,7 +17,6 @@ import (
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
-	"github.com/golaunch/golaunch/internal/words"
 )
 
 // keeperFD is where the daemon finds its pipe to the keeper. It writes notes
@@ -31,10 +30,6 @@ const (
 	noteResumable = 'r' // the link may outlive its first connection
 	noteLends     = 'l' // the daemon has others below it
 )
-
-// frozenAfter is how long a daemon may outlive its link. By then it has killed
-// its ranks, and the keeper can do the rest as well.
-const frozenAfter = 3 * time.Second
 
 // notePause is how long the keeper lets notes gather.
 const notePause = 50 * time.Millisecond
@@ -95,7 +90,7 @@ func keep(place string) error {
 	}()
 
 	notes := &notes{pipe: r, killDaemon: func() { syscall.Kill(daemon, syscall.SIGKILL) }}
-	notes.readAll()
+	notes.readAll(notes)
 	closeAll(r)
 	dying.Store(true)
 	var status syscall.WaitStatus
@@ -111,19 +106,26 @@ func keep(place string) error {
 		// A crash may come of a damaged copy, and the next launch checks one that looks changed.
 		within(fileWait, func() { _ = os.Chtimes(self, time.Time{}, time.Now()) })
 	}
-	err = errors.Join(proc.Sweep(), removeFolders(notes.folders, func(f *folder) error {
-		if !isPrivateFolder(f.path) {
-			return nil
-		}
-		return errors.Join(removePaths(f.registered()), f.remove())
-	}))
-	if notes.lends { // the sweep has taken the keepers that would have removed theirs
-		within(fileWait, reclaimFolders)
+	return errors.Join(proc.DaemonFailure(status), proc.Sweep(), notes.removeFolders())
+}
+
+// removeNoted takes a keeper's last step, for a head that has taken the others.
+// The dead daemon's notes are its standard input.
+func removeNoted() error {
+	_ = syscall.SetNonblock(0, true) // a child that is stuck before its exec may hold the pipe open
+	var n notes
+	n.readAll(rawReader(0))
+	n.incomplete = true // nobody has read the pipe, so it may have filled
+	return n.removeFolders()
+}
+
+type rawReader int
+
+func (r rawReader) Read(p []byte) (int, error) {
+	if n, _ := syscall.Read(int(r), p); n > 0 {
+		return n, nil
 	}
-	if status.Signaled() {
-		return errors.Join(fmt.Errorf("the daemon died of %s", words.Signal(status.Signal())), err)
-	}
-	return errors.Join(fmt.Errorf("the daemon exited with code %d", status.ExitStatus()), err)
+	return 0, io.EOF
 }
 
 // A keeperPipe is the daemon's end of the pipe for notes.
@@ -156,16 +158,16 @@ type notes struct {
 	pipe       int
 	killDaemon func()
 
-	folders   []*folder
-	resumable bool
-	lends     bool
-	hasRead   bool      // all that there was, just now
-	deadline  time.Time // for the daemon's end, once its link has closed
+	folders    []*folder
+	resumable  bool
+	incomplete bool      // there may be other folders
+	hasRead    bool      // all that there was, just now
+	deadline   time.Time // for the daemon's end, once its link has closed
 }
 
 // readAll returns when the daemon has ended.
-func (n *notes) readAll() {
-	for r := bufio.NewReader(n); ; {
+func (n *notes) readAll(pipe io.Reader) {
+	for r := bufio.NewReader(pipe); ; {
 		note, err := r.ReadString(0)
 		if err != nil {
 			return
@@ -177,10 +179,23 @@ func (n *notes) readAll() {
 			n.folders = slices.DeleteFunc(n.folders, func(f *folder) bool { return f.path == text })
 		case noteResumable:
 			n.resumable = true
-		case noteLends:
-			n.lends = true
+		case noteLends: // the sweep takes the keepers that would have removed theirs
+			n.incomplete = true
 		}
 	}
+}
+
+func (n *notes) removeFolders() error {
+	err := removeFolders(n.folders, func(f *folder) error {
+		if !isPrivateFolder(f.path) {
+			return nil
+		}
+		return errors.Join(removePaths(f.registered()), f.remove())
+	})
+	if n.incomplete {
+		within(fileWait, reclaimFolders)
+	}
+	return err
 }
 
 // Read waits for the pipe, and meanwhile kills a daemon that outlives its link.
@@ -206,13 +221,11 @@ func (n *notes) Read(buf []byte) (int, error) {
 			n.killDaemon()
 			return 0, io.EOF
 		case fds[0].Revents == 0:
-			n.deadline = time.Now().Add(frozenAfter)
+			n.deadline = time.Now().Add(proc.FrozenAfter)
 		default:
-			if count, _ := syscall.Read(n.pipe, buf); count > 0 {
-				n.hasRead = count < len(buf)
-				return count, nil
-			}
-			return 0, io.EOF
+			count, err := rawReader(n.pipe).Read(buf)
+			n.hasRead = count < len(buf)
+			return count, err
 		}
 	}
 }

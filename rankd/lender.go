@@ -57,7 +57,7 @@ type lender struct {
 
 // A lentDaemon is a keeper and its daemon.
 type lentDaemon struct {
-	socket *net.UnixConn // closing it ends them, within frozenAfter
+	socket *net.UnixConn // closing it ends them, within proc.FrozenAfter
 	pid    int
 	stderr *tail.Buffer
 	copied chan struct{} // closed at the end of their stderr
@@ -138,7 +138,7 @@ func (l *lender) lend(ctx context.Context, w io.Writer, r io.Reader, limits stri
 	_ = ours.Close()
 
 	// Whichever end was done first, the daemon has only to clean up.
-	frozen, stuck := time.After(frozenAfter), time.After(cleanWait)
+	frozen, stuck := time.After(proc.FrozenAfter), time.After(cleanWait)
 	for {
 		select {
 		case <-lent.isIdle:

@@ -19,6 +19,7 @@ import (
 // A daemonProcess is what lasts from one link to the next. Only a lent daemon has more than one.
 type daemonProcess struct {
 	local, lent bool
+	alone       bool // its parent is the head
 	adopts      bool // its orphaned descendants
 	identity    func() hostname.Identity
 	keeper      keeperPipe
@@ -40,7 +41,8 @@ type daemonProcess struct {
 // serve is the daemon's main function.
 func serve(place string) error {
 	p := &daemonProcess{
-		local: place == role.Local, lent: place == role.Lent || place == role.LentInStep,
+		local: place == role.Local || place == role.Alone, alone: place == role.Alone,
+		lent:    place == role.Lent || place == role.LentInStep,
 		machine: realMachine{}, identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, 32<<10),
 		childSignals: make(chan os.Signal, 1), terminated: make(chan os.Signal, 1),
 	}

@@ -4,7 +4,7 @@
 // output. It checks the host, starts and reaps ranks, serves their PMI requests
 // and forwards their output. It has no policy: it reports and obeys, except
 // that it kills its ranks when the link is lost. The keeper is the daemon's
-// parent, and only cleans up after it.
+// parent, and only cleans up after it. On the head's own host the head mostly does that.
 //
 // The daemon has a session for each run, a session has one attempt at a time,
 // and an attempt has jobs of ranks. One mutex guards them all, and the parent's
@@ -38,7 +38,7 @@ func Main() {
 	switch args := os.Args; {
 	case len(args) == 2, len(args) == 5 && args[1] == role.Task:
 		as = args[1]
-	case len(args) == 3 && slices.Contains([]string{role.Local, role.Step, role.Lent, role.LentInStep}, args[2]):
+	case len(args) == 3 && slices.Contains([]string{role.Local, role.Alone, role.Step, role.Lent, role.LentInStep}, args[2]):
 		as, place = args[1], args[2]
 	}
 	var err error
@@ -47,6 +47,8 @@ func Main() {
 		err = keep(place)
 	case as == role.Daemon:
 		err = serve(place)
+	case as == role.Remover:
+		err = removeNoted()
 	case as == role.Attach:
 		err = attach()
 	case as == role.Task && len(os.Args) == 5:

@@ -333,7 +333,10 @@ func (j *job) ranks() []proc.Process {
 func (j *job) daemonsAndKeepers() []proc.Process {
 	var found []proc.Process
 	for _, rank := range j.ranks() {
-		found = append(found, rank.Parent(), rank.Parent().Parent())
+		found = append(found, rank.Parent())
+		if above := rank.Parent().Parent(); isKeeper(above) { // or else it is the head
+			found = append(found, above)
+		}
 	}
 	slices.Sort(found)
 	return slices.Compact(found)

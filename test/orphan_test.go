@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
@@ -33,6 +34,13 @@ func TestEscapedDescendantsEndWithTheJob(t *testing.T) {
 			j.exits(137)
 		})
 		t.Run("killed head", func(t *testing.T) { start(t).signal(unix.SIGKILL).exits(137) })
+		t.Run("killed head and stopped daemon", func(t *testing.T) {
+			j := start(t)
+			daemon := j.find(isRankShell).Parent()
+			check(t, unix.Kill(int(daemon), unix.SIGSTOP))
+			j.until("the daemon to stop", daemon.Stopped)
+			j.signal(unix.SIGKILL).exits(137)
+		})
 		t.Run("killed daemon", func(t *testing.T) {
 			j := start(t)
 			check(t, unix.Kill(int(j.find(isRankShell).Parent()), unix.SIGKILL))
@@ -41,10 +49,25 @@ func TestEscapedDescendantsEndWithTheJob(t *testing.T) {
 	})
 }
 
+// startUnmarked starts a local job whose processes can carry no mark, so that it needs a keeper.
+func startUnmarked(t *testing.T) *job {
+	j := place{}.golaunch(t, 2, script(escape+"probe await end")...)
+	j.Args = append([]string{"prlimit", "--locks=1000", j.Path}, j.Args[1:]...)
+	j.Path = testenv.Program(t, "prlimit")
+	return j.start().await(2, "up")
+}
+
+func TestDescendantsWithoutAMarkEndWithTheirKilledDaemon(t *testing.T) {
+	t.Parallel()
+	j := startUnmarked(t)
+	check(t, unix.Kill(int(j.find(isRankShell).Parent()), unix.SIGKILL))
+	j.exits(125)
+}
+
 func TestLocalJobCanDoWithoutItsKeeper(t *testing.T) {
 	t.Parallel()
-	j := place{}.golaunch(t, 2, script(escape+"probe await end")...).start().await(2, "up")
-	keeper := j.find(isRankShell).Parent().Parent()
+	j := startUnmarked(t)
+	keeper := j.find(isKeeper)
 	check(t, unix.Kill(int(keeper), unix.SIGKILL))
 	j.until("the keeper to die", func() bool { return !keeper.Alive() })
 	j.write("end", "").succeeds()

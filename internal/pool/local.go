@@ -1,7 +1,7 @@
 package pool
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/pipes"
+	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
 )
 
@@ -18,7 +20,7 @@ import (
 // its link has been closed.
 const localKillWait = 10 * time.Second
 
-// stderrWait is how long a dead keeper's stderr may stay open.
+// stderrWait is how long a dead daemon's stderr may stay open.
 const stderrWait = time.Second
 
 // A localConn is the link to a daemon on the head's own host.
@@ -33,93 +35,110 @@ func (c localConn) Close() error { return c.close() }
 // Lines returns the pipe in which the daemon puts floods of output. The caller closes it.
 func (c localConn) Lines() *os.File { return c.lines }
 
-// startLocal starts a daemon as a child, with no login.
-func (p *Pool) startLocal(_ context.Context, arg string, stderr io.Writer) (io.ReadWriteCloser, error) {
-	return p.startHolding(arg, stderr, nil)
+// A local is a daemon on the head's own host, as its child or grandchild.
+type local struct {
+	path, name          string
+	link, lines, stderr *os.File // the daemon's ends
+
+	child     *os.Process
+	killAfter time.Duration // the closing of its link
+	wait      func() error  // until nothing of it is left
 }
 
-// startHolding is like startLocal, with a socket that the keeper keeps open.
-func (p *Pool) startHolding(arg string, stderr io.Writer, hold syscall.Conn) (io.ReadWriteCloser, error) {
-	name, find := os.Args[0], role.Self
+// startLocal starts a daemon with no login. Hold, if not nil, is a socket that
+// must stay open for as long as anything of the daemon is left, whatever becomes of us.
+func (p *Pool) startLocal(setup *proto.Setup, stderr io.Writer, hold syscall.Conn) (io.ReadWriteCloser, error) {
+	l, find := &local{name: os.Args[0]}, role.Self
 	if !p.config.Self {
-		name, find = "golaunch", p.shipper.Local
+		l.name, find = "golaunch", p.shipper.Local
 	}
-	path, err := find()
-	if err != nil {
-		return nil, fmt.Errorf("cannot find a program to start as the daemon: %w", err)
+	var ours, lines, said *os.File
+	var errs [4]error
+	if l.path, errs[0] = find(); errs[0] != nil {
+		return nil, fmt.Errorf("cannot find a program to start as the daemon: %w", errs[0])
 	}
-	ours, theirs, err := pipes.SocketPair()
+	ours, l.link, errs[1] = pipes.SocketPair()
+	lines, l.lines, errs[2] = os.Pipe()
+	said, l.stderr, errs[3] = os.Pipe()
+	err := cmp.Or(errs[:]...)
+	if err == nil && hold == nil && proc.CanMark() {
+		err = l.startAlone(proc.NewMark(setup.Pool, setup.Host, setup.Generation+1))
+	} else if err == nil {
+		err = l.startKeeper(hold)
+	}
+	closeFiles(l.lines)
 	if err != nil {
+		closeFiles(ours, lines, said, l.link, l.stderr)
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
-	defer theirs.Close()
-	lines, theirLines, err := os.Pipe()
-	if err != nil {
-		_ = ours.Close()
-		return nil, fmt.Errorf("cannot start the daemon: %w", err)
-	}
-	defer theirLines.Close()
-	keeper, copied, err := startKeeper(path, []string{name, arg, role.Local}, theirs, theirLines, stderr, hold)
-	if err != nil {
-		_, _ = ours.Close(), lines.Close()
-		return nil, fmt.Errorf("cannot start the daemon: %w", err)
-	}
+
+	var copying sync.WaitGroup
+	copying.Go(func() {
+		defer said.Close()
+		_, _ = io.Copy(stderr, said) // it only explains a failure
+	})
+	ended := make(chan error, 1)
+	go func() {
+		err := l.wait()
+		closeFiles(l.link, l.stderr)                         // only now, so that the end of the link means a clean host
+		_ = said.SetReadDeadline(time.Now().Add(stderrWait)) // fails if all has been read
+		copying.Wait()
+		ended <- err
+	}()
 	return localConn{ours, lines, sync.OnceValue(func() error {
 		_ = ours.Close() // to the daemon, the order to clean up and go
-		// TERM wakes a daemon that was stopped. KILL is for one that is stuck.
-		defer time.AfterFunc(time.Second, func() { _ = keeper.Signal(syscall.SIGTERM) }).Stop()
-		defer time.AfterFunc(localKillWait, func() { _ = keeper.Kill() }).Stop()
-		exited := make(chan error, 1)
-		go func() {
-			state, err := keeper.Wait()
-			copied()
-			if err == nil && !state.Success() {
-				err = &exec.ExitError{ProcessState: state}
-			}
-			exited <- err
-		}()
-		select {
-		case err := <-exited:
-			return err
-		case <-time.After(localKillWait + 2*stderrWait):
-			return fmt.Errorf("process %d has outlived SIGKILL; look for a hung device or file system", keeper.Pid)
-		}
+		return l.awaitEnd(ended)
 	})}, nil
 }
 
-// startKeeper returns the process, and a function that waits a little for the
-// rest of its stderr. Package exec would first fork to probe the kernel, which
-// is a twentieth of a short job; here that happens while the keeper starts.
-func startKeeper(path string, args []string, link, lines *os.File, stderr io.Writer, hold syscall.Conn) (keeper *os.Process, copied func(), err error) {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
+func (l *local) awaitEnd(ended <-chan error) error {
+	// TERM and CONT are for a daemon that was stopped. KILL is for one that is stuck.
+	defer time.AfterFunc(time.Second, func() { _, _ = l.child.Signal(syscall.SIGTERM), l.child.Signal(syscall.SIGCONT) }).Stop()
+	defer time.AfterFunc(l.killAfter, func() { _ = l.child.Kill() }).Stop()
+	select {
+	case err := <-ended:
+		return err
+	case <-time.After(localKillWait + 2*stderrWait):
+		return fmt.Errorf("process %d, or one that it started, has outlived SIGKILL; look for a hung device or file system", l.child.Pid)
 	}
-	defer w.Close()
-	var pid int
+}
+
+func (l *local) startKeeper(hold syscall.Conn) (err error) {
+	l.killAfter, l.wait = localKillWait, func() error {
+		state, err := l.child.Wait()
+		if err == nil && !state.Success() {
+			err = &exec.ExitError{ProcessState: state}
+		}
+		return err
+	}
 	start := func(more ...uintptr) {
-		pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{
-			Env: os.Environ(), Files: append([]uintptr{link.Fd(), link.Fd(), w.Fd(), lines.Fd()}, more...),
-			Sys: &syscall.SysProcAttr{Setsid: true}, // so that it hears of Ctrl-C only from the head
-		})
+		err = l.start([]string{role.Keeper, role.Local}, &syscall.SysProcAttr{}, append([]uintptr{l.lines.Fd()}, more...))
 	}
 	if hold == nil {
 		start()
 	} else if raw, rawErr := hold.SyscallConn(); rawErr != nil || raw.Control(func(fd uintptr) { start(fd) }) != nil {
 		err = os.ErrClosed // the run is over
 	}
-	if err != nil {
-		_ = r.Close()
-		return nil, nil, &os.PathError{Op: "fork/exec", Path: path, Err: err}
-	}
-	var copying sync.WaitGroup
-	copying.Go(func() {
-		defer r.Close()
-		_, _ = io.Copy(stderr, r) // it only explains a failure
+	return err
+}
+
+// start starts the child, with more descriptors from 3 on. Package exec would first fork to
+// probe the kernel, which is a twentieth of a short job; here that happens while the child starts.
+func (l *local) start(args []string, sys *syscall.SysProcAttr, more []uintptr) error {
+	sys.Setsid = true // so that it hears of Ctrl-C only from the head
+	pid, err := syscall.ForkExec(l.path, append([]string{l.name}, args...), &syscall.ProcAttr{
+		Env: os.Environ(), Files: append([]uintptr{l.link.Fd(), l.link.Fd(), l.stderr.Fd()}, more...), Sys: sys,
 	})
-	keeper, _ = os.FindProcess(pid) // never fails on Unix
-	return keeper, func() {
-		_ = r.SetReadDeadline(time.Now().Add(stderrWait)) // fails if all has been read
-		copying.Wait()
-	}, nil
+	if err != nil {
+		return &os.PathError{Op: "fork/exec", Path: l.path, Err: err}
+	}
+	l.child, _ = os.FindProcess(pid) // never fails on Unix
+	return nil
+}
+
+// closeFiles allows for nil.
+func closeFiles(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close() // nothing is buffered
+	}
 }

@@ -64,20 +64,23 @@ func (p *Pool) login(d *daemon, setup *proto.Setup) {
 }
 
 func (p *Pool) newConn(h control.Host, loan *Loan, setup *proto.Setup) *daemonconn.Daemon {
-	conn := &daemonconn.Daemon{Setup: setup, Log: p.config.Log, Open: p.startLocal}
+	conn := &daemonconn.Daemon{Setup: setup, Log: p.config.Log}
+	conn.Open = func(_ context.Context, _ string, stderr io.Writer) (io.ReadWriteCloser, error) {
+		if loan != nil {
+			return p.startLocal(setup, stderr, loan.Hold)
+		}
+		return p.startLocal(setup, stderr, nil)
+	}
 	if loan.lendsDaemon() {
 		conn.Lent, conn.Open = true, func(ctx context.Context, _ string, stderr io.Writer) (io.ReadWriteCloser, error) {
 			return loan.Open(ctx, stderr)
 		}
 		return conn
 	} else if loan != nil {
-		conn.Open = func(_ context.Context, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
-			return p.startHolding(as, stderr, loan.Hold)
-		}
 		return conn
 	}
 	if node := p.findNode(h); node != "" {
-		conn.Open = p.openInStep(h, node)
+		conn.Open = p.openInStep(h, node, setup)
 		return conn
 	} else if h.Local {
 		return conn

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/step"
 )
 
@@ -52,13 +53,13 @@ func (p *Pool) nodeOf(h control.Host) string {
 
 // openInStep returns the function that starts a host's daemon within the step.
 // The head's own node can do without, should Slurm refuse.
-func (p *Pool) openInStep(h control.Host, node string) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
+func (p *Pool) openInStep(h control.Host, node string, setup *proto.Setup) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
 	return func(ctx context.Context, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
 		conn, err := p.steps.Open(ctx, node, as, stderr)
 		if err == nil || !h.Local || ctx.Err() != nil {
 			return conn, err
 		}
 		p.config.Log.Warn("the ranks on "+h.Name+" run outside a Slurm step, and miss its signals", "error", err)
-		return p.startLocal(ctx, as, stderr)
+		return p.startLocal(setup, stderr, nil)
 	}
 }

@@ -3,6 +3,7 @@ package proc
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"os"
 	"slices"
 )
@@ -21,9 +22,9 @@ const (
 	maxGeneration  = 1<<generationBits - 1
 )
 
-// NewMark returns the mark of one generation of a series.
-func NewMark(series string, generation int) Mark {
-	sum := sha256.Sum256([]byte(series))
+// NewMark returns the mark of one generation of a pool's daemons for a host.
+func NewMark(pool string, host, generation int) Mark {
+	sum := sha256.Sum256(fmt.Append(nil, host, " ", pool))
 	// The top bits are 01, which neither "unlimited" nor any real limit has.
 	hash := binary.BigEndian.Uint64(sum[:])>>2 | 1<<62
 	return Mark(hash&^maxGeneration | uint64(min(max(generation, 0), maxGeneration)))

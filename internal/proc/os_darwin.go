@@ -2,6 +2,7 @@ package proc
 
 import (
 	"errors"
+	"syscall"
 	"time"
 )
 
@@ -16,11 +17,13 @@ func BecomeSubreaper() (adopts bool, err error) { return false, errNotLinux }
 // Set fails.
 func (Mark) Set(int) error { return errNotLinux }
 
-func unblockSignals() error          { return errNotLinux }
-func nameThread(string)              {}
-func pin(int) (kill, release func()) { return func() {}, func() {} }
-func Rename()                        {}
-func markOf(int) Mark                { return 0 }
+func CanMark() bool                              { return false }
+func ContinueWhenOrphaned() *syscall.SysProcAttr { return nil }
+func unblockSignals() error                      { return errNotLinux }
+func nameThread(string)                          {}
+func pin(int) (kill, release func())             { return func() {}, func() {} }
+func Rename()                                    {}
+func markOf(int) Mark                            { return 0 }
 
 func timerSlack() time.Duration   { return 0 }
 func setTimerSlack(time.Duration) {}

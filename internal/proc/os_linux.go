@@ -62,6 +62,18 @@ func (m Mark) Set(pid int) error {
 	return unix.Prlimit(pid, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(m), Max: unix.RLIM_INFINITY}, nil)
 }
 
+// CanMark reports whether our children can carry a [Mark], and be found by it.
+func CanMark() bool {
+	var limit unix.Rlimit
+	return unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil && limit.Max == unix.RLIM_INFINITY && unix.Access("/proc/self/limits", unix.R_OK) == nil
+}
+
+// ContinueWhenOrphaned returns the attributes of a child that, should it have
+// been stopped, wakes when this process dies.
+func ContinueWhenOrphaned() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGCONT}
+}
+
 // markOf returns 0 for a process that has ended or has no mark. prlimit would
 // refuse one that has changed its group, as under sg.
 func markOf(pid int) (m Mark) {

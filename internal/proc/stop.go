@@ -10,7 +10,20 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/words"
 )
+
+// FrozenAfter is how long a daemon may outlive its link. By then it has killed
+// its ranks, and its keeper can do the rest as well.
+const FrozenAfter = 3 * time.Second
+
+// DaemonFailure puts the status of a daemon that has failed into words.
+func DaemonFailure(status syscall.WaitStatus) error {
+	if status.Signaled() {
+		return fmt.Errorf("the daemon died of %s", words.Signal(status.Signal()))
+	}
+	return fmt.Errorf("the daemon exited with code %d", status.ExitStatus())
+}
 
 // keeperWait is how long a keeper may take to clean up after its daemon.
 const keeperWait = 2 * killWait
@@ -21,7 +34,7 @@ const keeperWait = 2 * killWait
 // The signals go to the ranks themselves. A daemon passes SIGTERM on only once
 // it has no connection, and one in a tree is still connected to its parent.
 func StopDaemons(pool string, host int, grace time.Duration) error {
-	last := NewMark(fmt.Sprint(host, " ", pool), maxGeneration)
+	last := NewMark(pool, host, maxGeneration)
 	found, err := last.findEarlier()
 	if err != nil {
 		return fmt.Errorf("cannot list the processes that the job left: %w", err)

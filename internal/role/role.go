@@ -13,6 +13,11 @@ const (
 	// next free descriptor is a pipe for floods of stdout.
 	Local = "--local"
 
+	// Alone is like Local, for a Daemon whose keeper is the head itself.
+	// If such a daemon fails, the head gives its notes to a Remover.
+	Alone   = "--alone"
+	Remover = "--golaunch-remover"
+
 	// Task is the one process on each node of a Slurm step, and does the work of
 	// logins there. The head's address, port and public key follow it.
 	Task = "--golaunch-task"
