@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -33,9 +34,10 @@ type daemonProcess struct {
 
 	stepSignals atomic.Pointer[io.PipeWriter] // to the job that a lent daemon serves
 
-	poller  *poller
-	current atomic.Pointer[daemon] // whose sockets it watches
-	readBuf []byte                 // under that daemon's mu
+	current atomic.Pointer[daemon] // whose sockets the pollers watch, and whose mu guards the rest
+	pollers []*poller
+	turn    int // among those
+	readBuf []byte
 }
 
 // serve is the daemon's main function.
@@ -43,7 +45,7 @@ func serve(place string) error {
 	p := &daemonProcess{
 		local: place == role.Local || place == role.Alone, alone: place == role.Alone,
 		lent:    place == role.Lent || place == role.LentInStep,
-		machine: realMachine{}, identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, 32<<10),
+		machine: realMachine{}, identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, readSize),
 		childSignals: make(chan os.Signal, 1), terminated: make(chan os.Signal, 1),
 	}
 	p.catching.Go(p.catchSignals) // during the handshake, since each signal costs a trip to another thread
@@ -54,18 +56,13 @@ func serve(place string) error {
 	if err := errors.Join(err, proc.SealDescriptors()); err != nil {
 		return err
 	}
-	if p.poller, err = newPoller(); err != nil {
+	if err := p.addPoller(); err != nil {
 		return fmt.Errorf("cannot watch sockets: %w", err)
 	}
 	files, err := takeStdio()
 	if err != nil {
 		return fmt.Errorf("cannot use standard input and output: %w", err)
 	}
-	go p.poller.run(func(fd int) {
-		if d := p.current.Load(); d != nil {
-			d.ready(fd)
-		}
-	})
 	if p.lent {
 		return p.serveJobs(files[0], place == role.LentInStep)
 	}
@@ -79,6 +76,32 @@ func serve(place string) error {
 		task = os.NewFile(inheritedFD, "signals")
 	}
 	return d.run(task)
+}
+
+func (p *daemonProcess) addPoller() error {
+	poller, err := newPoller()
+	if err != nil {
+		return err
+	}
+	p.pollers = append(p.pollers, poller)
+	buf := make([]byte, readSize)
+	go poller.run(func(fd int) {
+		if d := p.current.Load(); d != nil {
+			d.ready(poller, fd, buf)
+		}
+	})
+	return nil
+}
+
+// nextPoller returns the one for a new socket, beside so many others. A single
+// poller would be what many ranks wait for, while other CPUs are idle.
+func (p *daemonProcess) nextPoller(sockets int) *poller {
+	const socketsEach, most = 16, 4
+	if len(p.pollers) < min(1+sockets/socketsEach, runtime.NumCPU()+1, most) {
+		_ = p.addPoller() // the others can do it all
+	}
+	p.turn++
+	return p.pollers[p.turn%len(p.pollers)]
 }
 
 func (p *daemonProcess) catchSignals() {

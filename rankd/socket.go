@@ -2,6 +2,8 @@ package rankd
 
 import (
 	"errors"
+	"fmt"
+	"sync"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -10,103 +12,145 @@ import (
 // maxUnsent bounds the replies that a rank may leave unread.
 const maxUnsent = 64 << 20
 
+// readSize is the most that is read from a socket at once.
+const readSize = 32 << 10
+
 // A socket is a rank's connection to a PMI protocol.
+//
+// Its poller reads and writes without daemon.mu. Either call can wake the rank,
+// which then often takes the CPU, and the other pollers would have to wait.
 type socket struct {
 	d        *daemon
 	attempt  *attempt
-	fd       int   // -1 once closed
+	poller   *poller
 	rank     *rank // nil until a PMIx client has said who it is
 	protocol interface{ Feed([]byte) error }
-	unsent   []byte // while there is any, nothing is read
+	serving  bool // its poller will send what is written
+
+	io      sync.Mutex // guards the rest, and is taken after daemon.mu
+	fd      int        // -1 once closed, which takes both locks
+	unread  []byte     // received, and not yet served
+	ended   bool       // no more will be
+	unsent  []byte
+	blocked bool // the rank takes no more of that, and nothing is read until it does
 }
 
 // newSocket takes over fd, even if it fails.
 func (a *attempt) newSocket(fd int) (*socket, error) {
 	d := a.d
-	if err := errors.Join(syscall.SetNonblock(fd, true), d.poller.add(fd)); err != nil {
+	p := d.nextPoller(len(d.sockets))
+	if err := errors.Join(syscall.SetNonblock(fd, true), p.add(fd)); err != nil {
 		closeAll(fd)
 		return nil, err
 	}
-	s := &socket{d: d, attempt: a, fd: fd}
+	s := &socket{d: d, attempt: a, poller: p, fd: fd}
 	d.sockets[fd] = s
 	return s, nil
 }
 
-// ready is the poller's callback.
-func (d *daemon) ready(fd int) {
+// ready is a poller's callback.
+func (d *daemon) ready(p *poller, fd int, buf []byte) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch s := d.sockets[fd]; {
-	case s == nil: // closed since the poller looked
-	case len(s.unsent) > 0:
-		s.unsent = s.unsent[s.send(s.unsent):]
-		if len(s.unsent) == 0 {
-			s.unsent = nil
-			s.turn(false)
-		}
-	default:
-		s.read()
+	s := d.sockets[fd]
+	d.mu.Unlock()
+	if s == nil || s.poller != p { // closed since the poller looked
+		return
+	}
+	if s.receive(buf, false) {
+		d.mu.Lock()
+		s.serving = true
+		s.serve(buf)
+		s.serving = false
+		d.mu.Unlock()
+	}
+	if err := s.flush(); err != nil {
+		d.locked(func() { s.reject(err.Error()) })
 	}
 }
 
-// read serves what has arrived, and reports whether there was anything.
-func (s *socket) read() bool {
-	if s.fd < 0 {
+// receive reads what has arrived, and reports whether there was anything.
+func (s *socket) receive(buf []byte, evenIfBlocked bool) bool {
+	s.io.Lock()
+	defer s.io.Unlock()
+	if s.fd < 0 || s.blocked && !evenIfBlocked {
 		return false
 	}
-	n, err := readNow(s.fd, s.d.readBuf)
+	n, err := readNow(s.fd, buf)
 	if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINTR) {
-		return false
+		return len(s.unread) > 0
 	}
-	if n <= 0 {
-		s.close() // no failure in itself: the exit status will tell
-		return false
-	}
-	if err := s.protocol.Feed(s.d.readBuf[:n]); err != nil {
-		s.reject(err.Error())
-	}
+	s.unread, s.ended = append(s.unread, buf[:max(n, 0)]...), n <= 0
 	return true
+}
+
+// serve serves what has been received.
+func (s *socket) serve(buf []byte) {
+	s.io.Lock()
+	requests, ended := append(buf[:0], s.unread...), s.ended
+	s.unread = emptied(s.unread)
+	s.io.Unlock()
+	if s.fd < 0 {
+		return
+	}
+	if err := s.protocol.Feed(requests); err != nil {
+		s.reject(err.Error())
+	} else if ended {
+		s.close() // no failure in itself: the exit status will tell
+	}
 }
 
 // drain serves what a rank sent just before it exited, such as an abort.
 // The count is a bound, since a child of the rank may go on writing.
 func (s *socket) drain() {
-	for i := 0; i < 64 && s.read(); i++ {
+	for i := 0; i < 64 && s.receive(s.d.readBuf, true); i++ {
+		s.serve(s.d.readBuf)
 	}
 }
 
 // Write queues what the socket does not take at once.
 func (s *socket) Write(p []byte) (int, error) {
-	rest := p
-	if len(s.unsent) == 0 {
-		rest = p[s.send(p):]
-		if len(rest) > 0 {
-			s.turn(true)
-		}
-	}
-	s.unsent = append(s.unsent, rest...)
-	if len(s.unsent) > maxUnsent {
+	s.io.Lock()
+	s.unsent = append(s.unsent, p...)
+	full := len(s.unsent) > maxUnsent
+	s.io.Unlock()
+	if full {
 		s.reject("it keeps sending PMI requests and does not read the replies")
+	} else if !s.serving {
+		if err := s.flush(); err != nil {
+			s.reject(err.Error())
+		}
 	}
 	return len(p), nil
 }
 
-// send returns how much of p has been dealt with. A rank that has gone needs no reply.
-func (s *socket) send(p []byte) int {
-	if s.fd < 0 {
-		return len(p)
+// flush sends as much as the socket takes. A rank that has gone needs no reply.
+func (s *socket) flush() error {
+	s.io.Lock()
+	defer s.io.Unlock()
+	if s.fd < 0 || len(s.unsent) == 0 {
+		return nil
 	}
-	n, err := writeNow(s.fd, p)
-	if err != nil && !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EINTR) {
-		return len(p)
+	n, err := writeNow(s.fd, s.unsent)
+	if n == len(s.unsent) || err != nil && !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EINTR) {
+		s.unsent = emptied(s.unsent)
+	} else {
+		s.unsent = s.unsent[max(n, 0):]
 	}
-	return max(n, 0)
+	if blocked := len(s.unsent) > 0; blocked != s.blocked {
+		s.blocked = blocked
+		if err := s.poller.turn(s.fd, blocked); err != nil {
+			return fmt.Errorf("its PMI connection cannot be watched: %w", err)
+		}
+	}
+	return nil
 }
 
-func (s *socket) turn(write bool) {
-	if err := s.d.poller.turn(s.fd, write); err != nil {
-		s.reject("its PMI connection cannot be watched: " + err.Error())
+// emptied keeps a buffer only if it is small, since each rank has some.
+func emptied(buf []byte) []byte {
+	if cap(buf) > 2<<10 {
+		return nil
 	}
+	return buf[:0]
 }
 
 // reject fails the rank for what it sent.
@@ -124,10 +168,13 @@ func (s *socket) reject(why string) {
 
 func (s *socket) close() {
 	if s.fd >= 0 {
-		s.d.poller.remove(s.fd)
+		_ = s.flush() // a last reply may say what was wrong
+		s.io.Lock()
+		defer s.io.Unlock()
+		s.poller.remove(s.fd)
 		delete(s.d.sockets, s.fd)
 		closeAll(s.fd)
-		s.fd, s.unsent = -1, nil
+		s.fd, s.unread, s.unsent = -1, nil, nil
 	}
 }
 
