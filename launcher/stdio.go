@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"os"
 	"reflect"
 	"slices"
 	"sync"
@@ -58,36 +57,23 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 	format := output.Text(label)
 	if s.d.job.Output != nil {
 		w, format = s.newTee(w, format)
-	} else if f := fileOf(w); f != nil && label == nil && pipes.IsPipe(f) {
-		w = pipeWriter{w, f}
+	} else if own, ok := w.(*pipes.Widening); ok && label == nil && pipes.IsPipe(own.File) {
+		w = pipeWriter{own}
 	}
 	return output.NewMerger(w, format, func(err error) {
 		s.d.postEvent(control.CannotWrite{Err: &OutputError{name, err}})
 	})
 }
 
-// fileOf returns the file that w writes to unchanged, or nil.
-func fileOf(w io.Writer) *os.File {
-	switch w := w.(type) {
-	case *os.File:
-		return w
-	case *pipes.Widening:
-		return w.File
-	}
-	return nil
-}
-
-// A pipeWriter takes floods from the head's own host without copying them.
-type pipeWriter struct {
-	io.Writer
-	pipe *os.File
-}
+// A pipeWriter takes floods from the head's own host without copying them. Only the
+// command has one: a splice does not keep a program's other writers out of a line.
+type pipeWriter struct{ *pipes.Widening }
 
 func (w pipeWriter) Splice(batch []byte, lines output.Piped) (err error) {
 	if len(batch) > 0 {
 		_, err = w.Write(batch)
 	}
-	return cmp.Or(err, pipes.Splice(w.pipe, lines.Pipe, lines.Size))
+	return cmp.Or(err, pipes.Splice(w.File, lines.Pipe, lines.Size))
 }
 
 func (s *stdio) source(from output.Origin) Source {

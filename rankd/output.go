@@ -36,16 +36,14 @@ type outputs struct {
 	mergers [2]*output.Merger
 	widened atomic.Int32
 	feeders sync.WaitGroup // the goroutines that use the mergers
-
-	taker func() *pipes.LineTaker // for floods of stdout; nil unless the parent is on this host
 }
 
 func newOutputs(link *wire.Link, local bool) *outputs {
 	o := &outputs{streams: [...]*wire.Stream{link.Stdout, link.Stderr}}
 	writers := [...]io.Writer{link.Stdout, link.Stderr}
 	if local {
-		w := localStdout{link.Stdout, os.NewFile(inheritedFD, "lines")}
-		writers[0], o.taker = w, sync.OnceValue(func() *pipes.LineTaker { return pipes.NewLineTaker(output.MaxPiped, w.lines) })
+		pipe := os.NewFile(inheritedFD, "pipe to the head")
+		writers[0] = localStdout{link.Stdout, pipe, sync.OnceValue(func() bool { return pipes.Widen(inheritedFD, 4*output.MaxPiped) })}
 	}
 	for i, w := range writers {
 		// A write fails only with the link, whose reader deals with that.
@@ -55,26 +53,27 @@ func newOutputs(link *wire.Link, local bool) *outputs {
 }
 
 // A localStdout is a stream that has a pipe to the head beside it.
+//
+// To splice from the ranks' pipes would save two more copies. But a rank that
+// writes with vmsplice would then reuse its pages before they have been read.
 type localStdout struct {
 	*wire.Stream
-	lines *os.File
+	pipe  *os.File
+	widen func() bool
 }
 
-// Splice moves the lines first, so that the head never has to wait for them.
-func (w localStdout) Splice(batch []byte, lines output.Piped) error {
-	_ = pipes.Splice(w.lines, lines.Pipe, lines.Size) // fails if the head has abandoned its output, and marks must still reach it
+func (w localStdout) CanPipe() bool { return w.widen() }
+
+// Pipe writes the lines first, so that the head never has to wait for them.
+func (w localStdout) Pipe(batch, lines []byte) error {
+	_, _ = w.pipe.Write(lines) // fails if the head has abandoned its output, and marks must still reach it
 	_, err := w.Write(batch)
 	return err
 }
 
 // add forwards p to its end, and then calls ended.
 func (o *outputs) add(p *rankPipe, ended func()) {
-	p.onFlood = func(fd int) {
-		o.widen(fd)
-		if o.taker != nil && p.from.FD == 1 {
-			p.taker = o.taker()
-		}
-	}
+	p.onFlood = o.widen
 	o.feeders.Go(func() {
 		p.pump(o.mergers[p.from.FD-1].NewFeed())
 		ended()

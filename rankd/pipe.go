@@ -30,8 +30,7 @@ type rankPipe struct {
 	early   []byte       // read ahead of the merger, which gets it first
 	tail    *tail.Buffer // of stderr, until the rank's exit has been reported
 	flooded bool
-	taker   *pipes.LineTaker // may be set by onFlood
-	drained bool             // the pipe is not to be read again
+	drained bool // the pipe is not to be read again
 
 	flushed   chan struct{} // nil unless a flush is under way
 	unflushed int           // the most bytes that it may still have to wait for
@@ -99,17 +98,13 @@ func (p *rankPipe) next(buf []byte) (piece output.Piece, flushed chan struct{}) 
 	defer p.mu.Unlock()
 	piece = output.Piece{From: p.from, Data: p.early}
 	p.early = nil
-	if len(piece.Data) == 0 && p.taker != nil && !p.drained {
-		piece.Piped = output.Piped{Pipe: p.taker.Lines, Size: p.taker.Take(p.fd)}
-	}
-	if len(piece.Data)+piece.Piped.Size == 0 {
+	if len(piece.Data) == 0 {
 		piece.Data = p.read(buf)
 	}
 	piece.End = p.drained
 	if p.flushed != nil {
-		size := len(piece.Data) + piece.Piped.Size
-		p.unflushed -= size
-		if size == 0 || p.unflushed <= 0 {
+		p.unflushed -= len(piece.Data)
+		if len(piece.Data) == 0 || p.unflushed <= 0 {
 			flushed, p.flushed = p.flushed, nil
 		}
 	}

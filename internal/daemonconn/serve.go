@@ -53,7 +53,11 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	var outputErrs [2]error
 	for i, stream := range []*wire.Stream{link.Stdout, link.Stderr} {
 		tasks.Go(func() {
-			outputErrs[i] = p.copyOutput(stream, i+1, [...]*os.File{d.lines, nil}[i])
+			var lines *os.File
+			if stream == link.Stdout {
+				lines = d.lines
+			}
+			outputErrs[i] = p.copyOutput(stream, i+1, lines)
 			if outputErrs[i] != nil {
 				link.Fail(outputErrs[i])
 			}

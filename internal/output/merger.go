@@ -312,6 +312,8 @@ func (m *Merger) emit(p Piece) {
 	if p.Piped.Size > 0 {
 		m.emitPiped(p)
 		return
+	} else if m.tryPipe(p) {
+		return
 	}
 	for {
 		// Slices keep the batch small, however long the line.

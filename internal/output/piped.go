@@ -5,14 +5,37 @@ import (
 	"os"
 )
 
-// MaxPiped is the size limit of a [Piped].
-const MaxPiped = readSize
+// MaxPiped is the size limit of a [Piped]. Below minPiped, a pipe saves nothing.
+const (
+	MaxPiped = readSize
+	minPiped = 32 << 10
+)
 
 // A Piped is whole lines that wait in a pipe. Within one host, a flood of output
-// can so go from a rank's pipe to the head's without being copied.
+// can so pass the head without being copied.
 type Piped struct {
 	Pipe *os.File
 	Size int
+}
+
+// A Piper is a merger's writer that has a pipe to its reader.
+type Piper interface {
+	// CanPipe reports whether the pipe holds [MaxPiped] bytes, with room to spare.
+	CanPipe() bool
+
+	// Pipe puts lines in the pipe, and then writes a batch whose last piece stands for them.
+	Pipe(batch, lines []byte) error
+}
+
+// tryPipe emits a piece through the writer's pipe, if that is possible and worth it.
+func (m *Merger) tryPipe(p Piece) bool {
+	w, ok := m.w.(Piper)
+	if n := len(p.Data); !ok || p.End || n < minPiped || n > m.batchSize() || p.Data[n-1] != '\n' || !w.CanPipe() {
+		return false
+	}
+	m.batch = m.format(m.batch, Piece{From: p.From, Piped: Piped{Size: len(p.Data)}})
+	m.write(len(p.Data), func(batch []byte) error { return w.Pipe(batch, p.Data) })
+	return true
 }
 
 // A Splicer is a merger's writer that can take lines from a pipe.

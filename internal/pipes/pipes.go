@@ -16,7 +16,8 @@ func IsPipe(f *os.File) bool {
 	return err == nil && info.Mode().Type() == fs.ModeNamedPipe
 }
 
-// A Widening writes to a file, and if that is a pipe widens it at the first large write.
+// A Widening writes to a file, and if that is a pipe widens it at the first large
+// write. It is for the one writer of a file.
 type Widening struct {
 	File    *os.File
 	widened bool

@@ -1,29 +1,27 @@
 package pipes
 
 import (
+	"cmp"
 	"io"
 	"os"
 )
 
-// Splice moves n bytes that the pipe src holds to the pipe dst, and copies few of
-// them. It takes them all, even if dst fails.
-func Splice(dst, src *os.File, n int) (err error) {
-	for page := make([]byte, pageSize); n > 0; {
-		if err == nil {
-			n -= spliceSome(dst, src, n)
-		}
-		// An ordinary write waits for room, or says what is wrong.
-		part := page[:min(n, len(page))]
-		if _, err := io.ReadFull(src, part); err != nil {
-			return err
-		}
-		if err == nil && len(part) > 0 {
-			_, err = dst.Write(part)
-		}
-		n -= len(part)
-	}
-	return err
-}
-
 // pageSize is the least that fills one of a pipe's buffers.
 const pageSize = 4 << 10
+
+// Splice moves n bytes that the pipe src holds to the pipe dst, and copies few of
+// them. It takes them all, even if dst fails. Nothing else may write to dst meanwhile.
+func Splice(dst, src *os.File, n int) error {
+	for page := make([]byte, pageSize); ; {
+		if n -= spliceSome(dst, src, n); n == 0 {
+			return nil
+		}
+		// An ordinary write waits for room, or says what is wrong.
+		read, readErr := io.ReadFull(src, page[:min(n, len(page))])
+		_, err := dst.Write(page[:read])
+		if n -= read; n == 0 || err != nil || readErr != nil {
+			_, _ = io.CopyN(io.Discard, src, int64(n)) // the first error says enough
+			return cmp.Or(err, readErr)
+		}
+	}
+}
