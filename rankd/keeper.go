@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/proc"
-	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
 )
 
@@ -89,6 +89,10 @@ func keep(place string) error {
 		}
 	}()
 
+	var trustCopy func()
+	if place == "" { // it came by a login
+		trustCopy = bootstrap.WatchCopy()
+	}
 	notes := &notes{pipe: r, killDaemon: func() { syscall.Kill(daemon, syscall.SIGKILL) }}
 	notes.readAll(notes)
 	closeAll(r)
@@ -100,11 +104,10 @@ func keep(place string) error {
 		}
 	}
 	if status.Exited() && status.ExitStatus() == 0 {
+		if trustCopy != nil {
+			within(fileWait, trustCopy)
+		}
 		return nil
-	}
-	if place != role.Local && status.Signal() != syscall.SIGKILL && status.ExitStatus() != proto.CodeLauncher {
-		// A crash may come of a damaged copy, and the next launch checks one that looks changed.
-		within(fileWait, func() { _ = os.Chtimes(self, time.Time{}, time.Now()) })
 	}
 	return errors.Join(proc.DaemonFailure(status), proc.Sweep(), notes.removeFolders())
 }

@@ -165,25 +165,42 @@ func TestAgentHoldsTheOnlyKey(t *testing.T) {
 		succeeds().prints("node1", "node2")
 }
 
+// damageCache changes a host's cached daemon as a disk would, once a launch has made it trusted.
+func damageCache(t *testing.T, g hostGroup, user *cluster.User, damage func([]byte) []byte) (path string) {
+	t.Helper()
+	j := g.golaunch(t, "", "true").as(user).succeeds()
+	path, _ = cachedDaemon(t, user)
+	j.eventually("the copy's stamp", func() bool { return isTrusted(path) })
+	data, err := os.ReadFile(path)
+	check(t, errors.Join(err, os.Remove(path))) // a keeper may still be leaving it
+	check(t, os.WriteFile(path, damage(data), 0o700))
+	check(t, errors.Join(os.Chown(path, user.ID, user.ID), os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour))))
+	return path
+}
+
+func isTrusted(cached string) bool {
+	info, err := os.Stat(filepath.Join(filepath.Dir(cached), "ok-"+filepath.Base(cached)))
+	return err == nil && info.Size() > 0
+}
+
 func TestCachedDaemonThatCannotStartIsReplacedThoughItLooksUntouched(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
-	g.golaunch(t, "", "true").as(user).succeeds()
-	copies, err := filepath.Glob(user.Home + "/.cache/golaunch/golaunch-*")
-	if err != nil || len(copies) != 1 {
-		t.Fatalf("the cache holds %q (%v)", copies, err)
-	}
-	check(t, os.Truncate(copies[0], 1<<20))
-	check(t, os.Chtimes(copies[0], time.Time{}, time.Now().Add(-time.Hour)))
+	path := damageCache(t, g, user, func(data []byte) []byte { return data[:1<<20] })
 	g.golaunch(t, "-v", "echo", "ran").as(user).exits(0).prints("ran").reports("will check", "uploading")
 	g.golaunch(t, "-v", "true").as(user).exits(0).omits("will check").omits("uploading")
 
-	// A crash has the next launch check the copy, which it does with one that is newer than its folder.
-	g.golaunch(t, "", script("kill -ABRT $PPID; "+forever)...).as(user).exits(125)
-	file, err1 := os.Stat(copies[0])
-	folder, err2 := os.Stat(filepath.Dir(copies[0]))
-	check(t, errors.Join(err1, err2))
-	if !file.ModTime().After(folder.ModTime()) {
-		t.Error("the copy would be trusted after a crash")
+	for _, end := range []string{"kill -ABRT $PPID", "kill -KILL $(cut -d' ' -f4 /proc/$PPID/stat)"} {
+		if g.golaunch(t, "", script(end+"; "+forever)...).as(user).exits(125); isTrusted(path) {
+			t.Errorf("the copy would be trusted after %s", end)
+		}
 	}
+}
+
+func TestCachedDaemonThatRunsThoughItIsDamagedIsReplaced(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
+	path := damageCache(t, g, user, func(data []byte) []byte { return append(data, "a tail that the loader ignores"...) })
+	g.golaunch(t, "", "sh", "-c", `while [ -e "$0" ]; do sleep 0.1; done`, path).as(user).succeeds()
+	g.golaunch(t, "-v", "true").as(user).exits(0).reports("uploading")
 }

@@ -18,6 +18,9 @@ import (
 
 const siblingPrefix = "golaunch-linux-"
 
+// ownPath still leads to our own bytes after a rebuild or a removal.
+const ownPath = "/proc/self/exe"
+
 // A binary is a daemon that can be shipped. Its file is opened for each use,
 // so a Shipper holds no descriptors. Should the file change in between, the
 // host finds that the checksum is wrong and does not run it.
@@ -51,8 +54,7 @@ func namedBinaries(named []string) ([]*binary, error) {
 // ownBinaries lists the running program, and its builds for other processors.
 func ownBinaries() (list []*binary) {
 	if runtime.GOOS == "linux" { // nothing else runs ranks
-		// This link still leads to our own bytes after a rebuild or a removal.
-		list = append(list, newBinary("/proc/self/exe", ownPlatform()))
+		list = append(list, newBinary(ownPath, ownPlatform()))
 	}
 	exe, err := os.Executable()
 	if err != nil {
@@ -100,11 +102,15 @@ func (b *binary) identify() (identity, error) {
 	if err := cmp.Or(b.copyTo(hash), <-summed); err != nil {
 		return identity{}, fmt.Errorf("reading the daemon: %w", err)
 	}
-	return identity{
+	id := identity{
 		name: fmt.Sprintf("golaunch-%x", hash.Sum(nil)[:16]),
 		sum:  sum.String(),
 		size: sum.size,
-	}, nil
+	}
+	if b.path == ownPath { // a relay must not pass damage on under a new name
+		return id, checkName(id)
+	}
+	return id, nil
 }
 
 // compress uses gzip because that is the decoder a bare host has.

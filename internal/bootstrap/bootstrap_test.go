@@ -412,12 +412,27 @@ func TestBadDaemonOrArgumentIsRefused(t *testing.T) {
 	}
 }
 
-func TestCopyThatIsOlderThanItsFolderIsNotReadAgain(t *testing.T) {
+func TestStampSparesOneLaunchTheChecksum(t *testing.T) {
 	h := newHost(t)
 	h.works()
-	must(t, os.Chtimes(h.onlyCopy(h.cache()), time.Time{}, time.Now().Add(-time.Second)))
-	h.fake("cksum", "exit 1")
-	if h.works() {
-		t.Error("the copy was checked")
+	copied := h.onlyCopy(h.cache())
+	stamp := func(age time.Duration) {
+		path := filepath.Join(h.cache(), stampPrefix+filepath.Base(copied))
+		must(t, errors.Join(os.WriteFile(path, []byte("\n"), 0o600), os.Chtimes(path, time.Time{}, time.Now().Add(-age))))
 	}
+	must(t, os.Chtimes(copied, time.Time{}, time.Now().Add(-time.Minute)))
+	checks := filepath.Join(t.TempDir(), "checks")
+	h.fake("cksum", "printf x >>"+Quote(checks)+"; exec "+testenv.Program(t, "cksum"))
+	launch := func(when, want string) {
+		t.Helper()
+		uploaded := h.works()
+		if got, _ := os.ReadFile(checks); uploaded || string(got) != want {
+			t.Fatalf("%s: %d checks so far, want %d; uploaded: %v", when, len(got), len(want), uploaded)
+		}
+	}
+	stamp(0)
+	launch("with a stamp", "")
+	launch("when that launch has not renewed it", "x")
+	stamp(time.Hour)
+	launch("when the copy is newer than its stamp", "xx")
 }

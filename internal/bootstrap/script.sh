@@ -23,9 +23,12 @@ runnable() { [ -f "$1" ] && ours "$1" && [ -x "$1" ]; };
 
 intact() { runnable "$1" && [ "$(cksum <"$1")" = "$gl_sum" ]; };
 
-# A copy is checked before it gets its name, which changes the folder. So one
-# that is older than its folder has not been written to since.
-trusted() { @TRUST@ && runnable "$1/$gl_name" && [ "$1" -nt "$1/$gl_name" ]; };
+# A keeper writes its copy's stamp if all has ended well, and a launch empties it.
+# So a copy is checked again if it has since been written to, crashed or hung.
+trusted() {
+	@TRUST@ && runnable "$1/$gl_name" && [ -s "$1/ok-$gl_name" ] && [ "$1/ok-$gl_name" -nt "$1/$gl_name" ] &&
+		true 2>/dev/null >"$1/ok-$gl_name";
+};
 
 launch() {
 	if ours "$1" && { trusted "$1" || intact "$1/$gl_name"; }; then
@@ -45,7 +48,7 @@ prune() (
 		while command read -r gl_old; do
 			case $gl_old in
 			"$gl_name") ;;
-			golaunch-*) gl_n=$((gl_n + 1)); [ $gl_n -le 7 ] || rm -f "$gl_old";;
+			golaunch-*) gl_n=$((gl_n + 1)); [ $gl_n -le 7 ] || rm -f "$gl_old" "ok-$gl_old";;
 			esac;
 		done;
 	};

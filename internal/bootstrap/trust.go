@@ -1,0 +1,53 @@
+package bootstrap
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// This file is a cached copy's part in being trusted. The script skips its checksum
+// only if a stamp beside it says that its last launch ended well, and empties that stamp.
+
+const stampPrefix = "ok-"
+
+// selfCheckAfter spares a short job the check, which would cost more than it does.
+const selfCheckAfter = time.Second
+
+// cachedName returns the name under which this program was started, if that is a cached copy's.
+func cachedName() (name string, ok bool) {
+	name = filepath.Base(os.Args[0])
+	hash, ok := strings.CutPrefix(name, "golaunch-")
+	return name, ok && len(hash) == 32 && strings.Trim(hash, "0123456789abcdef") == ""
+}
+
+var errDamaged = errors.New("the host's cached copy of the daemon is damaged, and has been removed; the next launch replaces it")
+
+// checkName removes this program if it is a cached copy whose name is not that of id.
+func checkName(id identity) error {
+	if name, ok := cachedName(); ok && name != id.name {
+		_ = os.Remove(os.Args[0]) // or else a checksum finds it, sooner or later
+		return errDamaged
+	}
+	return nil
+}
+
+// WatchCopy is for a keeper, and does nothing unless that is a cached copy. It returns
+// a function to call if all has ended well, which has the next launch trust the copy.
+// In a job that lasts, the copy is checked meanwhile, since a disk can change it unseen.
+func WatchCopy() (trust func()) {
+	name, ok := cachedName()
+	if !ok {
+		return func() {}
+	}
+	time.AfterFunc(selfCheckAfter, func() { _, _ = newBinary(ownPath, ownPlatform()).identity() }) // which calls checkName
+	return func() {
+		running, err1 := os.Stat(ownPath)
+		cached, err2 := os.Stat(os.Args[0])
+		if err1 == nil && err2 == nil && os.SameFile(running, cached) {
+			_ = os.WriteFile(filepath.Join(filepath.Dir(os.Args[0]), stampPrefix+name), []byte("\n"), 0o600) // or else it is checked
+		}
+	}
+}
