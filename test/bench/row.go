@@ -37,10 +37,10 @@ var rows = []row{
 	{name: "ssh-32", hosts: 32, ranks: 1, command: []string{"true"}},
 	{name: "ssh-32-upload", hosts: 32, ranks: 1, command: []string{"true"}, upload: true},
 	{name: "pmi-local-256", ranks: 256, exchange: true},
-	{name: "pmi-ssh-16x16", hosts: 16, ranks: 16, exchange: true},
+	{name: "pmi-ssh-16x16", hosts: 16, ranks: 16, exchange: true, equal: true},
 	{name: "output-local-4", ranks: 4, logs: true},
-	{name: "output-ssh-2x2", hosts: 2, ranks: 2, logs: true},
-	{name: "output-1gbit-2x2", hosts: 2, ranks: 2, logs: true, shaped: true},
+	{name: "output-ssh-2x2", hosts: 2, ranks: 2, logs: true, equal: true},
+	{name: "output-1gbit-2x2", hosts: 2, ranks: 2, logs: true, shaped: true, equal: true},
 	{name: "mpich-8", ranks: 8, library: &tools.MPICH5},
 	{name: "openmpi-8", ranks: 8, library: &tools.OpenMPI5},
 }

@@ -84,15 +84,19 @@ func (r sshRow) measure(s *site, ours launcher, runs int) (string, error) {
 		}
 		defer undo()
 	}
-	m, err := medians(runs, func() (times []time.Duration, err error) {
-		for _, line := range lines {
+	first := 0
+	m, err := medians(runs, func() ([]time.Duration, error) {
+		times := make([]time.Duration, len(lines))
+		first = 1 - first // so that neither always is
+		for _, i := range []int{first, 1 - first} {
+			line := lines[i]
 			took, out, err := s.run(line)
 			if err != nil {
 				return nil, err
 			} else if !complete(out) {
 				return nil, fmt.Errorf("%v printed %d bytes: %.80q", line, out.size, out)
 			}
-			times = append(times, took)
+			times[i] = took
 		}
 		return times, nil
 	})
