@@ -26,8 +26,10 @@ type job struct {
 	crowded   bool // the host has more ranks than CPUs
 
 	plan                                            // once prepared
-	master    *proto.Start                          // once started, or told to start early
+	master    *proto.Start                          // once started
 	templates map[rankKind]func() *rankenv.Template // likewise
+
+	earlyStart *proto.Start // which waits for the checks
 
 	starts       context.Context // ends when no more of its ranks may start
 	stopStarting context.CancelFunc
@@ -58,7 +60,7 @@ func (j *job) stopRequested() bool { return j.attempt.state != attemptRunning ||
 
 func (j *job) start(m *proto.Start) {
 	if j.state == jobPreparing && m.Early {
-		j.master = m
+		j.earlyStart = m
 	}
 	if j.state != jobPrepared {
 		return
@@ -91,9 +93,9 @@ func (j *job) start(m *proto.Start) {
 // giveUpEarlyStart reports the ranks of a job that waits to start as ended, since
 // its checks may hang. The attempt has been told to stop.
 func (j *job) giveUpEarlyStart() {
-	if j.state == jobPreparing && j.master != nil {
-		j.state = jobPrepared
-		j.start(j.master)
+	if j.state == jobPreparing && j.earlyStart != nil {
+		j.state = jobPrepared // no rank gets far enough to need a plan
+		j.start(j.earlyStart)
 	}
 }
 

@@ -117,8 +117,8 @@ func (j *job) prepared(p plan, reply *proto.Prepared) {
 	}
 	reply.Job, reply.Name, j.masterPort = j.Job, a.d.hostName, reply.FreePort
 	a.send(reply)
-	if j.master != nil {
-		j.start(j.master)
+	if j.earlyStart != nil {
+		j.start(j.earlyStart)
 	}
 }
 

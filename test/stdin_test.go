@@ -68,3 +68,9 @@ func TestRankThatClosesStdinDoesNotStarveTheOthers(t *testing.T) {
 func randomBytes(size int64) io.Reader {
 	return io.LimitReader(rand.NewChaCha8([32]byte{}), size)
 }
+
+func TestJobThatItsOnlyHostRefusesLeavesStdinUnread(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	golaunch(t, "-H", "node1", "./absent").write("in", "one\n").within(`{ "$@"; cat; } <in`).exits(0).prints("one").reports("absent not found")
+}

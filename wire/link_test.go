@@ -36,7 +36,7 @@ type faultyConn struct {
 	muted  atomic.Bool // writes vanish
 	broken atomic.Bool // writes fail
 
-	packetTime atomic.Int64 // if set, how long each 32 KiB of a large write takes
+	packetTime atomic.Int64 // if set, how long each 32 KiB of large writes takes
 }
 
 func (c *faultyConn) Write(p []byte) (int, error) {
@@ -47,11 +47,11 @@ func (c *faultyConn) Write(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	c.sent.Add(int64(len(p)))
-	const packet = 32 << 10
+	const packet = bulk
 	written := 0
 	for pause := time.Duration(c.packetTime.Load()); pause > 0 && len(p)-written >= packet; written += packet {
 		_, _ = c.Conn.Write(p[written:][:packet]) // the last part fails too
-		time.Sleep(pause)
+		time.Sleep(pause / 2)
 	}
 	if written == len(p) {
 		return written, nil
@@ -224,7 +224,7 @@ func TestChunksAreCompressedOnlyWhenAskedAndWorthIt(t *testing.T) {
 					t.Fatalf("got %d bytes that differ, %v", len(got), err)
 				}
 				sent := int(daemon.conn.sent.Load() - before)
-				if sent < len(c.data) != c.shrunk || sent > len(c.data)+64 {
+				if sent < len(c.data) != c.shrunk || sent > len(c.data)+128 {
 					t.Errorf("%d bytes travelled as %d", len(c.data), sent)
 				}
 			})

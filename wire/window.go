@@ -101,7 +101,7 @@ func (w *windowed) Write(p []byte) (written int, err error) {
 		}
 		n := min(len(p)-written, w.credit)
 		if w.sent < minWindow { // yamux's reader can lag two writes behind, and the first grant is urgent
-			n = min(n, 32<<10)
+			n = min(n, bulk)
 		}
 		n, err = w.raw.Write(p[written : written+n])
 		written, w.credit, w.sent = written+n, w.credit-n, w.sent+n

@@ -25,6 +25,7 @@ func (r *Run) answeredEarlyStart(w *world, h *host, m *proto.Prepared) {
 		move(&a.state, attemptStarted, attemptTransitions)
 		r.hostReady(w, h, m)
 		w.names = hostNames(w, map[int]*proto.Prepared{h.index: m})
+		r.startInput(w)
 		r.watchStall(true)
 	default:
 		for i := range w.ranks {

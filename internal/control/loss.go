@@ -67,7 +67,9 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	}
 
 	what := "lost before all its output was delivered"
-	if len(running) > 0 {
+	if a.state == attemptEarly {
+		what = "lost while it was to start " + rankNames(running)
+	} else if len(running) > 0 {
 		what = "lost with " + rankNames(running)
 	}
 	if len(behind) > 0 {

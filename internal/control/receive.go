@@ -144,14 +144,16 @@ func (r *Run) receivePrepared(h *host, m *proto.Prepared) error {
 	if w == nil {
 		return nil // that spawn has been given up
 	}
-	switch {
-	case a.state == attemptEarly:
-	case w.check == nil:
-		return errUnasked
-	case w.check.refused[h].host != nil:
-		return nil
-	case !w.check.pending[h]:
-		return errUnasked
+	if a.state != attemptEarly {
+		if w.check == nil {
+			return errUnasked
+		}
+		if _, refused := w.check.refused[h]; refused {
+			return nil
+		}
+		if !w.check.pending[h] {
+			return errUnasked
+		}
 	}
 	for _, b := range m.Bindings {
 		if k := a.rank(proto.Proc{Job: m.Job, Rank: b.Rank}); k == nil || k.host != h {

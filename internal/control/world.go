@@ -189,7 +189,9 @@ func (r *Run) start(w *world) {
 	}
 	w.check, w.replies = nil, nil
 	r.send(start, r.hosts.connected()...) // a relay may have no ranks
-	r.startInput(w)
+	if !start.Early {                     // a job that is refused must leave its input unread
+		r.startInput(w)
+	}
 }
 
 func hostNames(w *world, replies map[int]*proto.Prepared) *proto.HostNames {
