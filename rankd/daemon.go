@@ -140,7 +140,7 @@ func (d *daemon) takeOver() {
 	}
 	mark := proc.NewMark(d.Pool, d.Host, d.Generation)
 	markErr := mark.Set(os.Getpid())
-	if !d.alone {
+	if !d.unkept {
 		d.keeper.mark(mark)
 	}
 	if d.Generation == 0 {

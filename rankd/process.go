@@ -20,7 +20,7 @@ import (
 // A daemonProcess is what lasts from one link to the next. Only a lent daemon has more than one.
 type daemonProcess struct {
 	local, lent bool
-	alone       bool // its parent is the head
+	unkept      bool // its parent is the head
 	adopts      bool // its orphaned descendants
 	identity    func() hostname.Identity
 	keeper      keeperPipe
@@ -43,7 +43,7 @@ type daemonProcess struct {
 // serve is the daemon's main function.
 func serve(place string) error {
 	p := &daemonProcess{
-		local: place == role.Local || place == role.Alone, alone: place == role.Alone,
+		local: place == role.Local || place == role.Unkept, unkept: place == role.Unkept,
 		lent:    place == role.Lent || place == role.LentInStep,
 		machine: realMachine{}, identity: sync.OnceValue(hostname.Identify), keeper: openKeeperPipe(), readBuf: make([]byte, readSize),
 		childSignals: make(chan os.Signal, 1), terminated: make(chan os.Signal, 1),

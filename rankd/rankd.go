@@ -38,7 +38,7 @@ func Main() {
 	switch args := os.Args; {
 	case len(args) == 2, len(args) == 5 && args[1] == role.Task:
 		as = args[1]
-	case len(args) == 3 && slices.Contains([]string{role.Local, role.Alone, role.Step, role.Lent, role.LentInStep}, args[2]):
+	case len(args) == 3 && slices.Contains([]string{role.Local, role.Unkept, role.Step, role.Lent, role.LentInStep}, args[2]):
 		as, place = args[1], args[2]
 	}
 	var err error

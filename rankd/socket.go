@@ -109,6 +109,9 @@ func (s *socket) drain() {
 
 // Write queues what the socket does not take at once.
 func (s *socket) Write(p []byte) (int, error) {
+	if s.fd < 0 {
+		return len(p), nil
+	}
 	s.io.Lock()
 	s.unsent = append(s.unsent, p...)
 	full := len(s.unsent) > maxUnsent

@@ -64,6 +64,11 @@ func TestDescendantsWithoutAMarkEndWithTheirKilledDaemon(t *testing.T) {
 	j.exits(125)
 }
 
+func TestChildThatHasDroppedItsMarkEndsWithItsKilledDaemon(t *testing.T) {
+	t.Parallel()
+	place{}.golaunch(t, 1, script(`prlimit --locks=9: sh -c 'touch up; exec sleep 3600' & probe await up; kill -9 $PPID; wait`)...).exits(125)
+}
+
 func TestLocalJobCanDoWithoutItsKeeper(t *testing.T) {
 	t.Parallel()
 	j := startUnmarked(t)

@@ -38,7 +38,7 @@ func lookup(word string) *flag {
 // Parse reads a command line, and the variables that stand in for flags.
 // It opens no files. With an error, it still returns what it could understand.
 func Parse(args, environ []string) (*Options, error) {
-	hooks := new(hook.Hooks)
+	hooks := &hook.Hooks{IsCommand: true}
 	o := &Options{
 		Job:      launcher.Command(hook.With(context.Background(), hooks), ""),
 		Hooks:    hooks,

@@ -12,6 +12,9 @@ import (
 // Hooks are called from any goroutine, and must not block. Any may be nil.
 // They may be set until the job starts.
 type Hooks struct {
+	// IsCommand says that the process is the golaunch command, which ends with its job.
+	IsCommand bool
+
 	// Dialing is called before each daemon is started.
 	Dialing func(Daemon)
 

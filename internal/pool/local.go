@@ -61,8 +61,8 @@ func (p *Pool) startLocal(setup *proto.Setup, stderr io.Writer, hold syscall.Con
 	lines, l.lines, errs[2] = os.Pipe()
 	said, l.stderr, errs[3] = os.Pipe()
 	err := cmp.Or(errs[:]...)
-	if err == nil && hold == nil && proc.CanMark() {
-		err = l.startAlone(proc.NewMark(setup.Pool, setup.Host, setup.Generation+1))
+	if err == nil && hold == nil && p.config.Hooks.IsCommand && proc.CanMark() {
+		err = l.startUnkept(proc.NewMark(setup.Pool, setup.Host, setup.Generation+1))
 	} else if err == nil {
 		err = l.startKeeper(hold)
 	}

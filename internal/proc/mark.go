@@ -36,14 +36,18 @@ func (m Mark) precedes(other Mark) bool {
 
 // KillEarlier kills the processes that carry an earlier generation of m, and
 // their descendants, and waits until they have ended.
-func (m Mark) KillEarlier() error {
+func (m Mark) KillEarlier() error { return m.KillEarlierAndSession(-1) }
+
+// KillEarlierAndSession also kills the session of a daemon that has just died,
+// in which a rank may have dropped its mark.
+func (m Mark) KillEarlierAndSession(session int) error {
 	killed := make(map[int]int) // when each began, by id
 	return killUntilGone(func() (pids []int, gone bool, err error) {
 		children, err := readChildren(procFS)
 		var found []stat
 		for _, siblings := range children {
 			for _, s := range siblings {
-				if began, ok := killed[s.pid]; ok && began == s.began || markOf(s.pid).precedes(m) {
+				if began, ok := killed[s.pid]; ok && began == s.began || s.session == session || markOf(s.pid).precedes(m) {
 					found = append(found, s)
 				}
 			}

@@ -20,12 +20,12 @@ var procFS = os.DirFS("/proc")
 
 // A stat is one reading of /proc/PID/stat.
 type stat struct {
-	pid, parent, group int
-	name               string
-	state              byte
-	cpu                time.Duration // with that of the children that it has reaped
-	threadCount        int
-	began              int // in ticks since boot; tells it from a later owner of its id
+	pid, parent, group, session int
+	name                        string
+	state                       byte
+	cpu                         time.Duration // with that of the children that it has reaped
+	threadCount                 int
+	began                       int // in ticks since boot; tells it from a later owner of its id
 }
 
 // readStat reads the process or thread that has the folder dir within proc.
@@ -44,6 +44,7 @@ func readStat(proc fs.FS, dir string) (s stat, ok bool) {
 	}
 	s = stat{
 		pid: number(pid), name: rest[:end], state: fields[0][0], parent: number(fields[1]), group: number(fields[2]),
+		session:     number(fields[3]),
 		threadCount: number(fields[17]), began: number(fields[19]),
 	}
 	for _, ticks := range fields[11:15] {

@@ -13,9 +13,9 @@ const (
 	// next free descriptor is a pipe for floods of stdout.
 	Local = "--local"
 
-	// Alone is like Local, for a Daemon whose keeper is the head itself.
+	// Unkept is like Local, for a Daemon that has no keeper but the head itself.
 	// If such a daemon fails, the head gives its notes to a Remover.
-	Alone   = "--alone"
+	Unkept  = "--unkept"
 	Remover = "--golaunch-remover"
 
 	// Task is the one process on each node of a Slurm step, and does the work of

@@ -11,23 +11,24 @@ import (
 	"github.com/golaunch/golaunch/internal/role"
 )
 
-// This file makes the head the keeper of the daemon on its own host, which saves a
-// quarter of a short job. Whichever of the two is killed, the other cleans up.
+// This file makes the command the keeper of the daemon on its own host, which saves a
+// fifth of a short job. Whichever of the two is killed, the other cleans up.
 //
-// The head is no subreaper, as it has other children, and may be a program that
-// only embeds us. It finds the daemon's descendants by their mark instead.
+// The head is no subreaper, as it has other children. It finds the daemon's
+// descendants by their mark and their session instead.
 
-// startAlone starts the daemon as our own child. Next is the mark of the one to follow it.
-func (l *local) startAlone(next proc.Mark) error {
+// startUnkept starts the daemon as our own child. Next is the mark of the one to follow it.
+func (l *local) startUnkept(next proc.Mark) error {
 	notes, theirs, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer theirs.Close()
-	if err := l.start([]string{role.Daemon, role.Alone}, proc.ContinueWhenOrphaned(), []uintptr{theirs.Fd(), l.lines.Fd()}); err != nil {
+	if err := l.start([]string{role.Daemon, role.Unkept}, proc.ContinueWhenOrphaned(), []uintptr{theirs.Fd(), l.lines.Fd()}); err != nil {
 		closeFiles(notes)
 		return err
 	}
+	pid := l.child.Pid
 	l.killAfter, l.wait = proc.FrozenAfter, func() error {
 		defer notes.Close()
 		state, err := l.child.Wait()
@@ -36,7 +37,7 @@ func (l *local) startAlone(next proc.Mark) error {
 		} else if err == nil {
 			err = proc.DaemonFailure(state.Sys().(syscall.WaitStatus))
 		}
-		return errors.Join(err, next.KillEarlier(), l.removeFiles(notes))
+		return errors.Join(err, next.KillEarlierAndSession(pid), l.removeFiles(notes))
 	}
 	return nil
 }
