@@ -98,7 +98,7 @@ func TestNoRankSurvivesTheHeadByThreeSeconds(t *testing.T) {
 			}
 			j := p.golaunch(t, 4, with("--grace 1h --host-timeout 1h", script("trap '' HUP TERM; sleep 3600 & exec probe signals"))...)
 			parents := j.start().await(4, "ready").daemonsAndKeepers()
-			if len(parents) < 2 {
+			if len(parents) == 0 || p.remote && len(parents) < 4 {
 				j.fatalf("found only %v above the ranks", parents)
 			}
 			killed := time.Now()
