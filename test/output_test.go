@@ -8,13 +8,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 func TestRankHoldsFourBlockingDescriptors(t *testing.T) {
@@ -72,7 +75,8 @@ func TestLinesOfFloodingRanksNeverMix(t *testing.T) {
 // Within a host, such a flood passes from pipe to pipe unread.
 func TestFloodOfShortLinesArrivesWholeAndInOrder(t *testing.T) {
 	const ranks, lines = 3, 300_000
-	const flood = `seq -f "$RANK %.0f of a rank that has much to say" 300000 >$RANK.txt; cat $RANK.txt; printf "$RANK end"`
+	const flood = `seq -f "$RANK %.0f of a rank that has much to say" 300000 >$RANK.txt; printf "$RANK end" >>$RANK.txt
+		[ $RANK = 0 ] || exec cat $RANK.txt; cat $RANK.txt`
 	for name, flags := range map[string]string{"plain": "", "labelled": "-l", "merged": "--merge-stderr-to-stdout"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -99,6 +103,13 @@ func TestFloodOfShortLinesArrivesWholeAndInOrder(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRankThatLendsItsPagesToThePipeLosesNothing(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, "./vmsplice")
+	check(t, tools.Run(exec.Command(testenv.Program(t, "gcc"), "-O2", "-o", j.path("vmsplice"), "testdata/vmsplice.c")))
+	j.within(`"$@" | awk '$1 != NR { wrong++ } END { print NR, wrong + 0 }'`).succeeds().prints("1638400 0")
 }
 
 func TestStalledReaderCostsNoMemoryAndLosesNothing(t *testing.T) {
