@@ -51,7 +51,7 @@ func (r *Run) dispatch(h *host, m proto.Message) error {
 var errUnasked = errors.New("it was not asked for")
 
 func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
-	if r.attempt.state == attemptEarly && !mayPrecedePrepared(m) {
+	if a := r.attempt; a.state == attemptEarly && a.live > 0 && !mayPrecedePrepared(m) { // an answer is ignored once the ranks are given up
 		return errors.New("the host has not said that it is ready")
 	}
 	switch m := m.(type) {
