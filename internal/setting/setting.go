@@ -24,6 +24,8 @@ type Name struct{ Flag, Field string }
 var (
 	AllowEarlyExit  = Name{"--allow-early-exit", "Job.AllowEarlyExit"}
 	BindTo          = Name{"--bind-to", "Job.BindTo"}
+	Collect         = Name{"--collect", "Job.Collect"}
+	CollectTo       = Name{"--collect-to", "Job.CollectTo"}
 	CPUSet          = Name{"--cpu-set", "PE-LIST in Job.MapBy"}
 	Daemons         = Name{"--daemon", "Job.Daemons"}
 	Dir             = Name{"-wdir", "Job.Dir"}
@@ -33,9 +35,11 @@ var (
 	Hosts           = Name{"-H or --hostfile", "Job.Hosts"}
 	HostTimeout     = Name{"--host-timeout", "Job.HostTimeout"}
 	ListedHostsOnly = Name{"--listed-hosts-only", "Job.ListedHostsOnly"}
+	LoginEnv        = Name{"--login-env", "Job.LoginEnv"}
 	MapBy           = Name{"--map-by", "Job.MapBy"}
 	Mapping         = Name{"--map-by, -N and -ppn", "Job.MapBy"}
 	MaxRestarts     = Name{"--max-restarts", "Job.MaxRestarts"}
+	MinHosts        = Name{"--min-hosts", "Job.MinHosts"}
 	NoLocal         = Name{"--nolocal", "NOLOCAL in Job.MapBy"}
 	NoTerminal      = Name{"--pty=never", "a nil Job.Terminal"}
 	PoolStop        = Name{"--pool-stop", "Pool.Close"}
@@ -45,6 +49,8 @@ var (
 	Reconnect       = Name{"--reconnect", "Job.Reconnect"}
 	RemoteShellSSH  = Name{"--remote-shell ssh", `Job.Transport = RemoteShell("ssh")`}
 	Report          = Name{"--report", "Report.Failures"}
+	Ship            = Name{"--ship", "Job.Ship"}
+	ShipLimit       = Name{"--ship-limit", "Job.ShipLimit"}
 	SpareHosts      = Name{"--spare-hosts", "Job.SpareHosts"}
 	StallTimeout    = Name{"--stall-timeout", "Job.StallTimeout"}
 	Timeout         = Name{"--timeout", "Job.Timeout"}

@@ -172,3 +172,15 @@ func Meaning(signal string) string {
 	}
 	return signal
 }
+
+// Size returns a number of bytes as in "512", "8M" or "15.6G".
+func Size(bytes int64) string {
+	if bytes < 1024 {
+		return strconv.FormatInt(bytes, 10)
+	}
+	n, units := float64(bytes)/1024, "KMGTPE"
+	for n >= 1024 {
+		n, units = n/1024, units[1:]
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + units[:1]
+}

@@ -1,0 +1,209 @@
+package ship
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A packer writes a list as a tar archive.
+type packer struct {
+	w io.Writer
+
+	// before, if set, is called before each entry's header and before each file's content.
+	before func(h *tar.Header, content bool) error
+
+	// unreadable decides about an entry that cannot be opened. If it returns nil, that is left out.
+	unreadable func(error) error
+}
+
+func (p packer) pack(l *List) error {
+	w, buf := tar.NewWriter(p.w), make([]byte, copySize)
+	for _, name := range l.names() {
+		h, f, err := open(name, l.entries[name])
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // it has gone since the walk
+			err = nil
+		case err != nil:
+			err = p.unreadable(err)
+		default:
+			err = p.write(w, h, f, buf)
+			if f != nil {
+				f.Close()
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return w.Close()
+}
+
+const copySize = 128 << 10
+
+// open returns an entry's header as of now, and its content if it is a file.
+// GNU's format is the one that takes any bytes in a name.
+func open(name string, e entry) (h *tar.Header, f *os.File, err error) {
+	h = &tar.Header{Format: tar.FormatGNU, Name: name, Mode: int64(e.mode.Perm()), ModTime: time.Unix(0, 0)}
+	switch {
+	case e.mode.IsDir():
+		h.Typeflag = tar.TypeDir
+		return h, nil, nil
+	case !e.mode.IsRegular():
+		h.Typeflag = tar.TypeSymlink
+		h.Linkname, err = os.Readlink(e.path)
+		return h, nil, err
+	}
+	if f, err = os.OpenFile(e.path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil { // it may have become a pipe
+		return nil, nil, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		f.Close()
+		return nil, nil, err
+	}
+	h.Typeflag, h.Size, h.ModTime = tar.TypeReg, info.Size(), info.ModTime().Truncate(time.Second)
+	return h, f, nil
+}
+
+func (p packer) write(w *tar.Writer, h *tar.Header, f *os.File, buf []byte) error {
+	before := func(content bool) error {
+		if p.before == nil {
+			return nil
+		}
+		return p.before(h, content)
+	}
+	if err := errors.Join(before(false), w.WriteHeader(h), before(true)); err != nil || f == nil {
+		return err
+	}
+	n, err := io.CopyBuffer(w, io.LimitReader(f, h.Size), buf)
+	if err == nil && n < h.Size {
+		err = fmt.Errorf("%s shrank while it was being read; try again when nothing writes to it", f.Name())
+	}
+	return errors.Join(err, w.Flush())
+}
+
+// An unpacker makes the entries of an archive, whatever that says, within one folder.
+type unpacker struct {
+	root *os.Root
+
+	// The folder of the last entry. To find it from the root costs a call for each level.
+	dir     *os.Root
+	dirName string
+
+	locked []*tar.Header // folders that get their modes last, since those forbid writing
+	buf    []byte
+}
+
+// unpack reads an archive to its end, and no further.
+func unpack(dir string, r io.Reader) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	u := &unpacker{root: root, buf: make([]byte, copySize)}
+	defer u.leave()
+	for archive := tar.NewReader(r); ; {
+		h, err := archive.Next()
+		if err == io.EOF { // a wrapped one is a broken stream's
+			break
+		} else if err != nil {
+			return err
+		}
+		if err := u.make(h, archive); err != nil {
+			return fmt.Errorf("%.200s: %w", h.Name, withoutPath(err))
+		}
+	}
+	for _, h := range slices.Backward(u.locked) {
+		if err := root.Chmod(h.Name, fs.FileMode(h.Mode).Perm()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withoutPath leaves the cause of an error whose path would mean nothing to the user.
+func withoutPath(err error) error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return e.Err
+	}
+	return err
+}
+
+func (u *unpacker) leave() {
+	if u.dir != nil {
+		_ = u.dir.Close() // it was only a place
+		u.dir = nil
+	}
+}
+
+func (u *unpacker) make(h *tar.Header, content io.Reader) (err error) {
+	if !filepath.IsLocal(h.Name) {
+		return errors.New("it would be outside the folder")
+	}
+	if dir := path.Dir(h.Name); u.dir == nil || dir != u.dirName {
+		u.leave()
+		if u.dir, err = u.root.OpenRoot(dir); err != nil {
+			return err
+		}
+		u.dirName = dir
+	}
+	name, mode := path.Base(h.Name), fs.FileMode(h.Mode).Perm()
+	switch h.Typeflag {
+	case tar.TypeSymlink:
+		return u.dir.Symlink(h.Linkname, name)
+	case tar.TypeDir:
+		if mode&0o700 != 0o700 {
+			u.locked = append(u.locked, h)
+		}
+		if err := u.dir.Mkdir(name, 0o700); err != nil {
+			return err
+		}
+		return u.dir.Chmod(name, mode|0o700)
+	case tar.TypeReg:
+		f, err := u.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, u.buf)
+		return errors.Join(err, f.Chmod(mode), f.Close(), u.dir.Chtimes(name, time.Time{}, h.ModTime))
+	}
+	return errors.New("it is no file, folder or link")
+}
+
+// removeTree is [os.RemoveAll], also for folders that forbid writing.
+func removeTree(dir string) error {
+	// A job's end waits for this, so two threads share it. What they leave is tried again.
+	entries, _ := os.ReadDir(dir)
+	if info, err := os.Lstat(dir); err == nil && info.IsDir() {
+		var halves sync.WaitGroup
+		for half := range slices.Chunk(entries, len(entries)/2+1) {
+			halves.Go(func() {
+				for _, e := range half {
+					_ = os.RemoveAll(filepath.Join(dir, e.Name()))
+				}
+			})
+		}
+		halves.Wait()
+	}
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	_ = filepath.WalkDir(dir, func(p string, e fs.DirEntry, _ error) error {
+		if e != nil && e.IsDir() {
+			_ = os.Chmod(p, 0o700) // the next try says what is still wrong
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}

@@ -1,0 +1,227 @@
+package ship
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+)
+
+// A Config says what a run ships and collects.
+type Config struct {
+	Run   string
+	Files *List // nil if it ships nothing
+	Lasts bool  // it may restart
+
+	Dir       string // what Collect is relative to on a host
+	Collect   []string
+	CollectTo string
+
+	Log *slog.Logger
+
+	// Failed is called if the files cannot be read.
+	Failed func(error)
+}
+
+// A Head is the head's end of all of a run's streams.
+type Head struct {
+	Config
+	key      []byte
+	snapshot func() (*snapshot, error)
+	moved    atomic.Int64 // of results
+
+	mu      sync.Mutex
+	size    int64                // of the snapshot, once known
+	have    map[*stream]int64    // of it, by the streams of the launch under way
+	peers   []peer               // of those, as a binary tree
+	started chan struct{}        // closed at the end of that launch
+	results map[int]*hostResults // by host
+}
+
+// NewHead begins to take the snapshot, which ends early with ctx. It must be closed.
+func NewHead(ctx context.Context, c Config) *Head {
+	h := &Head{Config: c, key: make([]byte, 32), have: make(map[*stream]int64), started: make(chan struct{}), results: make(map[int]*hostResults)}
+	rand.Read(h.key)
+	h.snapshot = sync.OnceValues(func() (*snapshot, error) {
+		if c.Files == nil {
+			return new(snapshot), nil
+		}
+		s, err := newSnapshot(ctx, c.Files)
+		if err != nil && ctx.Err() == nil {
+			c.Failed(fmt.Errorf("cannot ship the job's files: %w", err))
+		}
+		return s, err
+	})
+	go func() { _, _ = h.snapshot() }() // during the logins
+	return h
+}
+
+// Close frees the snapshot, without waiting for a file system that hangs.
+func (h *Head) Close() {
+	go func() {
+		if s, err := h.snapshot(); err == nil && s.file != nil {
+			s.file.Close()
+		}
+	}()
+}
+
+// Started says that the hosts so far have their files. They stop listening for each other.
+func (h *Head) Started() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	close(h.started)
+	h.started, h.peers = make(chan struct{}), nil
+	clear(h.have)
+}
+
+// Progress returns how many bytes the hosts of the launch under way have, and need, together.
+func (h *Head) Progress() (have, need int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, n := range h.have {
+		have += n
+	}
+	return have, h.size * int64(len(h.have))
+}
+
+// Collected returns how many bytes of results have come so far.
+func (h *Head) Collected() int64 { return h.moved.Load() }
+
+// A Target is a host, as the head knows it.
+type Target struct {
+	Index int
+	Name  string
+	Peers bool // it may exchange chunks with other hosts
+}
+
+// A stream is the head's end of one host's.
+type stream struct {
+	*Head
+	Target
+	conn io.ReadWriteCloser
+	r    *bufio.Reader
+}
+
+// Serve speaks to one daemon until it ends, and closes conn. The daemon itself says
+// why it could not get the files, and [Head.Uncollected] what has not come back.
+func (h *Head) Serve(conn io.ReadWriteCloser, t Target) {
+	s := &stream{Head: h, Target: t, conn: conn, r: bufio.NewReader(conn)}
+	var writers sync.WaitGroup
+	defer writers.Wait()
+	ended := make(chan struct{})
+	defer close(ended)
+	defer conn.Close()
+
+	dir, started, err := s.ship(&writers)
+	if err != nil {
+		h.Log.Debug("shipping has ended", "host", t.Name, "error", err)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.have, s)
+		return
+	}
+	writers.Go(func() {
+		select {
+		case <-started:
+			_, _ = conn.Write([]byte{sayStarted}) // the next read fails too
+		case <-ended:
+		}
+	})
+	if len(h.Collect) == 0 {
+		_, _ = s.r.ReadByte() // until the daemon ends
+		return
+	}
+	s.collect(dir, started)
+}
+
+// ship returns when the host is ready: its working directory, and the end of its launch.
+func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struct{}, err error) {
+	snap, err := s.snapshot()
+	if err != nil {
+		return "", nil, err
+	}
+	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, Dir: s.Dir, Lasts: s.Lasts}
+	for _, p := range s.Collect {
+		o.Collect = append(o.Collect, []byte(p))
+	}
+	if s.Peers {
+		o.Key = s.key
+	}
+	var hello report
+	if err := send(s.conn, o); err != nil {
+		return "", nil, err
+	} else if err := receive(s.r, &hello, maxReport); err != nil {
+		return "", nil, err
+	}
+	from, started := s.join(hello.Peer, snap.size())
+	if err := send(s.conn, from); err != nil {
+		return "", nil, err
+	}
+
+	wanted := make(chan []int, 2)
+	defer close(wanted)
+	writers.Go(func() { s.sendChunks(snap, wanted) }) // beside this, which takes reports of progress
+	for {
+		var m report
+		if err := receive(s.r, &m, maxReport); err != nil {
+			return "", nil, err
+		}
+		if m.Ready {
+			s.setHave(snap.size())
+			return string(hello.Dir), started, nil
+		} else if m.Have > 0 {
+			s.setHave(min(m.Have, snap.size()))
+		} else {
+			wanted <- m.Want
+		}
+	}
+}
+
+// join adds a host to the launch under way, and returns the peer that is to pass the chunks on to it.
+func (s *stream) join(own *peer, size int64) (from peer, started <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.size, s.have[s] = size, 0
+	if n := len(s.peers); s.Peers && n > 0 {
+		from = s.peers[(n-1)/2]
+	}
+	if s.Peers && own != nil {
+		s.peers = append(s.peers, *own)
+	}
+	return from, s.started
+}
+
+func (s *stream) setHave(n int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, ok := s.have[s]; ok {
+		s.have[s] = n
+	}
+}
+
+// chunkBuffers keeps the memory for thousands of hosts to that of those that the head is sending to.
+var chunkBuffers = sync.Pool{New: func() any { return new([maxChunk]byte) }}
+
+func (s *stream) sendChunks(snap *snapshot, wanted <-chan []int) {
+	var err error
+	for batch := range wanted {
+		buf := chunkBuffers.Get().(*[maxChunk]byte)
+		for i := 0; i < len(batch) && err == nil; i++ {
+			var chunk []byte
+			if chunk, err = snap.read(batch[i], buf[:]); err != nil && !errors.Is(err, errNoChunk) {
+				s.Failed(fmt.Errorf("cannot read the copy of the job's files: %w", err))
+			}
+			err = cmp.Or(err, writeFrame(s.conn, chunk))
+		}
+		chunkBuffers.Put(buf)
+		if err != nil {
+			s.conn.Close()
+		}
+	}
+}

@@ -1,0 +1,288 @@
+package ship
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/setting"
+)
+
+// A Host is a daemon's end of the stream. Its methods are called in the order
+// Ship, and then Collect or Leave.
+type Host struct {
+	Log     *slog.Logger
+	Timeout time.Duration // for one step on a file system
+
+	// Hung is called if such a step outlasts that. It may go on for ever.
+	Hung func()
+
+	// Disposable is called with a folder that can be removed if the daemon dies.
+	Disposable func(path string)
+
+	order
+	conn     io.ReadWriter
+	r        *bufio.Reader
+	work     *workDir // nil if nothing is shipped
+	arrived  chan bool
+	stopPeer func()
+	ran      bool // a rank may have run in the directory
+}
+
+// Ship takes the head's order, and makes the working directory if there is to be one.
+func (h *Host) Ship(ctx context.Context, conn io.ReadWriter) error {
+	h.conn, h.r, h.arrived, h.stopPeer = conn, bufio.NewReader(conn), make(chan bool, 1), func() {}
+	if err := receive(h.r, &h.order, maxOrder); err != nil {
+		return fmt.Errorf("the head's list of files did not arrive: %w", err)
+	}
+	if len(h.Sums) == 0 {
+		dir, _ := h.Resolve(h.Dir) // the job's checks will say what is wrong
+		if err := cmp.Or(send(conn, report{Dir: []byte(dir)}), receive(h.r, new(peer), maxReport)); err != nil {
+			return err
+		}
+	} else if err := h.receiveFiles(ctx); err != nil {
+		return fmt.Errorf("cannot receive the job's files: %w", err)
+	}
+	go h.listen() // ends with the stream
+	return send(conn, report{Ready: true})
+}
+
+func (h *Host) receiveFiles(ctx context.Context) error {
+	var cache string
+	err := h.onDisk(func() (err error) {
+		if cache, err = cacheFolder(); err != nil {
+			return err
+		}
+		if h.work, err = openWorkDir(cache, h.Name); err != nil {
+			return err
+		}
+		h.ran = h.work.isWhole()
+		return os.MkdirAll(filepath.Join(cache, "chunks"), 0o700)
+	})
+	d := &download{
+		store: store(filepath.Join(cache, "chunks")), sums: h.Sums, onDisk: h.onDisk, progress: h.progress(),
+		present: make(map[sum]bool), changed: make(chan struct{}),
+	}
+	if err == nil {
+		if len(h.order.Collect) == 0 && !h.Lasts {
+			h.Disposable(h.work.path)
+		}
+		err = h.download(ctx, d)
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		d.undo()
+		errno, _ := errors.AsType[syscall.Errno](err)
+		return fmt.Errorf("the disk that holds %s is full (%w); it needs room for them twice, so make some, or set XDG_CACHE_HOME there", cmp.Or(cache, "the cache"), errno)
+	}
+	return err
+}
+
+func (h *Host) download(ctx context.Context, d *download) error {
+	hello, from := report{Dir: []byte(h.work.files())}, new(peer)
+	aead, keyErr := newAEAD(h.Key)
+	if keyErr == nil && !h.ran {
+		if p, stop, err := servePeers(d, aead); err != nil {
+			h.Log.Debug("cannot pass the job's files on", "error", err)
+		} else {
+			hello.Peer, h.stopPeer = p, sync.OnceFunc(stop)
+		}
+	}
+	if err := send(h.conn, hello); err != nil {
+		return err
+	}
+	if !h.ran {
+		d.lookInStore()
+	}
+	if err := receive(h.r, from, maxReport); err != nil || h.ran {
+		return err
+	}
+	if missing := d.missing(); len(missing) > 0 && len(from.Addrs) > 0 && keyErr == nil {
+		conn, err := dialPeer(ctx, *from, aead)
+		if err == nil {
+			stop := context.AfterFunc(ctx, func() { conn.conn.Close() })
+			err = d.fetch(conn, missing)
+			stop()
+			conn.conn.Close()
+		}
+		if _, ours := errors.AsType[storeError](err); ours {
+			return err
+		} else if err != nil {
+			h.Log.Debug("another host cannot pass the job's files on, so the head will send them", "error", err)
+		}
+	}
+	head := &headSource{h: h}
+	if err := d.fetch(head, d.missing()); err != nil {
+		return err
+	}
+	archive, stopLoading := d.archive(ctx, head)
+	archive, stopWatching := h.watchReader(archive)
+	defer stopWatching()
+	err := h.work.fill(archive)
+	if stopLoading(); err != nil {
+		return err
+	}
+	if len(d.added) > 0 {
+		d.store.trim(storeLimit)
+	}
+	return nil
+}
+
+// A headSource is the head, as a source of chunks.
+type headSource struct {
+	h   *Host
+	buf []byte
+}
+
+func (s *headSource) ask(indexes []int) error { return send(s.h.conn, report{Want: indexes}) }
+
+func (s *headSource) next() (_ []byte, err error) {
+	s.buf, err = readFrame(s.h.r, s.buf, maxChunk)
+	return s.buf, err
+}
+
+func (h *Host) progress() func(int64) {
+	var last time.Time
+	return func(have int64) {
+		if time.Since(last) > 100*time.Millisecond {
+			last = time.Now()
+			_ = send(h.conn, report{Have: have}) // the next read fails too
+		}
+	}
+}
+
+func (h *Host) onDisk(work func() error) error {
+	defer time.AfterFunc(h.Timeout, h.Hung).Stop()
+	return work()
+}
+
+// watchReader is like onDisk, for work that reads from r at each step.
+func (h *Host) watchReader(r io.Reader) (_ io.Reader, stop func() bool) {
+	timer := time.AfterFunc(h.Timeout, h.Hung)
+	return readerFunc(func(p []byte) (int, error) {
+		defer timer.Reset(h.Timeout)
+		return r.Read(p)
+	}), timer.Stop
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+// listen takes what the head says once the host is ready.
+func (h *Host) listen() {
+	for {
+		said, err := h.r.ReadByte()
+		h.stopPeer()
+		if err != nil || said == sayArrived {
+			h.arrived <- err == nil
+			return
+		}
+	}
+}
+
+// InHome reports whether a directory is in each host's home.
+func InHome(dir string) bool { return dir == "~" || strings.HasPrefix(dir, "~/") }
+
+// Resolve returns where a job's directory is on this host. It may be absolute, be
+// in the home, or else be within what was shipped.
+func (h *Host) Resolve(dir string) (string, error) {
+	switch {
+	case filepath.IsAbs(dir):
+		return dir, nil
+	case InHome(dir):
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("cannot find the working directory %s: %w; give its full path with %v", dir, err, setting.Dir)
+		}
+		return filepath.Join(home, dir[1:]), nil
+	case h == nil || h.work == nil:
+		return "", ErrNotShipped
+	}
+	return filepath.Join(h.work.files(), dir), nil
+}
+
+// ErrNotShipped is the error of [Host.Resolve] in a run that only tries its hosts.
+var ErrNotShipped = errors.New("the job's files have not been shipped")
+
+// Starting must be called before ranks start. From then on the directory may hold results.
+func (h *Host) Starting() error {
+	if h == nil || h.work == nil || len(h.order.Collect) == 0 {
+		return nil
+	}
+	return h.work.mark(hasResults)
+}
+
+// Collect sends the results, and removes the working directory if they have all arrived.
+// Ran says whether a rank may have run on this host.
+func (h *Host) Collect(ran bool) error {
+	if len(h.order.Collect) > 0 {
+		if err := h.sendResults(ran || h.ran); err != nil || !<-h.arrived {
+			return errors.Join(err, h.Leave(ran))
+		}
+	}
+	h.stopPeer()
+	if h.work == nil {
+		return nil
+	}
+	return h.work.remove()
+}
+
+// Leave ends a host whose stream is broken. It keeps a directory that may yet be wanted.
+func (h *Host) Leave(ran bool) error {
+	h.stopPeer()
+	if h.work == nil {
+		return nil
+	}
+	if (ran || h.ran) && (len(h.order.Collect) > 0 || h.Lasts) {
+		h.work.release()
+		return nil
+	}
+	return h.work.remove()
+}
+
+func (h *Host) sendResults(ran bool) error {
+	list, last := &List{entries: make(map[string]entry)}, report{Last: true}
+	problem := func(err error) error {
+		last.Problem = cmp.Or(last.Problem, fmt.Sprintf("%.1000v", err))
+		return nil
+	}
+	list.unreadable = problem
+	dir, err := h.Resolve(h.Dir)
+	for i, p := range h.order.Collect {
+		from := string(p)
+		if filepath.IsAbs(from) || InHome(from) {
+			from, _ = h.Resolve(from) // which then is missing
+		} else {
+			from = filepath.Join(dir, from)
+		}
+		if _, statErr := os.Stat(from); !ran || err != nil || errors.Is(statErr, fs.ErrNotExist) {
+			last.Missing = append(last.Missing, i)
+		} else if err := list.Add(resultName(string(p)), from); err != nil {
+			_ = problem(err)
+		}
+	}
+	w := bufio.NewWriterSize(h.conn, copySize)
+	if err := cmp.Or(send(w, report{Results: true}), packer{w: w, unreadable: problem}.pack(list)); err != nil {
+		return err
+	}
+	return cmp.Or(send(w, last), w.Flush())
+}
+
+// resultName returns where a path goes within its host's folder on the head.
+func resultName(p string) string {
+	if InHome(p) {
+		p = p[1:]
+	}
+	return filepath.Join(".", filepath.Clean("/"+p))
+}

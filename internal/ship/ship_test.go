@@ -1,0 +1,397 @@
+package ship
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/pipes"
+	"github.com/golaunch/golaunch/internal/testenv"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// folder is like TempDir, for a tree with folders that forbid writing.
+func folder(t *testing.T) string {
+	dir := t.TempDir()
+	t.Cleanup(func() { must(t, removeTree(dir)) })
+	return dir
+}
+
+// ownCache gives the test a cache of its own, and returns it.
+func ownCache(t *testing.T) string {
+	if runtime.GOOS != "linux" {
+		testenv.Missing(t, "Linux, as hosts run")
+	}
+	dir := folder(t)
+	t.Setenv("XDG_CACHE_HOME", dir)
+	return filepath.Join(dir, "golaunch-files")
+}
+
+func plant(t *testing.T, dir string, files ...string) string {
+	t.Helper()
+	for _, file := range files {
+		name, text, _ := strings.Cut(file, "=")
+		path := filepath.Join(dir, name)
+		must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)))
+	}
+	return dir
+}
+
+// describe returns all that must survive of each entry under dir.
+func describe(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	found := make(map[string]string)
+	must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		if err != nil || path == dir {
+			return err
+		}
+		text := info.Mode().String()
+		if info.Mode().IsRegular() {
+			var data []byte
+			data, err = os.ReadFile(path)
+			text += fmt.Sprintf(" %d %.8x", info.ModTime().Unix(), sha256.Sum256(data))
+		} else if !info.IsDir() {
+			text, err = os.Readlink(path)
+		}
+		found[path[len(dir)+1:]] = text
+		return err
+	}))
+	return found
+}
+
+// A run is a head with one host, joined by a socket.
+type run struct {
+	t    *testing.T
+	head *Head
+	host *Host
+	conn *meteredConn // the host's end
+	done chan struct{}
+	err  error // of shipping
+}
+
+// A meteredConn counts what it reads, and breaks when a count has reached its limit.
+type meteredConn struct {
+	*os.File
+	read, written         atomic.Int64
+	readLimit, writeLimit int64
+}
+
+func (c *meteredConn) Read(p []byte) (int, error) {
+	if c.readLimit > 0 && c.read.Load() > c.readLimit {
+		c.Close()
+	}
+	n, err := c.File.Read(p)
+	c.read.Add(int64(n))
+	return n, err
+}
+
+func (c *meteredConn) Write(p []byte) (int, error) {
+	if c.writeLimit > 0 && c.written.Add(int64(len(p))) > c.writeLimit {
+		c.Close()
+	}
+	return c.File.Write(p)
+}
+
+func startRun(t *testing.T, c Config, conn *meteredConn, paths ...string) *run {
+	t.Helper()
+	var err error
+	if len(paths) > 0 {
+		c.Files, err = NewList(paths, 1<<30, "")
+		must(t, err)
+	}
+	c.Run, c.Dir, c.Log = fmt.Sprint("run", rand.Int()), cmp.Or(c.Dir, "."), slog.New(slog.DiscardHandler)
+	c.Failed = func(err error) { t.Error(err) }
+	r := &run{t: t, head: NewHead(t.Context(), c), conn: cmp.Or(conn, new(meteredConn)), done: make(chan struct{})}
+	var ours *os.File
+	r.conn.File, ours, err = pipes.SocketPair()
+	must(t, err)
+	go func() {
+		defer close(r.done)
+		r.head.Serve(ours, Target{Name: "host"})
+	}()
+	t.Cleanup(r.wait)
+	r.host = &Host{Log: c.Log, Timeout: time.Hour, Hung: func() {}, Disposable: func(string) {}}
+	if r.err = r.host.Ship(t.Context(), r.conn); r.err == nil {
+		must(t, r.host.Starting())
+		r.head.Started()
+	}
+	return r
+}
+
+func (r *run) wait() {
+	r.conn.Close()
+	<-r.done
+	r.head.Close()
+}
+
+func (r *run) dir() string {
+	r.t.Helper()
+	must(r.t, r.err)
+	dir, err := r.host.Resolve(".")
+	must(r.t, err)
+	return dir
+}
+
+// finish returns why results have stayed on the host.
+func (r *run) finish() error {
+	_ = r.host.Collect(true) // the head's view is what users get
+	r.wait()
+	errs, _ := r.head.Uncollected()
+	return errs["host"]
+}
+
+func workDirs(cache string) []string {
+	dirs, _ := filepath.Glob(cache + "/work/*/*")
+	return dirs
+}
+
+func randomTree(t *testing.T, rng *rand.Rand, dir string, depth int) {
+	parts := []string{"a", "b c", "-", "\n", "\xff\xfe", "é", "\\", "*", "..", ".", "'", "\x1b[31m", strings.Repeat("long", 20)}
+	for i := range rng.IntN(7) {
+		name := fmt.Sprint(parts[rng.IntN(len(parts))], parts[rng.IntN(len(parts))], i)
+		path := filepath.Join(dir, name)
+		switch kind := rng.IntN(10); {
+		case kind < 3 && depth > 0:
+			must(t, os.Mkdir(path, 0o700))
+			randomTree(t, rng, path, depth-1)
+			must(t, os.Chmod(path, fs.FileMode(0o500|rng.IntN(0o1000))))
+		case kind < 5:
+			must(t, os.Symlink([]string{"..", "/etc/passwd", "absent", "../../" + name}[rng.IntN(4)], path))
+		default:
+			data := make([]byte, rng.IntN(1<<rng.IntN(23)))
+			if rng.IntN(3) > 0 {
+				_, _ = rand.NewChaCha8([32]byte{byte(rng.Int())}).Read(data)
+			}
+			must(t, os.WriteFile(path, data, 0o600))
+			must(t, errors.Join(os.Chmod(path, fs.FileMode(0o400|rng.IntN(0o1000))), os.Chtimes(path, time.Time{}, time.Unix(rng.Int64N(1<<31), 0))))
+		}
+	}
+}
+
+func TestRandomTreesSurviveShippingAndCollecting(t *testing.T) {
+	cache, entries := ownCache(t), 0
+	for seed := range uint64(30) {
+		source, to := folder(t), folder(t)
+		randomTree(t, rand.New(rand.NewPCG(seed, 0)), source, 4)
+		want := describe(t, source)
+		entries += len(want)
+		r := startRun(t, Config{Collect: []string{"."}, CollectTo: to}, nil, source)
+		if got := describe(t, r.dir()); !maps.Equal(got, want) {
+			t.Fatalf("seed %d: the host has\n%q\nwant\n%q", seed, got, want)
+		}
+		must(t, r.finish())
+		if len(want) > 0 { // no folder is made for nothing
+			to += "/host"
+		}
+		if got := describe(t, to); !maps.Equal(got, want) {
+			t.Fatalf("seed %d: the head has\n%q\nwant\n%q", seed, got, want)
+		}
+	}
+	if left := workDirs(cache); len(left) > 0 || entries < 200 {
+		t.Errorf("of %d entries, the host has kept %q", entries, left)
+	}
+}
+
+func noise(seed byte, size int) string {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
+	return string(data)
+}
+
+func TestRelaunchSendsOnlyWhatChanged(t *testing.T) {
+	cache, source := ownCache(t), plant(t, t.TempDir(), "model="+noise(0, 6<<20))
+	for i := range 500 {
+		plant(t, source, fmt.Sprint("src/", i, "=", noise(byte(i), 4000+i)))
+	}
+	launch := func(after string, least, most int64) {
+		t.Helper()
+		r := startRun(t, Config{}, nil, source)
+		if !maps.Equal(describe(t, r.dir()), describe(t, source)) {
+			t.Errorf("after %s, the host has other files", after)
+		}
+		if must(t, r.finish()); r.conn.read.Load() < least || r.conn.read.Load() > most {
+			t.Errorf("after %s, %d bytes were sent; want %d to %d", after, r.conn.read.Load(), least, most)
+		}
+	}
+	launch("no launch", 7<<20, 9<<20)
+	launch("no change", 0, 4<<10)
+	plant(t, source, "src/250=edited", "a new first file=text")
+	must(t, os.Chtimes(source+"/model", time.Time{}, time.Unix(1, 0)))
+	launch("small changes", 100, 800<<10)
+	chunks, _ := filepath.Glob(cache + "/chunks/*")
+	for _, chunk := range chunks {
+		must(t, os.WriteFile(chunk, []byte("damaged"), 0o600))
+	}
+	launch("damage to the cache", 7<<20, 9<<20)
+}
+
+func TestTransferThatIsCutLeavesNothingInUse(t *testing.T) {
+	cache, source := ownCache(t), plant(t, t.TempDir(), "model="+noise(1, 8<<20))
+	r := startRun(t, Config{Collect: []string{"."}, Lasts: true}, &meteredConn{readLimit: 4 << 20}, source)
+	if must(t, r.host.Leave(false)); r.err == nil || len(workDirs(cache)) > 0 {
+		t.Fatalf("the error is %v, and the host has %q", r.err, workDirs(cache))
+	}
+	r = startRun(t, Config{}, nil, source)
+	if !maps.Equal(describe(t, r.dir()), describe(t, source)) || r.conn.read.Load() > 6<<20 {
+		t.Errorf("the next launch took %d bytes, and has %q", r.conn.read.Load(), describe(t, r.dir()))
+	}
+}
+
+func TestResultsThatAreCutStayOnTheirHost(t *testing.T) {
+	cache, to := ownCache(t), plant(t, t.TempDir(), "host/out/model=earlier")
+	earlier := describe(t, to)
+	r := startRun(t, Config{Collect: []string{"out"}, CollectTo: to}, &meteredConn{writeLimit: 1 << 20}, t.TempDir())
+	dir := plant(t, r.dir(), "out/model="+noise(2, 3<<20))
+	if err := r.finish(); err == nil || !strings.Contains(err.Error(), "they stay in "+dir) {
+		t.Errorf("the error is %v", err)
+	}
+	must(t, startRun(t, Config{}, nil, t.TempDir()).finish())
+	if !exists(dir+"/out/model") || len(workDirs(cache)) != 1 || !maps.Equal(describe(t, to), earlier) {
+		t.Errorf("the host has %q, and the head %q", workDirs(cache), describe(t, to))
+	}
+}
+
+func TestNextJobRemovesADeadOnesDirectory(t *testing.T) {
+	cache, source := ownCache(t), plant(t, t.TempDir(), "file=text")
+	live, dead := startRun(t, Config{}, nil, source), startRun(t, Config{Lasts: true}, nil, source)
+	must(t, dead.host.Leave(true))
+	if !exists(dead.dir()) {
+		t.Error("the directory has not lasted for a restart")
+	}
+	must(t, startRun(t, Config{}, nil, source).finish())
+	if left := workDirs(cache); len(left) != 1 || !exists(live.dir()) {
+		t.Errorf("the host has %q", left)
+	}
+}
+
+func TestEarlierResultsAreMovedAside(t *testing.T) {
+	ownCache(t)
+	to := t.TempDir()
+	for _, text := range []string{"first", "second", "third"} {
+		must(t, startRun(t, Config{Dir: plant(t, t.TempDir(), "a/out="+text), Collect: []string{"a/out", "a"}, CollectTo: to}, nil).finish())
+	}
+	for dir, want := range map[string]string{"host": "third", "host.~1~": "first", "host.~2~": "second"} {
+		if got, err := os.ReadFile(filepath.Join(to, dir, "a/out")); string(got) != want {
+			t.Errorf("%s has %q, %v; want %q", dir, got, err, want)
+		}
+	}
+}
+
+func TestNoArchiveWritesOutsideItsFolder(t *testing.T) {
+	outside := t.TempDir()
+	file := func(name string) *tar.Header { return &tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: 0o644} }
+	link := func(kind byte, to string) *tar.Header { return &tar.Header{Name: "link", Typeflag: kind, Linkname: to} }
+	for name, headers := range map[string][]*tar.Header{
+		"dots":                  {file("../planted")},
+		"full path":             {file(outside + "/planted")},
+		"through a link":        {link(tar.TypeSymlink, outside), file("link/planted")},
+		"through a link upward": {link(tar.TypeSymlink, ".."), file("link/planted")},
+		"onto a link":           {link(tar.TypeSymlink, outside+"/planted"), file("link")},
+		"mode through a link":   {link(tar.TypeSymlink, outside), {Name: "link", Typeflag: tar.TypeDir}},
+		"hard link":             {link(tar.TypeLink, "/etc/passwd")},
+		"device":                {{Name: "null", Typeflag: tar.TypeChar}},
+	} {
+		var archive bytes.Buffer
+		w := tar.NewWriter(&archive)
+		for _, h := range headers {
+			must(t, w.WriteHeader(h))
+		}
+		must(t, errors.Join(w.Close(), os.Mkdir(outside+"/own", 0o700)))
+		err := unpack(outside+"/own", &archive)
+		must(t, os.RemoveAll(outside+"/own"))
+		if left := describe(t, outside); err == nil || len(left) > 0 {
+			t.Errorf("%s: the error is %v, and outside is %q", name, err, left)
+		}
+	}
+}
+
+func FuzzUnpackStaysInItsFolder(f *testing.F) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	_, _ = w.WriteHeader(&tar.Header{Name: "a", Typeflag: tar.TypeSymlink, Linkname: ".."}), w.WriteHeader(&tar.Header{Name: "a/b"})
+	f.Add(archive.Bytes())
+	f.Fuzz(func(t *testing.T, archive []byte) {
+		dir := folder(t)
+		must(t, os.Mkdir(dir+"/own", 0o700))
+		_ = unpack(dir+"/own", io.LimitReader(bytes.NewReader(archive), 1<<16))
+		if entries, _ := os.ReadDir(dir); len(entries) != 1 {
+			t.Errorf("there are %v", entries)
+		}
+	})
+}
+
+func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
+	git := testenv.Program(t, "git")
+	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
+	dir := plant(t, t.TempDir(), ".gitignore=*.log\ndata/\n", "fit.py", "run.log", "kept.log", "data/a.log", "data/b", "sub/x.log", "sub/y",
+		"nested/.gitignore=z\n", "nested/z", "nested/n.log", "collected/old")
+	for _, args := range [][]string{{"-C", dir, "init"}, {"-C", dir, "add", "-f", "kept.log"}, {"-C", dir + "/nested", "init"}} {
+		must(t, exec.Command(git, args...).Run())
+	}
+	const usual = ".gitignore fit.py kept.log nested nested/.gitignore nested/n.log sub sub/y"
+	for named, want := range map[string]string{
+		".":         usual,
+		"run.log .": usual + " run.log",
+		". data":    usual + " data data/a.log data/b",
+		"data":      "a.log b",
+		"sub":       "y",
+	} {
+		var paths []string
+		for name := range strings.FieldsSeq(named) {
+			paths = append(paths, filepath.Join(dir, name))
+		}
+		l, err := NewList(paths, 1<<20, dir+"/collected")
+		must(t, err)
+		if got := slices.Sorted(slices.Values(l.names())); !slices.Equal(got, slices.Sorted(strings.FieldsSeq(want))) || l.Warnings != nil {
+			t.Errorf("%s: got %q and %q, want %s", named, got, l.Warnings, want)
+		}
+	}
+}
+
+func TestListsThatCannotBeShippedAreRefusedInWords(t *testing.T) {
+	dir := plant(t, t.TempDir(), "a/x=1", "b/x=2", "runs/7/model="+noise(0, 3<<20), "runs/notes=1", "video="+noise(0, 1<<20))
+	if _, err := NewList([]string{dir + "/a", dir + "/b"}, 1<<30, ""); err == nil || !strings.Contains(err.Error(), "would both be x") {
+		t.Errorf("for two files of one name, the error is %v", err)
+	}
+	l, err := NewList([]string{dir}, 1<<20, "")
+	if err = cmp.Or(err, l.CheckSize()); err == nil || !strings.Contains(err.Error(), "limit of 1M; the largest parts are runs/7/model (3M), video (1M)") {
+		t.Errorf("for too much, the error is %v", err)
+	}
+}
+
+func TestStoreDropsWhatWasUnusedLongest(t *testing.T) {
+	s := store(t.TempDir())
+	for i := range byte(4) {
+		must(t, errors.Join(s.write(sum{i}, make([]byte, 10_000)), os.Chtimes(s.path(sum{i}), time.Time{}, time.Unix(int64(i+1), 0))))
+	}
+	s.touch(sum{0})
+	s.trim(25_000)
+	for i, want := range []bool{true, false, false, true} {
+		if exists(s.path(sum{byte(i)})) != want {
+			t.Errorf("that chunk %d is kept is %v", i, !want)
+		}
+	}
+}

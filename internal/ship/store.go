@@ -1,0 +1,113 @@
+package ship
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// storeLimit is how much a host keeps of chunks between jobs.
+const storeLimit = 8 << 30
+
+// cacheFolder returns the user's own folder for chunks and working directories.
+func cacheFolder() (string, error) {
+	dirs := []string{filepath.Join(os.TempDir(), fmt.Sprint("golaunch-files.", os.Geteuid()))}
+	if cache, err := os.UserCacheDir(); err == nil {
+		dirs = slices.Insert(dirs, 0, filepath.Join(cache, "golaunch-files"))
+	}
+	var errs []error
+	for _, dir := range dirs {
+		err := makeOwnFolder(dir)
+		if err == nil {
+			return filepath.Abs(dir)
+		}
+		errs = append(errs, err)
+	}
+	return "", fmt.Errorf("no folder can hold them: %w; set XDG_CACHE_HOME or TMPDIR to one that can", errs[0])
+}
+
+func makeOwnFolder(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if info, err := os.Lstat(dir); err != nil {
+		return err
+	} else if !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return fmt.Errorf("%s is a link, or belongs to someone else", dir)
+	}
+	return os.Chmod(dir, 0o700) // which fails where nothing can be written
+}
+
+// A store is a folder of chunks, each named by its hash. Jobs share it, and so may
+// hosts, so a chunk can go at any time. Its time says when it was last used.
+type store string
+
+func (s store) path(h sum) string { return filepath.Join(string(s), hex.EncodeToString(h[:])) }
+
+// touch returns the size of a chunk, if it is there.
+func (s store) touch(h sum) (size int64, ok bool) {
+	info, err := os.Stat(s.path(h))
+	if err != nil {
+		return 0, false
+	}
+	_ = os.Chtimes(s.path(h), time.Time{}, time.Now()) // or else it goes sooner
+	return info.Size(), true
+}
+
+var errDamaged = errors.New("a chunk is damaged")
+
+// read returns a chunk, in buf.
+func (s store) read(h sum, buf []byte) ([]byte, error) {
+	f, err := os.Open(s.path(h))
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	buf = grown(buf, maxChunk)
+	n, _ := io.ReadFull(f, buf) // the hash tells whether that was all
+	if sha256.Sum256(buf[:n]) != h {
+		return nil, errDamaged
+	}
+	return buf[:n], nil
+}
+
+// write gives a chunk its name only once it is whole.
+func (s store) write(h sum, chunk []byte) error {
+	f, err := os.CreateTemp(string(s), "partial")
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(chunk)
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = os.Rename(f.Name(), s.path(h))
+	}
+	if err != nil {
+		_ = os.Remove(f.Name()) // or else trim will
+	}
+	return err
+}
+
+// trim removes the chunks that have been unused longest, until the rest fit in limit.
+func (s store) trim(limit int64) {
+	entries, _ := os.ReadDir(string(s)) // the next job tries again
+	var infos []fs.FileInfo
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil {
+			infos = append(infos, info)
+		}
+	}
+	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, info := range infos {
+		if limit -= max(info.Size(), 4<<10); limit < 0 {
+			_ = os.Remove(filepath.Join(string(s), info.Name()))
+		}
+	}
+}
