@@ -13,7 +13,7 @@ type Action any
 
 // Actions on the pool.
 type (
-	// AddHost adds a host that a spawn has named. It gets the next number.
+	// AddHost adds a host that a spawn, or a new host list, has named. It gets the next number.
 	AddHost struct{ Host Host }
 
 	// Connect starts daemons on hosts that have none.
@@ -138,6 +138,9 @@ type (
 
 	// Suspended says that every daemon has confirmed the suspension.
 	Suspended struct{}
+
+	// ListHosts asks for the job's host list to be read again.
+	ListHosts struct{ ID int }
 
 	// Inspected answers Inspect.
 	Inspected struct {

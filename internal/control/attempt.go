@@ -42,6 +42,7 @@ type attempt struct {
 	failed        map[*host]bool // lost, and not only for being behind another
 	stopWith      syscall.Signal // as requested
 	signalled     syscall.Signal // as sent
+	requested     bool           // the caller wants it restarted
 	overdue       bool           // ranks have outlived SIGKILL
 
 	deaths          []*Failure // that a fault-tolerant job has gone on after
@@ -51,7 +52,9 @@ type attempt struct {
 	untold          []proto.Range // deaths that the survivors have yet to hear of
 
 	uncleared map[*host]bool // once it is replaced, the hosts that the next waits for
-	pausing   bool           // and whether it waits for retryPause
+	pausing   bool           // and whether it waits for some time to pass
+	listing   int            // or for this [ListHosts]
+	listed    []Host         // the answer to that
 }
 
 // A use is what an attempt has on one host.
@@ -77,6 +80,12 @@ func (a *attempt) use(h *host) *use {
 		a.uses[h] = new(use)
 	}
 	return a.uses[h]
+}
+
+// hasFailed reports whether h was lost in the attempt, or could not run it.
+func (a *attempt) hasFailed(h *host) bool {
+	refusal, refused := a.check.refused[h]
+	return a.failed[h] || refused && refusal.how == unfit
 }
 
 // liveOn returns how many ranks run on h.
@@ -212,8 +221,9 @@ func (r *Run) startAttempt(as attemptState) {
 	move(&a.state, as, attemptTransitions)
 	r.HasInput = false // what this attempt reads is gone for the next
 	for _, h := range r.hosts.all {
-		h.spareOf = nil
+		h.spareOf, h.joining = nil, false
 	}
+	r.watchSteady()
 	r.start(a.worlds[0])
 }
 

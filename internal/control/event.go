@@ -14,6 +14,16 @@ type (
 	// Begin is the first event.
 	Begin struct{}
 
+	// Restart asks for a restart now, if [Run.CanRestart].
+	Restart struct{}
+
+	// HostsListed answers [ListHosts].
+	HostsListed struct {
+		ID    int
+		Hosts []Host
+		Err   error
+	}
+
 	// Signal asks for a signal to be passed to every rank.
 	Signal struct{ Signal syscall.Signal }
 

@@ -19,6 +19,7 @@ const (
 	TimedOut
 	Stalled
 	Interrupted
+	Requested // no failure, but the cause of a restart
 )
 
 // A Failure is something that has gone wrong. Package launcher makes it an error.
@@ -28,7 +29,7 @@ type Failure struct {
 	Rank  *RankFailure  // for RankFailed
 	Hosts []HostFailure // for HostsFailed
 	Hang  *Hang         // for TimedOut and Stalled, if ranks were running
-	Err   error         // for HeadFailed, WriterFailed and Interrupted
+	Err   error         // for HeadFailed, WriterFailed, Interrupted and Requested
 
 	// Spawner, if set, names the rank whose spawn failed in this way, and
 	// whose MPI library cannot be told.

@@ -25,6 +25,9 @@ type host struct {
 	reached bool  // it has been up
 	spareOf *host // whose place it has taken, until it has run a rank
 
+	joining      bool // it has been added to the list, and has yet to run a rank
+	endsWhenIdle bool // its last daemon has been told to, which cannot be taken back
+
 	isHead     bool  // it is Local, or has turned out to be the head all the same
 	mergedInto *host // if it has turned out to be another name of that
 

@@ -20,7 +20,7 @@ func (r *Run) hostUp(h *host) {
 	}
 	r.hosts.move(h, hostUp)
 	h.daemons++
-	h.loss = nil
+	h.loss, h.endsWhenIdle = nil, false
 	r.send(&proto.Open{Run: r.ID, Grace: r.Grace, MayEnd: r.daemonsMayEnd()}, h)
 	if h.reached {
 		r.clearHosts(h) // the answer tells whether it could end what the last daemon left

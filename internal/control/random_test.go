@@ -59,6 +59,10 @@ func newSite(seed uint64) *site {
 			m.unfit, m.failures, m.reached = s.chance(20), pick(s, 0, 0, 0, 1, 9), true // a bad spare is never hopeless
 		}
 	}
+	if s.chance(40) {
+		c.MinHosts, c.RestartDelay = s.random.IntN(hosts+1), pick(s, 0, 0, 5*time.Second)
+		c.Listed = pick(s, nil, slices.Clone(c.Hosts[:hosts]))
+	}
 	var err error
 	if c.Plan, err = placement.New(request); err == nil {
 		s.run, err = New(c)
@@ -138,11 +142,13 @@ func (s *site) fault() {
 	case n < 15:
 		s.hopeless = true
 		s.step(pick[Event](s, Fail{errSite}, CannotWrite{errSite}))
+	case n < 22:
+		s.step(Restart{})
 	case d == nil || !d.up || !d.reachable():
-	case n < 30:
+	case n < 35:
 		m.failures = pick(s, 0, 0, 1, 9)
 		s.lose(d, s.chance(70))
-	case n < 45:
+	case n < 47:
 		s.silence(d)
 	case n < 55:
 		d.outbox = append(d.outbox, HostLeaving{m.index, errSite})
@@ -242,7 +248,8 @@ func (s *site) checkEnd() {
 		require(n == 1 || refused, "%+v has ended %d times", id, n)
 	}
 	o := s.run.Outcome()
-	require(len(o.Restarts) <= s.run.MaxRestarts, "there were %d restarts", len(o.Restarts))
+	counted := len(o.Restarts) - requested(o)
+	require(counted <= s.run.MaxRestarts, "there were %d restarts", counted)
 	if o.Cause == nil {
 		for k := range s.run.Ranks {
 			require(k.State == RankExited || k.world.state == worldDiscarded || k.subscribed && len(o.Failures) > 0, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
@@ -257,7 +264,16 @@ func (s *site) checkEnd() {
 		completed = completed && (k.State == RankExited && k.Failure == nil && k.Exit.Code == 0 || k.world.state == worldDiscarded || k.subscribed)
 	}
 	require(s.explained, "the run does not say why it did not restart")
-	require(len(o.Restarts) == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
+	require(counted == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
+}
+
+func requested(o Outcome) (n int) {
+	for _, cause := range o.Restarts {
+		if cause.Kind == Requested {
+			n++
+		}
+	}
+	return n
 }
 
 func playSeed(seed uint64, trace func(string, ...any)) (s *site, err error) {
@@ -323,6 +339,9 @@ func (s *site) count(seen map[string]uint64) {
 		"a spawn's merge":    slices.ContainsFunc(s.run.hosts.all[len(s.run.Hosts):], (*host).merged),
 		"a survived death":   o.Cause == nil && len(o.Failures) > 0,
 		"a spawn":            s.spawned,
+		"an asked restart":   requested(o) > 0,
+		"a dropped host":     len(s.run.restart.dropped) > 0,
+		"a new host list":    s.listed,
 		"a reconnection":     s.restored,
 		"an interrupt":       s.interrupted >= 0,
 		"an unasked end":     s.endedUnasked,

@@ -29,10 +29,22 @@ type restarts struct {
 	spares     []*host        // not in use
 	passedOver []*host        // spares that could not be reached, for the next restart
 	retried    map[*host]bool // hosts that have been lost within this restart
+
+	free      int     // how many of them were requested
+	quick     int     // how many have followed each other soon
+	dropped   []*host // which the job has gone on without
+	returning []*host // those of them that a requested restart tries again
+}
+
+func (s *restarts) counted() int { return len(s.causes) - s.free }
+
+func (s *restarts) begin(cause *Failure) {
+	s.causes, s.retried = append(s.causes, cause), make(map[*host]bool)
+	s.spares, s.passedOver = append(s.spares, s.passedOver...), nil
 }
 
 func (r *Run) restartsLeft() bool {
-	return len(r.restart.causes) < r.MaxRestarts && r.interruption == nil && r.state != Finishing
+	return r.restart.counted() < r.MaxRestarts && r.interruption == nil && r.state != Finishing
 }
 
 // obstacle returns why no attempt can follow one with these failures, or "".
@@ -49,7 +61,7 @@ func (r *Run) obstacle(failures ...*Failure) string {
 		}
 		for _, hf := range f.Hosts {
 			switch h := hf.host; {
-			case h.spareOf != nil:
+			case h.spareOf != nil, h.joining, f.Spawner == "" && (hf.how != unfit || r.attempt.restart > 0) && r.mayDrop(h, 0):
 			case hf.how == unfit && (r.attempt.restart == 0 || f.Spawner != "" || len(r.restart.spares) == 0):
 				return "host " + h.Name + " cannot run the job"
 			case hf.how == unreachable && !h.reached && f.Spawner == "" && len(r.restart.spares) == 0:
@@ -57,7 +69,7 @@ func (r *Run) obstacle(failures ...*Failure) string {
 			}
 		}
 	}
-	if !r.restartsLeft() && !r.sameRestart(failures) {
+	if !r.restartsLeft() && !r.sameRestart(failures) && !r.attempt.requested {
 		return fmt.Sprintf("the %d restart(s) that %v allows are used up", r.MaxRestarts, setting.MaxRestarts)
 	}
 	return ""
@@ -65,7 +77,7 @@ func (r *Run) obstacle(failures ...*Failure) string {
 
 // sameRestart reports whether failures only keep a restart from starting its
 // ranks, which then goes on at no cost. Two hosts that are lost a moment apart
-// thus cost what they do together. Each time uses up a spare, or a host's one
+// thus cost what they do together. Each time uses up a spare, a host, or a host's one
 // chance, so this cannot go on for ever.
 func (r *Run) sameRestart(failures []*Failure) bool {
 	if r.state != Preparing || r.attempt.restart == 0 {
@@ -80,7 +92,7 @@ func (r *Run) sameRestart(failures []*Failure) bool {
 }
 
 func (r *Run) costsARestart(f HostFailure) bool {
-	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 {
+	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || r.mayDrop(f.host, 0) {
 		return false
 	}
 	return f.how == unreachable || r.restart.retried[f.host]
@@ -88,14 +100,19 @@ func (r *Run) costsARestart(f HostFailure) bool {
 
 // wouldRetry reports whether another attempt would follow if c ended as it stands.
 func (r *Run) wouldRetry(c *hostCheck) bool {
-	if c.retried != len(c.refused) && r.MaxRestarts > 0 && r.obstacle(c.failure()) == "" {
+	if c.retried != len(c.refused) && r.mayRestart() && r.obstacle(c.failure()) == "" {
 		c.retried = len(c.refused) // to ask for each answer of thousands would take too long
 	}
 	return c.retried == len(c.refused)
 }
 
+// mayRestart reports whether the caller has allowed, or asked for, any restart.
+func (r *Run) mayRestart() bool {
+	return r.MaxRestarts > 0 || r.restart.free > 0 || r.attempt.requested
+}
+
 func (r *Run) explainNoRestart(why string) {
-	if r.MaxRestarts > 0 && r.interruption == nil {
+	if r.mayRestart() && r.interruption == nil {
 		r.warn("not restarting: " + why)
 	}
 }
@@ -104,7 +121,7 @@ func (r *Run) explainNoRestart(why string) {
 func (r *Run) endAttempt() {
 	a := r.attempt
 	r.judgeDeaths()
-	if len(a.failures) == 0 || r.interruption != nil {
+	if len(a.failures) == 0 && !a.requested || r.interruption != nil {
 		r.finish()
 		return
 	}
@@ -113,16 +130,32 @@ func (r *Run) endAttempt() {
 		r.finish()
 		return
 	}
-	if r.sameRestart(a.failures) {
-		r.retryHosts(a.failures[0].Hosts)
-	} else {
-		r.countRestart()
+	var pause time.Duration
+	if r.state == Preparing && len(r.restart.spares) == 0 {
+		pause = retryPause
 	}
-	pause := r.state == Preparing && len(r.restart.spares) == 0
+	same := r.sameRestart(a.failures)
+	switch {
+	case same:
+		r.retryHosts(a.failures[0].Hosts)
+	case a.requested:
+		r.countRequest()
+	default:
+		r.countRestart()
+		pause = max(pause, r.delay())
+	}
 	r.clearAttempt()
-	if pause {
-		a.pausing = true
-		r.afterInAttempt(retryPause, func() { a.pausing = false })
+	a.pausing = true
+	resume := func() {
+		if a.pausing = false; !same {
+			r.askForHosts() // only now, so that an edit during the wait counts
+		}
+	}
+	if pause > 0 {
+		r.debug("waiting before the restart", "time", pause)
+		r.afterInAttempt(pause, resume)
+	} else {
+		resume()
 	}
 }
 
@@ -154,9 +187,8 @@ func (r *Run) countRestart() {
 			r.do(ExplainStall{f.Hang.Ranks})
 		}
 	}
-	s.causes, s.retried = append(s.causes, blame(failures)), make(map[*host]bool)
-	s.spares, s.passedOver = append(s.spares, s.passedOver...), nil
-	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", len(s.causes), r.MaxRestarts), Failure: blame(failures)})
+	s.begin(blame(failures))
+	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", s.counted(), r.MaxRestarts), Failure: blame(failures)})
 }
 
 func (r *Run) retryHosts(failures []HostFailure) {
@@ -267,7 +299,7 @@ func (r *Run) advanceClearing() {
 	if len(old.leavers) > 0 {
 		r.endLeavers()
 	}
-	if len(old.uncleared) > 0 || len(r.strays) > 0 || old.pausing {
+	if len(old.uncleared) > 0 || len(r.strays) > 0 || old.pausing || old.listing != 0 {
 		return
 	}
 	for _, h := range r.mergeHosts() {
@@ -276,6 +308,10 @@ func (r *Run) advanceClearing() {
 	r.useSpares(old)
 	r.Plan.Move(r.merges.moves)
 	r.merges.moves = nil
+	if r.Plan.Resizable() {
+		r.dropHosts(old)
+		r.followList(old.listed)
+	}
 	next, err := r.newAttempt()
 	if err != nil {
 		old.failures = append(old.failures, &Failure{Kind: HeadFailed, Err: err})
@@ -292,8 +328,7 @@ func (r *Run) advanceClearing() {
 // With none left, the host is tried again, since it may be only its daemon that died.
 func (r *Run) useSpares(old *attempt) {
 	for _, h := range old.check.hosts {
-		refusal, refused := old.check.refused[h]
-		if h.listed && (old.failed[h] || refused && refusal.how == unfit) {
+		if h.listed && old.hasFailed(h) {
 			r.useSpare(h, old.failed[h])
 		}
 	}
@@ -325,6 +360,10 @@ func (r *Run) takeSpare() *host {
 	for len(s.spares) > 0 {
 		spare := s.spares[0]
 		s.spares = s.spares[1:]
+		if spare.current().aboutToEnd() {
+			s.passedOver = append(s.passedOver, spare)
+			continue
+		}
 		if !spare.current().listed {
 			return spare.current()
 		}

@@ -43,6 +43,10 @@ type Config struct {
 
 	FaultTolerant bool
 
+	MinHosts     int
+	RestartDelay time.Duration
+	Listed       []Host // the host list as it was last read; nil unless each restart reads it again
+
 	DryRun  bool // finish when the hosts are ready
 	Preview bool // show the ranks to the caller before the first of them start
 	Verbose bool // log each step
@@ -79,6 +83,9 @@ func New(c Config) (*Run, error) {
 		strays: make(map[int]*stray), inspections: make(map[int]*inspection), timers: make(map[int]func()),
 	}
 	r.restart.spares = append(r.restart.spares, r.hosts.all[len(c.Hosts)-c.Spares:]...)
+	if c.MinHosts > 0 {
+		c.Plan.Shrinkable()
+	}
 	var err error
 	r.attempt, err = r.newAttempt()
 	return r, err
@@ -116,6 +123,10 @@ func (r *Run) handle(e Event) {
 		r.resume()
 	case Inspect:
 		r.inspect(e.Stacks, func(ranks []RankActivity) { r.do(Inspected{e.ID, ranks}) })
+	case Restart:
+		r.requestRestart()
+	case HostsListed:
+		r.hostsListed(e)
 	case Previewed:
 		r.preview = previewDone
 	case Fail:
@@ -188,6 +199,9 @@ func (r *Run) enter(next State) { move(&r.state, next, runTransitions) }
 func (r *Run) NeedsTopology() bool {
 	return r.Plan.NeedsSurvey() || r.attempt.worlds[0].spec.NeedsTopology()
 }
+
+// Host returns one of the run's hosts.
+func (r *Run) Host(index int) Host { return r.hosts.all[index].Host }
 
 // State returns how far the run has come.
 func (r *Run) State() State { return r.state }

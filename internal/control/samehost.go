@@ -74,7 +74,7 @@ func (r *Run) mergeHosts() (unfit []*host) {
 		}
 		r.debug("two names reach one host", "host", keep.Name, "other", other.Name)
 		other.mergedInto = keep
-		r.endSecondDaemon(other)
+		r.endIdleDaemon(other)
 	}
 	return unfit
 }
@@ -96,10 +96,11 @@ func (r *Run) prefers(h, g *host) bool {
 	return h.index < g.index
 }
 
-// endSecondDaemon lets the daemon of a merged host end. As long as it relays
+// endIdleDaemon lets the daemon of a host that is no longer listed end. As long as it relays
 // for others it must hear of every job, so to the run it stays up until then.
-func (r *Run) endSecondDaemon(h *host) {
+func (r *Run) endIdleDaemon(h *host) {
 	if h.state == hostUp {
+		h.endsWhenIdle = true
 		r.do(Release{[]int{h.index}, true})
 	} else {
 		r.release(true, h)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
@@ -46,7 +47,7 @@ type record struct {
 	spawned     bool
 	restored    bool
 
-	endedUnasked, startedEarly bool
+	endedUnasked, startedEarly, listed bool
 }
 
 type rankID struct {
@@ -193,8 +194,21 @@ func (s *site) do(a Action) {
 		s.timers = append(s.timers, t)
 	case PauseClock:
 		s.paused = a.Paused
+	case ListHosts:
+		s.listHosts(a.ID)
 	default:
 		s.note(a)
+	}
+}
+
+// listHosts answers with any of the hosts, spares and new ones, or with an error, or not at all.
+func (s *site) listHosts(id int) {
+	e := HostsListed{ID: id, Err: pick(s, nil, nil, nil, errSite)}
+	for _, i := range s.random.Perm(6)[:1+s.random.IntN(4)] {
+		e.Hosts = append(e.Hosts, Host{Host: hostlist.Host{Name: fmt.Sprint("h", i), Slots: 1 + s.random.IntN(2)}})
+	}
+	if s.listed = true; s.chance(95) {
+		s.events = append(s.events, e)
 	}
 }
 
@@ -205,6 +219,7 @@ func (s *site) note(a Action) {
 		s.spawned = s.spawned || a.Job > 0
 		if a.Job == 0 {
 			s.started = s.run.attempt.restart
+			require(s.run.Plan.HostCount() >= s.run.MinHosts || s.aliases > 0, "the job runs on %d host(s)", s.run.Plan.HostCount())
 		}
 		for rank := range a.Hosts {
 			id := rankID{s.started, proto.Proc{Job: a.Job, Rank: rank}}

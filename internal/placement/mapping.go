@@ -149,7 +149,7 @@ func (m *mapping) parsePolicy(words []string) (options []string, err error) {
 	switch {
 	case unit == "node" || unit == "machine" && per > 0:
 		m.cyclic, m.perHost = per == 0, per
-	case slices.Contains(units, unit):
+	case slices.Contains(units, unit) || unit == "auto" && per > 0:
 		m.Unit, m.PerUnit = unit, per
 		if per == 0 && unit != "gpu" && len(options) > 0 && startsWithDigit(options[0]) {
 			m.MapCount, err = positive(options[0])

@@ -36,6 +36,7 @@ func (p *Plan) Place(units map[int][]int) (Placement, error) {
 	if p.pinned != nil {
 		return pl.placePinned()
 	}
+	pl.shrink()
 	// later is the ranks on the shared list that are yet to be placed.
 	later, err := pl.sizeSharing()
 	if err != nil {

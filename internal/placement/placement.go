@@ -62,6 +62,9 @@ type Plan struct {
 	pinned   []int
 	surveyed map[proto.Units]int // the place of each in a survey
 	isLocal  func(host int) bool
+
+	shrinks    bool // see [Plan.Shrinkable]
+	firstSlots int
 }
 
 type hostList struct{ hosts []Host }

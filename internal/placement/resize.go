@@ -1,0 +1,49 @@
+package placement
+
+import "slices"
+
+// Resizable reports whether the job can have other hosts: it is one program on one list.
+func (p *Plan) Resizable() bool { return p.pinned == nil && len(p.Apps) == 1 && len(p.lists) == 1 }
+
+// HostCount returns how many hosts a resizable job has.
+func (p *Plan) HostCount() int { return len(p.lists[0].hosts) }
+
+// Drop takes hosts out of a resizable job's list.
+func (p *Plan) Drop(gone func(index int) bool) {
+	l := p.lists[0]
+	l.hosts = slices.DeleteFunc(l.hosts, func(h Host) bool { return gone(h.Index) })
+}
+
+// Put gives hosts of a resizable job other slots, or adds them at the end of its list.
+func (p *Plan) Put(hosts []Host) {
+	l, at := p.lists[0], make(map[int]int)
+	for i, h := range l.hosts {
+		at[h.Index] = i
+	}
+	for _, h := range hosts {
+		if i, listed := at[h.Index]; listed {
+			l.hosts[i] = h
+		} else {
+			at[h.Index], l.hosts = len(l.hosts), append(l.hosts, h)
+		}
+	}
+}
+
+// Shrinkable makes the number of ranks that a resizable job has asked for a
+// ceiling. With fewer slots than at first, it gets as many fewer as keeps them as full.
+func (p *Plan) Shrinkable() { p.shrinks = true }
+
+// shrink is the part of a placement that Shrinkable asks for.
+func (p *placer) shrink() {
+	app := &p.apps[0]
+	if !p.shrinks || app.Ranks == 0 {
+		return
+	}
+	slots := p.slots()
+	if p.firstSlots == 0 {
+		p.firstSlots = slots
+	}
+	if slots > 0 && slots < p.firstSlots {
+		app.Ranks = min(app.Ranks, max(slots, app.Ranks*slots/p.firstSlots))
+	}
+}
