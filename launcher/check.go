@@ -52,6 +52,10 @@ func (j *Job) Check() ([]HostInfo, error) {
 	if nameless {
 		programs[0].Args = []string{placeholder}
 	}
+	_, programs, err := j.listFiles(programs)
+	if err != nil {
+		return nil, printable(err)
+	}
 	config, err := j.runConfig(programs)
 	if err != nil {
 		return nil, printable(err)

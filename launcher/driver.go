@@ -14,6 +14,7 @@ import (
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/pool"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/ship"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
@@ -26,7 +27,9 @@ type driver struct {
 	job *Job
 	run *control.Run
 
-	inPool *poolJob // nil without Job.Pool
+	inPool   *poolJob   // nil without Job.Pool
+	files    *ship.List // nil unless it ships some
+	transfer *transfer
 
 	posted chan func()
 	done   chan struct{}
@@ -59,10 +62,11 @@ func newDriver(j *Job) (d *driver, err error) {
 		errors: errorCache{job: j}, inspectors: make(map[int]chan<- *Snapshot),
 	}
 	var config control.Config
-	if j.Pool != nil {
-		config, d.inPool, err = j.joinPool()
-	} else {
-		config, err = j.runConfig(j.programs())
+	var programs []Program
+	if d.files, programs, err = j.listFiles(j.programs()); err == nil && j.Pool != nil {
+		config, d.inPool, err = j.joinPool(programs)
+	} else if err == nil {
+		config, err = j.runConfig(programs)
 	}
 	if err != nil {
 		return nil, printable(err)
@@ -101,7 +105,8 @@ func (d *driver) loop() {
 	defer d.realClock.stop()
 	d.stdio = newStdio(d)
 	config := d.job.poolConfig(&d.run.Config)
-	config.Mergers, config.Log = d.stdio.mergers, d.log
+	d.transfer = newTransfer(d)
+	config.Mergers, config.Log, config.Transfers = d.stdio.mergers, d.log, d.transfer != nil
 	if d.inPool != nil { // its hosts come with the grant
 		config.Hosts, config.FanOut, config.Loan = nil, 0, d.inPool.loan
 		config.Reconnect = max(d.job.Reconnect, 0)
@@ -135,7 +140,14 @@ func (d *driver) loop() {
 }
 
 func (d *driver) step(e control.Event) {
+	if up, ok := e.(control.HostUp); ok {
+		d.transfer.hostUp(up.Host)
+	}
+	before := d.run.Status()
 	actions := d.run.Step(e)
+	if now := d.run.Status(); now.Started && !before.Started {
+		d.transfer.started()
+	}
 	d.updateStatus() // first, so that a listener finds it at least as far as its event
 	for _, a := range actions {
 		if !d.session.Do(a) {
@@ -191,6 +203,11 @@ func (d *driver) do(a control.Action) {
 		reply := &proto.Reply{Call: a.Call, Err: d.errors.convert(a.Failure).Error()}
 		d.session.Do(control.Send{Message: reply, Hosts: []int{a.Call.Host}})
 
+	case control.ListHosts:
+		go func() { // nothing waits for it, since a file system may hang
+			hosts, err := d.job.readHosts()
+			d.postEvent(control.HostsListed{ID: a.ID, Hosts: hosts, Err: err})
+		}()
 	case control.Preview:
 		plan := d.assignments()
 		d.listener.send(func() {
@@ -217,13 +234,14 @@ func (d *driver) setTimer(t control.SetTimer) {
 	}
 	c.after(t.After, func() {
 		written, busy := output.Progress(d.stdio.mergers[:]...)
-		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written, Busy: busy}})
+		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + d.transfer.collected(), Busy: busy}})
 	})
 }
 
 // flush runs beside the loop, which can still be told to give up on a writer.
 func (d *driver) flush() {
 	d.stdio.close()
+	d.transfer.close()
 	// What the last write has led to is logged before the loop comes to this.
 	logged := make(chan struct{})
 	d.post(func() { close(logged) })

@@ -89,8 +89,33 @@ type Job struct {
 	Universe int
 
 	// Dir is the working directory, which must exist on every host.
-	// Empty means the caller's.
+	// Empty means the caller's. One that starts with "~/" is in each host's home.
+	// If the job ships files, Dir is relative to those.
 	Dir string
+
+	// Ship gives each host a private working directory, which holds these files and
+	// the contents of these folders as they are at launch. It lasts through restarts.
+	// In a git work tree, .git and what git ignores stay behind, unless named.
+	// A program that is named by a path on this host is shipped too, unless it is Python.
+	Ship []string
+
+	// PreloadFiles and PreloadBinary also ship, as Open MPI's flags do: files and
+	// folders under their relative paths, and the programs even if found on PATH.
+	PreloadFiles  []string
+	PreloadBinary bool
+
+	// ShipLimit is the most bytes that a job may ship. Zero means 4 GiB.
+	ShipLimit int64
+
+	// Collect names files and folders to bring back from each host when the job has
+	// ended, in failure too. They arrive as CollectTo/HOST/PATH, where an empty CollectTo
+	// means "collected". An earlier folder of a host is renamed, with a warning.
+	Collect   []string
+	CollectTo string
+
+	// LoginEnv gives ranks the environment of a login on their host, with Env added,
+	// and nothing of the caller's own.
+	LoginEnv bool
 
 	// Env is the environment that ranks inherit, as NAME=VALUE. Nil means the
 	// caller's. The variables that identify a rank are replaced, and on other
@@ -150,6 +175,19 @@ type Job struct {
 	// MaxRestarts is how often all ranks may be started again after a rank has
 	// failed or a host was lost. Ranks that start again get no Stdin.
 	MaxRestarts int
+
+	// RestartDelay is the wait before the first restart. It doubles for each that
+	// follows within ten minutes of running, up to 32 times as much.
+	RestartDelay time.Duration
+
+	// MinHosts, if positive, lets a restart go on without hosts that have failed and
+	// got no spare, while so many remain. Ranks are numbered afresh, and Ranks becomes
+	// a ceiling. The job must be one program on Hosts, without a Pool.
+	MinHosts int
+
+	// ReadHosts, if set, is called from another goroutine before each restart of such
+	// a job. Where its result differs from the last, or from Hosts, hosts join or leave.
+	ReadHosts func() ([]Host, error)
 
 	// SpareHosts take the places of lost hosts in a restart, in order.
 	SpareHosts []Host
@@ -341,6 +379,29 @@ func (j *Job) Signal(sig syscall.Signal) error {
 // earlier Stop. Stop does not wait.
 func (j *Job) Stop(sig syscall.Signal) error {
 	return j.postSignal(sig, control.Interrupt{Cause: &StopError{sig}, Signal: sig})
+}
+
+// Restart ends the ranks as Stop with SIGTERM would, and starts them again. That does
+// not count against MaxRestarts, and tries again the hosts that the job has gone on
+// without. It does not wait, and fails unless the ranks are running.
+func (j *Job) Restart() error {
+	obeyed := make(chan bool, 1)
+	err := j.post(func(d *driver) {
+		obeyed <- d.run.CanRestart()
+		d.step(control.Restart{})
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case ok := <-obeyed:
+		if ok {
+			return nil
+		}
+		return errors.New("the job is starting, restarting or ending; try again when its ranks run")
+	case <-j.driver.Load().done:
+		return errors.New("the job has ended")
+	}
 }
 
 // suspendWait is how long Suspend waits for the daemons to confirm.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -47,6 +46,10 @@ func (j *Job) validate() error {
 		return fmt.Errorf("a fan-out of %d is too small; the least is 2", j.FanOut)
 	case len(j.SpareHosts) > 0 && j.MaxRestarts < 1:
 		return fmt.Errorf("spare hosts are used only in a restart; allow some with %v", setting.MaxRestarts)
+	case j.MinHosts > 0 && j.MaxRestarts < 1:
+		return fmt.Errorf("%v applies only to a restart; allow some with %v", setting.MinHosts, setting.MaxRestarts)
+	case j.MinHosts > 0 && j.Pool != nil:
+		return fmt.Errorf("a job in a pool keeps the slots that it was given; leave out %v, or the pool", setting.MinHosts)
 	case j.HostTimeout != 0 && j.HostTimeout < minHostTimeout:
 		return fmt.Errorf("a host timeout of %v is too short; the least is %v", j.HostTimeout, minHostTimeout)
 	}
@@ -74,6 +77,7 @@ func (j *Job) baseConfig() control.Config {
 		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
 		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
+		MinHosts: max(j.MinHosts, 0), RestartDelay: j.RestartDelay,
 	}
 }
 
@@ -92,6 +96,14 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	if c.Plan, err = placement.New(request); err != nil {
 		return c, err
 	}
+	switch {
+	case c.MinHosts > 0 && !c.Plan.Resizable():
+		return c, fmt.Errorf("%v is for one program on one host list; leave it out, or use %v", setting.MinHosts, setting.SpareHosts)
+	case c.MinHosts > len(hosts.all):
+		return c, fmt.Errorf("%v asks for %d hosts, and the job has %d; add some", setting.MinHosts, c.MinHosts, len(hosts.all))
+	case j.ReadHosts != nil:
+		c.Listed = slices.Clone(hosts.all)
+	}
 	if c.Spares, err = hosts.addSpares(j.SpareHosts); err != nil {
 		return c, err
 	}
@@ -104,10 +116,24 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	return c, nil
 }
 
+// readHosts returns the job's host list as it is now.
+func (j *Job) readHosts() ([]control.Host, error) {
+	given, err := j.ReadHosts()
+	if err != nil {
+		return nil, err
+	} else if len(given) == 0 {
+		return nil, errors.New("it names no host")
+	}
+	hosts := newHostSet(j.Transport)
+	defer hosts.names.Close()
+	_, err = hosts.add(given)
+	return hosts.all, err
+}
+
 // describe returns what daemons are told of the job, but for where its ranks run.
 func (j *Job) describe() proto.Prepare {
 	spec := proto.Prepare{Universe: j.Universe, Env: j.Env, Families: j.RankEnv, Stdin: j.StdinRank, MaxRestarts: max(j.MaxRestarts, 0)}
-	if j.Env == nil {
+	if j.Env == nil && !j.LoginEnv {
 		spec.Env = os.Environ()
 	}
 	spec.Env = rankenv.Inherit(spec.Env)
@@ -152,8 +178,8 @@ func (j *Job) request(programs []Program, hosts numbering) (r *placement.Request
 		}
 		env = nil // once is enough
 		program.Ranks, program.MapBy, program.BindTo = p.Ranks, p.MapBy, p.BindTo
-		if program.Dir, err = filepath.Abs(cmp.Or(p.Dir, j.Dir)); err != nil {
-			return nil, fmt.Errorf("cannot tell the working directory: %w; choose one with %v", err, setting.Dir)
+		if program.Dir, err = j.workDir(p); err != nil {
+			return nil, err
 		}
 		if len(p.Hosts) > 0 && len(j.Pins) == 0 {
 			if program.Hosts, err = hosts.add(p.Hosts); err != nil {
@@ -182,7 +208,7 @@ func (j *Job) poolConfig(run *control.Config) pool.Config {
 	c := pool.Config{
 		ID: run.ID, Hosts: run.Hosts, Daemons: j.daemons(), Self: initialized.Load(),
 		HostTimeout: run.HostTimeout, Reconnect: run.Reconnect, WaitForHosts: j.WaitForHosts,
-		Hooks: hook.From(j.ctx),
+		LoginEnv: j.LoginEnv, Hooks: hook.From(j.ctx),
 	}
 	if j.Transport == nil { // daemons can log in only with SSH
 		c.FanOut = cmp.Or(j.FanOut, pool.DefaultFanOut)

@@ -37,7 +37,7 @@ type poolJob struct {
 }
 
 // joinPool is like runConfig, for a job that is to run in its pool.
-func (j *Job) joinPool() (c control.Config, t *poolJob, err error) {
+func (j *Job) joinPool(programs []Program) (c control.Config, t *poolJob, err error) {
 	c = j.baseConfig()
 	if err := j.validate(); err != nil {
 		return c, nil, err
@@ -50,15 +50,15 @@ func (j *Job) joinPool() (c control.Config, t *poolJob, err error) {
 		return c, nil, err
 	}
 	t = &poolJob{Session: session, hosts: newPoolHosts(session.Hosts, set)}
-	if err := t.plan(j, &c); err != nil {
+	if err := t.plan(j, programs, &c); err != nil {
 		_ = session.Close() // it has asked for nothing
 		return c, nil, err
 	}
 	return c, t, nil
 }
 
-func (t *poolJob) plan(j *Job, c *control.Config) error {
-	request, err := j.request(j.programs(), t.hosts)
+func (t *poolJob) plan(j *Job, programs []Program, c *control.Config) error {
+	request, err := j.request(programs, t.hosts)
 	if err != nil {
 		return err
 	}

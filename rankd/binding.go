@@ -66,8 +66,12 @@ func (d *daemon) countUnits(m *proto.Survey) ([]int, error) {
 	if !slices.ContainsFunc(m.Counts, asked) {
 		return make([]int, len(m.Counts)), nil
 	}
-	gpus := slices.ContainsFunc(m.Counts, func(c proto.Count) bool { return c.Unit == "gpu" && asked(c) })
-	host, _, err := readTopology(gpus, slices.Concat(d.localEnv(m.Env), m.AppEnv))
+	gpus := slices.ContainsFunc(m.Counts, func(c proto.Count) bool { return proto.CountsGPUs(c.Unit) && asked(c) })
+	env, err := d.localEnv(m.Env)
+	if err != nil {
+		return nil, err
+	}
+	host, _, err := readTopology(gpus, slices.Concat(env, m.AppEnv))
 	if err != nil {
 		return nil, err
 	}

@@ -26,13 +26,23 @@ func (d *daemon) check(m *proto.Check) *proto.Checked {
 	if len(m.Apps) == 0 || slices.ContainsFunc(m.Apps, func(app proto.App) bool { return len(app.Args) == 0 }) {
 		return &proto.Checked{Err: prepareError(proto.CodeLauncher, "its daemon was asked to check no program")}
 	}
-	env := d.localEnv(m.Env)
-	reply, ok := resultWithin(d.Timeout, func() *proto.Checked { return describeHost(slices.Concat(env, m.Apps[0].Env)) })
+	var env []string
+	reply, ok := resultWithin(d.Timeout, func() (c *proto.Checked) {
+		var err error
+		env, err = d.localEnv(m.Env)
+		if c = describeHost(slices.Concat(env, m.Apps[0].Env)); err != nil {
+			c.Err = prepareError(proto.CodeLauncher, "%v", err)
+		}
+		return c
+	})
+	if ok && reply.Err.Code != 0 {
+		return reply
+	}
 	if !ok {
 		return &proto.Checked{Err: hung("the host could not be described", d.Timeout)}
 	}
 	for _, app := range m.Apps {
-		p, ok := resultWithin(d.Timeout, func() proto.Program { return describeProgram(app, env) })
+		p, ok := resultWithin(d.Timeout, func() proto.Program { return d.describeProgram(app, env) })
 		if !ok {
 			reply.Err = hung("program "+app.Args[0]+" could not be found and read", d.Timeout)
 			break
@@ -83,8 +93,8 @@ func limits(resource int) (soft, hard int64) {
 	return signed(l.Cur), signed(l.Max)
 }
 
-func describeProgram(app proto.App, env []string) (p proto.Program) {
-	p.Path, p.Err = locate(app, env)
+func (d *daemon) describeProgram(app proto.App, env []string) (p proto.Program) {
+	_, p.Path, p.Err = d.transfer.locateApp(app, env)
 	if p.Err.Code != 0 {
 		return p
 	}

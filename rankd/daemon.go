@@ -32,6 +32,8 @@ type daemon struct {
 	relay     *relay.Relay
 	log       *slog.Logger
 	lender    *lender
+	transfer  *transfer
+	loginEnv  func() ([]string, error)
 	input     *input
 	output    *outputs
 	gpus      *gpu.Watcher
@@ -87,8 +89,10 @@ func newDaemon(p *daemonProcess, conns *connections, first io.ReadWriteCloser) (
 	}
 	d.linked, d.unlink = context.WithCancel(context.Background())
 	d.log, d.lender = slog.New(&logHandler{d: d}), newLender(d)
+	d.transfer, d.loginEnv = newTransfer(d), sync.OnceValues(d.readLoginEnv)
 	o := p.relayOptions
 	o.Host, o.Parent, o.Mergers, o.Log, o.Services = d.Host, link, d.output.mergers, d.log, d.lender.services()
+	o.Services[proto.TransferService] = d.transfer.serve
 	d.relay = relay.New(o)
 	d.machine.takeOver(d)
 	if setup.Reconnect > 0 {
@@ -359,6 +363,7 @@ func (d *daemon) finish() {
 	go func() { // ends with the link
 		<-clean
 		<-d.reclaimed
+		d.transfer.finish()
 		d.lender.close()
 		d.relay.Wait()
 		d.output.close()
@@ -377,4 +382,7 @@ func (d *daemon) leave() {
 	d.relay.Drop()
 	d.lender.close()
 	<-clean
+	if d.Transfers {
+		within(removeWait, d.transfer.finish)
+	}
 }

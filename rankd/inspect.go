@@ -35,6 +35,6 @@ func (a *attempt) inspect(m *proto.Inspect) {
 // on the login's. It returns "" if there is no such program.
 func (r *rank) findTool(name string) string {
 	search, _ := rankenv.Lookup(slices.Concat(r.job.env, r.app().Env), "PATH")
-	path, _ := findProgram(name, "/", search+":"+os.Getenv("PATH"))
+	path, _ := findProgram(name, "/", search+":"+os.Getenv("PATH"), pathOrigin{})
 	return path
 }

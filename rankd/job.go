@@ -74,7 +74,7 @@ func (j *job) start(m *proto.Start) {
 		j.startInput()
 		return
 	}
-	j.state, j.master = jobStarted, m
+	j.state, j.master, j.attempt.d.transfer.ran = jobStarted, m, true
 	j.templates = make(map[rankKind]func() *rankenv.Template)
 	for _, r := range j.ranks {
 		if j.templates[r.kind()] == nil {

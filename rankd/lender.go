@@ -101,7 +101,8 @@ func (l *lender) describe(_ context.Context, conn *wire.Conn) error {
 				return err
 			}
 		}
-		host, err := readTopologyWithin(m.CPUs, m.GPUs, slices.Concat(l.d.localEnv(m.Env), m.AppEnv))
+		env, _ := l.d.localEnv(m.Env) // a pool itself asks for no login
+		host, err := readTopologyWithin(m.CPUs, m.GPUs, slices.Concat(env, m.AppEnv))
 		if err != nil {
 			return err
 		}

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/topology"
 )
@@ -26,7 +25,7 @@ const maxRanks = 1 << 22
 // A plan is what preparing a job has found out.
 type plan struct {
 	env                  []string
-	programs             map[int]string // by app
+	programs, dirs       map[int]string // by app
 	bindings             []topology.Binding
 	allowed              []int // the daemon's CPUs, if ranks are bound
 	tempDir, shmDir      string
@@ -66,6 +65,7 @@ func (a *attempt) prepare(m *proto.Prepare) {
 	}
 	go func() {
 		<-a.clean
+		<-d.transfer.shipped // which has time limits of its own
 		r, ok := resultWithin(d.Timeout, func() (r result) {
 			r.reply.Err = d.machine.plan(j, &r.plan, &r.reply, hosts, load)
 			return r
@@ -110,6 +110,11 @@ func (j *job) prepared(p plan, reply *proto.Prepared) {
 	j.state = jobRefused
 	if reply.Err.Code == 0 {
 		j.state, j.plan = jobPrepared, p
+		for app, dir := range p.dirs {
+			if j.Apps[app].Dir != dir {
+				j.Apps[app].Dir = dir
+			}
+		}
 		j.ranks[0].self.Job.TempDir = p.tempDir
 		for i, b := range p.bindings {
 			j.ranks[i].cpus, j.ranks[i].gpus = b.CPUs, gpuIDs(b)
@@ -130,17 +135,21 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		return prepareError(proto.CodeLauncher, "%v", d.survivors)
 	}
 	go func() { _, _, _ = a.scratch.create() }() // meanwhile, since a disk is slow; the result is taken below
-	p.env, p.programs = d.localEnv(j.Env), make(map[int]string)
+	var err error
+	if p.env, err = d.localEnv(j.Env); err != nil {
+		return prepareError(proto.CodeLauncher, "%v", err)
+	}
+	p.programs, p.dirs = make(map[int]string), make(map[int]string)
 	for _, r := range j.ranks {
-		if p.programs[r.self.App] != "" {
+		if p.dirs[r.self.App] != "" {
 			continue
 		}
-		path, problem := locate(*r.app(), p.env)
+		dir, path, problem := d.transfer.locateApp(*r.app(), p.env)
 		if problem.Code != 0 {
 			return problem
 		}
 		preload(path)
-		p.programs[r.self.App] = path
+		p.programs[r.self.App], p.dirs[r.self.App] = path, dir
 		d.log.Debug("found the program", "path", path)
 	}
 	if err := reserveDescriptors(len(j.ranks), load); err != nil {
@@ -149,7 +158,6 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if err := j.assign(p, reply); err != nil {
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
-	var err error
 	if slices.Contains(j.Families, "pmix") {
 		if p.pmixPort, err = a.session.listenPMIx(); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot serve PMIx on the loopback interface: %v; leave pmix out of %s to do without", err, setting.RankEnv)
@@ -166,18 +174,11 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if p.tempDir, p.shmDir, err = a.scratch.create(); err != nil {
 		return prepareError(proto.CodeLauncher, "cannot create a scratch folder: %v; set TMPDIR there to a writable folder", err)
 	}
+	if err := d.transfer.host.Starting(); err != nil {
+		return prepareError(proto.CodeLauncher, "cannot write beside the working directory: %v", err)
+	}
 	j.discoverEarly(p)
 	return proto.PrepareError{}
-}
-
-// localEnv returns the head's environment as it should be on this host.
-func (d *daemon) localEnv(env []string) []string {
-	if d.step != nil {
-		return rankenv.InStep(env, os.Environ(), d.Remote)
-	} else if d.Remote {
-		return rankenv.Relocate(env, os.Environ())
-	}
-	return env
 }
 
 // reserveDescriptors readies the process for more ranks, which make load in all.

@@ -3,6 +3,7 @@ package rankd
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,9 +18,9 @@ import (
 )
 
 // locate returns the program that app would run, in the environment env.
-func locate(app proto.App, env []string) (string, proto.PrepareError) {
+func locate(app proto.App, env []string, origin pathOrigin) (string, proto.PrepareError) {
 	if err := unix.Access(app.Dir+"/.", unix.X_OK); err != nil {
-		return "", prepareError(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, or choose another with %s or a spawn's wdir key", app.Dir, err, setting.Dir)
+		return "", prepareError(proto.CodeLauncher, "cannot enter the working directory %s: %v; create it there, send ours with %s, or choose another with %s or a spawn's wdir key", app.Dir, err, setting.Ship, setting.Dir)
 	}
 	search, ok := rankenv.Lookup(slices.Concat(env, app.Env), "PATH")
 	if !ok {
@@ -28,17 +29,19 @@ func locate(app proto.App, env []string) (string, proto.PrepareError) {
 	if app.Path != "" {
 		search = app.Path + ":" + search
 	}
-	return findProgram(app.Args[0], app.Dir, search)
+	return findProgram(app.Args[0], app.Dir, search, origin)
 }
+
+func isRelativePath(name string) bool { return strings.Contains(name, "/") && !filepath.IsAbs(name) }
 
 // findProgram looks a name up as a shell in dir would, and then, as Open MPI
 // does, in dir itself.
-func findProgram(name, dir, search string) (string, proto.PrepareError) {
+func findProgram(name, dir, search string, origin pathOrigin) (string, proto.PrepareError) {
 	folders := []string{""}
-	missing := "copy it there, or start from a folder that all hosts share"
+	missing := fmt.Sprintf("copy it there, start from a folder that all hosts share, or send it with %v", setting.Ship)
 	if !strings.Contains(name, "/") {
 		folders = append(filepath.SplitList(search), "")
-		missing = "it is neither on PATH nor in " + dir + "; install it there, or give its full path"
+		missing = "it is neither on " + origin.name + " nor in " + dir + "; install it there, or give its full path" + origin.advice
 	}
 	result := prepareError(proto.CodeNotFound, "program %s not found: %s", name, missing)
 	for _, folder := range folders {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
@@ -25,6 +26,12 @@ const (
 // are read here, since the caller may have just written them, and since a rank
 // must not be able to read the head's files.
 func (b backend) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
+	for i := range s.Apps {
+		// Open MPI names the caller's directory, which may be elsewhere on another host.
+		if rest, ok := strings.CutPrefix(s.Apps[i].Dir+"/", b.r.app().Dir+"/"); ok && !strings.Contains(rest, "..") {
+			s.Apps[i].Dir = strings.Trim(rest, "/")
+		}
+	}
 	names := spawnkey.Files(s.Info)
 	for _, app := range s.Apps {
 		names = append(names, spawnkey.Files(app.Info)...)

@@ -17,7 +17,7 @@ const (
 
 	// schema is a hash of the types of the messages, so that builds that differ
 	// in those refuse each other. A test in internal/proto computes it.
-	schema = "7a788289520187a7"
+	schema = "721472c623c0b4f0"
 
 	// resumeOption ends the greeting of a parent that wants a resumable link.
 	resumeOption = " resume"

@@ -21,7 +21,7 @@ import (
 	"github.com/golaunch/golaunch/launcher"
 )
 
-// A query is --status, --attach or --stop. It is answered on the host of the
+// A query is --status, --attach, --stop or --restart. It is answered on the host of the
 // job's head, unless the store that we see has all there is to know.
 type query struct {
 	opts *cli.Options
@@ -110,6 +110,8 @@ func (q *query) flag() string {
 		return "--attach"
 	case q.opts.Stop != "":
 		return "--stop"
+	case q.opts.Restart != "":
+		return "--restart"
 	case q.opts.PoolStop != "":
 		return "--pool-stop"
 	}
@@ -185,6 +187,8 @@ func (q *query) here() (*call.Result, error) {
 		return q.attach()
 	case o.Stop != "":
 		err = q.stop()
+	case o.Restart != "":
+		err = q.restart()
 	case q.kept != nil:
 		text, err = status.Show(q.kept.Pid, q.kept, o.Job.Stacks, o.JSON)
 	case q.ref.Number > 0:
@@ -193,6 +197,19 @@ func (q *query) here() (*call.Result, error) {
 		text, err = status.List(o.JSON, o.Job.Logger)
 	}
 	return &call.Result{Answer: text}, err
+}
+
+func (q *query) restart() error {
+	number := q.ref.Number
+	if q.kept != nil {
+		if number = q.kept.Pid; !q.kept.HeadRuns() {
+			return fmt.Errorf("job %v has ended; start it anew", q.ref)
+		}
+	}
+	if err := status.Restart(number); err != nil {
+		return fmt.Errorf("job %v: %w", q.ref, err)
+	}
+	return nil
 }
 
 func (q *query) attach() (*call.Result, error) {

@@ -28,6 +28,8 @@ import (
 type console struct {
 	interrupted atomic.Bool // the user wants us gone, whether or not stderr is read
 
+	shipping atomic.Pointer[func() (have, need int64)] // nil unless the job ships files
+
 	// In a process that answers a call, these replace stdout and stderr. Our own
 	// lines go to the caller for as long as that takes them.
 	out, err io.Writer
@@ -139,12 +141,22 @@ func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
 		case s.State == launcher.Pending:
 			c.setProgress(ctx, "waiting for the pool's hosts; golaunch --status shows how many are up")
 		case s.HostsReady < s.Hosts && s.State == launcher.Starting:
-			c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready", s.HostsReady, s.Hosts))
+			c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready%s", s.HostsReady, s.Hosts, c.shipped()))
 		default:
 			c.setProgress(ctx, "")
 			return
 		}
 	}
+}
+
+// shipped returns the end of the progress line.
+func (c *console) shipped() string {
+	if progress := c.shipping.Load(); progress != nil {
+		if have, need := (*progress)(); need > 0 {
+			return fmt.Sprintf(", %s of %s shipped", words.Size(have), words.Size(need))
+		}
+	}
+	return ""
 }
 
 // setProgress replaces the progress line, here or at the caller's. Empty text

@@ -64,7 +64,7 @@ func newRankFiles(out *cli.Output) (*rankFiles, error) {
 	}
 	return &rankFiles{
 		out:     out,
-		label:   out.Labeller(),
+		label:   out.FileLabeller(),
 		open:    make(map[string]*os.File),
 		created: make(map[string]bool),
 		held:    make(map[launcher.Source][]byte),

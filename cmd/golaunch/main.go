@@ -162,6 +162,7 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 		job.Stdin = newStdin()
 	}
 	job.Label = o.Output.Labeller()
+	o.Hooks.Shipping = func(progress func() (have, need int64)) { con.shipping.Store(&progress) }
 	if !o.Output.Silent[0] {
 		job.Stdout = con.stdout()
 	}

@@ -85,7 +85,7 @@ func assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int)
 	earlier := topology.NewUsage()
 	for len(bindings) < len(ranks) {
 		request, n := requestFor(job, ranks[len(bindings):])
-		request.Held = held
+		request.Unit, request.Held = host.Choose(request.Unit), held
 		if job.Job == 0 {
 			request.Earlier = earlier
 		}
@@ -132,7 +132,7 @@ func Count(host *topology.Host, number int, counts []proto.Count) ([]int, error)
 		if err != nil {
 			return nil, err
 		}
-		if units[i], err = within.Count(c.Unit); err != nil {
+		if units[i], err = within.Count(host.Choose(c.Unit)); err != nil {
 			return nil, err
 		}
 	}

@@ -184,14 +184,9 @@ func limit(n int64) string {
 	return strconv.FormatInt(n, 10)
 }
 
-// size returns a text such as "8M" or "15.6G".
 func size(bytes int64) string {
-	if bytes < 1024 {
+	if bytes < 0 {
 		return limit(bytes)
 	}
-	n, units := float64(bytes)/1024, "KMGTPE"
-	for n >= 1024 {
-		n, units = n/1024, units[1:]
-	}
-	return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + units[:1]
+	return words.Size(bytes)
 }

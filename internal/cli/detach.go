@@ -24,13 +24,15 @@ var detachFlags = []flag{
 		set: func(o *Options, v string) error { o.Attach = v; return o.onCommandLine() }},
 	{names: "stop", value: "JOB", help: "end one of your jobs as SIGTERM would, even if its head was killed, and wait",
 		set: func(o *Options, v string) error { o.Stop = v; return o.onCommandLine() }},
+	{names: "restart", value: "JOB", help: "restart one of your jobs now, with its host file as it is; --max-restarts does not count it",
+		set: func(o *Options, v string) error { o.Restart = v; return o.onCommandLine() }},
 }
 
 // Detaching is what those flags ask for.
 type Detaching struct {
-	Detach       bool
-	Head         string // as [user@]host
-	Attach, Stop string
+	Detach                bool
+	Head                  string // as [user@]host
+	Attach, Stop, Restart string
 
 	preparing bool // the command line has been read, and files are being
 }
@@ -84,8 +86,8 @@ func isOwnFile(path string) bool {
 		strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
 }
 
-// AsksAboutJob reports whether --status, --attach or --stop has taken the place of a job.
-func (o *Options) AsksAboutJob() bool { return o.Status || o.Attach != "" || o.Stop != "" }
+// AsksAboutJob reports whether --status, --attach, --stop or --restart has taken the place of a job.
+func (o *Options) AsksAboutJob() bool { return o.Status || o.Attach+o.Stop+o.Restart != "" }
 
 // A JobRef names a job by the process id of its head, or by the name that
 // --detach printed. With neither, it stands for all jobs.
@@ -105,7 +107,7 @@ func (r JobRef) Local() string {
 
 func (r JobRef) String() string { return strings.TrimSuffix(r.Local()+"@"+r.Head, "@") }
 
-// NamedJob returns the job that --status, --attach or --stop is about.
+// NamedJob returns the job that one of those flags is about.
 func (o *Options) NamedJob() (ref JobRef, err error) {
 	flag, word := "--status", ""
 	if o.Status && len(o.segments) > 0 { // the parser has taken the job for a program, and the flags after it for arguments
@@ -118,12 +120,16 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 	switch {
 	case o.Detach || o.Status && o.Attach+o.Stop != "" || o.Attach != "" && o.Stop != "":
 		return ref, errors.New("--detach, --attach, --stop and --status each need a command of their own; keep one")
+	case o.Restart != "" && (o.Status || o.Attach+o.Stop != ""):
+		return ref, errors.New("--restart needs a command of its own; keep one")
 	case o.JSON && !o.Status:
 		return ref, errors.New("--json goes with --status; for a job's result as JSON, use --attach with --report")
 	case o.Attach != "":
 		flag, word = "--attach", o.Attach
 	case o.Stop != "":
 		flag, word = "--stop", o.Stop
+	case o.Restart != "":
+		flag, word = "--restart", o.Restart
 	case o.Job.Stacks && word == "":
 		return ref, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
 	}
@@ -154,7 +160,7 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 
 // refuseJobFlags names a flag that only the start of a job obeys.
 func (o *Options) refuseJobFlags(with string) error {
-	obeyed := strings.Fields("attach stop head v remote-shell remote-shell-args launcher daemon host-timeout")
+	obeyed := strings.Fields("attach stop restart head v remote-shell remote-shell-args launcher daemon host-timeout")
 	if with == "--attach" {
 		obeyed = append(obeyed, "report")
 	}

@@ -81,7 +81,12 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 	if err != nil {
 		return nil, err
 	}
-	o.Job.Hosts = all.hosts
+	if o.Job.Hosts, err = o.torchrun.chooseNodes(all.hosts); err != nil {
+		return nil, err
+	}
+	if files := o.common.hostFiles; len(files) > 0 && !slices.ContainsFunc(files, func(path string) bool { return !hostlist.IsRegular(path) }) {
+		o.Job.ReadHosts = o.readHostsAgain
+	}
 
 	used = slices.Clone(o.Job.Hosts)
 	someNameNone := false
@@ -112,6 +117,17 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 		o.Job.Hosts = used // such a program joins the others, and not the head
 	}
 	return used, nil
+}
+
+// readHostsAgain returns what the job's host files and lists choose now.
+func (o *Options) readHostsAgain() ([]launcher.Host, error) {
+	c := newChooser(o.bareSlots)
+	defer c.names.Close()
+	now, err := c.choose(o.common, nil)
+	if err != nil {
+		return nil, err
+	}
+	return o.torchrun.chooseNodes(now.hosts)
 }
 
 func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 0 }

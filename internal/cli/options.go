@@ -49,6 +49,7 @@ type Options struct {
 	rankFile        string
 	mapping         mapping
 	access          access
+	torchrun        torchrun
 	iface           string
 	noConf          bool
 

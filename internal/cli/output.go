@@ -12,8 +12,9 @@ import (
 
 // Output is what the flags ask of the ranks' output.
 type Output struct {
-	label     func(launcher.Source) string
-	timestamp bool
+	label      func(launcher.Source) string
+	timestamp  bool
+	plainFiles bool // only what is printed has labels
 
 	Merge bool // stderr goes where stdout does
 
@@ -65,6 +66,14 @@ func (out *Output) Labeller() func(launcher.Source) string {
 		}
 		return label
 	}
+}
+
+// FileLabeller is like Labeller, for the ranks' files.
+func (out *Output) FileLabeller() func(launcher.Source) string {
+	if out.plainFiles {
+		return nil
+	}
+	return out.Labeller()
 }
 
 // parsePattern reads a text with Hydra's fields, of which it allows those given.

@@ -216,7 +216,7 @@ func (o *Options) prepare() error {
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
-	for _, step := range []func() error{o.checkDetaching, o.applySettings, o.resolveMapping, o.findPool, o.resolveHosts} {
+	for _, step := range []func() error{o.checkDetaching, o.checkTransfer, o.applySettings, o.applyTorchrun, o.resolveMapping, o.findPool, o.resolveHosts} {
 		if err := step(); err != nil {
 			return err
 		}

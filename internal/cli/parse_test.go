@@ -228,7 +228,7 @@ func TestMistakesAreExplainedWithoutShowingSecrets(t *testing.T) {
 		"-x =hunter2 a":              "name is missing",
 		"-x 'KEY hunter2' a":         "contains a space",
 		"-membind interleave a":      "-membind is not supported: ",
-		"--nproc_per_node=8 a":       "torchrun",
+		"--node_rank=1 a":            "torchrun",
 		"-n":                         "-n needs a value",
 		"--wdir -n 2 a":              "--wdir needs a value",
 		"-H '' a":                    "-H needs a value",

@@ -22,6 +22,10 @@ type Hooks struct {
 	// whatever becomes of the job.
 	Unreachable func(hosts []string, until time.Time)
 
+	// Shipping is called once if the job ships files, with a function that tells how many
+	// bytes the hosts of the launch under way have, and need.
+	Shipping func(progress func() (have, need int64))
+
 	// Starting is called before the first ranks of each attempt are started.
 	Starting func()
 

@@ -60,6 +60,9 @@ type Config struct {
 
 	HostTimeout, Reconnect, WaitForHosts time.Duration
 
+	// LoginEnv and Transfers are as in [proto.Setup].
+	LoginEnv, Transfers bool
+
 	Mergers [2]*output.Merger // for stdout and stderr
 	Log     *slog.Logger      // which must not block
 	Hooks   hook.Hooks

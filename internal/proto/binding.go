@@ -22,7 +22,10 @@ type Binding struct {
 }
 
 // NeedsGPUs reports whether a host must list its GPUs.
-func (b Binding) NeedsGPUs() bool { return b.GPUs > 0 || b.Unit == "gpu" || b.BindTo == "gpu" }
+func (b Binding) NeedsGPUs() bool { return b.GPUs > 0 || CountsGPUs(b.Unit) || b.BindTo == "gpu" }
+
+// CountsGPUs reports whether a unit may stand for GPUs. "auto" does on a host that has some.
+func CountsGPUs(unit string) bool { return unit == "gpu" || unit == "auto" }
 
 // NeedsTopology reports whether a host must look at its CPUs or GPUs, in a job
 // with the given [Prepare.CPUs].

@@ -108,6 +108,9 @@ type Setup struct {
 	// Patience adds to Timeout on a link that runs within one that may reconnect.
 	Patience  time.Duration
 	Allotment Allotment
+
+	LoginEnv  bool // ranks get the environment of a login, and then the job's
+	Transfers bool // a stream of [TransferService] will come, and jobs wait for it
 }
 
 // An Allotment is the part of a host that a pool has given a run for binding

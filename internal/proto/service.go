@@ -13,6 +13,9 @@ const (
 	TopologyService = "topology"
 )
 
+// TransferService is any daemon's. It ships a run's files and collects its results, as package ship says.
+const TransferService = "transfer"
+
 // DaemonEnded starts the reason for which a stream of DaemonService fails, if
 // the lent daemon has ended and the host is clean. Its last output follows.
 const DaemonEnded = "the lent daemon has ended: "

@@ -81,6 +81,15 @@ func Inherit(env []string) []string {
 	})
 }
 
+// BeforeLogin returns as much of env as sshd, or Slurm, would give a shell.
+func BeforeLogin(env []string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
+		name := nameOf(pair)
+		return !describesHost(name) && name != "SHELL" && !strings.HasPrefix(name, "SLURM_")
+	})
+	return append(env, "PATH=/usr/local/bin:/usr/bin:/bin")
+}
+
 // Relocate returns the head's environment with those variables that describe
 // a host taken from the environment of a login on another.
 func Relocate(head, login []string) []string {

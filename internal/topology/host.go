@@ -268,6 +268,17 @@ func (h *Host) Count(unit string) (int, error) {
 	return len(h.parts[unit]), nil
 }
 
+// Choose returns the unit that "auto" stands for on this host, and any other as it is.
+func (h *Host) Choose(unit string) string {
+	switch {
+	case unit != "auto":
+		return unit
+	case len(h.gpus) > 0:
+		return device
+	}
+	return "hwthread"
+}
+
 const findGPUs = "check nvidia-smi and CUDA_VISIBLE_DEVICES there, or leave the host out"
 
 // touching returns the logical numbers of the parts that hold any of cpus.

@@ -65,7 +65,7 @@ func Head(number int) (pid int, err error) {
 }
 
 // query calls a job's head. It reads a view into view unless that is nil.
-func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSummary, err error) {
+func query(dir socketDir, pid int, req request, view *jobView) (summary jobSummary, err error) {
 	conn, _, err := dial(dir, pid)
 	if err != nil {
 		return summary, err
@@ -73,7 +73,7 @@ func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSumma
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(summaryWait)) // fails only once closed
 	dec := json.NewDecoder(conn)
-	err = json.NewEncoder(conn).Encode(request{view != nil, stacks})
+	err = json.NewEncoder(conn).Encode(req)
 	if err == nil {
 		err = dec.Decode(&summary)
 	}
@@ -85,6 +85,23 @@ func query(dir socketDir, pid int, stacks bool, view *jobView) (summary jobSumma
 		return summary, ErrNoJob // it has just ended
 	}
 	return summary, err
+}
+
+// Restart asks a running job's head to restart it.
+func Restart(number int) error {
+	if _, err := Head(number); err != nil {
+		return err
+	}
+	var view jobView
+	switch _, err := query(userDir(), number, request{View: true, Restart: true}, &view); {
+	case err != nil:
+		return err
+	case view.Err != "":
+		return errors.New(view.Err)
+	case !view.Restarted:
+		return errors.New("its head is an older golaunch, which cannot; stop the job, and start it anew")
+	}
+	return nil
 }
 
 // Show returns what the ranks of a job are doing. Kept is nil unless it is detached.
@@ -102,7 +119,7 @@ func Show(pid int, kept *store.Job, stacks, asJSON bool) (string, error) {
 		}
 	}
 	var view jobView
-	summary, err := query(dir, pid, stacks, &view)
+	summary, err := query(dir, pid, request{View: true, Stacks: stacks}, &view)
 	if kept != nil {
 		summary.addFrom(kept)
 		if now, lookErr := summarize(kept); (err != nil || view.Err != "") && lookErr == nil && (now.State != silent || errors.Is(err, ErrNoJob)) {

@@ -33,8 +33,8 @@ const (
 )
 
 // A caller sends one request, as JSON. It gets a jobSummary at once,
-// and then a jobView if it asked for one.
-type request struct{ View, Stacks bool }
+// and then a jobView if it asked for one. That of a restart has only its outcome.
+type request struct{ View, Stacks, Restart bool }
 
 type jobSummary struct {
 	Job          int       `json:"job"`
@@ -55,9 +55,10 @@ type jobSummary struct {
 }
 
 type jobView struct {
-	Text     string
-	Snapshot json.RawMessage
-	Err      string
+	Text      string
+	Snapshot  json.RawMessage
+	Err       string
+	Restarted bool
 }
 
 // Serve answers golaunch --status for a job that has just started.
@@ -153,6 +154,14 @@ func (s *server) answer(ctx context.Context, conn net.Conn) {
 		return
 	}
 	var view jobView
+	if req.Restart {
+		if err := s.job.Restart(); err != nil {
+			view.Err = err.Error()
+		}
+		view.Restarted = view.Err == ""
+		_ = enc.Encode(view)
+		return
+	}
 	snapshot, err := s.job.Inspect(ctx, req.Stacks)
 	if err == nil {
 		view.Text = snapshot.String() + "\n" + rankTable(snapshot)

@@ -1,0 +1,235 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/ship"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// This file joins a job to package ship.
+
+const (
+	defaultShipLimit = 4 << 30
+	defaultCollectTo = "collected"
+)
+
+func (j *Job) ships() bool { return len(j.Ship)+len(j.PreloadFiles) > 0 || j.PreloadBinary }
+
+// workDir returns a program's directory as daemons are told it.
+func (j *Job) workDir(p Program) (string, error) {
+	dir := cmp.Or(p.Dir, j.Dir, ".")
+	switch {
+	case j.ships() && (!filepath.IsLocal(dir) || ship.InHome(dir)):
+		return "", fmt.Errorf("shipped files are the working directory, so it cannot be %s; leave out %v, or name a folder among them", dir, setting.Dir)
+	case ship.InHome(dir):
+		return dir, nil
+	case j.ships():
+		return filepath.Clean(dir), nil
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", fmt.Errorf("cannot tell the working directory: %w; choose one with %v", err, setting.Dir)
+	}
+	return dir, nil
+}
+
+// listFiles returns what the job ships, if anything, and its programs as hosts will find them.
+func (j *Job) listFiles(programs []Program) (list *ship.List, _ []Program, err error) {
+	for _, p := range j.Collect {
+		if p == "" || slices.Contains(strings.Split(p, "/"), "..") {
+			return nil, nil, fmt.Errorf("%v: %q has no place within a host's folder; give the path without .., from the working directory or in full", setting.Collect, p)
+		}
+	}
+	if !j.ships() {
+		return nil, programs, nil
+	}
+	programs = slices.Clone(programs)
+	list, err = ship.NewList(j.Ship, cmp.Or(max(j.ShipLimit, 0), defaultShipLimit), j.resultsFolder())
+	for i := 0; i < len(j.PreloadFiles) && err == nil; i++ {
+		name := filepath.Clean(j.PreloadFiles[i])
+		if !filepath.IsLocal(name) {
+			name = filepath.Base(name)
+		}
+		err = list.Add(name, j.PreloadFiles[i])
+	}
+	for i := 0; i < len(programs) && err == nil; i++ {
+		programs[i].Args, err = j.shipProgram(list, programs[i])
+	}
+	if err == nil {
+		err = list.CheckSize()
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot ship the job's files: %w", err)
+	}
+	return list, programs, nil
+}
+
+func (j *Job) resultsFolder() string {
+	if len(j.Collect) == 0 {
+		return ""
+	}
+	return cmp.Or(j.CollectTo, defaultCollectTo)
+}
+
+// shipProgram adds a program that the head has, and returns the arguments that run the copy.
+func (j *Job) shipProgram(list *ship.List, p Program) ([]string, error) {
+	dir, err := j.workDir(p)
+	if err != nil || len(p.Args) == 0 || p.Args[0] == "" {
+		return p.Args, nil //nolint:nilerr // the job's checks refuse those
+	}
+	path, bare := p.Args[0], !strings.Contains(p.Args[0], "/")
+	if strings.TrimRight(filepath.Base(path), "0123456789.") == "python" && !j.PreloadBinary {
+		return p.Args, nil // a copy could not find its standard library
+	}
+	if found, err := exec.LookPath(path); bare && j.PreloadBinary && err == nil {
+		path = found
+	}
+	if !filepath.IsAbs(path) {
+		if path = filepath.Join(dir, path); list.Has(path) {
+			return p.Args, nil
+		}
+	}
+	if info, err := os.Stat(path); err != nil && j.PreloadBinary {
+		return nil, fmt.Errorf("the program is not on this host: %w", err)
+	} else if err != nil || !info.Mode().IsRegular() || bare && !j.PreloadBinary || len(j.Ship) == 0 && !j.PreloadBinary {
+		return p.Args, nil //nolint:nilerr // it is for each host to find
+	}
+	name, err := list.AddNamed(path)
+	if err == nil {
+		name, err = filepath.Rel(dir, name)
+	}
+	return append([]string{"./" + name}, p.Args[1:]...), err
+}
+
+// A transfer ships a started job's files, and collects its results.
+// The methods of a nil one do nothing.
+type transfer struct {
+	d       *driver
+	head    *ship.Head
+	ctx     context.Context
+	cancel  context.CancelFunc
+	streams sync.WaitGroup
+}
+
+func newTransfer(d *driver) *transfer {
+	j := d.job
+	if d.run.DryRun || d.files == nil && len(j.Collect) == 0 {
+		return nil
+	}
+	t := &transfer{d: d}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	to, _ := filepath.Abs(j.resultsFolder()) // without a directory, nothing can be made either
+	t.head = ship.NewHead(t.ctx, ship.Config{
+		Run: d.run.ID, Files: d.files, Lasts: j.MaxRestarts > 0,
+		Dir: d.run.Plan.Apps[0].Dir, Collect: j.Collect, CollectTo: to,
+		Log: d.log, Failed: func(err error) { d.postEvent(control.Fail{Err: err}) },
+	})
+	if d.files != nil {
+		for _, text := range d.files.Warnings {
+			d.log.Warn(text)
+		}
+		if shipping := hook.From(j.ctx).Shipping; shipping != nil {
+			shipping(t.head.Progress)
+		}
+	}
+	return t
+}
+
+// hostUp opens the stream for which a new daemon waits.
+func (t *transfer) hostUp(index int) {
+	if t == nil {
+		return
+	}
+	h, pool := t.d.run.Host(index), t.d.pool
+	t.streams.Go(func() {
+		// This fails only with the host, whose loss is reported.
+		if conn, err := pool.OpenStream(t.ctx, index, proto.TransferService); err == nil {
+			t.head.Serve(conn, ship.Target{Index: index, Name: h.Name, Peers: !h.Local})
+		}
+	})
+}
+
+func (t *transfer) started() {
+	if t != nil {
+		t.head.Started()
+	}
+}
+
+// collected returns the bytes of results so far, which keep the run waiting as output does.
+func (t *transfer) collected() int64 {
+	if t == nil {
+		return 0
+	}
+	return t.head.Collected()
+}
+
+// close is called beside the loop, once no daemon is left.
+func (t *transfer) close() {
+	if t == nil {
+		return
+	}
+	t.cancel()
+	t.head.Close()
+	ended := make(chan struct{})
+	go func() {
+		t.streams.Wait()
+		close(ended)
+	}()
+	if !awaitQuiet(ended, t.head.Collected, t.d.run.HostTimeout) {
+		t.d.postEvent(control.Fail{Err: fmt.Errorf("the results could not be written to %s; look for a hung file system", t.head.CollectTo)})
+		return
+	}
+	errs, nowhere := t.head.Uncollected()
+	t.d.post(func() { t.judge(errs, nowhere) })
+}
+
+// judge fails a job that has succeeded but for its results. A host that the job could do without is only warned of.
+func (t *transfer) judge(errs map[string]error, nowhere []string) {
+	d, needed := t.d, make(map[string]bool)
+	succeeded := d.run.Outcome().Cause == nil
+	for k := range d.run.Ranks {
+		needed[k.Host()] = k.State == control.RankExited
+	}
+	var failures hostErrors
+	for _, host := range slices.Sorted(maps.Keys(errs)) {
+		if e := (&HostError{host, printable(errs[host])}); succeeded && needed[host] {
+			failures = append(failures, e)
+		} else {
+			d.log.Warn(e.Error())
+		}
+	}
+	if len(failures) > 0 {
+		d.step(control.Fail{Err: failures})
+	}
+	if len(nowhere) > 0 && d.run.Status().Started {
+		d.log.Warn(fmt.Sprintf("%v found no %s on any host", setting.Collect, words.Command(nowhere)))
+	}
+}
+
+// awaitQuiet waits for done, and gives up when count has stood still for limit.
+func awaitQuiet(done <-chan struct{}, count func() int64, limit time.Duration) bool {
+	for last := int64(-1); last != count(); {
+		last = count()
+		select {
+		case <-done:
+			return true
+		case <-time.After(limit):
+		}
+	}
+	return false
+}
