@@ -1,0 +1,155 @@
+//go:build linux
+
+package test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/tools"
+)
+
+// sayPlace prints "ATTEMPT: RANK/SIZE on HOST", and waits for a file.
+const sayPlace = `echo "$GOLAUNCH_RESTART: $RANK/$WORLD_SIZE on $(uname -n)"; exec probe await end`
+
+func hostFile(g hostGroup) string { return strings.ReplaceAll(g.names(), ",", "\n") + "\n" }
+
+// runsOn waits for an attempt to have one rank on each host, in order.
+func (j *job) runsOn(attempt int, g ...*cluster.Host) *job {
+	j.t.Helper()
+	for rank, host := range g {
+		j.await(1, fmt.Sprintf("%d: %d/%d on %s\n", attempt, rank, len(g), host.Name))
+	}
+	return j
+}
+
+func (j *job) restart() *job {
+	j.t.Helper()
+	golaunch(j.t, "--restart", strconv.Itoa(j.Process.Pid)).succeeds()
+	return j
+}
+
+func TestJobShrinksWhileEnoughHostsRemain(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:3]
+	j := g.golaunch(t, "-n 3 --min-hosts 2 --max-restarts 2 --fan-out 100", script(sayPlace)...).start().runsOn(0, g...)
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.runsOn(1, g[1], g[2]).warns("goes on without host " + g[0].Name)
+	signalling(isDaemon, unix.SIGKILL)(t, g[1]) // too few would remain, so it is tried again
+	j.runsOn(2, g[1], g[2])
+	j.restart().runsOn(3, g[1], g[2], g[0])
+	j.write("end", "").exits(0).omits(notRestarting)
+}
+
+func TestRestartFollowsTheHostFile(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	j := recorded(golaunch(t, with("--hostfile hosts", script(sayPlace))...)).write("hosts", hostFile(g[:1])).start().runsOn(0, g[0])
+	j.write("hosts", hostFile(g[:3])).restart().runsOn(1, g[:3]...)
+	j.write("hosts", hostFile(g[1:3])+"absent.invalid\n").restart().runsOn(2, g[1:3]...).warns("goes on without host absent.invalid")
+	j.eventually("the host that has left to be idle", func() bool { return len(matching(g[0], isDaemonOrKeeper)) == 0 })
+	j.write("hosts", "no such : line\n").restart().runsOn(3, g[1:3]...).warns("keeps its hosts", "line 1")
+	if attempts := j.write("end", "").exits(0).report().Attempts; len(attempts) != 3 {
+		j.fatalf("the report has %d earlier attempts, want 3", len(attempts))
+	}
+	golaunch(t, "--restart", strconv.Itoa(j.Process.Pid)).exits(125).warns("no such job")
+}
+
+func TestRequestedRestartCostsNoneOfThoseAllowed(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("--max-restarts 1", script(`echo "in $GOLAUNCH_RESTART"; [ $GOLAUNCH_RESTART != 0 ] || exec sleep 3600; exit 3`))...)
+	j.start().await(1, "in 0").restart().exits(3).prints("in 0", "in 1", "in 2").warns("restart 1 of 1")
+}
+
+func TestWaitBeforeARestartDoubles(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("--max-restarts 3 --restart-delay 0.2", script("date +%s%N; exit 1"))...).exits(1)
+	times := j.stdout.lines()
+	for i, least := range []time.Duration{200 * time.Millisecond, 400 * time.Millisecond, 800 * time.Millisecond} {
+		before, _ := strconv.Atoi(times[i])
+		if after, _ := strconv.Atoi(times[i+1]); time.Duration(after-before) < least {
+			t.Errorf("restart %d came after %v, want at least %v", i+1, time.Duration(after-before), least)
+		}
+	}
+	golaunch(t, strings.Fields("--max-restarts 1 --restart-delay 1h false")...).start().awaitReport("restart 1").signal(unix.SIGTERM).exits(143)
+}
+
+// training prepares testdata/torch_train.py as fit.py, in a folder that no host sees.
+func training(t *testing.T, flags string, args ...string) *job {
+	t.Helper()
+	python := tools.Conda("torch") + "/bin/python"
+	needFiles(t, python)
+	source, err := os.ReadFile("testdata/torch_train.py")
+	check(t, err)
+	return golaunch(t, with(flags+" --ship . fit.py", args)...).unseen().setenv("PYTHON_EXEC="+python, "OMP_NUM_THREADS=1").write("fit.py", string(source))
+}
+
+func (j *job) trainsOn(how string, g ...*cluster.Host) *job {
+	j.t.Helper()
+	for rank, host := range g {
+		j.await(1, fmt.Sprintf("rank %d of %d on %s %s, slope 3", rank, len(g), host.Name, how))
+	}
+	return j
+}
+
+func TestTorchTrainsOnBareHostsAndItsCheckpointComesBack(t *testing.T) {
+	t.Parallel()
+	g := commonGroup(t)[:3]
+	j := training(t, "-H "+g.names()+" --nnodes 3 --nproc-per-node 1 --collect checkpoints", "checkpoints/last.pt")
+	if j.exits(0).trainsOn("began", g...); !j.has("collected/node1/checkpoints/last.pt") || j.has("collected/node2") {
+		j.fatalf("want a checkpoint from node1 alone")
+	}
+}
+
+func TestTorchResumesOnFewerHostsAndThenOnMore(t *testing.T) {
+	t.Parallel()
+	g, shared := borrowGroup(t)[:4], golaunch(t)
+	j := startWithLimit(t, 5*time.Second, func(limit time.Duration) (*job, bool) {
+		j := training(t, fmt.Sprint("--hostfile hosts --nnodes 2:4 --max-restarts 1 --grace 1 --host-timeout ", limit), shared.path("last.pt"), shared.path("end"))
+		return j, j.write("hosts", hostFile(g[:3])).start().reaches(3, "slope 3")
+	})
+	check(t, g[1].Cut())
+	defer func() { check(t, g[1].Restore()) }()
+	j.trainsOn("resumed", g[0], g[2])
+	j.write("hosts", hostFile(g)).restart().trainsOn("resumed", g[0], g[2], g[3])
+	shared.write("end", "")
+	j.exits(0)
+}
+
+func TestTorchrunsCommandLineRuns(t *testing.T) {
+	t.Parallel()
+	const python = "#!/bin/sh\necho \"$RANK/$WORLD_SIZE $*\"; echo said >&2\n"
+	run := func(line string) *job {
+		j := golaunch(t, strings.Fields(line)...).write("py", python).write("fit.py", "print()\n").write("own.py", "#!/bin/sh\necho itself\n")
+		check(t, os.Chmod(j.path("py"), 0o755))
+		check(t, os.Chmod(j.path("own.py"), 0o755))
+		return j.setenv("PYTHON_EXEC=" + j.path("py"))
+	}
+	run("--standalone --nproc_per_node=2 fit.py --lr 1").exits(0).prints("0/2 fit.py --lr 1", "1/2 fit.py --lr 1")
+	run("--standalone -m pkg.fit a").exits(0).prints("0/1 -m pkg.fit a")
+	run("fit.py").exits(0).prints("0/1 fit.py")
+	run("./own.py").exits(0).prints("itself")
+	run("--nnodes 1 own.py").exits(0).prints("0/1 own.py")
+	run("--nnodes 1 --no_python ./own.py").exits(0).prints("itself")
+	run("--log-dir logs --tee 1 fit.py").exits(0).prints("[default0]:0/1 fit.py").holds("logs/0/stdout.log", "0/1 fit.py\n")
+	run("--log_dir logs --redirects 3 fit.py").succeeds().prints().holds("logs/0/stderr.log", "said\n")
+	run("--nnodes 2 fit.py").exits(125).warns("asks for 2 hosts, and the job has 1", "-H")
+	run("--nnodes 2 --node-rank 0 fit.py").exits(125).warns("--node-rank", "run golaunch once")
+
+	var cpus unix.CPUSet
+	check(t, unix.SchedGetaffinity(0, &cpus))
+	for _, unit := range []string{"cpu", "auto"} {
+		j := run("--nproc-per-node " + unit + " fit.py").setenv("CUDA_VISIBLE_DEVICES=").exits(0)
+		if !slices.Contains(j.stdout.lines(), fmt.Sprintf("0/%d fit.py", cpus.Count())) {
+			j.fatalf("want %d ranks", cpus.Count())
+		}
+	}
+}
