@@ -234,7 +234,8 @@ func (d *driver) setTimer(t control.SetTimer) {
 	}
 	c.after(t.After, func() {
 		written, busy := output.Progress(d.stdio.mergers[:]...)
-		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + d.transfer.collected(), Busy: busy}})
+		results := d.transfer.collected()
+		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + results, Busy: busy, Collected: results}})
 	})
 }
 

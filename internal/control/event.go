@@ -68,6 +68,8 @@ type (
 type Progress struct {
 	Written int64
 	Busy    bool // a writer is holding it up
+
+	Collected int64 // the part of Written that is results
 }
 
 // Events from the pool. Each host of a Connect ends with HostLost, by itself or

@@ -12,7 +12,7 @@ func (r *Run) watchTimeout() {
 	if r.Timeout <= 0 {
 		return
 	}
-	r.after(r.Timeout, func() {
+	r.afterResults(r.Timeout, func() {
 		f := &Failure{Kind: TimedOut}
 		if r.state != Running || !r.active() || r.interruption != nil {
 			r.interrupt(f, syscall.SIGTERM)

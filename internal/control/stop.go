@@ -71,12 +71,28 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 		r.after(killWait/2, r.abort)
 	} else if !r.ending.urgent {
 		r.after(r.Grace, watchWriters)
-		r.after(max(r.Grace, 0)+interruptLimit, r.abort)
+		r.afterResults(max(r.Grace, 0)+interruptLimit, r.abort)
 		if r.Reconnect > 0 {
-			r.after(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take
+			r.afterResults(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take
 		}
 	}
 	r.ending.urgent = true
+}
+
+// afterResults is like after, but puts f off for as long as the results of a run that
+// is finishing keep arriving. Nothing would fetch them later.
+func (r *Run) afterResults(d time.Duration, f func()) {
+	var seen int64
+	var check func()
+	check = func() {
+		if r.state != Finishing || r.output.Collected == seen {
+			f()
+			return
+		}
+		seen = r.output.Collected
+		r.after(finishWait, check)
+	}
+	r.after(d, check)
 }
 
 func (r *Run) recordInterruption(cause *Failure) {
