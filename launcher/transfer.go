@@ -50,10 +50,8 @@ func (j *Job) workDir(p Program) (string, error) {
 
 // listFiles returns what the job ships, if anything, and its programs as hosts will find them.
 func (j *Job) listFiles(programs []Program) (list *ship.List, _ []Program, err error) {
-	for _, p := range j.Collect {
-		if p == "" || slices.Contains(strings.Split(p, "/"), "..") {
-			return nil, nil, fmt.Errorf("%v: %q has no place within a host's folder; give the path without .., from the working directory or in full", setting.Collect, p)
-		}
+	if err := j.checkCollect(programs); err != nil {
+		return nil, nil, err
 	}
 	if !j.ships() {
 		return nil, programs, nil
@@ -79,6 +77,25 @@ func (j *Job) listFiles(programs []Program) (list *ship.List, _ []Program, err e
 	return list, programs, nil
 }
 
+// checkCollect refuses paths that would miss results, which are then removed with their directory.
+func (j *Job) checkCollect(programs []Program) error {
+	dirs := make(map[string]bool)
+	for _, p := range programs {
+		dirs[filepath.Clean(cmp.Or(p.Dir, j.Dir))] = true
+	}
+	for _, p := range j.Collect {
+		switch {
+		case p == "" || slices.Contains(strings.Split(p, "/"), ".."):
+			return fmt.Errorf("%v: %q has no place within a host's folder; give the path without .., from the working directory or in full", setting.Collect, p)
+		case strings.ContainsAny(p, "*?"):
+			return fmt.Errorf("%v takes no pattern such as %q; name each path, or a folder that holds them", setting.Collect, p)
+		case len(dirs) > 1 && !filepath.IsAbs(p) && !ship.InHome(p):
+			return fmt.Errorf("%v: %q could be in any of the programs' directories; give them all the same, or the path in full", setting.Collect, p)
+		}
+	}
+	return nil
+}
+
 func (j *Job) resultsFolder() string {
 	if len(j.Collect) == 0 {
 		return ""
@@ -92,28 +109,37 @@ func (j *Job) shipProgram(list *ship.List, p Program) ([]string, error) {
 	if err != nil || len(p.Args) == 0 || p.Args[0] == "" {
 		return p.Args, nil //nolint:nilerr // the job's checks refuse those
 	}
-	path, bare := p.Args[0], !strings.Contains(p.Args[0], "/")
-	if strings.TrimRight(filepath.Base(path), "0123456789.") == "python" && !j.PreloadBinary {
-		return p.Args, nil // a copy could not find its standard library
+	at := 0
+	if strings.TrimRight(filepath.Base(p.Args[0]), "0123456789.") == "python" { // a copy could not find its standard library
+		if at = 1; len(p.Args) < 2 || !strings.HasSuffix(p.Args[1], ".py") {
+			return p.Args, nil
+		}
 	}
-	if found, err := exec.LookPath(path); bare && j.PreloadBinary && err == nil {
+	path, args := p.Args[at], slices.Clone(p.Args)
+	bare := at == 0 && !strings.Contains(path, "/")
+	found, notOnPath := exec.LookPath(path)
+	if bare && j.PreloadBinary && notOnPath == nil {
 		path = found
 	}
 	if !filepath.IsAbs(path) {
 		if path = filepath.Join(dir, path); list.Has(path) {
-			return p.Args, nil
+			if bare && notOnPath != nil { // so a check, which ships nothing, does not look for it
+				args[0] = "./" + args[0]
+			}
+			return args, nil
 		}
 	}
 	if info, err := os.Stat(path); err != nil && j.PreloadBinary {
 		return nil, fmt.Errorf("the program is not on this host: %w", err)
 	} else if err != nil || !info.Mode().IsRegular() || bare && !j.PreloadBinary || len(j.Ship) == 0 && !j.PreloadBinary {
-		return p.Args, nil //nolint:nilerr // it is for each host to find
+		return args, nil //nolint:nilerr // it is for each host to find
 	}
 	name, err := list.AddNamed(path)
 	if err == nil {
 		name, err = filepath.Rel(dir, name)
 	}
-	return append([]string{"./" + name}, p.Args[1:]...), err
+	args[at] = "./" + name
+	return args, err
 }
 
 // A transfer ships a started job's files, and collects its results.
@@ -139,6 +165,9 @@ func newTransfer(d *driver) *transfer {
 		Dir: d.run.Plan.Apps[0].Dir, Collect: j.Collect, CollectTo: to,
 		Log: d.log, Failed: func(err error) { d.postEvent(control.Fail{Err: err}) },
 	})
+	if collecting := hook.From(j.ctx).Collecting; collecting != nil && len(j.Collect) > 0 {
+		collecting(t.head.Collected)
+	}
 	if d.files != nil {
 		for _, text := range d.files.Warnings {
 			d.log.Warn(text)

@@ -82,13 +82,17 @@ func TestShippedFolderIsTheWorkingDirectoryAndResultsComeBack(t *testing.T) {
 func TestMistakesInShippingAreRefusedBeforeAnyLogin(t *testing.T) {
 	t.Parallel()
 	for flags, want := range map[string]string{
-		"--ship absent":                "absent: no such file",
-		"--ship . --ship-limit 1K":     "the largest parts are large",
-		"--ship . --wdir /tmp":         "cannot be /tmp",
-		"--collect ../up":              `"../up" has no place`,
-		"--collect-to there":           "goes with --collect",
-		"--min-hosts 1":                "--max-restarts",
-		"--preload-files large,absent": "absent: no such file",
+		"--ship absent":                           "absent: no such file",
+		"--ship . --ship-limit 1K":                "the largest parts are large",
+		"--ship . --wdir /tmp":                    "cannot be /tmp",
+		"--collect ../up":                         `"../up" has no place`,
+		"--collect ck*":                           "takes no pattern",
+		"--collect out -n 1 --wdir a true : -n 1": "any of the programs' directories",
+		"--login-env --prefix /opt":               "--prefix adds to the head's PATH",
+		"--log-dir a --output-filename b":         "keep one",
+		"--collect-to there":                      "goes with --collect",
+		"--min-hosts 1":                           "--max-restarts",
+		"--preload-files large,absent":            "absent: no such file",
 	} {
 		golaunch(t, strings.Fields("-H absent.invalid "+flags+" true")...).write("large", strings.Repeat("x", 5000)).exits(125).warns(want).omits("invalid")
 	}
@@ -202,6 +206,23 @@ func TestPreloadedMPIProgramRunsWhereItIsNot(t *testing.T) {
 	})
 }
 
+func TestPythonScriptIsShippedAndItsInterpreterIsNot(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	python := golaunch(t).write("python3", "#!/bin/sh\necho \"$0 $1\" $(ls)\n").path("python3")
+	check(t, os.Chmod(python, 0o755))
+	for line, want := range map[string]string{
+		"--ship proj proj/fit.py":      "./fit.py fit.py lib.py",
+		"--ship proj DIR/proj/fit.py":  "./fit.py fit.py lib.py",
+		"--preload-binary proj/fit.py": "./fit.py fit.py",
+	} {
+		j := golaunch(t, strings.Fields("-H node1 "+line)...).unseen().setenv("PYTHON_EXEC=" + python)
+		j.Args[len(j.Args)-1] = strings.Replace(j.Args[len(j.Args)-1], "DIR", j.Dir, 1)
+		check(t, os.Mkdir(j.path("proj"), 0o755))
+		j.write("proj/fit.py", "").write("proj/lib.py", "").succeeds().prints(python + " " + want)
+	}
+}
+
 func TestPreloadedFilesKeepTheirRelativePaths(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		j := p.golaunch(t, 1, with("--preload-files in/a,b", script("echo $(find . -type f | sort)"))...).unseen()
@@ -256,6 +277,7 @@ func TestLoginEnvironmentReplacesTheHeads(t *testing.T) {
 			}
 			run("--login-env").succeeds().prints("0 in "+user.Home+"/env: none yes", "1 in "+user.Home+"/env: none yes")
 			if shell == "bash" {
+				run("--login-env -genvnone").succeeds()
 				run("--wdir ~").exits(127).warns("node1", "own-python not found", "the head's PATH", "--login-env")
 			}
 		})

@@ -28,7 +28,8 @@ import (
 type console struct {
 	interrupted atomic.Bool // the user wants us gone, whether or not stderr is read
 
-	shipping atomic.Pointer[func() (have, need int64)] // nil unless the job ships files
+	shipping   atomic.Pointer[func() (have, need int64)] // nil unless the job ships files
+	collecting atomic.Pointer[func() int64]              // nil unless it has results
 
 	// In a process that answers a call, these replace stdout and stderr. Our own
 	// lines go to the caller for as long as that takes them.
@@ -144,7 +145,27 @@ func (c *console) showProgress(ctx context.Context, job *launcher.Job) {
 			c.setProgress(ctx, fmt.Sprintf("%d of %d hosts ready%s", s.HostsReady, s.Hosts, c.shipped()))
 		default:
 			c.setProgress(ctx, "")
+			c.showResults(ctx)
 			return
+		}
+	}
+}
+
+// showResults keeps a count on the terminal while results arrive, lest that be taken for a hang.
+func (c *console) showResults(ctx context.Context) {
+	progress, shown := c.collecting.Load(), false
+	for last := int64(0); progress != nil; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+		if now := (*progress)(); now > last {
+			c.setProgress(ctx, words.Size(now)+" of results collected")
+			last, shown = now, true
+		} else if shown {
+			c.setProgress(ctx, "")
+			shown = false
 		}
 	}
 }

@@ -163,6 +163,7 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 	}
 	job.Label = o.Output.Labeller()
 	o.Hooks.Shipping = func(progress func() (have, need int64)) { con.shipping.Store(&progress) }
+	o.Hooks.Collecting = func(progress func() int64) { con.collecting.Store(&progress) }
 	if !o.Output.Silent[0] {
 		job.Stdout = con.stdout()
 	}

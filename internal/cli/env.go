@@ -82,6 +82,7 @@ func (o *Options) keepOnly(names string) error {
 	if o.Job.Env == nil {
 		o.Job.Env = []string{}
 	}
+	o.namedPath = o.namedPath || strings.Contains(","+names+",", ",PATH,")
 	for name := range strings.SplitSeq("PATH,"+names, ",") {
 		if value, ok := rankenv.Lookup(o.environ, name); ok {
 			o.Job.Env = append(o.Job.Env, name+"="+value)

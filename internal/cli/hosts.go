@@ -51,7 +51,10 @@ func (o *Options) resolveHosts() error {
 		}
 	}
 	if o.Pool != "" && o.Session == nil {
-		o.offer(o.Job.Hosts, used)
+		if o.torchrun.maxNodes > 0 { // later jobs may want more
+			used = o.torchrun.all
+		}
+		o.offer(o.torchrun.all, used)
 	}
 	// To tell may take look-ups, which are of no use if the user has chosen another way.
 	a := o.access
@@ -81,6 +84,7 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 	if err != nil {
 		return nil, err
 	}
+	o.torchrun.all = all.hosts
 	if o.Job.Hosts, err = o.torchrun.chooseNodes(all.hosts); err != nil {
 		return nil, err
 	}

@@ -52,6 +52,7 @@ type Options struct {
 	torchrun        torchrun
 	iface           string
 	noConf          bool
+	namedPath       bool // -genvlist has, and does not only keep it by default
 
 	question, topic string // such as "help" and "all", in place of a job
 

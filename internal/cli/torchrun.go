@@ -35,6 +35,7 @@ var torchrunFlags = []flag{
 // torchrun is what those flags ask for.
 type torchrun struct {
 	minNodes, maxNodes int
+	all                []launcher.Host // of which those are the first
 	module, noPython   bool
 	logDir             string
 	tee, redirects     int // bits for stdout and stderr
@@ -90,13 +91,15 @@ func (o *Options) applyTorchrun() error {
 		return errors.New("-m needs Python, which --no-python forbids; keep one")
 	case t.maxNodes > 0 && (len(o.segments) > 1 || o.rankFile != ""):
 		return errors.New("--nnodes and --standalone are for one program on one host list; choose hosts with -H")
+	case t.logDir != "" && (o.Output.Files[0].Path != nil || o.Output.Files[1].Path != nil):
+		return errors.New("--log-dir and another flag both name the files for the ranks' output; keep one")
 	case t.redirects != 0 && t.logDir == "":
 		return errors.New("--redirects needs a folder for what it does not print; add --log-dir")
 	}
 	if t.maxNodes > 0 && o.segments[0].Ranks == 0 && o.mapping.perUnit.n == 0 && o.mapping.by == "" {
 		_ = o.setPerHost("1") // torchrun's default
 	}
-	if t.minNodes < t.maxNodes && o.Job.MaxRestarts > 0 {
+	if t.minNodes < t.maxNodes && o.Job.MaxRestarts > 0 && o.Pool == "" {
 		o.Job.MinHosts = cmp.Or(o.Job.MinHosts, t.minNodes)
 	}
 	for i := range o.segments {
@@ -121,10 +124,6 @@ func (o *Options) addPython(p *launcher.Program) {
 	case t.noPython || !strings.HasSuffix(script, ".py"):
 	case o.usesTorchrun() || needsInterpreter(onHead) || len(o.Job.Ship) > 0 && !exists(onHead):
 		p.Args = append([]string{python}, p.Args...)
-		if ships := len(o.Job.Ship) > 0 || o.Job.PreloadBinary; ships && filepath.IsLocal(onHead) && exists(onHead) {
-			o.Job.PreloadFiles = append(o.Job.PreloadFiles, onHead) // it is the program that the user has named
-			o.Job.PreloadBinary = false                             // and the interpreter is each host's own
-		}
 	}
 }
 

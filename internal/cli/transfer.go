@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -53,6 +54,12 @@ func (o *Options) setPreloadFiles(v string) error {
 func (o *Options) checkTransfer() error {
 	if o.Job.CollectTo != "" && len(o.Job.Collect) == 0 {
 		return errors.New("--collect-to goes with --collect; name what to bring back")
+	}
+	if o.Job.LoginEnv && o.given["prefix"] {
+		return errors.New("--prefix adds to the head's PATH, which --login-env replaces; add the folder in the hosts' start-up files")
+	}
+	if o.Job.LoginEnv && !o.namedPath {
+		o.Job.Env = slices.DeleteFunc(o.Job.Env, func(pair string) bool { return strings.HasPrefix(pair, "PATH=") })
 	}
 	return nil
 }

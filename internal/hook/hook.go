@@ -26,6 +26,9 @@ type Hooks struct {
 	// bytes the hosts of the launch under way have, and need.
 	Shipping func(progress func() (have, need int64))
 
+	// Collecting is like Shipping, for the bytes of results that have arrived.
+	Collecting func(progress func() int64)
+
 	// Starting is called before the first ranks of each attempt are started.
 	Starting func()
 
