@@ -132,6 +132,8 @@ func (r *Run) followList(list []Host) {
 		}
 		if !h.listed {
 			h.listed, h.joining, added = true, true, append(added, h)
+			isIt := func(spare *host) bool { return spare == h } // it is one no longer
+			s.spares, s.passedOver = slices.DeleteFunc(s.spares, isIt), slices.DeleteFunc(s.passedOver, isIt)
 		}
 		changed = append(changed, placement.Host{Index: h.index, Slots: h.Slots, MaxSlots: h.MaxSlots})
 	}

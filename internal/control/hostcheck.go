@@ -53,7 +53,7 @@ var errReleased = errors.New("its daemon is ending; try it again in a moment")
 func (r *Run) beginCheck(c *hostCheck) {
 	r.connect(c.hosts...)
 	for _, h := range c.hosts {
-		if h.state == hostLeaving || h.state == hostReleased && !h.ending {
+		if h.state == hostLeaving || h.state == hostReleased && !h.ending || h.aboutToEnd() {
 			r.refuse(c, HostFailure{h.Name, cmp.Or(h.loss, errReleased), h, lost})
 		}
 	}

@@ -102,7 +102,7 @@ func (r *Run) endIdleDaemon(h *host) {
 	if h.state == hostUp {
 		h.endsWhenIdle = true
 		r.do(Release{[]int{h.index}, true})
-	} else {
+	} else if h.state != hostDialing { // that one may be a relay already, and needs a session
 		r.release(true, h)
 	}
 }
