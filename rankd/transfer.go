@@ -3,6 +3,7 @@ package rankd
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"sync"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -63,7 +64,9 @@ func (t *transfer) serve(linked context.Context, conn *wire.Conn) error {
 		Disposable: func(path string) { d.keeper.tell(noteFolder, path) },
 	}
 	stop := context.AfterFunc(t.ending, func() { _ = conn.Close() })
+	usual := debug.SetGCPercent(25) // the heap is a few large buffers, cheap to collect, and would double
 	err := host.Ship(t.ending, conn)
+	debug.SetGCPercent(max(usual, 100)) // it may have been off only while a login shell started
 	if !stop() || err != nil {
 		err = errors.Join(err, t.ending.Err(), host.Leave(false)) // first, so that a full disk is free when the head hears of it
 		t.setResult(nil, err)

@@ -146,7 +146,7 @@ type archiveReader struct {
 	current, unread []byte
 }
 
-const chunksAhead = 4
+const chunksAhead = 2
 
 // archive returns a reader that turns to head for a chunk that has gone from the
 // store, or is damaged. Once stop has returned, it uses neither.
