@@ -30,6 +30,7 @@ static void recover(void) {
 
 int main(int argc, char **argv) {
 	int rank, victim, late = -1, status = 0, one = 1, count;
+	signal(SIGPIPE, SIG_IGN); // Open MPI may write to a dead rank's socket
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_dup(MPI_COMM_WORLD, &comm);
