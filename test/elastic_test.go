@@ -5,6 +5,7 @@ package test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,6 +113,16 @@ func TestTorchTrainsOnBareHostsAndItsCheckpointComesBack(t *testing.T) {
 func TestTorchResumesOnFewerHostsAndThenOnMore(t *testing.T) {
 	t.Parallel()
 	g, shared := borrowGroup(t)[:4], golaunch(t)
+	t.Cleanup(func() { // torch leaves these itself, and the hosts' next test would blame golaunch
+		for _, host := range g {
+			for _, pattern := range []string{"/dev/shm/__KMP_*", "/tmp/torchinductor_*"} {
+				paths, _ := filepath.Glob(host.Path(pattern))
+				for _, path := range paths {
+					check(t, os.RemoveAll(path))
+				}
+			}
+		}
+	})
 	j := startWithLimit(t, 5*time.Second, func(limit time.Duration) (*job, bool) {
 		j := training(t, fmt.Sprint("--hostfile hosts --nnodes 2:4 --max-restarts 1 --grace 1 --host-timeout ", limit), shared.path("last.pt"), shared.path("end"))
 		return j, j.write("hosts", hostFile(g[:3])).start().reaches(3, "slope 3")
