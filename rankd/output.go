@@ -36,8 +36,6 @@ type outputs struct {
 	mergers [2]*output.Merger
 	widened atomic.Int32
 	feeders sync.WaitGroup // the goroutines that use the mergers
-
-	taker func() *pipes.LineTaker // for stdout; nil unless the parent is on this host
 }
 
 func newOutputs(link *wire.Link, local bool) *outputs {
@@ -45,8 +43,7 @@ func newOutputs(link *wire.Link, local bool) *outputs {
 	writers := [...]io.Writer{link.Stdout, link.Stderr}
 	if local {
 		pipe := os.NewFile(inheritedFD, "pipe to the head")
-		w := localStdout{link.Stdout, pipe, sync.OnceValue(func() bool { return pipes.Widen(inheritedFD, 4*output.MaxPiped) })}
-		writers[0], o.taker = w, sync.OnceValue(w.newTaker)
+		writers[0] = localStdout{link.Stdout, pipe, sync.OnceValue(func() bool { return pipes.Widen(inheritedFD, 4*output.MaxPiped) })}
 	}
 	for i, w := range writers {
 		// A write fails only with the link, whose reader deals with that.
@@ -56,6 +53,11 @@ func newOutputs(link *wire.Link, local bool) *outputs {
 }
 
 // A localStdout is a stream that has a pipe to the head beside it.
+//
+// To splice from the ranks' pipes would save two more copies. But a rank that
+// writes with vmsplice would then reuse its pages before they have been read, and
+// the packets of one that sets O_DIRECT would reach readers that cut them. Our end
+// of a pipe shows neither, and any process that shares it may begin at any time.
 type localStdout struct {
 	*wire.Stream
 	pipe  *os.File
@@ -71,26 +73,9 @@ func (w localStdout) Pipe(batch, lines []byte) error {
 	return err
 }
 
-// Splice is like Pipe, for lines that were never read.
-func (w localStdout) Splice(batch []byte, lines output.Piped) error {
-	_ = pipes.Splice(w.pipe, lines.Pipe, lines.Size)
-	_, err := w.Write(batch)
-	return err
-}
-
-func (w localStdout) newTaker() *pipes.LineTaker {
-	if !w.CanPipe() {
-		return nil
-	}
-	return pipes.NewLineTaker(output.MaxPiped)
-}
-
 // add forwards p to its end, and then calls ended.
 func (o *outputs) add(p *rankPipe, ended func()) {
 	p.onFlood = o.widen
-	if p.from.FD == 1 {
-		p.newTaker = o.taker
-	}
 	o.feeders.Go(func() {
 		p.pump(o.mergers[p.from.FD-1].NewFeed())
 		ended()

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -12,15 +11,11 @@ import (
 
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/pipes"
-	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/tail"
 )
 
 // maxPipe is the most that an unprivileged process can make a pipe hold.
 const maxPipe = 1 << 20
-
-// spliceAfter is how much of a pipe is read before the rest may pass unread.
-const spliceAfter = 4 << 20
 
 // A rankPipe is our end of a rank's stdout or stderr.
 type rankPipe struct {
@@ -31,12 +26,7 @@ type rankPipe struct {
 	onFlood func(fd int)  // called when the pipe is first found full
 	done    chan struct{} // closed when all has been forwarded
 
-	newTaker func() *pipes.LineTaker // may be nil, or return nil
-	pid      atomic.Int64            // the rank's, once known
-
 	mu      sync.Mutex
-	total   int // bytes read
-	taker   *pipes.LineTaker
 	early   []byte       // read ahead of the merger, which gets it first
 	tail    *tail.Buffer // of stderr, until the rank's exit has been reported
 	flooded bool
@@ -108,43 +98,23 @@ func (p *rankPipe) next(buf []byte) (piece output.Piece, flushed chan struct{}) 
 	defer p.mu.Unlock()
 	piece = output.Piece{From: p.from, Data: p.early}
 	p.early = nil
-	if len(piece.Data) == 0 && !p.drained {
-		piece.Piped = p.takeLines()
-	}
-	if len(piece.Data)+piece.Piped.Size == 0 {
+	if len(piece.Data) == 0 {
 		piece.Data = p.read(buf)
 	}
 	piece.End = p.drained
 	if p.flushed != nil {
-		size := len(piece.Data) + piece.Piped.Size
-		p.unflushed -= size
-		if size == 0 || p.unflushed <= 0 {
+		p.unflushed -= len(piece.Data)
+		if len(piece.Data) == 0 || p.unflushed <= 0 {
 			flushed, p.flushed = p.flushed, nil
 		}
 	}
 	return piece, flushed
 }
 
-// takeLines passes on a flood unread, if the rank has shown that it makes that with
-// write. Pages that came by vmsplice would still be the rank's to change.
-func (p *rankPipe) takeLines() output.Piped {
-	if p.newTaker != nil && p.flooded && p.total > spliceAfter {
-		if proc.Written(int(p.pid.Load())) > p.total/4*3 {
-			p.taker = p.newTaker()
-		}
-		p.newTaker = nil
-	}
-	if p.taker == nil {
-		return output.Piped{}
-	}
-	return output.Piped{Pipe: p.taker.Taken, Size: p.taker.Take(p.fd)}
-}
-
 func (p *rankPipe) read(buf []byte) []byte {
 	for !p.drained {
 		switch n, err := syscall.Read(p.fd, buf); {
 		case n > 0:
-			p.total += n
 			if n == pipes.DefaultSize && !p.flooded {
 				p.flooded = true
 				p.onFlood(p.fd)

@@ -147,9 +147,6 @@ func (r *rank) started(pid int, err error) {
 func (r *rank) run(pid int) {
 	a := r.job.attempt
 	r.state, r.pid, a.running[pid] = rankRunning, pid, r
-	if r.stdout != nil { // as it is but in the simulation
-		r.stdout.pid.Store(int64(pid))
-	}
 	a.sendSoon(&proto.Progress{Proc: r.Proc, Stage: proto.Started, Pid: pid})
 	for _, m := range r.held {
 		r.send(m)

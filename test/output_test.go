@@ -72,11 +72,10 @@ func TestLinesOfFloodingRanksNeverMix(t *testing.T) {
 	})
 }
 
-// Within a host, such a flood passes from pipe to pipe unread.
+// Within a host, such a flood passes the head unread.
 func TestFloodOfShortLinesArrivesWholeAndInOrder(t *testing.T) {
 	const ranks, lines = 3, 300_000
-	const flood = `seq -f "$RANK %.0f of a rank that has much to say" 300000 >$RANK.txt; printf "$RANK end" >>$RANK.txt
-		[ $RANK = 0 ] || exec cat $RANK.txt; cat $RANK.txt`
+	const flood = `seq -f "$RANK %.0f of a rank that has much to say" 300000 >$RANK.txt; cat $RANK.txt; printf "$RANK end"`
 	for name, flags := range map[string]string{"plain": "", "labelled": "-l", "merged": "--merge-stderr-to-stdout"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -107,9 +106,17 @@ func TestFloodOfShortLinesArrivesWholeAndInOrder(t *testing.T) {
 
 func TestRankThatLendsItsPagesToThePipeLosesNothing(t *testing.T) {
 	t.Parallel()
-	j := golaunch(t, "./vmsplice")
+	j := golaunch(t, script("head -c 8000000 /dev/zero >/dev/null; ./vmsplice")...) // what it writes elsewhere says nothing of its stdout
 	check(t, tools.Run(exec.Command(testenv.Program(t, "gcc"), "-O2", "-o", j.path("vmsplice"), "testdata/vmsplice.c")))
 	j.within(`"$@" | awk '$1 != NR { wrong++ } END { print NR, wrong + 0 }'`).succeeds().prints("1638400 0")
+}
+
+// A reader of such a pipe loses the rest of any packet that it reads in part.
+func TestRankThatTurnsItsPipeToPacketsLosesNothing(t *testing.T) {
+	t.Parallel()
+	const flood = `seq -f %016.0f 1000000 >all; head -c 4000000 all
+		exec dd if=all bs=40000 skip=100 oflag=direct status=none`
+	golaunch(t, script(flood)...).within(`"$@" | dd bs=1000 status=none >got; cmp all got`).succeeds()
 }
 
 func TestStalledReaderCostsNoMemoryAndLosesNothing(t *testing.T) {

@@ -12,7 +12,7 @@ const (
 )
 
 // A Piped is whole lines that wait in a pipe. Within one host, a flood of output
-// can so pass daemon and head without being copied.
+// can so pass the head without being copied.
 type Piped struct {
 	Pipe *os.File
 	Size int

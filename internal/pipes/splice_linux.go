@@ -9,12 +9,10 @@ import (
 // spliceSome moves as many of n bytes as it can without waiting.
 func spliceSome(dst, src *os.File, n int) (moved int) {
 	withFD(src, func(from int) {
-		withFD(dst, func(to int) { moved = splice(to, from, n) })
+		withFD(dst, func(to int) {
+			count, _ := unix.Splice(from, nil, to, nil, n, unix.SPLICE_F_NONBLOCK) // the caller goes on by writing
+			moved = max(0, int(count))
+		})
 	})
 	return moved
-}
-
-func splice(to, from, n int) int {
-	moved, _ := unix.Splice(from, nil, to, nil, n, unix.SPLICE_F_NONBLOCK) // callers go on by reading
-	return max(0, int(moved))
 }

@@ -53,15 +53,6 @@ func readStat(proc fs.FS, dir string) (s stat, ok bool) {
 	return s, true
 }
 
-// Written returns how many bytes a process has given to write and its kin, or 0.
-func Written(pid int) (n int) {
-	text, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/io")
-	_, count, _ := strings.Cut(string(text), "wchar: ")
-	count, _, _ = strings.Cut(count, "\n")
-	n, _ = strconv.Atoi(count)
-	return n
-}
-
 // ended reports whether nothing is left but an exit status. A process whose
 // first thread has ended shows as a zombie too.
 func (s stat) ended() bool { return (s.state == 'Z' || s.state == 'X') && s.threadCount <= 1 }
