@@ -30,6 +30,7 @@ type driver struct {
 	inPool   *poolJob   // nil without Job.Pool
 	files    *ship.List // nil unless it ships some
 	transfer *transfer
+	terminal *terminalLender // nil without an interactive rank
 
 	posted chan func()
 	done   chan struct{}
@@ -103,7 +104,7 @@ func (d *driver) loop() {
 	defer d.leavePool()
 	defer d.clock.stop()
 	defer d.realClock.stop()
-	d.stdio = newStdio(d)
+	d.stdio, d.terminal = newStdio(d), newTerminalLender(d.job)
 	config := d.job.poolConfig(&d.run.Config)
 	d.transfer = newTransfer(d)
 	config.Mergers, config.Log, config.Transfers = d.stdio.mergers, d.log, d.transfer != nil
@@ -154,6 +155,7 @@ func (d *driver) step(e control.Event) {
 			d.do(a)
 		}
 	}
+	d.terminal.stepped(d, e)
 }
 
 func (d *driver) do(a control.Action) {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/rankd"
 )
@@ -313,6 +314,9 @@ func (j *Job) Start() error {
 	if !j.driver.CompareAndSwap(nil, d) {
 		d.leavePool()
 		return errors.New("the job has already been started")
+	}
+	if started := hook.From(j.ctx).Started; started != nil {
+		started(d.enter)
 	}
 	go d.loop()
 	return nil

@@ -146,6 +146,9 @@ func (j *Job) describe() proto.Prepare {
 	if t := j.Terminal; t != nil {
 		spec.Terminal, spec.Rows, spec.Columns = true, t.Rows, t.Columns
 	}
+	if j.ctx != nil && hook.From(j.ctx).Interactive != nil {
+		spec.Interactive, spec.InteractiveRank = true, hook.From(j.ctx).Interactive.Rank
+	}
 	return spec
 }
 

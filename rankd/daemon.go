@@ -33,6 +33,7 @@ type daemon struct {
 	log       *slog.Logger
 	lender    *lender
 	transfer  *transfer
+	terminal  *userTerminal
 	loginEnv  func() ([]string, error)
 	input     *input
 	output    *outputs
@@ -54,6 +55,7 @@ type daemon struct {
 	clean    <-chan struct{}  // closed when all that has been ended so far is gone
 	sweeping bool             // a sweep does the reaping
 	sockets  map[int]*socket
+	commands map[*command]bool
 	wasTold  bool // to end, by a signal
 }
 
@@ -86,6 +88,8 @@ func newDaemon(p *daemonProcess, conns *connections, first io.ReadWriteCloser) (
 		gpus:          gpu.Watch(),
 		sessions:      make(map[int]*session),
 		sockets:       make(map[int]*socket),
+		commands:      make(map[*command]bool),
+		terminal:      newUserTerminal(),
 	}
 	d.linked, d.unlink = context.WithCancel(context.Background())
 	d.log, d.lender = slog.New(&logHandler{d: d}), newLender(d)
@@ -93,6 +97,7 @@ func newDaemon(p *daemonProcess, conns *connections, first io.ReadWriteCloser) (
 	o := p.relayOptions
 	o.Host, o.Parent, o.Mergers, o.Log, o.Services = d.Host, link, d.output.mergers, d.log, d.lender.services()
 	o.Services[proto.TransferService] = d.transfer.serve
+	o.Services[proto.CommandService], o.Services[proto.TerminalService] = d.serveCommand, d.terminal.serve
 	d.relay = relay.New(o)
 	d.machine.takeOver(d)
 	if setup.Reconnect > 0 {
@@ -255,6 +260,9 @@ func (d *daemon) reap() (left bool) {
 	}
 	left = d.machine.reap(func(pid int, status syscall.WaitStatus) {
 		d.lender.reaped(pid, status)
+		for c := range d.commands {
+			c.reaped(pid, status)
+		}
 		for _, s := range d.sessions {
 			s.attempt.reaped(pid, status)
 		}
@@ -367,6 +375,7 @@ func (d *daemon) finish() {
 		d.lender.close()
 		d.relay.Wait()
 		d.output.close()
+		d.terminal.finish()
 		d.link.End()
 	}()
 }

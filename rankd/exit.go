@@ -62,6 +62,7 @@ func (r *rank) exited(m *proto.Exited) {
 		s.close()
 	}
 	r.sockets = nil
+	r.leaveTerminal()
 	if r.job.Stdin == proto.StdinAll {
 		r.closeStdin() // or an idle child of it would hold up the other readers
 	}

@@ -18,6 +18,9 @@ func socketPair() (a, b int, err error)       { return -1, -1, errNotLinux }
 func terminal(_, _ int) (r, w int, err error) { return -1, -1, errNotLinux }
 func sameUser(*net.UnixConn) bool             { return false }
 
+func sessionAttr() *syscall.SysProcAttr               { return nil }
+func keyboardTerminal(_, _ int) (r, w int, err error) { return -1, -1, errNotLinux }
+
 type poller struct{}
 
 func newPoller() (*poller, error)    { return nil, errNotLinux }

@@ -16,6 +16,11 @@ func rankAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
+// sessionAttr is like rankAttr, for a process that leads a session.
+func sessionAttr() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+}
+
 func pipe() (r, w int, err error) {
 	var fds [2]int
 	err = unix.Pipe2(fds[:], unix.O_CLOEXEC)
@@ -33,6 +38,15 @@ func tcpSocket() (int, error) {
 
 // terminal returns the two ends of a terminal that passes output unchanged.
 func terminal(rows, columns int) (r, w int, err error) {
+	return openTerminal(rows, columns, func(mode *unix.Termios) { mode.Oflag &^= unix.OPOST })
+}
+
+// keyboardTerminal is like terminal, for one at which a person types.
+func keyboardTerminal(rows, columns int) (r, w int, err error) {
+	return openTerminal(rows, columns, func(mode *unix.Termios) { mode.Iflag |= unix.IUTF8 })
+}
+
+func openTerminal(rows, columns int, adjust func(*unix.Termios)) (r, w int, err error) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	if r, err = unix.Open("/dev/ptmx", flags, 0); err != nil {
 		return -1, -1, err
@@ -46,7 +60,7 @@ func terminal(rows, columns int) (r, w int, err error) {
 	if err != nil {
 		return r, -1, err
 	}
-	mode.Oflag &^= unix.OPOST
+	adjust(mode)
 	if err = unix.IoctlSetTermios(r, unix.TCSETS, mode); err != nil {
 		return r, -1, err
 	}

@@ -72,6 +72,25 @@ func (p *rankPipe) pump(feed *output.Feed) {
 	}
 }
 
+// copyTo is like pump, for output that is not merged and so never waits for the end of a line.
+func (p *rankPipe) copyTo(write func([]byte)) {
+	defer close(p.done)
+	defer p.file.Close()
+	raw, _ := p.file.SyscallConn() // fails only for a nil file
+	buf := make([]byte, 32<<10)
+	for ended := false; !ended; {
+		if raw.Read(p.ready) != nil {
+			_ = p.file.SetReadDeadline(time.Time{}) // it was only to wake us
+			continue
+		}
+		piece, flushed := p.next(buf)
+		write(piece.Data)
+		if ended = piece.End; flushed != nil {
+			close(flushed)
+		}
+	}
+}
+
 func (p *rankPipe) isOpen() bool {
 	select {
 	case <-p.done:
@@ -115,7 +134,7 @@ func (p *rankPipe) read(buf []byte) []byte {
 	for !p.drained {
 		switch n, err := syscall.Read(p.fd, buf); {
 		case n > 0:
-			if n == pipes.DefaultSize && !p.flooded {
+			if n == pipes.DefaultSize && !p.flooded && p.onFlood != nil {
 				p.flooded = true
 				p.onFlood(p.fd)
 			}

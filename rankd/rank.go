@@ -34,6 +34,7 @@ type rank struct {
 	stdin          *os.File // our end, if it gets input
 	stdout, stderr *rankPipe
 	sockets        []*socket
+	terminal       *pty // if it is interactive
 }
 
 type rankState int

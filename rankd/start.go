@@ -177,6 +177,13 @@ func (r *rank) start() (pid int, err error) {
 	}
 	ctx, cancel := context.WithTimeout(j.starts, j.attempt.d.Timeout)
 	defer cancel()
+	if r.isInteractive() {
+		started, err := r.takeTerminal(ctx, attr)
+		if err != nil {
+			return 0, err
+		}
+		defer started()
+	}
 	err = r.bound(func() error {
 		pid, err = proc.Start(ctx, j.programs[r.self.App], r.app().Args, attr)
 		return err

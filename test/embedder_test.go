@@ -112,7 +112,7 @@ func TestDynamicCallerThatAHostCannotRunIsToldWhy(t *testing.T) {
 	j.exits(1).reports("node1", "dynamically linked", loader, "CGO_ENABLED=0", "Job.Daemons")
 }
 
-// Named pools and detached jobs are the command's alone, and rest on more. Each such
+// Named pools, detached jobs and terminals are the command's alone, and rest on more. Each such
 // import is listed for its one package, so that none spreads to how a job is run.
 func TestCommandRunsJobsOnlyThroughThePublicAPI(t *testing.T) {
 	t.Parallel()
@@ -124,15 +124,20 @@ func TestCommandRunsJobsOnlyThroughThePublicAPI(t *testing.T) {
 		"pipes", // its own stdout
 	}
 	allowed := map[string][]string{
-		"cmd/golaunch": {"lease", "maxprocs", "proc", "proto", "scheduler"}, // the process of a named pool
+		"cmd/golaunch": {
+			"lease", "maxprocs", "proc", "proto", "scheduler", // the process of a named pool
+			"hook", "remoteio", // --enter and --interactive
+		},
 		"cli": {
 			"lease", "scheduler", "hook", // joining that, and recording a job's hosts
 			"control", "proto", "hostname", "placement", "topology/cpulist", // checking flags
 		},
-		"cli/status": {"lease", "peer", "proc", "scheduler"},                           // the sockets of jobs and pools
+		"cli/status": {"lease", "peer", "proc", "scheduler", "hook", "remoteio"},       // the sockets of jobs and pools, and --enter
 		"cli/call":   {"bootstrap", "daemonconn", "sshlogin", "wire", "proc", "proto"}, // logging in to start a head
 		"cli/store":  {"proc", "proto"},                                                // whether a head lives
 		"cli/stray":  {"hook", "proc"},                                                 // ending ranks that have no head
+
+		"cli/terminal": {"proc", "remoteio"}, // lending it to a process on another host
 	}
 	list, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, tools.Golaunch, module+"/internal/cli/...").Output()
 	check(t, err)

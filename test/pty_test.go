@@ -69,8 +69,43 @@ func (t *terminal) shows(text string) {
 	}
 }
 
+// control calls f with the terminal's descriptor.
+func (t *terminal) control(f func(fd int) error) {
+	t.t.Helper()
+	raw, err := t.master.SyscallConn()
+	check(t.t, err)
+	check(t.t, raw.Control(func(fd uintptr) { err = f(int(fd)) }))
+	check(t.t, err)
+}
+
+func (t *terminal) resize(rows, columns uint16) *terminal {
+	t.t.Helper()
+	t.control(func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
+	})
+	return t
+}
+
+func (t *terminal) modes() unix.Termios {
+	t.t.Helper()
+	var modes *unix.Termios
+	t.control(func(fd int) (err error) {
+		modes, err = unix.IoctlGetTermios(fd, unix.TCGETS)
+		return err
+	})
+	return *modes
+}
+
+func (t *terminal) hasModes(want unix.Termios) {
+	t.t.Helper()
+	if got := t.modes(); got != want {
+		t.fatalf("the terminal has the modes %+v, want %+v", got, want)
+	}
+}
+
 const (
-	ctrlC = "\x03"
-	ctrlD = "\x04"
-	ctrlZ = "\x1a"
+	ctrlBracket = "\x1d"
+	ctrlC       = "\x03"
+	ctrlD       = "\x04"
+	ctrlZ       = "\x1a"
 )

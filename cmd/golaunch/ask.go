@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strconv"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/cli"
@@ -21,7 +22,7 @@ import (
 	"github.com/golaunch/golaunch/launcher"
 )
 
-// A query is --status, --attach, --stop or --restart. It is answered on the host of the
+// A query is --status, --attach, --stop, --restart or --enter. It is answered on the host of the
 // job's head, unless the store that we see has all there is to know.
 type query struct {
 	opts *cli.Options
@@ -112,6 +113,8 @@ func (q *query) flag() string {
 		return "--stop"
 	case q.opts.Restart != "":
 		return "--restart"
+	case q.opts.Enter != "":
+		return "--enter"
 	case q.opts.PoolStop != "":
 		return "--pool-stop"
 	}
@@ -185,6 +188,8 @@ func (q *query) here() (*call.Result, error) {
 	switch o := q.opts; {
 	case o.Attach != "":
 		return q.attach()
+	case o.Enter != "":
+		return q.enter()
 	case o.Stop != "":
 		err = q.stop()
 	case o.Restart != "":
@@ -199,12 +204,20 @@ func (q *query) here() (*call.Result, error) {
 	return &call.Result{Answer: text}, err
 }
 
+// runningHead returns the number of the job, unless that is known to have ended.
+func (q *query) runningHead() (int, error) {
+	if q.kept == nil {
+		return q.ref.Number, nil
+	} else if !q.kept.HeadRuns() {
+		return 0, fmt.Errorf("job %v has ended; start it anew", q.ref)
+	}
+	return q.kept.Pid, nil
+}
+
 func (q *query) restart() error {
-	number := q.ref.Number
-	if q.kept != nil {
-		if number = q.kept.Pid; !q.kept.HeadRuns() {
-			return fmt.Errorf("job %v has ended; start it anew", q.ref)
-		}
+	number, err := q.runningHead()
+	if err != nil {
+		return err
 	}
 	if err := status.Restart(number); err != nil {
 		return fmt.Errorf("job %v: %w", q.ref, err)
@@ -290,6 +303,14 @@ func (q *query) there(c *call.Call, host string) (*call.Result, error) {
 	if o.Stop != "" { // a killed head's hosts, which that host may have no key for
 		c.SignForAny()
 	}
+	if o.Enter != "" {
+		req.Args = append(req.Args, "--rank", strconv.Itoa(*o.Rank))
+		return q.enterThere(c, func() (*call.Result, error) { return q.do(c, req, host) })
+	}
+	return q.do(c, req, host)
+}
+
+func (q *query) do(c *call.Call, req *call.Request, host string) (*call.Result, error) {
 	result, err := c.Do(req, call.Listener{Stdout: q.con.stdout(), Stderr: q.con, Log: q.con.diagnostics()})
 	if _, ok := errors.AsType[call.WriteError](err); ok {
 		return nil, fmt.Errorf("cannot print the job's output: %w; check where it is redirected to", err)

@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/golaunch/golaunch/internal/cli/call"
+	"github.com/golaunch/golaunch/internal/cli/terminal"
 	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/plainlog"
 	"github.com/golaunch/golaunch/internal/words"
@@ -36,9 +36,12 @@ type console struct {
 	out, err io.Writer
 	caller   *call.Listener
 
-	mu       sync.Mutex
-	midLine  bool
-	progress bool // the progress line is showing
+	terminal *terminal.Terminal // nil without --interactive
+
+	mu         sync.Mutex
+	midLine    bool
+	progress   bool // the progress line is showing
+	noProgress bool
 }
 
 func newConsole() *console { return &console{err: os.Stderr} }
@@ -190,7 +193,7 @@ func (c *console) setProgress(ctx context.Context, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clearProgress()
-	if text != "" && ctx.Err() == nil && term.IsTerminal(2) && inForeground(2) {
+	if text != "" && !c.noProgress && ctx.Err() == nil && term.IsTerminal(2) && terminal.InForeground(2) {
 		_, _ = os.Stderr.WriteString("golaunch: " + words.Printable(text))
 		c.progress = true
 	}
@@ -203,11 +206,12 @@ func (c *console) clearProgress() {
 	}
 }
 
-// inForeground reports whether a terminal is ours to use. One that does not
-// control this process has no foreground, and always is.
-func inForeground(fd int) bool {
-	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
-	return err != nil || group == syscall.Getpgrp()
+// endProgress removes the progress line for good, since it would be drawn over a rank's prompt.
+func (c *console) endProgress() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clearProgress()
+	c.noProgress = true
 }
 
 // A terminalReader reads stdin only while we are in the foreground, since a

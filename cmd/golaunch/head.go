@@ -15,6 +15,7 @@ import (
 	"github.com/golaunch/golaunch/internal/cli/status"
 	"github.com/golaunch/golaunch/internal/cli/store"
 	"github.com/golaunch/golaunch/internal/cli/stray"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -55,8 +56,8 @@ func (h *head) run() *call.Result {
 	closeSocket := func() {} // only after the outcome, so that --status always finds one of them
 	defer func() { closeSocket() }()
 	report := record(h.opts.Report, func() *launcher.Report {
-		report := launch(h.opts, h.con, h.startPool, func() (stop func()) {
-			closeSocket = status.ServeDetached(job, h.kept.Job)
+		report := launch(h.opts, h.con, h.startPool, func(enter hook.Enter) (stop func()) {
+			closeSocket = status.ServeDetached(job, h.kept.Job, enter)
 			go s.Prune() // it may be cut short anywhere
 			ctx, cancel := context.WithCancel(context.Background())
 			var tasks sync.WaitGroup

@@ -20,6 +20,8 @@ import (
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/cli/status"
+	"github.com/golaunch/golaunch/internal/cli/terminal"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -39,6 +41,10 @@ func run(args []string) int {
 	}
 	if len(args) == 1 && args[0] == rolePool {
 		return servePool()
+	}
+	if len(args) == 1 && args[0] == terminal.RoleRestorer {
+		terminal.Restore()
+		return 0
 	}
 	con := newConsole()
 	var result *call.Result
@@ -94,11 +100,11 @@ func printAnswer(opts *cli.Options) error {
 // runAttached runs a job whose head is the command itself.
 func runAttached(opts *cli.Options, con *console) *launcher.Report {
 	hosts := trackHosts(opts)
-	return launch(opts, con, startPool, func() (stop func()) { return status.Serve(opts.Job, hosts) })
+	return launch(opts, con, startPool, func(enter hook.Enter) (stop func()) { return status.Serve(opts.Job, hosts, enter) })
 }
 
 // launch runs a job. It calls serve once that has started, and stop when it has ended.
-func launch(opts *cli.Options, con *console, startPool poolStarter, serve func() (stop func())) *launcher.Report {
+func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(hook.Enter) (stop func())) *launcher.Report {
 	job := opts.Job
 	job.Logger = con.logger(opts.Level)
 	for _, w := range opts.Warnings {
@@ -118,6 +124,9 @@ func launch(opts *cli.Options, con *console, startPool poolStarter, serve func()
 			_, _ = con.diagnostics().Write(cli.PlanTable(plan)) // like any diagnostic
 		}
 	}
+	if err := checkInteractive(opts); err != nil {
+		return failed(err)
+	}
 	if err := joinPool(opts, startPool); err != nil {
 		return failed(err)
 	}
@@ -125,14 +134,20 @@ func launch(opts *cli.Options, con *console, startPool poolStarter, serve func()
 	if err != nil {
 		return failed(err)
 	}
+	if opts.Interactive != nil {
+		lendTerminal(opts, con, files)
+		defer con.terminal.Close()
+	}
 	connect(opts, con, files)
+	var enter hook.Enter
+	opts.Hooks.Started = func(e hook.Enter) { enter = e }
 
 	finish, err := start(job, con)
 	if err != nil {
 		return failed(err)
 	}
 	defer finish()
-	defer serve()()
+	defer serve(enter)()
 	report := job.Report()
 	if files != nil {
 		addFailure(report, files.close())

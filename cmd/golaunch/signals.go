@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/cli/terminal"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -45,7 +46,7 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 			_ = job.Signal(sig)
 		case sig == syscall.SIGTSTP:
 			_ = job.Suspend()
-			stopSelf()
+			con.terminal.WhileRestored(stopSelf)
 			_ = job.Resume()
 		case !con.interrupted.Swap(true):
 			if sig == syscall.SIGINT {
@@ -80,7 +81,7 @@ func passOnInterrupt() {
 		return
 	}
 	defer tty.Close()
-	if session, _ := unix.Getsid(0); session != os.Getpid() && inForeground(int(tty.Fd())) {
+	if session, _ := unix.Getsid(0); session != os.Getpid() && terminal.InForeground(int(tty.Fd())) {
 		signal.Reset(syscall.SIGINT)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
 		time.Sleep(100 * time.Millisecond) // it arrives on another thread

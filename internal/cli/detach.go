@@ -86,8 +86,8 @@ func isOwnFile(path string) bool {
 		strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
 }
 
-// AsksAboutJob reports whether --status, --attach, --stop or --restart has taken the place of a job.
-func (o *Options) AsksAboutJob() bool { return o.Status || o.Attach+o.Stop+o.Restart != "" }
+// AsksAboutJob reports whether --status, --attach, --stop, --restart or --enter has taken the place of a job.
+func (o *Options) AsksAboutJob() bool { return o.Status || o.Attach+o.Stop+o.Restart+o.Enter != "" }
 
 // A JobRef names a job by the process id of its head, or by the name that
 // --detach printed. With neither, it stands for all jobs.
@@ -118,6 +118,10 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 		}
 	}
 	switch {
+	case o.Enter != "" && (o.Detach || o.Status || o.Attach+o.Stop+o.Restart != ""):
+		return ref, errors.New("--enter needs a command of its own; keep one")
+	case (o.Enter != "") != (o.Rank != nil):
+		return ref, errors.New("--enter and --rank go together, before the command, as in golaunch --enter 4121 --rank 3 top")
 	case o.Detach || o.Status && o.Attach+o.Stop != "" || o.Attach != "" && o.Stop != "":
 		return ref, errors.New("--detach, --attach, --stop and --status each need a command of their own; keep one")
 	case o.Restart != "" && (o.Status || o.Attach+o.Stop != ""):
@@ -130,6 +134,8 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 		flag, word = "--stop", o.Stop
 	case o.Restart != "":
 		flag, word = "--restart", o.Restart
+	case o.Enter != "":
+		flag, word = "--enter", o.Enter
 	case o.Job.Stacks && word == "":
 		return ref, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
 	}
@@ -160,7 +166,7 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 
 // refuseJobFlags names a flag that only the start of a job obeys.
 func (o *Options) refuseJobFlags(with string) error {
-	obeyed := strings.Fields("attach stop restart head v remote-shell remote-shell-args launcher daemon host-timeout")
+	obeyed := strings.Fields("attach stop restart enter rank head v remote-shell remote-shell-args launcher daemon host-timeout")
 	if with == "--attach" {
 		obeyed = append(obeyed, "report")
 	}

@@ -168,6 +168,7 @@ var groups = []group{
 	{"torchrun", torchrunFlags},
 	{"Pools", poolFlags},
 	{"Detached jobs", detachFlags},
+	{"Debugging", debugFlags},
 	{"About golaunch", []flag{
 		{names: "v verbose", basic: true, help: "log each step on stderr",
 			set: func(o *Options, _ string) error { o.Level = slog.LevelDebug; return nil }},

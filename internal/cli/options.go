@@ -32,6 +32,7 @@ type Options struct {
 
 	DryRun, DisplayMap, ReportBindings bool
 	Check, Status, JSON                bool
+	Debugging
 	Detaching
 	Pooling
 

@@ -75,6 +75,10 @@ var errNoProgram = errors.New("no program was named; try golaunch -np 4 ./progra
 
 // parseProgram ends the segment, and returns what follows its colon.
 func (o *Options) parseProgram(args []string) (rest []string, err error) {
+	if o.Enter != "" {
+		o.Command = args
+		return nil, nil
+	}
 	if i := slices.Index(args, ":"); i == 0 {
 		return args[1:], errors.New("a program is missing before a colon; write -n 1 ./first : -n 2 ./second")
 	} else if i > 0 {
@@ -216,7 +220,7 @@ func (o *Options) prepare() error {
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
-	for _, step := range []func() error{o.checkDetaching, o.checkTransfer, o.applySettings, o.applyTorchrun, o.resolveMapping, o.findPool, o.resolveHosts} {
+	for _, step := range []func() error{o.checkDetaching, o.checkDebugging, o.checkTransfer, o.applySettings, o.applyTorchrun, o.resolveMapping, o.findPool, o.resolveHosts} {
 		if err := step(); err != nil {
 			return err
 		}

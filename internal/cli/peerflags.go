@@ -41,7 +41,7 @@ var refusedFlags = []flag{
 	{names: "tune", also: "am amca", refusal: "golaunch reads no such files of settings; use --mca and -x"},
 	{names: "xterm", also: "enable-x", refusal: adviceX11},
 	{names: "debug", also: "debugger tv tva gdb gdba gdb-ia gdb-args idb stop-on-exec stop-in-init stop-in-app output-proctable",
-		refusal: "golaunch has no debugger interface; run the debugger as the program, with --stdin, or see --status"},
+		refusal: "golaunch has no debugger interface; run the debugger as the program, with --interactive, or attach one with --enter"},
 	{names: "gtool", also: "gtoolfile aps mps trace trace-pt2pt trace-collectives trace-imbalance trace_imbalance check-mpi check_mpi", refusal: adviceTools},
 	{names: "debug-daemons", also: "d debug-devel debug-daemons-file profile report-events", refusal: "use -v for a log of the launcher and its daemons"},
 	{names: "display-devel-map", also: "display-diffable-map display-devel-allocation display-topo prot", refusal: "use --display-map, or --report-bindings"},

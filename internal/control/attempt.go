@@ -143,6 +143,9 @@ func (c *Config) FirstJob(units map[int][]int) (*proto.Prepare, []int, error) {
 	if spec.Stdin < proto.StdinNone || spec.Stdin >= size {
 		return nil, nil, fmt.Errorf("stdin cannot go to rank %d, because the ranks are 0 to %d", spec.Stdin, size-1)
 	}
+	if spec.Interactive && spec.InteractiveRank >= size {
+		return nil, nil, fmt.Errorf("the terminal cannot go to rank %d, because the ranks are 0 to %d", spec.InteractiveRank, size-1)
+	}
 	if !c.HasInput {
 		spec.Stdin = proto.StdinNone
 	}

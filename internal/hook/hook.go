@@ -4,6 +4,7 @@ package hook
 
 import (
 	"context"
+	"io"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
@@ -35,6 +36,25 @@ type Hooks struct {
 	// OutputEnded is called between calls of the job's Output, at least when a
 	// rank's stream has ended in the middle of a line.
 	OutputEnded func(job, rank int, stderr bool)
+
+	// Started is called within the job's Start, if that succeeds.
+	Started func(Enter)
+
+	// Interactive, if set, gives one rank the terminal.
+	Interactive *Interactive
+}
+
+// An Enter opens a stream to the host of a rank that runs, on which package
+// remoteio can run a command beside it. The context governs only the opening.
+type Enter func(ctx context.Context, rank int) (io.ReadWriteCloser, error)
+
+// An Interactive is a rank that has the terminal.
+type Interactive struct {
+	Rank int
+
+	// Serve is a client of package remoteio, for the rank's processes on one host.
+	// It has a goroutine of its own, and returns at the end of the stream.
+	Serve func(host string, conn io.ReadWriter)
 }
 
 // A Daemon is what it takes to find a daemon again.

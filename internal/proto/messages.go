@@ -170,6 +170,9 @@ type Prepare struct {
 	Stdin         int  // a rank, StdinAll or StdinNone
 	Terminal      bool // stdout is a terminal of this size
 	Rows, Columns int
+
+	Interactive     bool // in job 0, this rank has the head's terminal
+	InteractiveRank int
 }
 
 // Values of [Prepare.Stdin] besides a rank.

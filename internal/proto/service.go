@@ -16,6 +16,15 @@ const (
 // TransferService is any daemon's. It ships a run's files and collects its results, as package ship says.
 const TransferService = "transfer"
 
+// These are any daemon's too, and speak as package remoteio says.
+const (
+	// CommandService runs a command beside a rank.
+	CommandService = "command"
+
+	// TerminalService carries the terminal of the interactive rank, which waits for it.
+	TerminalService = "terminal"
+)
+
 // DaemonEnded starts the reason for which a stream of DaemonService fails, if
 // the lent daemon has ended and the host is clean. Its last output follows.
 const DaemonEnded = "the lent daemon has ended: "

@@ -78,6 +78,9 @@ func (a *Answer) receive(signals chan<- syscall.Signal) {
 	}
 }
 
+// AcceptStream returns the stream of the caller's [Call.OpenStream].
+func (a *Answer) AcceptStream() (*wire.Conn, error) { return a.link.AcceptConn() }
+
 // Listener returns writers that lead to those of the caller's Listener.
 // They fail once the call has ended.
 func (a *Answer) Listener() Listener {

@@ -37,6 +37,9 @@ func (e WriteError) Unwrap() error { return e.error }
 // Signal asks the other end to act as if it had got sig.
 func (c *Call) Signal(sig syscall.Signal) { send(c.link, messageSignal, sig) }
 
+// OpenStream opens a stream beside the request, which ends with the call.
+func (c *Call) OpenStream() (*wire.Conn, error) { return c.link.OpenConn() }
+
 // Abandon makes Do fail with err.
 func (c *Call) Abandon(err error) { c.link.Fail(err) }
 

@@ -11,10 +11,12 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/cli/store"
 	"github.com/golaunch/golaunch/internal/cli/stray"
+	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/peer"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
@@ -33,8 +35,11 @@ const (
 )
 
 // A caller sends one request, as JSON. It gets a jobSummary at once,
-// and then a jobView if it asked for one. That of a restart has only its outcome.
-type request struct{ View, Stacks, Restart bool }
+// and then a jobView if it asked for one. That of Restart or Enter has only its outcome.
+type request struct {
+	View, Stacks, Restart bool
+	Enter                 *enterRequest `json:",omitempty"`
+}
 
 type jobSummary struct {
 	Job          int       `json:"job"`
@@ -59,13 +64,14 @@ type jobView struct {
 	Snapshot  json.RawMessage
 	Err       string
 	Restarted bool
+	Entered   bool
 }
 
 // Serve answers golaunch --status for a job that has just started.
 // When the function that it returns has, nothing is left of that.
 // Beside the socket it keeps the tracker's record, for --stop.
-func Serve(job *launcher.Job, hosts *stray.Tracker) (stop func()) {
-	s := &server{job: job, hosts: hosts}
+func Serve(job *launcher.Job, hosts *stray.Tracker, enter hook.Enter) (stop func()) {
+	s := &server{job: job, hosts: hosts, enter: enter}
 	if job.Reconnect > 0 { // its ranks outlive a head that is killed, however soon
 		return s.serveAfter(0)
 	}
@@ -73,8 +79,8 @@ func Serve(job *launcher.Job, hosts *stray.Tracker) (stop func()) {
 }
 
 // ServeDetached is like Serve, for a job that keeps its record elsewhere.
-func ServeDetached(job *launcher.Job, kept *store.Job) (stop func()) {
-	return (&server{job: job, name: kept.FullName(), host: kept.Host}).serveAfter(0)
+func ServeDetached(job *launcher.Job, kept *store.Job, enter hook.Enter) (stop func()) {
+	return (&server{job: job, enter: enter, name: kept.FullName(), host: kept.Host}).serveAfter(0)
 }
 
 func (s *server) serveAfter(delay time.Duration) (stop func()) {
@@ -102,6 +108,9 @@ type server struct {
 	hosts   *stray.Tracker
 	started time.Time
 
+	enter   hook.Enter
+	entered atomic.Int32 // commands that run
+
 	name, host string // of a detached job
 }
 
@@ -112,20 +121,19 @@ func (s *server) serve(ctx context.Context, dir socketDir) error {
 	}
 	defer dir.removeIfEmpty()
 	var callers sync.WaitGroup
-	for range maxCallers {
-		callers.Go(func() {
-			for ctx.Err() == nil {
-				if conn, err := l.Accept(); err == nil {
-					s.answer(ctx, conn)
-					continue
-				}
-				select { // such as when descriptors have run out
-				case <-ctx.Done():
-				case <-time.After(time.Second):
-				}
+	callers.Go(func() {
+		for turns := make(chan struct{}, maxCallers); ctx.Err() == nil; {
+			if conn, err := l.Accept(); err == nil {
+				turns <- struct{}{}
+				callers.Go(func() { s.answer(ctx, conn.(*net.UnixConn), sync.OnceFunc(func() { <-turns })) })
+				continue
 			}
-		})
-	}
+			select { // such as when descriptors have run out
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+		}
+	})
 	if s.hosts != nil {
 		s.keepRecord(ctx, dir)
 	}
@@ -135,12 +143,14 @@ func (s *server) serve(ctx context.Context, dir socketDir) error {
 }
 
 // answer ignores the errors of conn, which only the caller could care about.
-func (s *server) answer(ctx context.Context, conn net.Conn) {
+// It calls endTurn when another caller may take this one's place.
+func (s *server) answer(ctx context.Context, conn *net.UnixConn, endTurn func()) {
+	defer endTurn()
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	_ = conn.SetReadDeadline(time.Now().Add(summaryWait))
 	_ = conn.SetWriteDeadline(time.Now().Add(viewWait))
-	if _, err := peer.Verify(conn.(*net.UnixConn)); err != nil {
+	if _, err := peer.Verify(conn); err != nil {
 		s.job.Logger.Debug("refused a caller of --status", "error", err)
 		return
 	}
@@ -151,6 +161,11 @@ func (s *server) answer(ctx context.Context, conn net.Conn) {
 	enc := json.NewEncoder(conn)
 	enc.SetEscapeHTML(false)
 	if enc.Encode(s.summary()) != nil || !req.View {
+		return
+	}
+	if req.Enter != nil {
+		endTurn()
+		s.serveEnter(ctx, conn, req.Enter)
 		return
 	}
 	var view jobView

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/term"
+
+	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/cli/terminal"
+	"github.com/golaunch/golaunch/internal/hook"
+	"github.com/golaunch/golaunch/internal/remoteio"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// An interactive is the command's side of --interactive.
+type interactive struct {
+	rank   int
+	con    *console
+	screen *terminal.Screen
+	files  *rankFiles // may be nil
+	told   sync.Once  // of the keys
+}
+
+// checkInteractive refuses --interactive before it has cost a login, or started a pool.
+func checkInteractive(opts *cli.Options) error {
+	if opts.Interactive != nil && !term.IsTerminal(0) {
+		return fmt.Errorf("--interactive needs a terminal, and stdin is none; run it at one, as with ssh -t, or feed the rank with --stdin %d", *opts.Interactive)
+	}
+	return nil
+}
+
+// lendTerminal has the job's interactive rank take the terminal whenever it runs.
+// It must precede connect, and the caller must close the console's terminal.
+func lendTerminal(opts *cli.Options, con *console, files *rankFiles) {
+	// The rank is seen even if the output of the others is redirected.
+	out := os.Stdin
+	if term.IsTerminal(2) {
+		out = os.Stderr
+	} else if term.IsTerminal(1) {
+		out = os.Stdout
+	}
+	in := &interactive{rank: *opts.Interactive, con: con, screen: terminal.NewScreen(out), files: files}
+	if term.IsTerminal(2) {
+		con.err = in.screen.Others(os.Stderr)
+	} else if term.IsTerminal(1) {
+		con.out = in.screen.Others(os.Stdout)
+	}
+	con.terminal = terminal.New(newStdin(), true, opts.Job.Logger)
+	opts.Job.StdinRank = launcher.NoRank
+	opts.Hooks.Interactive = &hook.Interactive{Rank: in.rank, Serve: in.serve}
+}
+
+// serve returns when a host's stream has ended. If that is too soon, the job reports the host.
+func (in *interactive) serve(host string, conn io.ReadWriter) {
+	client, err := remoteio.NewClient(conn, &remoteio.Request{Rank: in.rank, Terminal: terminal.Describe()})
+	show := writerFunc(func(p []byte) (int, error) {
+		if in.files != nil { // closing them reports any error
+			_ = in.files.write(launcher.Source{Rank: in.rank, Host: host}, bytes.ReplaceAll(p, []byte("\r\n"), []byte("\n")))
+		}
+		_, _ = in.screen.Write(p) // a terminal that has hung up must not hold up the rank
+		return len(p), nil
+	})
+	for err == nil {
+		var lent bool
+		_, err = client.Wait(func() { in.lend(host, client); lent = true }, show, show)
+		if lent {
+			in.con.terminal.Reclaim(client)
+			in.screen.EndLine()
+		}
+	}
+}
+
+func (in *interactive) lend(host string, client *remoteio.Client) {
+	in.con.endProgress()
+	in.con.terminal.Lend(client)
+	in.told.Do(func() {
+		in.con.report(fmt.Sprintf("golaunch: rank %d on %s has the terminal; Ctrl-] q ends the job, and Ctrl-] z suspends it\n", in.rank, host))
+	})
+}

@@ -1,0 +1,110 @@
+package terminal
+
+import (
+	"bytes"
+	"io"
+	"sync"
+)
+
+// maxPrompt is the longest unfinished line that is shown again.
+const maxPrompt = 1 << 10
+
+// A Screen shares a terminal between a process that has borrowed it and writers of
+// plain lines. Those go above the process's unfinished line, which is mostly a prompt
+// and what has been typed at it. The terminal must turn "\n" into "\r\n".
+type Screen struct {
+	w       io.Writer
+	columns func() int
+
+	mu            sync.Mutex
+	prompt        []byte // the process's unfinished line, cut off beyond maxPrompt
+	shown         bool   // the cursor is in that
+	othersMidLine bool   // or else in a line of the others
+	afterReturn   bool   // the process's last byte was "\r"
+}
+
+// NewScreen returns a screen that writes the process's output to w.
+func NewScreen(w io.Writer) *Screen {
+	return &Screen{w: w, columns: func() int { return int(size().Columns) }}
+}
+
+// Write shows what the process has written to its own terminal.
+func (s *Screen) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var out []byte
+	if s.othersMidLine {
+		out = append(out, '\n')
+	}
+	if !s.shown {
+		out = append(out, s.prompt...)
+	}
+	for i, b := range p {
+		switch {
+		case b == '\r' && i+1 < len(p) && p[i+1] == '\n':
+		case b == '\n' && !s.afterReturn:
+			out = append(out, '\v') // a line down, in the same column
+		default:
+			out = append(out, b)
+		}
+		if s.afterReturn = b == '\r'; b == '\n' {
+			s.prompt = s.prompt[:0]
+		} else if len(s.prompt) <= maxPrompt {
+			s.prompt = append(s.prompt, b)
+		}
+	}
+	s.shown, s.othersMidLine = true, false
+	if _, err := s.w.Write(out); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// EndLine follows the last output of a process.
+func (s *Screen) EndLine() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shown && len(s.prompt) > 0 && !s.afterReturn {
+		_, _ = io.WriteString(s.w, "\n") // the next writer meets any error
+	}
+	s.prompt, s.shown = nil, false
+}
+
+// Others returns a writer that passes lines on to w, which is the same terminal.
+func (s *Screen) Others(w io.Writer) io.Writer { return others{s, w} }
+
+type others struct {
+	*Screen
+	w io.Writer
+}
+
+func (o others) Write(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	out := append(o.hidePrompt(), p...)
+	o.othersMidLine = p[len(p)-1] != '\n'
+	if o.shown = !o.othersMidLine; o.shown {
+		out = append(out, o.prompt...)
+	}
+	if _, err := o.w.Write(out); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// hidePrompt returns what takes the cursor to the start of an empty line.
+func (s *Screen) hidePrompt() []byte {
+	if !s.shown || len(s.prompt) == 0 {
+		return nil
+	}
+	// A row can be erased and written again. What has filled more, or has asked
+	// the terminal where its cursor is, must stay as it is.
+	if len(s.prompt) < min(s.columns(), maxPrompt) && !bytes.Contains(s.prompt, []byte("\x1b[6n")) {
+		return []byte("\r\x1b[K")
+	}
+	s.prompt = s.prompt[:0]
+	return []byte("\n")
+}

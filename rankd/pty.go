@@ -1,0 +1,85 @@
+package rankd
+
+import (
+	"context"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/remoteio"
+)
+
+// A pty is the controlling terminal of one process. Resize, release and close allow for nil.
+type pty struct {
+	input  *os.File
+	output *rankPipe // counts as stderr, so that a rank's exception is found in it
+
+	// We hold the process's end too until it has exited. Or else one that closes
+	// its descriptors would seem to have ended, and be hung up on.
+	theirs   int
+	released sync.Once
+}
+
+func openPty(size remoteio.Size) (*pty, error) {
+	ours, theirs, err := keyboardTerminal(int(size.Rows), int(size.Columns))
+	if err != nil {
+		return nil, err
+	}
+	input, err := unix.FcntlInt(uintptr(ours), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		closeAll(ours, theirs)
+		return nil, err
+	}
+	return &pty{input: pollable(input), output: newRankPipe(ours, output.Origin{FD: 2}), theirs: theirs}, nil
+}
+
+// control gives the terminal to a process that is about to start. Its type may be unknown.
+func (t *pty) control(attr *syscall.ProcAttr, termType string) {
+	for fd := range 3 {
+		attr.Files[fd] = uintptr(t.theirs)
+	}
+	attr.Sys.Setpgid, attr.Sys.Setsid, attr.Sys.Setctty = false, true, true
+	if termType != "" {
+		attr.Env = rankenv.Set(attr.Env, "TERM", termType)
+	}
+}
+
+func (t *pty) resize(size remoteio.Size) {
+	if t == nil {
+		return
+	}
+	raw, _ := t.input.SyscallConn()    // fails only for a nil file
+	_ = raw.Control(func(fd uintptr) { // fails once it is closed
+		_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+	})
+}
+
+// release lets the output end, since the process has exited.
+func (t *pty) release() {
+	if t != nil {
+		t.released.Do(func() { closeAll(t.theirs) })
+	}
+}
+
+func (t *pty) close() {
+	if t != nil {
+		t.release()
+		_, _ = t.input.Close(), t.output.file.Close() // the second may be closed already
+	}
+}
+
+// awaitPipes gives the children of a process that has exited [lingerFor] to write.
+func awaitPipes(ctx context.Context, pipes ...*rankPipe) {
+	ctx, cancel := context.WithTimeout(ctx, lingerFor)
+	defer cancel()
+	for _, p := range pipes {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+		}
+	}
+}
