@@ -69,6 +69,20 @@ func TestChildThatHasDroppedItsMarkEndsWithItsKilledDaemon(t *testing.T) {
 	place{}.golaunch(t, 1, script(`prlimit --locks=9: sh -c 'touch up; exec sleep 3600' & probe await up; kill -9 $PPID; wait`)...).exits(125)
 }
 
+func TestLocalDaemonThatDiesWithItsLinkUnreadIsKnownToHaveEnded(t *testing.T) {
+	t.Parallel()
+	j := place{}.golaunch(t, 1, script(escape+"probe await end")...)
+	stdin, err := j.StdinPipe()
+	check(t, err)
+	daemon := j.start().await(1, "up").find(isRankShell).Parent()
+	check(t, unix.Kill(int(daemon), unix.SIGSTOP))
+	j.until("the daemon to stop", daemon.Stopped)
+	_, err = stdin.Write(make([]byte, 130<<10)) // more than the pipe and one read hold, so some is on the link
+	check(t, err)
+	check(t, unix.Kill(int(daemon), unix.SIGKILL))
+	j.exits(125).omits("may still be running")
+}
+
 func TestLocalJobCanDoWithoutItsKeeper(t *testing.T) {
 	t.Parallel()
 	j := startUnmarked(t)

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/output"
@@ -130,6 +131,10 @@ func nameTimeout(err error) error {
 // hasEnded reports whether the errors of a link show that its daemon knows of the end.
 func (d *Daemon) hasEnded(err, closeErr error) bool {
 	if errors.Is(err, errGone) {
+		return true
+	}
+	// A socket within the host is reset if its other end is closed with data unread.
+	if !d.Setup.Remote && errors.Is(err, syscall.ECONNRESET) {
 		return true
 	}
 	// A remote shell closes its output also when it loses its own connection.
