@@ -53,6 +53,8 @@ func (c *errorCache) rankError(f *control.RankFailure) *RankError {
 		Exception: cleanException(Exception(f.Exception)), Stderr: tail.Clean(f.Stderr), Consequence: f.Consequence,
 		reason: words.Printable(f.Reason), exitSummary: words.Printable(f.ExitSummary),
 	}
+	e.Stack, e.NoStack, e.crashedProcess = tail.Clean(f.Crash.Stack), oneLine(f.Crash.NoStack), oneLine(f.Crash.Process)
+	e.CoreFile, e.coreAdvice = words.Printable(f.Crash.CoreFile), oneLine(f.Crash.CoreAdvice)
 	for _, text := range f.GPUErrors {
 		e.GPUErrors = append(e.GPUErrors, oneLine(text))
 	}

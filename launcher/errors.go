@@ -65,6 +65,15 @@ type RankError struct {
 	// Exception is empty if none was found.
 	Exception Exception
 
+	// Stack is where the rank, or a process that it had started, died of a signal
+	// such as SIGSEGV or SIGABRT: one frame a line, innermost first. After an uncaught
+	// C++ exception it starts at the throw. It needs [Job.Stacks], and NoStack
+	// says why such a crash has none.
+	Stack, NoStack string
+
+	// CoreFile is the path of its core on its host, if one was found.
+	CoreFile string
+
 	// Stderr is the end of what the rank wrote there.
 	Stderr string
 
@@ -77,6 +86,8 @@ type RankError struct {
 	Consequence bool
 
 	reason, exitSummary string // as in control.RankFailure
+
+	crashedProcess, coreAdvice string // as in proto.Crash
 }
 
 func (e *RankError) headline() string {

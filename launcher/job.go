@@ -170,7 +170,8 @@ type Job struct {
 	StallTimeout time.Duration
 
 	// Stacks adds the ranks' stacks to the [HangError] of those two timeouts,
-	// which can delay the end by 20 seconds. See [Job.Inspect].
+	// and that of a rank that crashes to its [RankError]. Either can delay the end
+	// by 20 seconds. See [Job.Inspect].
 	Stacks bool
 
 	// MaxRestarts is how often all ranks may be started again after a rank has

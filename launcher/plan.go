@@ -8,12 +8,14 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/pool"
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
@@ -211,7 +213,7 @@ func (j *Job) poolConfig(run *control.Config) pool.Config {
 	c := pool.Config{
 		ID: run.ID, Hosts: run.Hosts, Daemons: j.daemons(), Self: initialized.Load(),
 		HostTimeout: run.HostTimeout, Reconnect: run.Reconnect, WaitForHosts: j.WaitForHosts,
-		LoginEnv: j.LoginEnv, Hooks: hook.From(j.ctx),
+		LoginEnv: j.LoginEnv, Hooks: hook.From(j.ctx), Limits: sync.OnceValue(proc.ChildLimits),
 	}
 	if j.Transport == nil { // daemons can log in only with SSH
 		c.FanOut = cmp.Or(j.FanOut, pool.DefaultFanOut)

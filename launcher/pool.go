@@ -78,6 +78,7 @@ func (p *Pool) open(o lease.Options) (*lease.Pool, error) {
 	c := j.poolConfig(&control.Config{
 		ID: newID(), Hosts: hosts.all, HostTimeout: cmp.Or(p.HostTimeout, defaultHostTimeout), Reconnect: max(p.Reconnect, 0),
 	})
+	c.Limits = nil // each job brings its own
 	if p.Logger != nil {
 		c.Log, p.logQueue = queuedLogger(p.Logger)
 	}

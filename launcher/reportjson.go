@@ -33,6 +33,10 @@ type failureJSON struct {
 	StderrTail  string         `json:"stderr_tail"`
 	Consequence bool           `json:"consequence"`
 	GPUErrors   []string       `json:"gpu_errors,omitempty"`
+	Stack       string         `json:"stack,omitempty"`
+	NoStack     string         `json:"stack_error,omitempty"`
+	CoreFile    string         `json:"core_file,omitempty"`
+	CoreAdvice  string         `json:"core_advice,omitempty"`
 	Hang        *Snapshot      `json:"hang"`
 }
 
@@ -108,6 +112,7 @@ func describeFailure(err error) failureJSON {
 		f.Kind, f.Job, f.Rank, f.Host, f.Signal = string(e.Kind), &e.Job, &e.Rank, &e.Host, unless(e.Signal, "")
 		f.Exception = unless(exceptionJSON(e.Exception), exceptionJSON{})
 		f.StderrTail, f.Consequence, f.GPUErrors = e.Stderr, e.Consequence, e.GPUErrors
+		f.Stack, f.NoStack, f.CoreFile, f.CoreAdvice = e.Stack, e.NoStack, e.CoreFile, e.coreAdvice
 	} else if e, ok := errors.AsType[*HostError](err); ok {
 		f.Kind, f.Host = "host", &e.Host
 	} else if e, ok := errors.AsType[*StopError](err); ok {

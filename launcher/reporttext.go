@@ -81,9 +81,11 @@ func (t *reportText) details() {
 	for _, line := range e.GPUErrors[:min(len(e.GPUErrors), gpuLines)] {
 		t.add("%s", line)
 	}
+	traced := t.crash()
 	switch stack := e.Exception.Stack; {
 	case strings.Contains(stack, "most recent call last"):
 		t.quote(tail.Lines(stack, stackLines))
+	case traced && !strings.Contains(stack, "most recent call first"): // only Python's own frames would add to it
 	case stack != "":
 		t.quote(firstLines(stack, stackLines))
 	case e.Exception == Exception{} && strings.TrimSpace(e.Stderr) != "":
@@ -157,12 +159,12 @@ func (t *reportText) others() {
 	for _, res := range t.Ranks {
 		switch e := res.Err; {
 		case e != nil && e == t.cause:
-		case e != nil && likeness(e) == causeKey, res.printed != Exception{} && res.printed.likeness() == causeKey:
+		case e != nil && likeness(e) == causeKey && !e.crashedElsewhere(t.cause), res.printed != Exception{} && res.printed.likeness() == causeKey:
 			same = append(same, res)
 		case e != nil && e.Consequence:
 			victims = append(victims, res)
 		case e != nil:
-			join(likeness(e), "also failed: "+e.headline(), res)
+			join(likeness(e)+e.Stack, "also failed: "+e.headline()+e.crashPlace(), res)
 		case res.printed != Exception{} && (unexplained || hung):
 			join(res.printed.likeness(), "had printed this when golaunch stopped it: "+res.printed.headline(), res)
 		case res.State == Stopped:

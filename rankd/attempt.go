@@ -21,6 +21,7 @@ type attempt struct {
 	node    *exchange.Node
 
 	discovery *discovery
+	crashes   *crashWatch
 
 	state      attemptState
 	stopSignal syscall.Signal
@@ -71,7 +72,7 @@ func newAttempt(s *session) *attempt {
 	}
 	a.node = exchange.NewNode(exchange.Host{Run: s.run, Index: d.Host, Name: d.hostName, Send: a.sendForNode})
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
-	a.discovery = newDiscovery(d)
+	a.discovery, a.crashes = newDiscovery(d), newCrashWatch(a)
 	return a
 }
 
@@ -173,6 +174,9 @@ func (a *attempt) stop(sig syscall.Signal) {
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
 	a.catchUp() // whoever is dead already did not die of this
 	a.state, a.stopSignal = attemptStopping, sig
+	if sig == syscall.SIGKILL {
+		a.crashes.hurry()
+	}
 	if !a.d.step.alreadySent(sig) {
 		a.signal(sig)
 	}
@@ -192,6 +196,7 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	a.state = attemptEnded
 	a.takeResults()
 	a.stopTracing()
+	a.crashes.end(errStackStop)
 	a.discovery.cancel()
 	for _, j := range a.jobs {
 		j.stopStarting()

@@ -142,6 +142,7 @@ func (d *daemon) run(task io.Reader) error {
 func (d *daemon) takeOver() {
 	clean, reclaimed := make(chan struct{}), make(chan struct{})
 	d.clean, d.reclaimed = clean, reclaimed
+	d.followLimits()
 	if d.lent { // the lender has done both, and we keep its mark
 		close(clean)
 		close(reclaimed)

@@ -66,24 +66,31 @@ func (r *rank) exited(m *proto.Exited) {
 	if r.job.Stdin == proto.StdinAll {
 		r.closeStdin() // or an idle child of it would hold up the other readers
 	}
+	pid, crashed := r.pid, a.crashes.release(r, m)
 	var gather func()
 	if m.Code != 0 {
 		now := time.Now()
 		r.job.failed = true
 		gather = func() {
 			m.Evidence = r.evidence(m.Code, m.Evidence.StopRequested)
+			m.Evidence.Crash = r.describeCrash(m, pid, crashed)
 			m.OOM = diedOf(m, syscall.SIGKILL) && !m.KilledByUs && a.d.oom.Claim()
 			if !m.Evidence.StopRequested && (diedOf(m, syscall.SIGTERM) || diedOf(m, syscall.SIGINT) || diedOf(m, syscall.SIGQUIT)) {
 				time.Sleep(shutdownWait - time.Since(now))
 			}
 		}
 	}
-	a.inOrder(gather, func() {
+	report := func() {
 		a.send(m)
 		r.member.Exit()
 		if r.stderr != nil {
 			r.stderr.dropTail()
 		}
 		r.job.rankExited()
-	})
+	}
+	if crashed != nil {
+		a.inOrder(gather, func() { a.crashes.whenTraced(crashed, m, report) })
+	} else {
+		a.inOrder(gather, report)
+	}
 }

@@ -177,6 +177,9 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if err := d.transfer.host.Starting(); err != nil {
 		return prepareError(proto.CodeLauncher, "cannot write beside the working directory: %v", err)
 	}
+	if j.Stacks {
+		a.crashes.open(p.tempDir, p.shmDir)
+	}
 	j.discoverEarly(p)
 	return proto.PrepareError{}
 }

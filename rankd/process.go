@@ -25,6 +25,7 @@ type daemonProcess struct {
 	identity    func() hostname.Identity
 	keeper      keeperPipe
 	oom         *proc.OOMCounter
+	limits      proc.RankLimits
 
 	machine      machine
 	relayOptions relay.Options // zero, but in the simulation

@@ -30,6 +30,7 @@ type rank struct {
 	held    []proto.Message  // about it, from that time
 	aborted bool
 	exit    *proto.Exited // while it is draining
+	suspect *suspect      // while it is watched for crashes
 
 	stdin          *os.File // our end, if it gets input
 	stdout, stderr *rankPipe

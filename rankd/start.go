@@ -28,7 +28,7 @@ func (a *attempt) startQueued() {
 	if a.batch != nil || !a.mayStart() {
 		return
 	}
-	threads, left := starters(len(a.queued)), proc.BatchSize
+	threads, left := starters(len(a.queued)), min(len(a.queued), proc.BatchSize)
 	next := func() *rank {
 		a.d.mu.Lock()
 		defer a.d.mu.Unlock()
@@ -42,14 +42,16 @@ func (a *attempt) startQueued() {
 		r.state, r.began = rankStarting, time.Now()
 		return r
 	}
+	work := func() {
+		for r := next(); r != nil; r = next() {
+			pid, err := a.d.machine.start(r)
+			a.d.locked(func() { a.addResult(startResult{r, pid, err}) })
+		}
+	}
+	size := left
 	a.batch = make(chan struct{})
 	go func() {
-		a.d.machine.withStarters(threads, func() {
-			for r := next(); r != nil; r = next() {
-				pid, err := a.d.machine.start(r)
-				a.d.locked(func() { a.addResult(startResult{r, pid, err}) })
-			}
-		})
+		a.d.limits.Starting(filesPerStart*size, func() { a.d.machine.withStarters(threads, work) })
 		a.d.locked(func() {
 			a.catchUp()
 			close(a.batch)
@@ -171,7 +173,7 @@ func (r *rank) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: r.environment(), Sys: rankAttr()}
+	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: j.attempt.crashes.watch(r, r.environment()), Sys: rankAttr()}
 	for _, fd := range files {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}

@@ -43,6 +43,9 @@ type failure struct {
 	Exception                   exception
 	StderrTail                  string `json:"stderr_tail"`
 	Consequence                 bool
+	Stack                       string
+	StackError                  string `json:"stack_error"`
+	CoreFile                    string `json:"core_file"`
 }
 
 type exception struct{ Type, Message, Stack string }
@@ -362,15 +365,6 @@ func TestSignalsAreExplained(t *testing.T) {
 		if got := j.exits(128+test.number).says(test.meaning, "died of SIG"+test.name).blames("signal", 0, "").Signal; got != "SIG"+test.name {
 			j.fatalf("the signal is %q", got)
 		}
-	}
-}
-
-func TestCoreDumpIsMentionedIfThereIsOne(t *testing.T) {
-	t.Parallel()
-	j := golaunch(t, with("-np 1", script("ulimit -c $(ulimit -Hc); kill -SEGV $$"))...).exits(139)
-	// The machine may send its cores elsewhere, or forbid them.
-	if cores, _ := filepath.Glob(j.path("core*")); len(cores) > 0 {
-		j.says("died of SIGSEGV and dumped core")
 	}
 }
 

@@ -157,7 +157,7 @@ var groups = []group{
 			set: (*Options).setSpares},
 		{names: "stall-timeout", value: "TIME", help: "end the job when no rank has written anything for this long",
 			set: timeSpan(func(o *Options) *time.Duration { return &o.Job.StallTimeout })},
-		{names: "stacks", also: "get-stack-traces", help: "add the ranks' stacks, from py-spy or gdb, to a timeout's report or to --status",
+		{names: "stacks", also: "get-stack-traces", help: "add the ranks' stacks, from gdb or py-spy, to the report of a crash or a timeout, or to --status",
 			set: on(func(o *Options) *bool { return &o.Job.Stacks })},
 		{names: "status", help: "list your jobs; with a job's number or name, show what its ranks are doing",
 			set: on(func(o *Options) *bool { return &o.Status })},

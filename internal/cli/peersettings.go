@@ -126,7 +126,7 @@ var warnedSettings = []peerSetting{
 	{names: "routed_radix rml_base_radix I_MPI_HYDRA_BRANCH_COUNT", advice: "the width of the tree of logins is set with --fan-out", usual: "0 -1", unless: "fan-out", moot: coversHosts},
 	{names: "orte_startup_timeout I_MPI_JOB_STARTUP_TIMEOUT I_MPI_JOB_IDLE_TIMEOUT", advice: adviceStartLimit, usual: "0 -1"},
 	{names: "orte_tmpdir_base orte_local_tmpdir_base orte_remote_tmpdir_base orte_no_session_dirs", advice: adviceTempDir, usual: "/tmp"},
-	{names: "orte_set_max_sys_limits opal_set_max_sys_limits", advice: "ranks have the limits of their login or step; start the program with prlimit", usual: "0"},
+	{names: "orte_set_max_sys_limits opal_set_max_sys_limits", advice: "set limits with ulimit before golaunch: those on stack, core, locked memory and files follow the job", usual: "0"},
 	{names: "HYDRA_ENV I_MPI_HYDRA_ENV", advice: "ranks inherit our environment; use --genvnone or --genvlist", usual: "all", unless: "genvnone genvlist"},
 	{names: "mca_base_env_list_delimiter", advice: "semicolons separate the variables of mca_base_env_list; use those, or -x", usual: ";"},
 	{names: "mca_base_envar_file_prefix", advice: "golaunch takes no variables or keys from that file; use -x and --mca"},

@@ -38,6 +38,7 @@ type attempt struct {
 	marks map[share]int // how many OutputDone are still to come
 
 	failures      []*Failure     // in order of arrival
+	places        int            // kept among those, for ranks that have crashed
 	awaitsCulprit bool           // a timer runs, since all failures so far are consequences
 	failed        map[*host]bool // lost, and not only for being behind another
 	stopWith      syscall.Signal // as requested
@@ -160,7 +161,7 @@ func (r *Run) placeFirstJob(a *attempt) error {
 	if err != nil {
 		return r.explainMerges(err)
 	}
-	spec.Restart, spec.FaultTolerant = a.restart, r.FaultTolerant
+	spec.Restart, spec.FaultTolerant, spec.Stacks = a.restart, r.FaultTolerant, r.Stacks
 	w, err := r.addWorld(a, spec, hostOf)
 	if err != nil {
 		return err

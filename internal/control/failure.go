@@ -34,6 +34,8 @@ type Failure struct {
 	// Spawner, if set, names the rank whose spawn failed in this way, and
 	// whose MPI library cannot be told.
 	Spawner string
+
+	place int // of the first crash that does not come before it; 0 if none has followed
 }
 
 // A RankFailure is the first failure of a rank.

@@ -74,6 +74,12 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 			k.subscribed = r.FaultTolerant
 			return nil
 		})
+	case *proto.Crashed:
+		return r.withRank(h, m.Proc, func(k *Rank) error {
+			r.debug("rank crashed; waiting for its stack", "rank", k.Rank, "host", k.host.Name)
+			r.attempt.keepPlace(k)
+			return nil
+		})
 	case *proto.Exited:
 		return r.withRank(h, m.Proc, func(k *Rank) error {
 			r.rankExited(k, m)

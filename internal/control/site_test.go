@@ -556,6 +556,9 @@ func (s *site) exit(p *process, code int, consequence bool) {
 	m.processes = slices.DeleteFunc(m.processes, func(other *process) bool { return other == p })
 	d.needed = d.needed || code != 0 || p.stage > proto.Started
 	ordered := code == 143 || code == 137
+	if code != 0 && !ordered && s.run.Stacks {
+		d.send(&proto.Crashed{Proc: p.Proc})
+	}
 	d.send(&proto.Exited{Proc: p.Proc, Code: code, Evidence: proto.Evidence{StopRequested: ordered || d.stopping, Consequence: consequence}})
 	if !slices.ContainsFunc(d.ranks(), func(other *process) bool { return other.Job == p.Job }) {
 		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Job: p.Job}}

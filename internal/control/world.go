@@ -68,6 +68,7 @@ type Rank struct {
 	stage      proto.Stage
 	subscribed bool // to the deaths of others
 	endOrder   int  // from 1, among the attempt's ranks
+	place      int  // from 1, among those that have sent Crashed
 }
 
 // Host returns the name of the rank's host.
@@ -258,7 +259,8 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 	}
 	k.Exit = m
 	r.judgeExit(k, m)
-	m.Evidence.Stderr, m.Evidence.GPUErrors = "", nil // a failure has its own copy
+	r.attempt.takePlace(k)
+	m.Evidence.Stderr, m.Evidence.GPUErrors, m.Evidence.Crash = "", nil, proto.Crash{} // a failure has its own copy
 	r.endRank(k, RankExited)
 }
 

@@ -34,6 +34,14 @@ func (p *Pool) setup(h *host) *proto.Setup {
 	return s
 }
 
+// limits may block, but not once a login has called it.
+func (p *Pool) limits() proto.Limits {
+	if p.config.Limits == nil {
+		return proto.Limits{}
+	}
+	return p.config.Limits()
+}
+
 // Target returns a host as an SSH login needs it.
 func Target(h hostlist.Host) sshlogin.Target {
 	return sshlogin.Target{Host: h.Name, User: h.User, Port: h.Port}
@@ -46,6 +54,9 @@ func (p *Pool) login(d *daemon, setup *proto.Setup) {
 	h, loan := d.host.Host, d.host.loan
 	p.logins.Go(func() {
 		defer cancel()
+		if !h.Local || loan.lendsDaemon() { // the head's own child inherits them
+			setup.Limits = p.limits()
+		}
 		conn := p.newConn(h, loan, setup)
 		l, err := p.keepDialing(ctx, conn)
 

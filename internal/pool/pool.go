@@ -21,6 +21,7 @@ import (
 	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/scheduler"
 	"github.com/golaunch/golaunch/internal/sshlogin"
 	"github.com/golaunch/golaunch/internal/step"
@@ -62,6 +63,9 @@ type Config struct {
 
 	// LoginEnv and Transfers are as in [proto.Setup].
 	LoginEnv, Transfers bool
+
+	// Limits, if set, returns those to which other hosts raise their ranks'. Its first call may start a shell.
+	Limits func() proto.Limits
 
 	Mergers [2]*output.Merger // for stdout and stderr
 	Log     *slog.Logger      // which must not block

@@ -67,6 +67,7 @@ func (p *Pool) dial(d *daemon) {
 	}
 	d.link = d.parent.link
 	d.link.daemons[d.host.index] = d
+	setup.Limits = p.limits()
 	tell(d.parent, &proto.Dial{Setup: *setup})
 }
 

@@ -23,6 +23,7 @@ func unblockSignals() error                      { return errNotLinux }
 func nameThread(string)                          {}
 func pin(int) (kill, release func())             { return func() {}, func() {} }
 func Rename()                                    {}
+func setFileLimit(syscall.Rlimit)                {}
 func markOf(int) Mark                            { return 0 }
 
 func timerSlack() time.Duration   { return 0 }

@@ -82,3 +82,8 @@ func markOf(pid int) (m Mark) {
 	_, _ = fmt.Sscan(row, &m) // fails for "unlimited"
 	return m
 }
+
+// setFileLimit is unlike [syscall.Setrlimit] in that Go remembers the limit that we started with.
+func setFileLimit(limit syscall.Rlimit) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NOFILE, uintptr(unsafe.Pointer(&limit)), 0, 0, 0) // the hard one is unchanged
+}

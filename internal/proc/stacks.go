@@ -102,10 +102,7 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 	if t.Activity == proto.Blocked {
 		return nil, errors.New("a debugger cannot attach to a process that is blocked in the kernel; see dmesg on the host")
 	}
-	// Arguments and addresses differ from rank to rank, and may be secrets.
-	out, err := runTool(ctx, gdb, "-nx", "-batch", "-iex", "set auto-load off", "-p", pid,
-		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo "+gdbMark+`\n`,
-		"-ex", "backtrace "+strconv.Itoa(2*maxFrames))
+	out, err := runGdb(ctx, gdb, t.Pid)
 	if errors.Is(err, errTooSlow) && out != "" && t.Activity != proto.Stopped {
 		syscall.Kill(t.Pid, syscall.SIGCONT) // gdb was killed, perhaps with its SIGSTOP still on the way
 	}
@@ -115,6 +112,13 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 		return frames, nil
 	}
 	return nil, toolError("gdb", out, pid)
+}
+
+func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
+	// Arguments and addresses differ from rank to rank, and may be secrets.
+	return runTool(ctx, gdb, "-nx", "-batch", "-iex", "set auto-load off", "-p", strconv.Itoa(pid),
+		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo "+gdbMark+`\n`,
+		"-ex", "backtrace "+strconv.Itoa(2*maxFrames))
 }
 
 var errTooSlow = fmt.Errorf("the host's %v for stacks ran out; attach a debugger by hand", proto.StackTime)
@@ -150,8 +154,19 @@ func toolError(tool, out, pid string) error {
 // gdbMark parts the backtrace from the frame that gdb prints as it attaches.
 const gdbMark = "golaunch-stack"
 
-// gdbFrames reads lines such as "#1  main (argc=..., argv=...) at ring.c:12".
+// gdbFrames leaves out the frames within MPI, where a rank that polls is somewhere else at every instant.
 func gdbFrames(out string) []string {
+	frames := allGdbFrames(out)
+	for i, frame := range slices.Backward(frames) {
+		if strings.HasPrefix(strings.TrimPrefix(frame, "P"), "MPI_") {
+			return frames[i:]
+		}
+	}
+	return frames
+}
+
+// allGdbFrames reads lines such as "#1  main (argc=..., argv=...) at ring.c:12".
+func allGdbFrames(out string) []string {
 	_, out, _ = strings.Cut(out, gdbMark)
 	var frames []string
 	for line := range strings.Lines(out) {
@@ -165,10 +180,6 @@ func gdbFrames(out string) []string {
 				word, file, _ := strings.Cut(frame[end+2:], " ")
 				frame = frame[:start] + " " + word + " " + filepath.Base(file)
 			}
-		}
-		// A rank that polls is somewhere else within MPI at every instant.
-		if strings.HasPrefix(strings.TrimPrefix(frame, "P"), "MPI_") {
-			frames = nil
 		}
 		frames = append(frames, fmt.Sprintf("%.*s", maxFrameWidth, strings.TrimSuffix(frame, " ()")))
 	}

@@ -82,6 +82,8 @@ var kinds = map[byte]Message{
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),
 	66: (*Reply)(nil),
+
+	70: (*Crashed)(nil),
 }
 
 // A Proc names one rank of a run.
@@ -111,7 +113,12 @@ type Setup struct {
 
 	LoginEnv  bool // ranks get the environment of a login, and then the job's
 	Transfers bool // a stream of [TransferService] will come, and jobs wait for it
+
+	Limits Limits // the head's, to which the ranks' are raised
 }
+
+// Limits are soft limits, in bytes or files. The largest number stands for none.
+type Limits struct{ Stack, Core, LockedMemory, OpenFiles int64 }
 
 // An Allotment is the part of a host that a pool has given a run for binding
 // and masking. If it is not Limited, the run has the host to itself.
@@ -161,6 +168,7 @@ type Prepare struct {
 	Families []string // which families of identity variables to set
 
 	FaultTolerant bool // ranks may subscribe to deaths
+	Stacks        bool // take those of ranks that crash
 
 	Binding Binding
 	CPUs    []string // by rank, from a rank file
@@ -330,6 +338,7 @@ type Evidence struct {
 	Exception     Exception
 	Stderr        string // its end
 	GPUErrors     []string
+	Crash         Crash
 }
 
 // An Exception is what a rank's runtime, or the rank itself, reported.

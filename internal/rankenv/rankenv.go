@@ -76,7 +76,7 @@ func Lookup(env []string, name string) (value string, ok bool) {
 func Inherit(env []string) []string {
 	list, _ := Lookup(env, defaultsVar)
 	defaults := strings.Fields(list)
-	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
+	return slices.DeleteFunc(withoutCrashHandler(slices.Clone(env)), func(pair string) bool {
 		return isIdentity(nameOf(pair)) || slices.Contains(defaults, pair)
 	})
 }

@@ -212,6 +212,14 @@ func (h *Host) Resolve(dir string) (string, error) {
 	return filepath.Join(h.work.files(), dir), nil
 }
 
+// Holds reports whether a path lies among the shipped files, and its name there.
+func (h *Host) Holds(path string) (name string, ok bool) {
+	if h == nil || h.work == nil {
+		return "", false
+	}
+	return strings.CutPrefix(path, h.work.files()+"/")
+}
+
 // ErrNotShipped is the error of [Host.Resolve] in a run that only tries its hosts.
 var ErrNotShipped = errors.New("the job's files have not been shipped")
 

@@ -51,7 +51,7 @@ func (l Library) Compile(out, source string) error {
 
 // Compile is like [Library.Compile], for several files and libraries.
 func Compile(out string, sources []string, libraries ...Library) error {
-	args := append([]string{"-Wall", "-Werror", "-o", out}, sources...)
+	args := append([]string{"-g", "-Wall", "-Werror", "-o", out}, sources...)
 	for _, l := range libraries {
 		args = append(args, "-isystem", filepath.Dir(l.Header), l.File, "-Wl,-rpath,"+filepath.Dir(l.File))
 	}

@@ -1,0 +1,145 @@
+package crash
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// clockSlack allows for a file server whose clock is behind, or coarse.
+const clockSlack = 5 * time.Second
+
+// A Dump describes a process that has dumped core, or may have.
+type Dump struct {
+	Pid     int
+	Signal  syscall.Signal
+	Program string    // its file's name, as far as that is known
+	Dir     string    // its working directory, likewise
+	After   time.Time // when it was still alive
+}
+
+// A Pattern is where a host's kernel sends cores. See core(5).
+type Pattern struct {
+	text    string
+	usesPid bool
+}
+
+// ReadPattern returns this host's pattern, or the usual one if /proc/sys is hidden.
+func ReadPattern() Pattern {
+	text, err := os.ReadFile("/proc/sys/kernel/core_pattern")
+	if err != nil {
+		return Pattern{text: "core"}
+	}
+	usesPid, _ := os.ReadFile("/proc/sys/kernel/core_uses_pid")
+	return Pattern{strings.TrimSuffix(string(text), "\n"), strings.Trim(string(usesPid), "0\n") != ""}
+}
+
+// isFile reports whether cores go to files, and not to a program or a socket.
+func (p Pattern) isFile() bool {
+	return !strings.HasPrefix(p.text, "|") && !strings.HasPrefix(p.text, "@")
+}
+
+// Find returns the path of d's core, or "" if it finds none. It may block.
+func (p Pattern) Find(d Dump) string {
+	if !p.isFile() {
+		return ""
+	}
+	for _, guess := range []bool{true, false} {
+		glob := p.expand(d, guess, quoteGlob)
+		if !filepath.IsAbs(glob) {
+			glob = filepath.Join(quoteGlob(d.Dir), glob)
+		}
+		paths, _ := filepath.Glob(glob) // it is well formed
+		newest, at := "", d.After.Add(-clockSlack)
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.ModTime().After(at) && isCore(path) {
+				newest, at = path, info.ModTime()
+			}
+		}
+		if newest != "" {
+			return newest
+		}
+	}
+	return ""
+}
+
+// Advice says how to get at a core that Find has not found.
+func (p Pattern) Advice(d Dump, host string) string {
+	if p.isFile() {
+		name := p.expand(d, false, func(s string) string { return s })
+		if filepath.IsAbs(name) {
+			return fmt.Sprintf("its core should be %s on %s", name, host)
+		}
+		return fmt.Sprintf("its core should be %s on %s, in the directory that it had changed to", name, host)
+	}
+	// The kernel calls these whatever the limit, and says that a core was dumped.
+	const unlessDisabled = "; with ulimit -c 0 it may have kept none"
+	switch taker, _, _ := strings.Cut(strings.TrimLeft(p.text, "|@ "), " "); {
+	case strings.Contains(taker, "systemd"):
+		return fmt.Sprintf("its core went to systemd-coredump on %s: run coredumpctl debug %d there%s", host, d.Pid, unlessDisabled)
+	case strings.Contains(taker, "apport"):
+		return fmt.Sprintf("its core went to apport on %s: look for /var/lib/apport/coredump/core.*.%d.* there, or in /var/crash%s", host, d.Pid, unlessDisabled)
+	case strings.Contains(taker, "abrt"):
+		return fmt.Sprintf("its core went to ABRT on %s: run abrt-cli list there%s", host, unlessDisabled)
+	default:
+		return fmt.Sprintf("its core went to %s on %s, as kernel.core_pattern says; ask the host's administrator where that keeps it", taker, host)
+	}
+}
+
+// expand returns the file's name, with a star for each part that is not known.
+// With guess, it takes the process for one that has a single thread, its program's
+// name, and no PID namespace. The known parts pass through quote.
+func (p Pattern) expand(d Dump, guess bool, quote func(string) string) string {
+	host, _ := os.Hostname()
+	pid := strconv.Itoa(d.Pid)
+	known := map[byte]string{
+		'%': "%", 'p': pid, 's': strconv.Itoa(int(d.Signal)), 'h': host,
+		'u': strconv.Itoa(os.Getuid()), 'g': strconv.Itoa(os.Getgid()),
+	}
+	if guess {
+		known['P'], known['i'], known['I'] = pid, pid, pid
+		known['f'], known['e'] = d.Program, d.Program[:min(len(d.Program), 15)]
+	}
+	var name strings.Builder
+	hasPid := false
+	for text := p.text; text != ""; {
+		plain, rest, _ := strings.Cut(text, "%")
+		name.WriteString(quote(plain))
+		if rest == "" {
+			break
+		}
+		if value, ok := known[rest[0]]; ok {
+			name.WriteString(quote(value))
+		} else if strings.Contains("PiIfeEtcdC", rest[:1]) { // the kernel drops other letters
+			name.WriteByte('*')
+		}
+		hasPid, text = hasPid || rest[0] == 'p', rest[1:]
+	}
+	if p.usesPid && !hasPid {
+		name.WriteString("." + pid)
+	}
+	return name.String()
+}
+
+func quoteGlob(s string) string {
+	return strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(s)
+}
+
+// isCore keeps a star from matching the program's own files.
+func isCore(path string) bool {
+	const typeAt, typeCore = 16, 4 // in an ELF header
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	var header [typeAt + 2]byte
+	_, err = io.ReadFull(f, header[:])
+	return err == nil && string(header[:4]) == "\x7fELF" && binary.NativeEndian.Uint16(header[typeAt:]) == typeCore
+}

@@ -1,0 +1,222 @@
+// The library that ranks preload under --stacks. See package crash for the model,
+// and run `go generate ./internal/crash` after any change here.
+//
+// Its handler stands in for the default action of the signals below, and for
+// nothing else. Programs that ask are told SIG_DFL, since Open MPI, Rust and Java
+// act otherwise if they find a handler. Their own handlers run first, and end by
+// restoring the default action or raising the signal again, which leads here.
+//
+// It is linked against no C library, so that one build loads beside any glibc or
+// musl. The handler makes bare system calls, since the heap may be damaged, and
+// sanitizers and network libraries replace the usual functions.
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+
+// By this a test tells that the built files are those of this source.
+__attribute__((used)) static const char source_sum[] = SOURCE_SUM;
+
+// SIGQUIT is left out: it is how a user ends a whole job.
+static const unsigned long crash_signals = 1ul << SIGSEGV | 1ul << SIGBUS | 1ul << SIGILL | 1ul << SIGFPE |
+	1ul << SIGABRT | 1ul << SIGTRAP | 1ul << SIGSYS | 1ul << SIGXCPU | 1ul << SIGXFSZ;
+
+// How long a process puts off its death for a daemon that does not answer.
+enum { answer_seconds = 2 };
+
+// Keep this in step with readNotice, in notice.go.
+struct notice {
+	int32_t ticket, signal, pid, parent;
+	int32_t copy; // its process id, or minus the errno of fork
+};
+
+static struct sockaddr_un address;
+static socklen_t address_size; // 0 if there is no daemon to tell
+static int32_t ticket;
+
+// On this the main thread can be handled when its own stack has overflowed.
+static char spare_stack[1 << 20];
+
+// Before glibc 2.34, only programs that load libdl have dlsym. No library in
+// the others can wrap these functions, so glibc's second names for them will do.
+#pragma weak dlsym
+#pragma weak ssignal
+#pragma weak gsignal
+extern int __sigaction(int, const struct sigaction *, struct sigaction *) __attribute__((weak));
+
+static __typeof__(sigaction) *next_sigaction, *libc_sigaction;
+static sighandler_t (*next_signal)(int, sighandler_t);
+static int (*next_raise)(int);
+
+// resolve is not left to our constructor, since those of other libraries run first.
+static void resolve(void)
+{
+	if (__atomic_load_n(&next_raise, __ATOMIC_ACQUIRE))
+		return;
+	next_sigaction = dlsym ? dlsym(RTLD_NEXT, "sigaction") : __sigaction;
+	libc_sigaction = __sigaction ? __sigaction : next_sigaction;
+	next_signal = dlsym ? dlsym(RTLD_NEXT, "signal") : ssignal;
+	__atomic_store_n(&next_raise, dlsym ? dlsym(RTLD_NEXT, "raise") : gsignal, __ATOMIC_RELEASE);
+}
+
+static void await(long fd, short events, struct timespec *limit)
+{
+	struct pollfd p = {fd, events, 0};
+	while (syscall(SYS_ppoll, &p, 1, limit, NULL, 0) < 0 && errno == EINTR) {
+	}
+}
+
+static void close_all_but(long keep)
+{
+	if ((keep == 0 || syscall(SYS_close_range, 0, keep - 1, 0) == 0) && syscall(SYS_close_range, keep + 1, ~0u, 0) == 0)
+		return;
+	struct rlimit files = {0}; // before Linux 5.9
+	syscall(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &files);
+	for (long fd = 0; fd < (long)files.rlim_cur && fd < 1 << 20; fd++)
+		if (fd != keep)
+			syscall(SYS_close, fd);
+}
+
+// be_copy holds still for a debugger until the daemon hangs up. It keeps no socket,
+// port or lock of the rank, and leaves the group to which the job's signals go.
+static void be_copy(long daemon, struct notice *n)
+{
+	syscall(SYS_setsid);
+	close_all_but(daemon);
+	struct ucred peer;
+	socklen_t size = sizeof peer;
+	if (syscall(SYS_getsockopt, daemon, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0)
+		syscall(SYS_prctl, PR_SET_PTRACER, (long)peer.pid, 0, 0, 0); // Yama then admits the daemon's children
+	n->copy = syscall(SYS_getpid);
+	syscall(SYS_sendto, daemon, n, sizeof *n, MSG_NOSIGNAL, NULL, 0);
+	await(daemon, POLLRDHUP, NULL);
+	syscall(SYS_exit_group, 0);
+}
+
+// leave_copy returns when the daemon knows of the crash, so that it does before it sees the death.
+static void leave_copy(int sig, int pid)
+{
+	long daemon = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (daemon < 0 || syscall(SYS_connect, daemon, &address, address_size) < 0)
+		return;
+	struct notice n = {ticket, sig, pid, syscall(SYS_getppid), 0};
+	long copy = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); // fork would run handlers that take locks
+	if (copy == 0)
+		be_copy(daemon, &n);
+	if (copy < 0) {
+		n.copy = -errno;
+		syscall(SYS_sendto, daemon, &n, sizeof n, MSG_NOSIGNAL, NULL, 0);
+	}
+	await(daemon, POLLIN, &(struct timespec){answer_seconds, 0});
+}
+
+static void handle(int sig, siginfo_t *info, void *context)
+{
+	(void)context;
+	static int crashed; // a process id, since a child of vfork shares our memory
+	int pid = syscall(SYS_getpid);
+	if (__atomic_exchange_n(&crashed, pid, __ATOMIC_SEQ_CST) != pid)
+		leave_copy(sig, pid);
+	else // another thread was first, and is about to end the process
+		await(-1, 0, &(struct timespec){10 * answer_seconds, 0});
+
+	// The signal arrives again as we return, so that status and core are as without us.
+	static const struct sigaction usual = {.sa_handler = SIG_DFL};
+	libc_sigaction(sig, &usual, NULL);
+	long thread = syscall(SYS_gettid);
+	if (syscall(SYS_rt_tgsigqueueinfo, pid, thread, sig, info) < 0)
+		syscall(SYS_tgkill, pid, thread, sig);
+}
+
+// only_reports tells handlers like those of Open MPI and gfortran from those of
+// runtimes that live on faults, which need the address, and more than once.
+static int only_reports(const struct sigaction *action)
+{
+	return action->sa_handler != SIG_IGN && (action->sa_flags & SA_RESETHAND || !(action->sa_flags & SA_SIGINFO));
+}
+
+// stand_in installs the handler, if sig is one of ours and has its default action.
+// It moves one that only reports to the spare stack, or an overflow would reach neither.
+static void stand_in(int sig)
+{
+	struct sigaction action;
+	if (!address_size || sig < 1 || sig > 31 || !(crash_signals >> sig & 1))
+		return;
+	if (libc_sigaction(sig, NULL, &action) < 0)
+		return;
+	if (action.sa_handler == SIG_DFL) {
+		action.sa_sigaction = handle;
+		action.sa_flags = SA_SIGINFO;
+		sigfillset(&action.sa_mask);
+	} else if (sig != SIGSEGV || !only_reports(&action)) {
+		return;
+	}
+	action.sa_flags |= SA_ONSTACK;
+	libc_sigaction(sig, &action, NULL);
+}
+
+int sigaction(int sig, const struct sigaction *action, struct sigaction *old)
+{
+	resolve();
+	int result = next_sigaction(sig, action, old);
+	if (result == 0 && old && old->sa_sigaction == handle)
+		memset(old, 0, sizeof *old);
+	if (result == 0 && action)
+		stand_in(sig);
+	return result;
+}
+
+sighandler_t signal(int sig, sighandler_t handler)
+{
+	resolve();
+	sighandler_t old = next_signal(sig, handler);
+	if (old != SIG_ERR)
+		stand_in(sig);
+	return (void *)old == (void *)handle ? SIG_DFL : old;
+}
+
+// UCX restores the default action without passing through us, and so does SA_RESETHAND.
+int raise(int sig)
+{
+	resolve();
+	stand_in(sig);
+	return next_raise(sig);
+}
+
+// Otherwise AddressSanitizer refuses to start behind a preloaded library.
+const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+
+__attribute__((constructor)) static void start(void)
+{
+	resolve();
+	const char *value = getenv("GOLAUNCH_CRASH"), *preloaded = getenv("LD_PRELOAD");
+	if (!value || (preloaded && strstr(preloaded, "vgpreload"))) // valgrind prints a stack, and gdb would see only its own
+		return;
+	for (; *value >= '0' && *value <= '9'; value++) // the value is TICKET@NAME
+		ticket = 10 * ticket + (*value - '0');
+	size_t size = strlen(value);
+	if (*value != '@' || size > sizeof address.sun_path)
+		return;
+	address.sun_family = AF_UNIX;
+	memcpy(address.sun_path + 1, value + 1, size - 1);
+	address_size = offsetof(struct sockaddr_un, sun_path) + size;
+
+	stack_t stack;
+	if (sigaltstack(NULL, &stack) == 0 && stack.ss_flags & SS_DISABLE)
+		sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+	for (int sig = 1; sig < 32; sig++)
+		stand_in(sig);
+}

@@ -1,0 +1,6 @@
+package crash
+
+import _ "embed"
+
+//go:embed handler/amd64.so
+var library string

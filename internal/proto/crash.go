@@ -1,0 +1,15 @@
+package proto
+
+// Crashed says that a rank has ended, and that its Exited follows when a debugger
+// has its stack. Its failure counts from now.
+type Crashed struct{ Proc }
+
+// A Crash is what a process that died of a signal has left. Any part may be empty.
+type Crash struct {
+	Stack   string // one frame a line, innermost first
+	NoStack string // why there is none, though one was wanted
+	Process string // in words, if it was a descendant of the rank's own
+
+	CoreFile   string
+	CoreAdvice string // how to get at the core, if its path does not say all
+}

@@ -1,0 +1,237 @@
+package rankd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/crash"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+const (
+	// crashEcho is how soon after a process of a rank has crashed the rank must
+	// fail, for that to be the likely reason whatever its exit code.
+	crashEcho = 5 * time.Second
+
+	// lastStackWait is how long debuggers may go on after SIGKILL has been ordered.
+	// The head waits a little longer for the ranks' ends.
+	lastStackWait = 3 * time.Second
+)
+
+var (
+	errStackTime = fmt.Errorf("gdb did not have it within %v; ask for a core with ulimit -c unlimited", proto.StackTime)
+	errStackStop = errors.New("the job ended before gdb had it")
+	errUnhandled = errors.New("it died without golaunch's signal handler, as it does if it is static, runs under valgrind, " +
+		"or overflows the stack of a second thread; ask for a core with ulimit -c unlimited")
+)
+
+// A crashWatch takes the stacks of an attempt's processes that crash.
+type crashWatch struct {
+	attempt *attempt
+	ctx     context.Context // of its socket and debuggers
+	end     context.CancelCauseFunc
+
+	opening          sync.Once // sets the next three, before any rank starts
+	library, address string
+	err              error
+
+	// These are under daemon.mu.
+	suspects map[int]*suspect // by ticket
+	tickets  int
+}
+
+// A suspect is one start of a rank, with all its descendants.
+type suspect struct {
+	rank   *rank
+	ticket int
+	last   *crashed // nil if none of them has
+}
+
+// A crashed is a process that has sent a notice.
+type crashed struct {
+	*crash.Notice
+	at     time.Time
+	cancel context.CancelFunc
+
+	done  chan struct{} // closed when the next two are set
+	stack string
+	err   error
+}
+
+func newCrashWatch(a *attempt) *crashWatch {
+	w := &crashWatch{attempt: a, suspects: make(map[int]*suspect)}
+	w.ctx, w.end = context.WithCancelCause(context.Background())
+	return w
+}
+
+// open may block. If it fails, ranks run as usual, and a crash is reported with why.
+func (w *crashWatch) open(dirs ...string) {
+	w.opening.Do(func() {
+		w.library, w.err = bounded(w.attempt.scratch, func() (path string, err error) {
+			err = w.attempt.scratch.change(func() error {
+				path, err = crash.Install(dirs...)
+				return err
+			})
+			return path, err
+		})
+		if w.err == nil {
+			w.err = w.listen()
+		}
+		if w.err != nil && w.ctx.Err() == nil {
+			w.attempt.d.log.Warn("ranks that crash here will have no stack", "error", w.err)
+		}
+	})
+}
+
+func (w *crashWatch) listen() error {
+	l, err := crash.Listen(w.take)
+	if err != nil {
+		return err
+	}
+	w.address = l.Addr().String()
+	context.AfterFunc(w.ctx, func() { _ = l.Close() })
+	return nil
+}
+
+// watch returns the environment for a start of r. The caller does not hold daemon.mu.
+func (w *crashWatch) watch(r *rank, env []string) []string {
+	if !r.job.Stacks || w.err != nil {
+		return env
+	}
+	s := &suspect{rank: r}
+	w.attempt.d.locked(func() {
+		w.tickets++
+		s.ticket, w.suspects[w.tickets], r.suspect = w.tickets, s, s
+	})
+	return rankenv.WithCrashHandler(env, w.library, w.address, s.ticket)
+}
+
+// take runs gdb at once, since the copy holds all the memory of the process.
+func (w *crashWatch) take(n *crash.Notice) {
+	defer n.Close()
+	ctx, cancel := context.WithTimeoutCause(w.ctx, proto.StackTime, errStackTime)
+	defer cancel()
+	c := &crashed{Notice: n, at: time.Now(), cancel: cancel, done: make(chan struct{}), err: n.Err}
+	defer close(c.done)
+	var r *rank
+	w.attempt.d.locked(func() { r = w.record(c) })
+	n.Answer()
+	if r == nil || c.err != nil {
+		return
+	}
+	type result struct {
+		stack string
+		err   error
+	}
+	found := make(chan result, 1)
+	go func() { // a hung folder on the PATH must not hold up the rank's end
+		stack, err := w.attempt.d.inspector.CrashStack(ctx, r.findTool("gdb"), n.Copy)
+		found <- result{stack, err}
+	}()
+	select {
+	case res := <-found:
+		c.stack, c.err = res.stack, res.err
+	case <-ctx.Done():
+		c.err = context.Cause(ctx)
+	}
+}
+
+// record returns the rank that c belongs to, or nil if its stack is not wanted.
+func (w *crashWatch) record(c *crashed) *rank {
+	s := w.suspects[c.Ticket]
+	if s == nil || s.rank.job.stopRequested() {
+		return nil
+	}
+	if last := s.last; last != nil {
+		if last.Parent == c.Pid && last.Signal == c.Signal && time.Since(last.at) < crashEcho {
+			return nil // a wrapper such as timeout(1) passes its child's signal on
+		}
+		last.cancel()
+	}
+	s.last = c
+	return s.rank
+}
+
+// release stops watching a rank that has ended, and returns the crash that explains m, or nil.
+func (w *crashWatch) release(r *rank, m *proto.Exited) *crashed {
+	s := r.suspect
+	if s == nil {
+		return nil
+	}
+	delete(w.suspects, s.ticket)
+	r.suspect = nil
+	c := s.last
+	if c == nil {
+		return nil
+	}
+	explains := diedOf(m, c.Signal) || m.Code != 0 && m.Signal == "" && time.Since(c.at) < crashEcho
+	if explains && !m.Evidence.StopRequested {
+		return c
+	}
+	c.cancel()
+	return nil
+}
+
+// hurry limits the time that debuggers have left.
+func (w *crashWatch) hurry() { time.AfterFunc(lastStackWait, func() { w.end(errStackStop) }) }
+
+// whenTraced calls report, with daemon.mu, once m has the stack of c. Until then
+// the head keeps the rank's place among the failures.
+func (w *crashWatch) whenTraced(c *crashed, m *proto.Exited, report func()) {
+	a := w.attempt
+	a.send(&proto.Crashed{Proc: m.Proc})
+	go func() {
+		<-c.done
+		a.d.locked(func() {
+			m.Evidence.Crash.Stack = c.stack
+			if c.err != nil {
+				m.Evidence.Crash.NoStack = c.err.Error()
+			}
+			a.inOrder(nil, func() {
+				if a.state != attemptEnded {
+					report()
+				}
+			})
+		})
+	}()
+}
+
+// describeCrash returns all but the stack of c, which may be nil, for a rank
+// whose process has failed. The caller does not hold daemon.mu.
+func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Crash) {
+	a, sig := r.job.attempt, unix.SignalNum(m.Signal)
+	dump := crash.Dump{Pid: pid, Signal: sig, Program: filepath.Base(r.app().Args[0]), Dir: r.app().Dir, After: time.Now().Add(-m.Runtime)}
+	switch {
+	case c != nil:
+		dump = crash.Dump{Pid: c.Pid, Signal: c.Signal, Program: c.Program, Dir: cmp.Or(c.Dir, dump.Dir), After: c.at}
+		if c.Pid != pid {
+			out.Process = fmt.Sprintf("%s (pid %d), which died of %s", cmp.Or(c.Program, "a process"), c.Pid, words.Signal(c.Signal))
+		}
+	case r.job.Stacks && crash.Handles(sig) && !m.Evidence.StopRequested:
+		out.NoStack = cmp.Or(a.crashes.err, errUnhandled).Error()
+	}
+	// Only its parent has seen whether a descendant dumped core.
+	if !m.Core && out.Process == "" {
+		return out
+	}
+	pattern := crash.ReadPattern()
+	out.CoreFile, _ = bounded(a.scratch, func() (string, error) { return pattern.Find(dump), nil })
+	if out.CoreFile == "" {
+		if m.Core {
+			out.CoreAdvice = pattern.Advice(dump, a.d.Name)
+		}
+	} else if name, ok := a.d.transfer.host.Holds(out.CoreFile); ok {
+		out.CoreAdvice = fmt.Sprintf("it is removed with the shipped files, unless %v names %s", setting.Collect, name)
+	}
+	return out
+}

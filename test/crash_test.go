@@ -1,0 +1,216 @@
+//go:build linux
+
+package test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+const firstCrash, secondCrash = "first at crasher.cpp:9", "second at crasher.cpp:10"
+
+var crasherPath struct {
+	sync.Mutex
+	path string
+}
+
+// crasher returns the path of testdata/fail/crasher.cpp, compiled.
+func crasher(t *testing.T) string {
+	t.Helper()
+	testenv.Long(t, "a debugger")
+	testenv.Program(t, "gdb")
+	c := &crasherPath
+	c.Lock()
+	defer c.Unlock()
+	if c.path == "" {
+		c.path = compileCXX(t, "crasher", "-g", "-pthread")
+	}
+	return c.path
+}
+
+// crashedAt checks that the cause's stack starts with a frame, in both reports.
+func (j *job) crashedAt(frame string) *job {
+	j.t.Helper()
+	j.wait()
+	cause := j.report().Cause
+	if cause != nil && strings.Contains(cause.StackError, "may not attach") {
+		j.t.Skip(cause.StackError)
+	}
+	if cause == nil || !strings.HasPrefix(cause.Stack, frame) {
+		j.fatalf("want a stack from %q, got %+v", frame, cause)
+	}
+	return j.says(":\n    " + frame)
+}
+
+// withGdb gives the job's ranks a script for gdb.
+func (j *job) withGdb(text string) *job {
+	j.write("gdb", "#!/bin/sh\ncd "+j.Dir+"\n"+text+"\n")
+	check(j.t, os.Chmod(j.path("gdb"), 0o755))
+	return j.setenv("PATH=" + j.Dir + ":" + binDir() + ":/usr/bin:/bin")
+}
+
+// needCoreFiles skips a test on a machine that sends its cores elsewhere, which no package can change.
+func needCoreFiles(t *testing.T) {
+	t.Helper()
+	pattern, err := os.ReadFile("/proc/sys/kernel/core_pattern")
+	check(t, err)
+	var limit unix.Rlimit
+	check(t, unix.Getrlimit(unix.RLIMIT_CORE, &limit))
+	if !strings.HasPrefix(string(pattern), "core") || limit.Max != unix.RLIM_INFINITY {
+		t.Skipf("core files are not written to the working directory: kernel.core_pattern is %q, and the hard limit %d", pattern, limit.Max)
+	}
+}
+
+func TestRemoteSegfaultUnderMPIHasItsLineInBothReports(t *testing.T) {
+	each(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library) {
+		needHosts(t)
+		testenv.Program(t, "gdb")
+		j := recorded(golaunch(t, "--stacks", "-H", "node2:3", lib.program(t, "crash"))).within(`ulimit -c 0; exec "$@"`)
+		j.exits(139).crashedAt("edge at crash.c:7\n").blames("signal", 2, "node2")
+		if cores, _ := filepath.Glob(j.path("core*")); len(cores) > 0 {
+			j.fatalf("nobody asked for %q", cores)
+		}
+	})
+}
+
+func TestStackOverflowUnderOpenMPIHasAStack(t *testing.T) {
+	each(t, []library{openmpi4}, func(t *testing.T, lib library) {
+		testenv.Program(t, "gdb")
+		j := recorded(golaunch(t, "--stacks", "-np", "3", lib.program(t, "crash"), "overflow"))
+		j.within(`ulimit -s 8192; exec "$@"`).exits(139).crashedAt("descend at crash.c:")
+	})
+}
+
+func TestRemoteThrowUnderOpenMPIHasItsLineInBothReports(t *testing.T) {
+	each(t, []library{openmpi4, openmpi5}, func(t *testing.T, lib library) {
+		needHosts(t)
+		testenv.Program(t, "gdb")
+		program := compileCXX(t, "thrower", "-g", "-DOMPI_SKIP_MPICXX", "-I"+filepath.Dir(lib.Header), lib.File, "-Wl,-rpath,"+filepath.Dir(lib.File))
+		j := recorded(golaunch(t, "--stacks", "-H", "node1,node2", program)).exits(134).crashedAt("refine at thrower.cpp:8\n")
+		if e := j.blames("signal", 1, "node2").Exception; e.Message != "cell 7 has no volume" {
+			j.fatalf("the exception is %+v", e)
+		}
+		j.reports("*** Process received signal ***") // its own handler has run
+	})
+}
+
+func TestCrashIsFoundInThreadsHandlersAndWrappers(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		script string
+		status int
+	}{
+		"thread":                 {"exec $0 thread", 139},
+		"handler that aborts":    {"exec $0 abort", 134},
+		"handler that returns":   {"exec $0 restore", 139},
+		"wrapper that raises":    {"timeout 3600 $0 first; exit $?", 139},
+		"after an earlier crash": {"$0 second; $0 first; exit $?", 139},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", test.script, crasher(t))).exits(test.status).crashedAt(firstCrash)
+		})
+	}
+}
+
+func TestIdenticalCrashesFold(t *testing.T) {
+	t.Parallel()
+	rank := `case $RANK in 0) exec $0 first;; esac; probe await go; case $RANK in 1) exec $0 first;; *) exec $0 second;; esac`
+	j := recorded(golaunch(t, "-v", "--stacks", "--keep-going", "-np", "4", "sh", "-c", rank, crasher(t)))
+	j.start().awaitReport("rank exited").write("go", "").exits(139).crashedAt(firstCrash)
+	j.says("rank 1 failed the same way", "ranks 2-3 also failed: SIGSEGV", ", in "+secondCrash)
+}
+
+func TestCrashIsBlamedThoughOthersFailBeforeGdbEnds(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := recorded(p.golaunch(t, 2, with("-v --stacks", except(1, "exec "+crasher(t)+" first", "probe await go; exit 7"))...))
+		j.withGdb(`probe await ` + j.path("finish") + `; exec /usr/bin/gdb "$@"`).start()
+		j.awaitReport("rank crashed").write("go", "").awaitReport("stopping the ranks").write("finish", "")
+		j.exits(139).crashedAt(firstCrash).says("rank 0 also failed: exit code 7").blames("signal", 1, "")
+	})
+}
+
+func TestGdbThatHangsDoesNotHoldUpTheEnd(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, "-v", "--stacks", "--grace", "0", "-np", "1", crasher(t), "first")).withGdb("exec sleep 3600")
+	j.start().awaitReport("rank crashed").signal(unix.SIGTERM)
+	j.exits(139).says("no stack: ").blames("signal", 0, "")
+}
+
+func TestReportSaysWhyACrashHasNoStack(t *testing.T) {
+	t.Parallel()
+	program := crasher(t)
+	j := recorded(golaunch(t, "--stacks", "-np", "1", program, "first")).setenv("PATH=/nowhere")
+	if why := j.exits(139).says("no stack: gdb is not on the host's PATH").blames("signal", 0, "").StackError; why == "" {
+		j.fatalf("the JSON report does not say why")
+	}
+	golaunch(t, "--stacks", "-np", "1", "env", "-u", "LD_PRELOAD", program, "first").exits(139).says("no stack: it died without golaunch's signal handler")
+	golaunch(t, "-np", "1", program, "first").exits(139).omits("stack")
+}
+
+func TestStacksLeaveProgramsAndToolsAsTheyAre(t *testing.T) {
+	t.Parallel()
+	program := crasher(t)
+	run := func(args ...string) *job { return golaunch(t, with("--stacks -np 1", args)...) }
+	run(program, "ask").succeeds()
+	run("sh", "-c", "$0 first 2>/dev/null; true", program).exits(0).omits("golaunch:")
+	run(compileCXX(t, "crasher", "-pthread", "-fsanitize=address"), "first").exits(1).says("AddressSanitizer: SEGV")
+	run(testenv.Program(t, "strace"), "-f", "-e", "trace=none", program, "first").exits(139).reports("killed by SIGSEGV").says("under a debugger or strace")
+	run(testenv.Program(t, "valgrind"), "--tool=none", program, "first").exits(139).reports("(crasher.cpp:9)")
+}
+
+func TestNestedJobKeepsTheUsersPreloadAndNotTheHandler(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, "--stacks", "-np", "1", "-x", "LD_PRELOAD=libm.so.6", built(t).checked, "-np", "1", "sh", "-c", "echo $LD_PRELOAD/$GOLAUNCH_CRASH")
+	j.succeeds().prints("libm.so.6/")
+}
+
+func TestRankErrorHasTheStack(t *testing.T) {
+	t.Parallel()
+	job := launcher.Command(t.Context(), crasher(t), "first")
+	job.Ranks, job.Stacks, job.Dir, job.Daemons = 1, true, t.TempDir(), []string{built(t).checked}
+	err := job.Run()
+	e, ok := errors.AsType[*launcher.RankError](err)
+	if ok && strings.Contains(e.NoStack, "may not attach") {
+		t.Skip(e.NoStack)
+	}
+	if !ok || e.Signal != "SIGSEGV" || !strings.HasPrefix(e.Stack, firstCrash+"\nmain at ") {
+		t.Errorf("got %#v", err)
+	}
+}
+
+func TestReportSaysWhereTheCoreIs(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		needCoreFiles(t)
+		cores := func(j *job) *job { return recorded(j).within(`ulimit -Sc unlimited; exec "$@"`).exits(139) }
+		hasCore := func(j *job, dir string) {
+			t.Helper()
+			found, _ := filepath.Glob(filepath.Join(j.Dir, dir, "core*"))
+			if cause := j.blames("signal", 0, ""); len(found) != 1 || cause.CoreFile != found[0] {
+				j.fatalf("the report has the core %q, and the folder %q", cause.CoreFile, found)
+			}
+			j.says("and dumped core", "its core is "+found[0]+" on ")
+		}
+		hasCore(cores(p.golaunch(t, 1, script("kill -SEGV $$")...)), "")
+		moves := script("mkdir sub; cd sub; kill -SEGV $$")
+		cores(p.golaunch(t, 1, moves...)).says("its core should be core", "in the directory that it had changed to")
+		hasCore(cores(p.golaunch(t, 1, with("--stacks", moves)...).withGdb("true")), "sub")
+	})
+}
+
+func TestCoreAmongShippedFilesComesWithAWarning(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	needCoreFiles(t)
+	j := golaunch(t, with("-H node1 --ship input", script("ulimit -c unlimited; kill -SEGV $$"))...).write("input", "")
+	j.exits(139).says("it is removed with the shipped files, unless --collect names core")
+}

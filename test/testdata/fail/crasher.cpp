@@ -1,0 +1,29 @@
+// Crashes in the way that its argument names.
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <pthread.h>
+
+static int *volatile nothing;
+
+static void *first(void *) { return (void *)(long)*nothing; } // line 9
+static void second() { *nothing = 2; }                        // line 10
+
+int main(int, char **argv)
+{
+	auto is = [argv](const char *way) { return strcmp(argv[1], way) == 0; };
+	if (is("ask")) // whether it has the default action
+		return signal(SIGSEGV, SIG_DFL) != SIG_DFL;
+	if (is("thread")) {
+		pthread_t thread;
+		pthread_create(&thread, nullptr, first, nullptr);
+		pthread_join(thread, nullptr);
+	}
+	if (is("abort"))
+		signal(SIGSEGV, [](int) { abort(); });
+	if (is("restore"))
+		signal(SIGSEGV, [](int sig) { signal(sig, SIG_DFL); });
+	if (is("second"))
+		second();
+	first(nullptr);
+}
