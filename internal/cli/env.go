@@ -77,18 +77,24 @@ func (o *Options) displayTransports(when string) error {
 	return libraryKey(key)(o, strings.TrimPrefix(o.settings["OMPI_MCA_"+key]+","+when, ","))
 }
 
-// keepOnly limits what ranks inherit. PATH stays, since programs are found on it.
+// keepOnly limits what ranks inherit.
 func (o *Options) keepOnly(names string) error {
 	if o.Job.Env == nil {
 		o.Job.Env = []string{}
 	}
-	o.namedPath = o.namedPath || strings.Contains(","+names+",", ",PATH,")
-	for name := range strings.SplitSeq("PATH,"+names, ",") {
+	for name := range strings.SplitSeq(names, ",") {
 		if value, ok := rankenv.Lookup(o.environ, name); ok {
 			o.Job.Env = append(o.Job.Env, name+"="+value)
 		}
 	}
 	return nil
+}
+
+// keepPath adds PATH to what keepOnly has left, since programs are found on it. A login has its own.
+func (o *Options) keepPath() {
+	if path, ok := rankenv.Lookup(o.environ, "PATH"); ok && o.Job.Env != nil && !o.Job.LoginEnv {
+		o.Job.Env = slices.Insert(o.Job.Env, 0, "PATH="+path)
+	}
 }
 
 func (o *Options) setPrefix(dir string) error {

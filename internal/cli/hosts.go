@@ -51,10 +51,10 @@ func (o *Options) resolveHosts() error {
 		}
 	}
 	if o.Pool != "" && o.Session == nil {
-		if o.torchrun.maxNodes > 0 { // later jobs may want more
-			used = o.torchrun.all
-		}
-		o.offer(o.torchrun.all, used)
+		o.offer(o.Job.Hosts, used)
+	}
+	if o.Job.Hosts, err = o.torchrun.chooseNodes(o.Job.Hosts); err != nil { // only now, since a pool's later jobs may want more
+		return err
 	}
 	// To tell may take look-ups, which are of no use if the user has chosen another way.
 	a := o.access
@@ -84,10 +84,7 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 	if err != nil {
 		return nil, err
 	}
-	o.torchrun.all = all.hosts
-	if o.Job.Hosts, err = o.torchrun.chooseNodes(all.hosts); err != nil {
-		return nil, err
-	}
+	o.Job.Hosts = all.hosts
 	if files := o.common.hostFiles; len(files) > 0 && !slices.ContainsFunc(files, func(path string) bool { return !hostlist.IsRegular(path) }) {
 		o.Job.ReadHosts = o.readHostsAgain
 	}

@@ -53,7 +53,6 @@ type Options struct {
 	torchrun        torchrun
 	iface           string
 	noConf          bool
-	namedPath       bool // -genvlist has, and does not only keep it by default
 
 	question, topic string // such as "help" and "all", in place of a job
 

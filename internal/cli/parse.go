@@ -226,6 +226,7 @@ func (o *Options) prepare() error {
 		}
 	}
 	o.warnOfSettings()
+	o.keepPath()
 	o.Job.Args = nil
 	o.Job.ForceEnv = append(o.interfaceEnv(), o.Job.ForceEnv...)
 	for _, s := range o.segments {

@@ -35,7 +35,6 @@ var torchrunFlags = []flag{
 // torchrun is what those flags ask for.
 type torchrun struct {
 	minNodes, maxNodes int
-	all                []launcher.Host // of which those are the first
 	module, noPython   bool
 	logDir             string
 	tee, redirects     int // bits for stdout and stderr

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -57,9 +56,6 @@ func (o *Options) checkTransfer() error {
 	}
 	if o.Job.LoginEnv && o.given["prefix"] {
 		return errors.New("--prefix adds to the head's PATH, which --login-env replaces; add the folder in the hosts' start-up files")
-	}
-	if o.Job.LoginEnv && !o.namedPath {
-		o.Job.Env = slices.DeleteFunc(o.Job.Env, func(pair string) bool { return strings.HasPrefix(pair, "PATH=") })
 	}
 	return nil
 }
