@@ -26,6 +26,7 @@ const maxRanks = 1 << 22
 type plan struct {
 	env                  []string
 	programs, dirs       map[int]string // by app
+	roots                map[int]string // of those dirs that are elsewhere on each host
 	bindings             []topology.Binding
 	allowed              []int // the daemon's CPUs, if ranks are bound
 	tempDir, shmDir      string
@@ -139,7 +140,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	if p.env, err = d.localEnv(j.Env); err != nil {
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
-	p.programs, p.dirs = make(map[int]string), make(map[int]string)
+	p.programs, p.dirs, p.roots = make(map[int]string), make(map[int]string), make(map[int]string)
 	for _, r := range j.ranks {
 		if p.dirs[r.self.App] != "" {
 			continue
@@ -149,7 +150,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 			return problem
 		}
 		preload(path)
-		p.programs[r.self.App], p.dirs[r.self.App] = path, dir
+		p.programs[r.self.App], p.dirs[r.self.App], p.roots[r.self.App] = path, dir, d.transfer.rootOf(r.app().Dir)
 		d.log.Debug("found the program", "path", path)
 	}
 	if err := reserveDescriptors(len(j.ranks), load); err != nil {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
@@ -26,10 +25,9 @@ const (
 // are read here, since the caller may have just written them, and since a rank
 // must not be able to read the head's files.
 func (b backend) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
-	for i := range s.Apps {
-		// Open MPI names the caller's directory, which may be elsewhere on another host.
-		if rest, ok := strings.CutPrefix(s.Apps[i].Dir+"/", b.r.app().Dir+"/"); ok && !strings.Contains(rest, "..") {
-			s.Apps[i].Dir = strings.Trim(rest, "/")
+	if root := b.r.job.roots[b.r.self.App]; root != "" {
+		for i := range s.Apps {
+			s.Apps[i].Dir = portableDir(s.Apps[i].Dir, b.r.app().Dir, root)
 		}
 	}
 	names := spawnkey.Files(s.Info)
@@ -51,6 +49,18 @@ func (b backend) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
 			}
 		})
 	}()
+}
+
+// portableDir returns a spawn's directory as other hosts can find it, where the caller's
+// is within a root that is elsewhere on each. Open MPI names even the caller's own in full.
+func portableDir(dir, callers, root string) string {
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(callers, dir)
+	}
+	if within, err := filepath.Rel(root, dir); err == nil && filepath.IsLocal(within) {
+		dir, _ = filepath.Rel(callers, dir) // both are absolute
+	}
+	return dir
 }
 
 // readHostFiles returns files up to the first that cannot be read, also if a

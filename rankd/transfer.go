@@ -3,9 +3,10 @@ package rankd
 import (
 	"context"
 	"errors"
-	"runtime/debug"
+	"path/filepath"
 	"sync"
 
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/ship"
 	"github.com/golaunch/golaunch/wire"
@@ -64,9 +65,9 @@ func (t *transfer) serve(linked context.Context, conn *wire.Conn) error {
 		Disposable: func(path string) { d.keeper.tell(noteFolder, path) },
 	}
 	stop := context.AfterFunc(t.ending, func() { _ = conn.Close() })
-	usual := debug.SetGCPercent(25) // the heap is a few large buffers, cheap to collect, and would double
+	undo := proc.LimitGC(25) // the heap is a few large buffers, cheap to collect, and would double
 	err := host.Ship(t.ending, conn)
-	debug.SetGCPercent(max(usual, 100)) // it may have been off only while a login shell started
+	undo()
 	if !stop() || err != nil {
 		err = errors.Join(err, t.ending.Err(), host.Leave(false)) // first, so that a full disk is free when the head hears of it
 		t.setResult(nil, err)
@@ -109,6 +110,18 @@ func (t *transfer) resolve(dir string) (string, error) {
 		return "", t.err
 	}
 	return t.host.Resolve(dir)
+}
+
+// rootOf returns the folder that stands on this host for a job's directory in the
+// home, or for all the shipped files. For a directory in full it returns "".
+func (t *transfer) rootOf(dir string) string {
+	if filepath.IsAbs(dir) {
+		return ""
+	} else if !ship.InHome(dir) {
+		dir = "."
+	}
+	root, _ := t.resolve(dir) // locateApp reports that
+	return root
 }
 
 // locateApp is like locate, for an app whose directory has yet to be resolved. In a run

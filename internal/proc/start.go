@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,7 +22,7 @@ var starters = struct {
 	sync.Mutex
 	left      sync.Cond
 	threads   int
-	gcPercent int // to restore
+	resumeGC  func()
 	started   atomic.Uint32
 	collected uint32 // started, when the collector was last on
 }{}
@@ -58,7 +57,7 @@ func addStarters(threads int) {
 			runtime.GC() // after a full batch, the collector has had no time to begin
 		}
 		maxprocs.Freeze(threads)
-		s.gcPercent, s.collected = debug.SetGCPercent(-1), s.started.Load()
+		s.resumeGC, s.collected = LimitGC(gcOff), s.started.Load()
 	}
 	s.threads += threads
 }
@@ -69,7 +68,7 @@ func removeStarters(threads int) {
 	defer s.Unlock()
 	s.threads -= threads
 	if s.threads == 0 {
-		debug.SetGCPercent(s.gcPercent)
+		s.resumeGC()
 		maxprocs.Thaw()
 	}
 	s.left.Broadcast()
