@@ -48,7 +48,9 @@ func answer(a *call.Answer) {
 func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	h := &head{answer: a, opts: opts, con: con}
 	var env []string
+	var noDir error
 	if a.Hops > 0 {
+		noDir = os.Chdir(string(a.Dir)) // without it, files that are written go to the home
 		env = rankenv.Relocate(a.Env, os.Environ())
 		adoptAllocation(env)
 		self, _ := cli.ParseHead(opts.Head) // the flag has checked it
@@ -61,7 +63,7 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 		return failure(err)
 	}
 	if a.Hops > 0 {
-		if err := h.relocate(env); err != nil {
+		if err := h.relocate(env, noDir); err != nil {
 			return failure(err)
 		}
 	}
@@ -95,11 +97,14 @@ func adoptAllocation(env []string) {
 }
 
 // relocate makes the job mean here what it did on the caller's machine.
-func (h *head) relocate(env []string) (err error) {
+func (h *head) relocate(env []string, noDir error) (err error) {
 	job, dir := h.opts.Job, string(h.answer.Dir)
-	_ = os.Chdir(dir) // only --report and files of output need it, and may go to the home
+	shipped := slices.Concat(job.Ship, job.PreloadFiles)
+	if noDir != nil && slices.ContainsFunc(shipped, func(path string) bool { return !filepath.IsAbs(path) }) { // "." would be the home
+		return fmt.Errorf("with --head, files are shipped from %s, which cannot enter the working directory: %w; copy them there and name them in full, or leave out --head", h.opts.Head, noDir)
+	}
 	absolute := func(path string) string {
-		if filepath.IsAbs(path) {
+		if filepath.IsAbs(path) || strings.HasPrefix(path+"/", "~/") || len(shipped) > 0 || job.PreloadBinary { // those are each host's own
 			return path
 		}
 		return filepath.Join(dir, path)
@@ -110,7 +115,7 @@ func (h *head) relocate(env []string) (err error) {
 			job.Programs[i].Dir = absolute(p.Dir)
 		}
 	}
-	if job.Env == nil {
+	if job.Env == nil && !job.LoginEnv {
 		job.Env = env
 	}
 	job.Stdin = bytes.NewReader(h.answer.Stdin)
