@@ -50,11 +50,14 @@ func (j *Job) Check() ([]HostInfo, error) {
 	programs := slices.Clone(j.programs())
 	nameless := len(programs[0].Args) == 0 || programs[0].Args[0] == ""
 	if nameless {
-		programs[0].Args = []string{placeholder}
+		programs[0].Args = nil // so that nothing is shipped for it
 	}
 	_, programs, err := j.listFiles(programs)
 	if err != nil {
 		return nil, printable(err)
+	}
+	if nameless {
+		programs[0].Args = []string{placeholder}
 	}
 	config, err := j.runConfig(programs)
 	if err != nil {

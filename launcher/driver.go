@@ -146,9 +146,7 @@ func (d *driver) step(e control.Event) {
 	}
 	before := d.run.Status()
 	actions := d.run.Step(e)
-	if now := d.run.Status(); now.Started && !before.Started {
-		d.transfer.started()
-	}
+	d.transfer.follow(before, actions)
 	d.updateStatus() // first, so that a listener finds it at least as far as its event
 	for _, a := range actions {
 		if !d.session.Do(a) {

@@ -205,6 +205,9 @@ func ExitCode(err error) int {
 			return p.Code
 		}
 	}
+	if e, ok := errors.AsType[programError](err); ok {
+		return e.code
+	}
 	if errors.Is(err, ErrTimeout) {
 		return 124
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -103,45 +101,6 @@ func (j *Job) resultsFolder() string {
 	return cmp.Or(j.CollectTo, defaultCollectTo)
 }
 
-// shipProgram adds a program that the head has, and returns the arguments that run the copy.
-func (j *Job) shipProgram(list *ship.List, p Program) ([]string, error) {
-	dir, err := j.workDir(p)
-	if err != nil || len(p.Args) == 0 || p.Args[0] == "" {
-		return p.Args, nil //nolint:nilerr // the job's checks refuse those
-	}
-	at := 0
-	if strings.TrimRight(filepath.Base(p.Args[0]), "0123456789.") == "python" { // a copy could not find its standard library
-		if at = 1; len(p.Args) < 2 || !strings.HasSuffix(p.Args[1], ".py") {
-			return p.Args, nil
-		}
-	}
-	path, args := p.Args[at], slices.Clone(p.Args)
-	bare := at == 0 && !strings.Contains(path, "/")
-	found, notOnPath := exec.LookPath(path)
-	if bare && j.PreloadBinary && notOnPath == nil {
-		path = found
-	}
-	if !filepath.IsAbs(path) {
-		if path = filepath.Join(dir, path); list.Has(path) {
-			if bare && notOnPath != nil { // so a check, which ships nothing, does not look for it
-				args[0] = "./" + args[0]
-			}
-			return args, nil
-		}
-	}
-	if info, err := os.Stat(path); err != nil && j.PreloadBinary {
-		return nil, fmt.Errorf("the program is not on this host: %w", err)
-	} else if err != nil || !info.Mode().IsRegular() || bare && !j.PreloadBinary || len(j.Ship) == 0 && !j.PreloadBinary {
-		return args, nil //nolint:nilerr // it is for each host to find
-	}
-	name, err := list.AddNamed(path)
-	if err == nil {
-		name, err = filepath.Rel(dir, name)
-	}
-	args[at] = "./" + name
-	return args, err
-}
-
 // A transfer ships a started job's files, and collects its results.
 // The methods of a nil one do nothing.
 type transfer struct {
@@ -193,10 +152,27 @@ func (t *transfer) hostUp(index int) {
 	})
 }
 
-func (t *transfer) started() {
-	if t != nil {
+// follow tells the head what a step of the run has led to.
+func (t *transfer) follow(before control.Status, actions []control.Action) {
+	if t == nil {
+		return
+	}
+	state, started := t.d.run.State(), t.d.run.Status().Started && !before.Started
+	for _, a := range actions {
+		switch a := a.(type) {
+		case control.Send:
+			start, ok := a.Message.(*proto.Start)
+			started = started || ok && start.Job > 0 // a spawn may have brought in hosts
+		case control.Release:
+			if state != control.Finishing {
+				t.head.Dismiss(a.Hosts)
+			}
+		}
+	}
+	if started {
 		t.head.Started()
 	}
+	t.head.SetRestarting(state == control.Clearing || state == control.Preparing)
 }
 
 // collected returns the bytes of results so far, which keep the run waiting as output does.
@@ -214,29 +190,30 @@ func (t *transfer) close() {
 	}
 	t.cancel()
 	t.head.Close()
+	var left ship.Left
 	ended := make(chan struct{})
 	go func() {
 		t.streams.Wait()
+		left = t.head.Finish()
 		close(ended)
 	}()
 	if !awaitQuiet(ended, t.head.Collected, t.d.run.HostTimeout) {
 		t.d.postEvent(control.Fail{Err: fmt.Errorf("the results could not be written to %s; look for a hung file system", t.head.CollectTo)})
 		return
 	}
-	errs, nowhere := t.head.Uncollected()
-	t.d.post(func() { t.judge(errs, nowhere) })
+	t.d.post(func() { t.judge(left) })
 }
 
 // judge fails a job that has succeeded but for its results. A host that the job could do without is only warned of.
-func (t *transfer) judge(errs map[string]error, nowhere []string) {
+func (t *transfer) judge(left ship.Left) {
 	d, needed := t.d, make(map[string]bool)
 	succeeded := d.run.Outcome().Cause == nil
 	for k := range d.run.Ranks {
 		needed[k.Host()] = k.State == control.RankExited
 	}
 	var failures hostErrors
-	for _, host := range slices.Sorted(maps.Keys(errs)) {
-		if e := (&HostError{host, printable(errs[host])}); succeeded && needed[host] {
+	for _, host := range slices.Sorted(maps.Keys(left.Errs)) {
+		if e := (&HostError{host, printable(left.Errs[host])}); succeeded && needed[host] {
 			failures = append(failures, e)
 		} else {
 			d.log.Warn(e.Error())
@@ -245,8 +222,12 @@ func (t *transfer) judge(errs map[string]error, nowhere []string) {
 	if len(failures) > 0 {
 		d.step(control.Fail{Err: failures})
 	}
-	if len(nowhere) > 0 && d.run.Status().Started {
-		d.log.Warn(fmt.Sprintf("%v found no %s on any host", setting.Collect, words.Command(nowhere)))
+	if len(left.Nowhere) > 0 && d.run.Status().Started {
+		d.log.Warn(fmt.Sprintf("%v found no %s on any host", setting.Collect, words.Command(left.Nowhere)))
+	}
+	for _, host := range slices.Sorted(maps.Keys(left.Kept)) {
+		d.log.Warn(words.Printable(fmt.Sprintf("host %s: ranks made files that %v does not name, which stay in %s there; copy what you need, and remove that folder",
+			host, setting.Collect, left.Kept[host])))
 	}
 }
 

@@ -236,6 +236,7 @@ func TestShippingWorksInAPoolAndIsOnlyTriedByACheck(t *testing.T) {
 	needHosts(t)
 	name := "ship" + strings.ToLower(rand.Text()[:8])
 	t.Cleanup(func() { golaunch(t, "--pool-stop", name).wait() })
+	golaunch(t, strings.Fields("-H node1 --ship . --check ./absent")...).unseen().exits(127).warns("./absent not found", "--ship")
 	for _, flags := range []string{"--check", "--dry-run --bind-to core", "--pool " + name, "--pool " + name} {
 		j := golaunch(t, strings.Fields("-H node1,node2 --ship . --collect out "+flags+" ./rank")...).unseen().write("rank", "#!/bin/sh\necho $RANK >out\n")
 		j.tag += "none" // the pool's processes outlive the job

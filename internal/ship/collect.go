@@ -1,6 +1,7 @@
 package ship
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,14 +19,14 @@ type hostResults struct {
 	name   string
 	folder string // within CollectTo; empty until something has arrived
 	dir    string // on the host
-	found  map[int]bool
-	err    error // why they are still there, or nil
+	kept   bool   // they have arrived, but the host keeps its directory
+	err    error  // why they are still there, or nil
 }
 
 var errHostGone = errors.New("its daemon was gone before it could send them")
 
 // collect waits for the results, which come as the daemon ends.
-func (s *stream) collect(dir string, started <-chan struct{}) {
+func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
 	var m report
 	err := receive(s.r, &m, maxReport)
 	if err != nil || !m.Results {
@@ -36,19 +37,67 @@ func (s *stream) collect(dir string, started <-chan struct{}) {
 		}
 		return
 	}
+	s.announce(func() {
+		for i := range s.Collect {
+			s.found[i] = s.found[i] || !slices.Contains(m.Missing, i)
+		}
+	})
+	reported()
 	err = s.receiveResults()
-	s.record(func(r *hostResults) { r.dir, r.err = dir, err })
-	if err == nil {
+	keep := err == nil && m.Changed && !s.awaitFound(m.Missing) // a path may have been mistyped
+	s.record(func(r *hostResults) { r.dir, r.kept, r.err = dir, keep, err })
+	if err == nil && !keep {
 		_, _ = s.conn.Write([]byte{sayArrived}) // without it, the host only keeps them too
 		_, _ = s.r.ReadByte()                   // until it has cleaned up
 	}
+}
+
+// awaitFound reports whether other hosts have the paths that one lacks. It waits
+// for those that are still running, unless a restart or a spawn may be waiting for this one to end.
+func (s *stream) awaitFound(missing []int) bool {
+	h := s.Head
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for slices.ContainsFunc(missing, func(i int) bool { return !h.found[i] }) {
+		if h.unreported == 0 || h.restarting || h.dismissed[s.Index] {
+			return false
+		}
+		h.news.Wait()
+	}
+	return true
+}
+
+// SetRestarting says whether the run is between attempts.
+func (h *Head) SetRestarting(restarting bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.restarting = restarting; restarting {
+		h.news.Broadcast()
+	}
+}
+
+// Dismiss says that the daemons of some hosts are to end while the run goes on.
+func (h *Head) Dismiss(hosts []int) {
+	h.announce(func() {
+		for _, index := range hosts {
+			h.dismissed[index] = true
+		}
+	})
+}
+
+// announce makes a change for which awaitFound may be waiting.
+func (h *Head) announce(change func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	change()
+	h.news.Broadcast()
 }
 
 func (s *stream) record(change func(*hostResults)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.results[s.Index] == nil {
-		s.results[s.Index] = &hostResults{name: s.Name, found: make(map[int]bool)}
+		s.results[s.Index] = &hostResults{name: s.Name}
 	}
 	change(s.results[s.Index])
 }
@@ -59,7 +108,8 @@ func (s *stream) receiveResults() error {
 	if first, err := s.r.Peek(1); err == nil && first[0] == 0 {
 		var last report
 		_, _ = s.r.Discard(2 * entryCost) // the next read fails too
-		return s.takeLast(&last, receive(s.r, &last, maxReport))
+		err := receive(s.r, &last, maxReport)
+		return cmp.Or(err, last.err())
 	}
 	if err := os.MkdirAll(s.CollectTo, 0o777); err != nil {
 		return fmt.Errorf("%w; choose another folder with %v", err, setting.CollectTo)
@@ -85,18 +135,10 @@ func (s *stream) receiveResults() error {
 	if err == nil {
 		err = s.place(files)
 	}
-	return s.takeLast(&last, err)
+	return cmp.Or(err, last.err())
 }
 
-func (s *stream) takeLast(last *report, err error) error {
-	if err != nil {
-		return err
-	}
-	s.record(func(r *hostResults) {
-		for i := range s.Collect {
-			r.found[i] = r.found[i] || !slices.Contains(last.Missing, i)
-		}
-	})
+func (last *report) err() error {
 	if last.Problem != "" {
 		return fmt.Errorf("not all could be read: %s", last.Problem)
 	}
@@ -143,26 +185,34 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// Uncollected returns why results are still on some hosts, by the hosts' names,
-// and the paths that no host had. All calls of Serve have returned.
-func (h *Head) Uncollected() (errs map[string]error, nowhere []string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	errs = make(map[string]error)
-	found := make(map[int]bool)
+// Left is what a run has not brought back.
+type Left struct {
+	Errs    map[string]error  // why results are still on some hosts, by their names
+	Nowhere []string          // the paths that no host had
+	Kept    map[string]string // directories with other files, which may be what those meant; by host
+}
+
+// Finish returns what is left, and leaves only that in the note. All calls of Serve have returned.
+func (h *Head) Finish() Left {
+	left := Left{Errs: make(map[string]error), Kept: make(map[string]string)}
+	var lines strings.Builder
 	for _, index := range slices.Sorted(maps.Keys(h.results)) {
-		r := h.results[index]
-		if r.err != nil {
-			errs[r.name] = fmt.Errorf("its results were not collected: %w; they stay in %s there", r.err, r.dir)
-		}
-		for i, has := range r.found {
-			found[i] = found[i] || has
+		switch r := h.results[index]; {
+		case r.err != nil:
+			left.Errs[r.name] = fmt.Errorf("its results were not collected: %w; they stay in %s there", r.err, r.dir)
+			lines.WriteString(noteLine(r.name, r.dir))
+		case r.kept:
+			left.Kept[r.name] = r.dir
+			lines.WriteString(noteLine(r.name, r.dir))
 		}
 	}
 	for i, p := range h.Collect {
-		if !found[i] && len(errs) == 0 {
-			nowhere = append(nowhere, p)
+		if !h.found[i] && len(left.Errs) == 0 {
+			left.Nowhere = append(left.Nowhere, p)
 		}
 	}
-	return errs, nowhere
+	if err := h.note.end(lines.String()); err != nil {
+		h.Log.Warn("the note of where results are is out of date", "error", err)
+	}
+	return left
 }

@@ -9,8 +9,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
+
+	"github.com/golaunch/golaunch/internal/words"
 )
 
 // A Config says what a run ships and collects.
@@ -35,6 +38,7 @@ type Head struct {
 	key      []byte
 	snapshot func() (*snapshot, error)
 	moved    atomic.Int64 // of results
+	note     note
 
 	mu      sync.Mutex
 	size    int64                // of the snapshot, once known
@@ -42,11 +46,19 @@ type Head struct {
 	peers   []peer               // of those, as a binary tree
 	started chan struct{}        // closed at the end of that launch
 	results map[int]*hostResults // by host
+
+	found      map[int]bool // places in Collect that some host has
+	unreported int          // streams that may yet add to that
+	restarting bool
+	dismissed  map[int]bool // hosts whose daemons the run has told to end before its own end
+	news       sync.Cond    // of those four
 }
 
 // NewHead begins to take the snapshot, which ends early with ctx. It must be closed.
 func NewHead(ctx context.Context, c Config) *Head {
 	h := &Head{Config: c, key: make([]byte, 32), have: make(map[*stream]int64), started: make(chan struct{}), results: make(map[int]*hostResults)}
+	h.found, h.dismissed, h.news.L = make(map[int]bool), make(map[int]bool), &h.mu
+	h.note.path = filepath.Join(c.CollectTo, "uncollected-"+c.Run+".txt")
 	rand.Read(h.key)
 	h.snapshot = sync.OnceValues(func() (*snapshot, error) {
 		if c.Files == nil {
@@ -109,7 +121,7 @@ type stream struct {
 }
 
 // Serve speaks to one daemon until it ends, and closes conn. The daemon itself says
-// why it could not get the files, and [Head.Uncollected] what has not come back.
+// why it could not get the files, and [Head.Finish] what has not come back.
 func (h *Head) Serve(conn io.ReadWriteCloser, t Target) {
 	s := &stream{Head: h, Target: t, conn: conn, r: bufio.NewReader(conn)}
 	var writers sync.WaitGroup
@@ -117,6 +129,9 @@ func (h *Head) Serve(conn io.ReadWriteCloser, t Target) {
 	ended := make(chan struct{})
 	defer close(ended)
 	defer conn.Close()
+	h.announce(func() { h.unreported, h.dismissed[t.Index] = h.unreported+1, false })
+	reported := sync.OnceFunc(func() { h.announce(func() { h.unreported-- }) })
+	defer reported()
 
 	dir, started, err := s.ship(&writers)
 	if err != nil {
@@ -137,7 +152,7 @@ func (h *Head) Serve(conn io.ReadWriteCloser, t Target) {
 		_, _ = s.r.ReadByte() // until the daemon ends
 		return
 	}
-	s.collect(dir, started)
+	s.collect(dir, started, reported)
 }
 
 // ship returns when the host is ready: its working directory, and the end of its launch.
@@ -158,6 +173,16 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 		return "", nil, err
 	} else if err := receive(s.r, &hello, maxReport); err != nil {
 		return "", nil, err
+	}
+	for _, dir := range hello.Abandoned[:min(len(hello.Abandoned), maxAbandoned)] {
+		s.Log.Warn(words.Printable(fmt.Sprintf("host %s: results of an earlier job were not collected, and stay in %s there; copy what you need, and remove that folder", s.Name, dir)))
+	}
+	if s.Files != nil && len(s.Collect) > 0 {
+		writers.Go(func() { // since the head's file system may hang
+			if err := s.note.add(noteLine(s.Name, string(hello.Dir))); err != nil {
+				s.Log.Debug("cannot note where the results are", "error", err)
+			}
+		})
 	}
 	from, started := s.join(hello.Peer, snap.size())
 	if err := send(s.conn, from); err != nil {

@@ -89,7 +89,7 @@ func (h *Host) receiveFiles(ctx context.Context) error {
 }
 
 func (h *Host) download(ctx context.Context, d *download) error {
-	hello, from := report{Dir: []byte(h.work.files())}, new(peer)
+	hello, from := report{Dir: []byte(h.work.files()), Abandoned: h.work.abandoned}, new(peer)
 	aead, keyErr := newAEAD(h.Key)
 	if keyErr == nil && !h.ran {
 		if p, stop, err := servePeers(d, aead); err != nil {
@@ -135,7 +135,10 @@ func (h *Host) download(ctx context.Context, d *download) error {
 	if len(d.added) > 0 {
 		d.store.trim(storeLimit)
 	}
-	return nil
+	if len(h.order.Collect) == 0 {
+		return nil
+	}
+	return h.work.remember(h.resultPaths())
 }
 
 // A headSource is the head, as a source of chunks.
@@ -231,7 +234,7 @@ func (h *Host) Starting() error {
 	return h.work.mark(hasResults)
 }
 
-// Collect sends the results, and removes the working directory if they have all arrived.
+// Collect sends the results, and removes the working directory if the head says that it may.
 // Ran says whether a rank may have run on this host.
 func (h *Host) Collect(ran bool) error {
 	if len(h.order.Collect) > 0 {
@@ -259,29 +262,40 @@ func (h *Host) Leave(ran bool) error {
 	return h.work.remove()
 }
 
+// resultPaths returns where what is to be collected is on this host. One that is nowhere is empty.
+func (h *Host) resultPaths() (paths []string) {
+	for _, p := range h.order.Collect {
+		dir, name := h.Dir, string(p)
+		if filepath.IsAbs(name) || InHome(name) {
+			dir, name = name, ""
+		}
+		path, err := h.Resolve(dir)
+		if err == nil {
+			path = filepath.Join(path, name)
+		}
+		paths = append(paths, path)
+	}
+	return paths
+}
+
 func (h *Host) sendResults(ran bool) error {
-	list, last := &List{entries: make(map[string]entry)}, report{Last: true}
+	list, first, last := &List{entries: make(map[string]entry)}, report{Results: true}, report{Last: true}
 	problem := func(err error) error {
 		last.Problem = cmp.Or(last.Problem, fmt.Sprintf("%.1000v", err))
 		return nil
 	}
 	list.unreadable = problem
-	dir, err := h.Resolve(h.Dir)
-	for i, p := range h.order.Collect {
-		from := string(p)
-		if filepath.IsAbs(from) || InHome(from) {
-			from, _ = h.Resolve(from) // which then is missing
-		} else {
-			from = filepath.Join(dir, from)
-		}
-		if _, statErr := os.Stat(from); !ran || err != nil || errors.Is(statErr, fs.ErrNotExist) {
-			last.Missing = append(last.Missing, i)
-		} else if err := list.Add(resultName(string(p)), from); err != nil {
+	paths := h.resultPaths()
+	for i, from := range paths {
+		if _, err := os.Stat(from); !ran || errors.Is(err, fs.ErrNotExist) {
+			first.Missing = append(first.Missing, i)
+		} else if err := list.Add(resultName(string(h.order.Collect[i])), from); err != nil {
 			_ = problem(err)
 		}
 	}
+	first.Changed = ran && len(first.Missing) > 0 && h.work != nil && h.work.hasChanged(paths)
 	w := bufio.NewWriterSize(h.conn, copySize)
-	if err := cmp.Or(send(w, report{Results: true}), packer{w: w, unreadable: problem}.pack(list)); err != nil {
+	if err := cmp.Or(send(w, first), w.Flush(), packer{w: w, unreadable: problem}.pack(list)); err != nil {
 		return err
 	}
 	return cmp.Or(send(w, last), w.Flush())

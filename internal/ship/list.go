@@ -126,10 +126,24 @@ func (l *List) Add(name, p string) error {
 	return l.walk(name, p, info, ignored)
 }
 
-// Has reports whether the list has an entry of that name.
-func (l *List) Has(name string) bool {
-	_, ok := l.entries[name]
-	return ok
+// Mode returns that of an entry, if the list has one of that name.
+func (l *List) Mode(name string) (_ fs.FileMode, ok bool) {
+	e, ok := l.entries[name]
+	return e.mode, ok
+}
+
+// Lacks reports whether no host will have anything at a clean, relative path.
+// What lies behind a link, or outside the directory, only a host can tell.
+func (l *List) Lacks(name string) bool {
+	if _, ok := l.entries[name]; ok || name == "." || !filepath.IsLocal(name) {
+		return false
+	}
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		if l.entries[dir].mode.Type() == fs.ModeSymlink {
+			return false
+		}
+	}
+	return true
 }
 
 func (l *List) walk(name, p string, info fs.FileInfo, ignored map[string]bool) error {

@@ -28,25 +28,27 @@ type peer struct {
 
 // A report is any message of a host. Each has one of these groups of fields.
 type report struct {
-	Dir  []byte `json:",omitempty"` // its first, which the head answers with a peer
-	Peer *peer  `json:",omitempty"`
+	Dir       []byte   `json:",omitempty"` // its first, which the head answers with a peer
+	Peer      *peer    `json:",omitempty"`
+	Abandoned []string `json:",omitempty"` // some directories with results of jobs that have ended
 
 	Want []int `json:",omitempty"` // the head answers with these chunks
 	Have int64 `json:",omitempty"` // bytes so far
 
 	Ready bool `json:",omitempty"` // ranks can start
 
-	Results bool `json:",omitempty"` // an archive follows, and then the last report
+	Results bool  `json:",omitempty"` // an archive follows, and then the last report
+	Missing []int `json:",omitempty"` // places in Collect
+	Changed bool  `json:",omitempty"` // some are missing, and ranks have made other files
 
 	Last    bool   `json:",omitempty"`
-	Missing []int  `json:",omitempty"` // places in Collect
 	Problem string `json:",omitempty"` // with a file that was left out
 }
 
 // What the head says once a host is ready.
 const (
 	sayStarted = 'S' // no other host needs chunks
-	sayArrived = 'A' // the results have
+	sayArrived = 'A' // the results have, and the directory may go
 )
 
 // Limits on what is read. An order has 43 bytes for each chunk.

@@ -159,8 +159,7 @@ func (r *run) dir() string {
 func (r *run) finish() error {
 	_ = r.host.Collect(true) // the head's view is what users get
 	r.wait()
-	errs, _ := r.head.Uncollected()
-	return errs["host"]
+	return r.head.Finish().Errs["host"]
 }
 
 func workDirs(cache string) []string {
@@ -250,7 +249,7 @@ func TestRelaunchSendsOnlyWhatChanged(t *testing.T) {
 
 func TestTransferThatIsCutLeavesNothingInUse(t *testing.T) {
 	cache, source := ownCache(t), plant(t, t.TempDir(), "model="+noise(1, 8<<20))
-	r := startRun(t, Config{Collect: []string{"."}, Lasts: true}, &meteredConn{readLimit: 4 << 20}, source)
+	r := startRun(t, Config{Collect: []string{"."}, CollectTo: t.TempDir(), Lasts: true}, &meteredConn{readLimit: 4 << 20}, source)
 	if must(t, r.host.Leave(false)); r.err == nil || len(workDirs(cache)) > 0 {
 		t.Fatalf("the error is %v, and the host has %q", r.err, workDirs(cache))
 	}
@@ -268,9 +267,31 @@ func TestResultsThatAreCutStayOnTheirHost(t *testing.T) {
 	if err := r.finish(); err == nil || !strings.Contains(err.Error(), "they stay in "+dir) {
 		t.Errorf("the error is %v", err)
 	}
+	must(t, os.Remove(r.head.note.path))
 	must(t, startRun(t, Config{}, nil, t.TempDir()).finish())
 	if !exists(dir+"/out/model") || len(workDirs(cache)) != 1 || !maps.Equal(describe(t, to), earlier) {
 		t.Errorf("the host has %q, and the head %q", workDirs(cache), describe(t, to))
+	}
+}
+
+func TestDirectoryStaysOnlyIfAPathIsNowhereAndRanksMadeOtherFiles(t *testing.T) {
+	for made, stays := range map[string]bool{
+		"":                              false,
+		"out/model __pycache__/fit.pyc": false,
+		"out/model log elsewhere":       false,
+		"out/model log":                 true,
+		"input=edited":                  true,
+	} {
+		cache, to := ownCache(t), t.TempDir()
+		r := startRun(t, Config{Collect: []string{"out", "elsewhere"}, CollectTo: to}, nil, plant(t, t.TempDir(), "input=text"))
+		dir := plant(t, r.dir(), strings.Fields(made)...)
+		_ = r.host.Collect(true)
+		r.wait()
+		left := r.head.Finish()
+		note, _ := os.ReadFile(r.head.note.path)
+		if (len(workDirs(cache)) > 0) != stays || (left.Kept["host"] == dir) != stays || strings.Contains(string(note), "host:"+dir) != stays {
+			t.Errorf("after %q, the host has %q, the head says %v, and the note %q", made, workDirs(cache), left, note)
+		}
 	}
 }
 

@@ -3,9 +3,12 @@ package ship
 import (
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -15,12 +18,17 @@ import (
 type workDir struct {
 	path string
 	lock *os.File
+
+	abandoned []string // the files of some dead daemons' folders that hold results
 }
+
+const maxAbandoned = 3
 
 const (
 	lockName    = "lock"
 	filesName   = "files"   // the ranks' working directory
 	partialName = "partial" // becomes that when it is whole
+	shippedName = "shipped" // has the fingerprint of the files as they arrived
 
 	disposable = "disposable\n"
 	hasResults = "results\n"
@@ -44,8 +52,9 @@ func openWorkDir(cache, name string) (*workDir, error) {
 	}
 	others, _ := os.ReadDir(parent) // the next job tries again
 	for _, other := range others {
-		if other.Name() != name {
-			reclaim(filepath.Join(parent, other.Name()))
+		o := &workDir{path: filepath.Join(parent, other.Name())}
+		if other.Name() != name && o.reclaim() && len(w.abandoned) < maxAbandoned {
+			w.abandoned = append(w.abandoned, o.files())
 		}
 	}
 	return w, nil
@@ -55,18 +64,23 @@ func tryLock(f *os.File) bool {
 	return syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
 }
 
-func reclaim(path string) {
-	lock, err := os.OpenFile(filepath.Join(path, lockName), os.O_RDWR, 0)
-	if err != nil {
-		return
+// reclaim removes the folder if its daemon is dead, unless it holds results.
+func (w *workDir) reclaim() (holdsResults bool) {
+	var err error
+	if w.lock, err = os.OpenFile(filepath.Join(w.path, lockName), os.O_RDWR, 0); err != nil {
+		return false
 	}
-	w := &workDir{path, lock}
-	if tryLock(lock) {
-		if state, _ := io.ReadAll(io.LimitReader(lock, 64)); string(state) == disposable {
-			_ = w.remove() // the next job tries again
-		}
+	defer w.release()
+	if info, err := w.lock.Stat(); err != nil || info.Size() == 0 || !tryLock(w.lock) { // a new daemon is about to lock an empty one
+		return false
 	}
-	w.release()
+	state, _ := io.ReadAll(io.LimitReader(w.lock, 64))
+	_, err = os.Lstat(w.files())
+	if string(state) == disposable || errors.Is(err, fs.ErrNotExist) { // or the user has removed them
+		_ = w.remove() // the next job tries again
+		return false
+	}
+	return string(state) == hasResults
 }
 
 func (w *workDir) mark(state string) error {
@@ -92,6 +106,38 @@ func (w *workDir) fill(archive io.Reader) error {
 		return err
 	}
 	return os.Rename(partial, w.files())
+}
+
+// fingerprint changes when a file is made, written or removed, other than within
+// the results. Python's caches do not count, or nearly every job would have made some.
+func (w *workDir) fingerprint(results []string) []byte {
+	sum := fnv.New128a()
+	_ = filepath.WalkDir(w.files(), func(p string, e fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			fmt.Fprintln(sum, err)
+		case e.Name() == "__pycache__" || slices.Contains(results, p):
+			if e.IsDir() {
+				return fs.SkipDir
+			}
+		case !e.IsDir():
+			if info, err := e.Info(); err == nil {
+				fmt.Fprintln(sum, p, info.Size(), info.ModTime().UnixNano())
+			}
+		}
+		return nil
+	})
+	return sum.Sum(nil)
+}
+
+// remember keeps the fingerprint where a later daemon finds it too.
+func (w *workDir) remember(results []string) error {
+	return os.WriteFile(filepath.Join(w.path, shippedName), w.fingerprint(results), 0o600)
+}
+
+func (w *workDir) hasChanged(results []string) bool {
+	shipped, _ := os.ReadFile(filepath.Join(w.path, shippedName)) // without it, anything may have
+	return !slices.Equal(shipped, w.fingerprint(results))
 }
 
 // remove takes the lock last, so that another can finish what it leaves undone.
