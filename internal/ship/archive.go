@@ -2,6 +2,7 @@ package ship
 
 import (
 	"archive/tar"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -113,16 +114,9 @@ func unpack(dir string, r io.Reader) error {
 	defer root.Close()
 	u := &unpacker{root: root, buf: make([]byte, copySize)}
 	defer u.leave()
-	for archive := tar.NewReader(r); ; {
-		h, err := archive.Next()
-		if err == io.EOF { // a wrapped one is a broken stream's
-			break
-		} else if err != nil {
-			return err
-		}
-		if err := u.make(h, archive); err != nil {
-			return fmt.Errorf("%.200s: %w", h.Name, withoutPath(err))
-		}
+	small := newBatchWriter(root)
+	if err := cmp.Or(u.read(tar.NewReader(r), small), small.close()); err != nil {
+		return err
 	}
 	for _, h := range slices.Backward(u.locked) {
 		if err := root.Chmod(h.Name, fs.FileMode(h.Mode).Perm()); err != nil {
@@ -130,6 +124,34 @@ func unpack(dir string, r io.Reader) error {
 		}
 	}
 	return nil
+}
+
+func (u *unpacker) read(archive *tar.Reader, small *batchWriter) error {
+	for {
+		h, err := archive.Next()
+		switch {
+		case err == io.EOF: //nolint:errorlint // a wrapped one is a broken stream's
+			return nil
+		case err != nil:
+		case !filepath.IsLocal(h.Name):
+			err = entryError(h, errors.New("it would be outside the folder"))
+		case h.Typeflag == tar.TypeReg && h.Size <= copySize:
+			err = small.add(h, archive)
+		default:
+			err = entryError(h, u.make(h, archive))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// entryError names the entry in an error, if there is one.
+func entryError(h *tar.Header, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%.200s: %w", h.Name, withoutPath(err))
 }
 
 // withoutPath leaves the cause of an error whose path would mean nothing to the user.
@@ -148,9 +170,6 @@ func (u *unpacker) leave() {
 }
 
 func (u *unpacker) make(h *tar.Header, content io.Reader) (err error) {
-	if !filepath.IsLocal(h.Name) {
-		return errors.New("it would be outside the folder")
-	}
 	if dir := path.Dir(h.Name); u.dir == nil || dir != u.dirName {
 		u.leave()
 		if u.dir, err = u.root.OpenRoot(dir); err != nil {
@@ -171,14 +190,19 @@ func (u *unpacker) make(h *tar.Header, content io.Reader) (err error) {
 		}
 		return u.dir.Chmod(name, mode|0o700)
 	case tar.TypeReg:
-		f, err := u.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)
-		if err != nil {
-			return err
-		}
-		_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, u.buf)
-		return errors.Join(err, f.Chmod(mode), f.Close(), u.dir.Chtimes(name, time.Time{}, h.ModTime))
+		return makeFile(u.dir, h, content, u.buf)
 	}
 	return errors.New("it is no file, folder or link")
+}
+
+func makeFile(dir *os.Root, h *tar.Header, content io.Reader, buf []byte) error {
+	name := path.Base(h.Name)
+	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|syscall.O_NONBLOCK, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, buf)
+	return errors.Join(err, f.Chmod(fs.FileMode(h.Mode).Perm()), f.Close(), dir.Chtimes(name, time.Time{}, h.ModTime))
 }
 
 // removeTree is [os.RemoveAll], also for folders that forbid writing.

@@ -349,6 +349,24 @@ func TestNoArchiveWritesOutsideItsFolder(t *testing.T) {
 	}
 }
 
+func TestSmallFileThatCannotBeMadeIsNamedWhereverItComes(t *testing.T) {
+	const folders = 2 * fileBatches
+	for bad := range folders {
+		var archive bytes.Buffer
+		w := tar.NewWriter(&archive)
+		for i := range folders {
+			if i != bad {
+				must(t, w.WriteHeader(&tar.Header{Name: fmt.Sprint(i), Typeflag: tar.TypeDir, Mode: 0o755}))
+			}
+			must(t, w.WriteHeader(&tar.Header{Name: fmt.Sprint(i, "/file"), Typeflag: tar.TypeReg}))
+		}
+		must(t, w.Close())
+		if err := unpack(t.TempDir(), &archive); !errors.Is(err, fs.ErrNotExist) || !strings.HasPrefix(err.Error(), fmt.Sprint(bad, "/file")) {
+			t.Errorf("without folder %d, the error is %v", bad, err)
+		}
+	}
+}
+
 func FuzzUnpackStaysInItsFolder(f *testing.F) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
