@@ -22,7 +22,7 @@ const (
 	defaultGrace = 10 * time.Second // as in the library
 
 	// headWait is how long a head may take to end after its grace period.
-	// All its own waits have run out well before that.
+	// All its own waits have run out well before that, unless results keep arriving.
 	headWait = 3 * time.Minute
 )
 
@@ -91,7 +91,7 @@ func stopHead(pid int, birth string, grace time.Duration) error {
 	syscall.Kill(pid, syscall.SIGCONT) // it may be suspended
 	for deadline := time.Now().Add(grace + headWait); runs(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the head has not ended %v after SIGTERM; end it with kill -KILL %d, and then its ranks with --stop again", grace+headWait, pid)
+			return fmt.Errorf("the head has not ended %v after SIGTERM; unless it is still collecting results, end it with kill -KILL %d, and then its ranks with --stop again", grace+headWait, pid)
 		}
 	}
 	return nil
