@@ -55,7 +55,8 @@ func TestKilledHeadsResultsAreNamedByANoteAndByTheNextJob(t *testing.T) {
 	j := g.golaunch(t, "--ship . --collect out", script("echo saved >out; echo $PWD; exec sleep 3600")...).as(user).unseen().start().await(1, "\n")
 	dir := j.stdout.lines()[0]
 	j.until("the note", func() bool { return strings.Contains(j.note(), g[0].Name+":"+dir+"\n") })
-	j.signal(unix.SIGKILL).eventually("the end of the daemon", func() bool { return len(j.processes()) == 0 })
+	j.signal(unix.SIGKILL).wait()
+	g.isLeftBy(j)
 
 	next := func() *job { return g.golaunch(t, "--ship .", "true").as(user).unseen() }
 	next().exits(0).warns(g[0].Name, "earlier job", "stay in "+dir)

@@ -142,6 +142,7 @@ func (w *workDir) hasChanged(results []string) bool {
 
 // remove takes the lock last, so that another can finish what it leaves undone.
 func (w *workDir) remove() error {
+	_ = w.mark(disposable) // or else what is left passes for results
 	err := errors.Join(removeTree(w.files()), removeTree(filepath.Join(w.path, partialName)))
 	w.release() // NFS cannot remove a file that is open
 	if err == nil {
