@@ -69,6 +69,6 @@ const (
 	adviceStartLimit = "the launch has no time limit of its own; use --timeout, --stall-timeout or --host-timeout"
 	adviceTempDir    = "a job's files go where TMPDIR says on each host; set that"
 	adviceTools      = "golaunch wraps no tool round the ranks; put it before the program, or set LD_PRELOAD with -x"
-	adviceX11        = "golaunch forwards no X11 display; try --output-filename for each rank's output"
+	adviceX11        = "golaunch forwards no X11 display; try --output-filename for each rank's output, or --interactive for a debugger"
 	adviceXML        = "golaunch writes no XML; use --tag-output and --report"
 )
