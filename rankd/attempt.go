@@ -174,9 +174,7 @@ func (a *attempt) stop(sig syscall.Signal) {
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
 	a.catchUp() // whoever is dead already did not die of this
 	a.state, a.stopSignal = attemptStopping, sig
-	if sig == syscall.SIGKILL {
-		a.crashes.hurry()
-	}
+	a.crashes.hurry(sig)
 	if !a.d.step.alreadySent(sig) {
 		a.signal(sig)
 	}

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/crash"
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
@@ -23,8 +25,8 @@ const (
 	// fail, for that to be the likely reason whatever its exit code.
 	crashEcho = 5 * time.Second
 
-	// lastStackWait is how long debuggers may go on after SIGKILL has been ordered.
-	// The head waits a little longer for the ranks' ends.
+	// lastStackWait is how long debuggers may still start after the ranks have been told to
+	// stop, and go on after SIGKILL. The head waits a little longer for killed ranks.
 	lastStackWait = 3 * time.Second
 )
 
@@ -40,6 +42,10 @@ type crashWatch struct {
 	attempt *attempt
 	ctx     context.Context // of its socket and debuggers
 	end     context.CancelCauseFunc
+
+	turns    chan struct{}   // one element for each debugger
+	queue    context.Context // of the crashes that wait for a turn
+	endQueue context.CancelCauseFunc
 
 	opening          sync.Once // sets the next three, before any rank starts
 	library, address string
@@ -69,8 +75,9 @@ type crashed struct {
 }
 
 func newCrashWatch(a *attempt) *crashWatch {
-	w := &crashWatch{attempt: a, suspects: make(map[int]*suspect)}
+	w := &crashWatch{attempt: a, suspects: make(map[int]*suspect), turns: make(chan struct{}, proc.MaxTracers)}
 	w.ctx, w.end = context.WithCancelCause(context.Background())
+	w.queue, w.endQueue = context.WithCancelCause(w.ctx)
 	return w
 }
 
@@ -126,8 +133,19 @@ func (w *crashWatch) take(n *crash.Notice) {
 	var r *rank
 	w.attempt.d.locked(func() { r = w.record(c) })
 	n.Answer()
-	if r == nil || c.err != nil {
-		return
+	if r != nil && c.err == nil {
+		c.stack, c.err = w.trace(ctx, r, n.Copy)
+	}
+}
+
+func (w *crashWatch) trace(ctx context.Context, r *rank, pid int) (string, error) {
+	select {
+	case w.turns <- struct{}{}:
+		defer func() { <-w.turns }()
+	case <-w.queue.Done():
+		return "", context.Cause(w.queue)
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
 	}
 	type result struct {
 		stack string
@@ -135,14 +153,14 @@ func (w *crashWatch) take(n *crash.Notice) {
 	}
 	found := make(chan result, 1)
 	go func() { // a hung folder on the PATH must not hold up the rank's end
-		stack, err := w.attempt.d.inspector.CrashStack(ctx, r.findTool("gdb"), n.Copy)
+		stack, err := proc.CrashStack(ctx, r.findTool("gdb"), pid)
 		found <- result{stack, err}
 	}()
 	select {
 	case res := <-found:
-		c.stack, c.err = res.stack, res.err
+		return res.stack, res.err
 	case <-ctx.Done():
-		c.err = context.Cause(ctx)
+		return "", context.Cause(ctx)
 	}
 }
 
@@ -182,8 +200,17 @@ func (w *crashWatch) release(r *rank, m *proto.Exited) *crashed {
 	return nil
 }
 
-// hurry limits the time that debuggers have left.
-func (w *crashWatch) hurry() { time.AfterFunc(lastStackWait, func() { w.end(errStackStop) }) }
+// hurry limits the time that is left for stacks, when the ranks are sent sig to stop
+// them. A mistake that all ranks share would otherwise cost a debugger for each.
+func (w *crashWatch) hurry(sig syscall.Signal) {
+	end := w.endQueue
+	if sig == syscall.SIGKILL {
+		end = w.end
+	}
+	if w.tickets > 0 {
+		time.AfterFunc(lastStackWait, func() { end(errStackStop) })
+	}
+}
 
 // whenTraced calls report, with daemon.mu, once m has the stack of c. Until then
 // the head keeps the rank's place among the failures.

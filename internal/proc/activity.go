@@ -31,9 +31,6 @@ type process struct {
 type Inspector struct {
 	tracing sync.Mutex // a process can have only one debugger
 	held    sync.Map   // the ids of the processes that ours are attached to
-
-	makeTurns  sync.Once
-	crashTurns chan struct{} // one element for each debugger that reads a crash
 }
 
 // Watch returns what each of some children does in the next moment, by its id.

@@ -12,16 +12,9 @@ import (
 
 // CrashStack returns the frames of a process that waits in a signal handler, one a
 // line, from where the signal came. Gdb is the path of that program, or "".
-func (in *Inspector) CrashStack(ctx context.Context, gdb string, pid int) (string, error) {
+func CrashStack(ctx context.Context, gdb string, pid int) (string, error) {
 	if gdb == "" {
 		return "", errors.New("gdb is not on the host's PATH; install it there")
-	}
-	in.makeTurns.Do(func() { in.crashTurns = make(chan struct{}, maxTracers) })
-	select {
-	case in.crashTurns <- struct{}{}:
-		defer func() { <-in.crashTurns }()
-	case <-ctx.Done():
-		return "", context.Cause(ctx)
 	}
 	if isTraced(pid) {
 		return "", errors.New("it ran under a debugger or strace, so gdb could not attach")

@@ -17,8 +17,10 @@ import (
 	"github.com/golaunch/golaunch/internal/tail"
 )
 
+// MaxTracers is how many debuggers run at once. Gdb can take a gigabyte for a large program.
+const MaxTracers = 4
+
 const (
-	maxTracers    = 4 // gdb can take a gigabyte for a large program
 	maxTraced     = 256
 	maxFrames     = 48
 	maxFrameWidth = 200
@@ -50,7 +52,7 @@ func (in *Inspector) Trace(ctx context.Context, targets []Target) []proto.Stack 
 
 	found := make([]proto.Stack, len(targets))
 	var tracers sync.WaitGroup
-	turns := make(chan struct{}, maxTracers)
+	turns := make(chan struct{}, MaxTracers)
 	for i, t := range targets {
 		if i >= maxTraced {
 			found[i].Err = fmt.Sprintf("only %d ranks of a host are looked at", maxTraced)
