@@ -13,6 +13,8 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/golaunch/golaunch/internal/setting"
 )
 
@@ -28,7 +30,7 @@ type binary struct {
 	path       string
 	platform   platform
 	identity   func() (identity, error)
-	compressed func() ([]byte, error)
+	compressed map[encoding]func() ([]byte, error)
 }
 
 // An identity is how a host finds and checks its copy of a binary.
@@ -90,9 +92,11 @@ func platformOf(path string) (platform, error) {
 }
 
 func newBinary(path string, p platform) *binary {
-	b := &binary{path: path, platform: p}
+	b := &binary{path: path, platform: p, compressed: make(map[encoding]func() ([]byte, error))}
 	b.identity = sync.OnceValues(b.identify)
-	b.compressed = sync.OnceValues(b.compress)
+	for e := range encoders {
+		b.compressed[e] = sync.OnceValues(func() ([]byte, error) { return b.compress(e) })
+	}
 	return b
 }
 
@@ -113,26 +117,30 @@ func (b *binary) identify() (identity, error) {
 	return id, nil
 }
 
-// compress uses gzip because that is the decoder a bare host has.
-func (b *binary) compress() ([]byte, error) {
+// An encoding is how an upload is packed: "raw", or the name of the host's program that unpacks it.
+type encoding string
+
+var encoders = map[encoding]func(io.Writer) (io.WriteCloser, error){
+	"gzip": func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriterLevel(w, gzip.BestSpeed) },
+	"zstd": func(w io.Writer) (io.WriteCloser, error) {
+		return zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(1<<20))
+	},
+}
+
+func (b *binary) compress(e encoding) ([]byte, error) {
 	var buf bytes.Buffer
-	w, err := gzip.NewWriterLevel(&buf, gzip.BestSpeed)
+	w, err := encoders[e](&buf)
 	if err != nil {
 		return nil, err
 	}
-	if err := b.copyTo(w); err != nil {
-		return nil, err
-	}
-	if err := w.Close(); err != nil {
-		return nil, err
-	}
-	return buf.Bytes(), nil
+	err = errors.Join(b.copyTo(w), w.Close())
+	return buf.Bytes(), err
 }
 
 // open returns what is to be uploaded, and its size.
-func (b *binary) open(compressed bool) (io.ReadCloser, int64, error) {
-	if compressed {
-		data, err := b.compressed()
+func (b *binary) open(e encoding) (io.ReadCloser, int64, error) {
+	if compressed := b.compressed[e]; compressed != nil {
+		data, err := compressed()
 		return io.NopCloser(bytes.NewReader(data)), int64(len(data)), err
 	}
 	id, err := b.identity()

@@ -93,9 +93,9 @@ func (s *Shipper) Boot(conn io.ReadWriter) (failureHint func() string, err error
 				err = announce(conn, bin)
 			}
 		case "send":
-			encoding, dir, _ := strings.Cut(rest, " ")
-			s.log.Debug("uploading the daemon", "file", bin.path, "encoding", encoding, "folder", dir)
-			next, err = upload(conn, &lines, bin, encoding == "gzip")
+			wanted, dir, _ := strings.Cut(rest, " ")
+			s.log.Debug("uploading the daemon", "file", bin.path, "encoding", wanted, "folder", dir)
+			next, err = upload(conn, &lines, bin, encoding(wanted))
 		case "skip":
 			s.log.Debug("passing over a cache folder", "why", rest)
 			skipped = append(skipped, rest)

@@ -26,8 +26,9 @@ type Group struct {
 
 // An answer is a binary's name, or else its content.
 type answer struct {
-	bin                 *binary
-	content, compressed bool
+	bin      *binary
+	content  bool
+	encoding encoding
 }
 
 // gatherWait is how long an answer waits for one more member to ask.
@@ -124,7 +125,7 @@ func (a answer) send(w *bufio.Writer, numbers []int) (err error) {
 	}
 	_, _ = w.WriteString(",\n")
 	if a.content {
-		err = sendWhole(w, a.bin, a.compressed)
+		err = sendWhole(w, a.bin, a.encoding)
 	} else {
 		err = announce(w, a.bin)
 	}

@@ -35,7 +35,7 @@ func TestHostsThatShareAnInputEachGetTheirOwnAnswers(t *testing.T) {
 	hosts[1].fake("uname", "echo Linux s390x")
 	hosts[10].fake("uname", "echo Linux s390x")
 	hosts[2].shell[0] = testenv.Program(t, "bash")
-	hosts[3].fake("gzip", "exit 1") // it asks again, for the next folder, and then gives up
+	hosts[3].fake("zstd", "exit 1") // it asks again, for the next folder, and then gives up
 	must(t, os.MkdirAll(hosts[4].cache(), 0o700))
 	for i := range 8 {
 		must(t, os.WriteFile(filepath.Join(hosts[4].cache(), fmt.Sprint("golaunch-old", i)), nil, 0o700))
@@ -90,9 +90,9 @@ func TestAnswerIsSentOnceForAllThatWait(t *testing.T) {
 		if len(group.take(false)) > 0 {
 			t.Fatalf("the answer did not wait for member %d", i)
 		}
-		must(t, (&member{group: group, number: i}).await(answer{bin, true, true}))
+		must(t, (&member{group: group, number: i}).await(answer{bin, true, "zstd"}))
 	}
-	if taken := group.take(false); len(taken) != 1 || len(taken[answer{bin, true, true}]) != 3 {
+	if taken := group.take(false); len(taken) != 1 || len(taken[answer{bin, true, "zstd"}]) != 3 {
 		t.Errorf("got %v; want one answer for three", taken)
 	}
 }

@@ -13,8 +13,8 @@ const pieceSize = 1600 << 10
 // upload sends bin, and returns a function that waits for the script's verdict.
 // The script reports that bytes arrive, and would stop reading if nobody
 // listened meanwhile. After an error, the listening ends with the connection.
-func upload(w io.Writer, lines *lineReader, bin *binary, compressed bool) (verdict func() (string, error), err error) {
-	content, size, err := bin.open(compressed)
+func upload(w io.Writer, lines *lineReader, bin *binary, e encoding) (verdict func() (string, error), err error) {
+	content, size, err := bin.open(e)
 	if err != nil {
 		return nil, fmt.Errorf("uploading the daemon: %w", err)
 	}
@@ -33,7 +33,7 @@ func upload(w io.Writer, lines *lineReader, bin *binary, compressed bool) (verdi
 		}
 	}()
 	if m, ok := w.(*member); ok {
-		err = m.await(answer{bin: bin, content: true, compressed: compressed})
+		err = m.await(answer{bin: bin, content: true, encoding: e})
 	} else {
 		err = sendPieces(w, content, size, more, done)
 	}
@@ -65,8 +65,8 @@ func sendPieces(w io.Writer, content io.Reader, size int64, more, done <-chan st
 }
 
 // sendWhole writes a line with a length, and then exactly that many bytes.
-func sendWhole(w io.Writer, bin *binary, compressed bool) error {
-	content, size, err := bin.open(compressed)
+func sendWhole(w io.Writer, bin *binary, e encoding) error {
+	content, size, err := bin.open(e)
 	if err != nil {
 		return err
 	}

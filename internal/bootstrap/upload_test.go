@@ -28,7 +28,7 @@ func TestUploadOfSeveralPiecesArrivesWhole(t *testing.T) {
 	for _, size := range []int{pieceSize, pieceSize + 1, 2 * pieceSize, 3*pieceSize - 1} {
 		t.Run(strconv.Itoa(size), func(t *testing.T) {
 			h := newPaddedHost(t, size)
-			h.path = t.TempDir() // without gzip, the upload has just that size
+			h.path = t.TempDir() // with nothing to unpack it, the upload has just that size
 			h.install("uname", "cksum", "cat", "chmod", "head", "mkdir", "mktemp", "mv", "rm")
 			if !h.works() || h.works() {
 				t.Error("want an upload at the first launch, and none at the second")
@@ -37,10 +37,27 @@ func TestUploadOfSeveralPiecesArrivesWhole(t *testing.T) {
 	}
 }
 
+func TestUploadIsPackedForTheProgramThatTheHostHas(t *testing.T) {
+	for _, program := range []string{"gzip", "zstd"} {
+		t.Run(program, func(t *testing.T) {
+			h := newHost(t)
+			h.path = t.TempDir()
+			h.install("uname", "cksum", "cat", "chmod", "head", "mkdir", "mktemp", "mv", "rm", program)
+			_, sent, err := h.launch(0)
+			must(t, err)
+			info, err := os.Stat(testenv.Program(t, "cat"))
+			must(t, err)
+			if int64(sent) >= info.Size() || h.works() {
+				t.Errorf("sent %d bytes for a daemon of %d; want fewer, and none at the second launch", sent, info.Size())
+			}
+		})
+	}
+}
+
 func TestFolderThatFillsInTheFirstPieceIsPassedOver(t *testing.T) {
 	h := newPaddedHost(t, 2*pieceSize+1)
 	once := Quote(filepath.Join(t.TempDir(), "failed"))
-	h.fake("gzip", "[ -e "+once+" ] && exec "+testenv.Program(t, "gzip")+" -dc; : >"+once+"; exit 1")
+	h.fake("zstd", "[ -e "+once+" ] && exec "+testenv.Program(t, "zstd")+" -dc; : >"+once+"; exit 1")
 	h.works()
 	h.onlyCopy(h.fallback())
 }
