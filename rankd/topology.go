@@ -166,8 +166,8 @@ func (r *rank) awaitPid() (pid int) {
 }
 
 // discoverEarly makes the topology while a job is prepared, if its programs are
-// sure to ask for it, so that MPI_Init does not have to wait. It runs without
-// daemon.mu. Failures are left for the ranks' own requests to explain.
+// sure to ask for it, so that MPI_Init does not have to wait. Ranks that ask late
+// start meanwhile. It runs without daemon.mu. Failures are left for the ranks' own requests to explain.
 func (j *job) discoverEarly(p *plan) {
 	v, known := j.attempt.discovery, *p
 	if !slices.Contains(j.Families, "pmi") && !slices.Contains(j.Families, "pmix") {
@@ -179,7 +179,7 @@ func (j *job) discoverEarly(p *plan) {
 	if done {
 		return
 	}
-	within(min(earlyWait, v.d.Timeout/4), func() {
+	discover := func() {
 		for app, program := range known.programs {
 			own := slices.Concat(known.env, j.Apps[app].Env)
 			env, err := hwloc.Environment(own, own)
@@ -192,7 +192,12 @@ func (j *job) discoverEarly(p *plan) {
 				return
 			}
 		}
-	})
+	}
+	if hwloc.AsksLate(known.programs[j.ranks[0].self.App]) {
+		go discover() // ends with the attempt
+	} else {
+		within(min(earlyWait, v.d.Timeout/4), discover)
+	}
 }
 
 // topology returns what suits ranks with the given libhwloc. Each tool runs once.

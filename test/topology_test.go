@@ -144,6 +144,9 @@ func TestOnlyProgramsThatAskForTheTopologyGetItEarly(t *testing.T) {
 		if want := lib != mpich4 && lib != intel; asks != want {
 			t.Errorf("got %v, want %v", asks, want)
 		}
+		if late, want := hwloc.AsksLate(lib.program(t, "allreduce")), !strings.Contains(strings.ToLower(t.Name()), "open"); late != want {
+			t.Errorf("asks late: got %v, want %v", late, want)
+		}
 		if tool, err := hwloc.FindTool(library, ""); asks && !tool.Own {
 			t.Errorf("found no tool for %q: %v", library, err)
 		}

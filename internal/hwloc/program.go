@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,12 +17,21 @@ import (
 // Intel MPI, and MPICH up to 4.0.
 var neverAsks = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^libmpi(ch)?\.so\.12\.[012]\.`) })
 
+// AsksLate reports whether program is linked against an MPI library of MPICH's kind.
+// That asks for the topology only after it has done other work.
+func AsksLate(program string) bool {
+	_, names := mpiLoader(program)
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasSuffix(name, ".so.12") || strings.HasSuffix(name, ".so.0") // MPICH, and MVAPICH
+	})
+}
+
 // WillAsk reports whether program is linked against an MPI library that asks its
 // launcher for the topology. It also returns the libhwloc that it will load, if any.
 // For any other program it only reads a few bytes.
 func WillAsk(run Runner, env []string, program string) (library string, ok bool) {
-	loader := mpiLoader(program)
-	if loader == "" {
+	loader, libraries := mpiLoader(program)
+	if loader == "" || len(libraries) == 0 {
 		return "", false
 	}
 	// This is what ldd does. The program does not run.
@@ -58,16 +68,16 @@ type segment struct {
 	Offset, Address, _, Size, _, _ uint64
 }
 
-// mpiLoader returns the loader of a 64-bit ELF program that names an MPI library,
-// and otherwise "". Package debug/elf would add much to what each host is sent.
-func mpiLoader(program string) (loader string) {
+// mpiLoader returns the loader of a 64-bit ELF program, and the MPI libraries
+// that it names. Package debug/elf would add much to what each host is sent.
+func mpiLoader(program string) (loader string, libraries []string) {
 	const (
 		ptLoad, ptDynamic, ptInterp = 1, 2, 3
 		dtNeeded, dtStrtab          = 1, 5
 	)
 	f, err := os.OpenFile(program, os.O_RDONLY|syscall.O_NONBLOCK, 0) // it may be a named pipe
 	if err != nil {
-		return ""
+		return "", nil
 	}
 	defer f.Close()
 	read := func(offset uint64, into any) bool {
@@ -82,11 +92,11 @@ func mpiLoader(program string) (loader string) {
 
 	var header [64]byte
 	if !read(0, header[:]) || string(header[:5]) != "\x7fELF\x02" {
-		return ""
+		return "", nil
 	}
 	segments := make([]segment, binary.NativeEndian.Uint16(header[56:]))
 	if !read(binary.NativeEndian.Uint64(header[32:]), segments) {
-		return ""
+		return "", nil
 	}
 	var dynamic []uint64 // tags and values in turn
 	for _, s := range segments {
@@ -95,7 +105,7 @@ func mpiLoader(program string) (loader string) {
 			loader = text(s.Offset)
 		case ptDynamic:
 			if dynamic = make([]uint64, min(s.Size/16, 4096)*2); !read(s.Offset, dynamic) {
-				return ""
+				return "", nil
 			}
 		}
 	}
@@ -108,9 +118,12 @@ func mpiLoader(program string) (loader string) {
 		}
 	}
 	for i := 0; i < len(dynamic); i += 2 {
-		if dynamic[i] == dtNeeded && strings.HasPrefix(text(names+dynamic[i+1]), "libmpi") {
-			return loader
+		if dynamic[i] != dtNeeded {
+			continue
+		}
+		if name := text(names + dynamic[i+1]); strings.HasPrefix(name, "libmpi") {
+			libraries = append(libraries, name)
 		}
 	}
-	return ""
+	return loader, libraries
 }
