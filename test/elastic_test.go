@@ -58,8 +58,9 @@ func TestRestartFollowsTheHostFile(t *testing.T) {
 	j.write("hosts", hostFile(g[1:3])+"absent.invalid\n").restart().runsOn(2, g[1:3]...).warns("goes on without host absent.invalid")
 	j.eventually("the host that has left to be idle", func() bool { return len(matching(g[0], isDaemonOrKeeper)) == 0 })
 	j.write("hosts", "no such : line\n").restart().runsOn(3, g[1:3]...).warns("keeps its hosts", "line 1")
-	if attempts := j.write("end", "").exits(0).report().Attempts; len(attempts) != 3 {
-		j.fatalf("the report has %d earlier attempts, want 3", len(attempts))
+	j.write("hosts", "mistyped.invalid\n").restart().runsOn(4, g[1:3]...).warns("goes on without host mistyped.invalid")
+	if attempts := j.write("end", "").exits(0).report().Attempts; len(attempts) != 4 {
+		j.fatalf("the report has %d earlier attempts, want 4", len(attempts))
 	}
 	golaunch(t, "--restart", strconv.Itoa(j.Process.Pid)).exits(125).warns("no such job")
 }

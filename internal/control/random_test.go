@@ -59,6 +59,9 @@ func newSite(seed uint64) *site {
 			m.unfit, m.failures, m.reached = s.chance(20), pick(s, 0, 0, 0, 1, 9), true // a bad spare is never hopeless
 		}
 	}
+	for _, m := range s.machines {
+		m.unfit = s.machines[m.identity].unfit // names of one host have the same files
+	}
 	if s.chance(40) {
 		c.MinHosts, c.RestartDelay = s.random.IntN(hosts+1), pick(s, 0, 0, 5*time.Second)
 		c.Listed = pick(s, nil, slices.Clone(c.Hosts[:hosts]))

@@ -33,7 +33,8 @@ type restarts struct {
 	free      int     // how many of them were requested
 	quick     int     // how many have followed each other soon
 	dropped   []*host // which the job has gone on without
-	returning []*host // those of them that a requested restart tries again
+	removed   []*host // which have left the host list since ranks last started
+	returning []*host // dropped ones that a requested restart tries again
 }
 
 func (s *restarts) counted() int { return len(s.causes) - s.free }
@@ -341,6 +342,7 @@ func (r *Run) useSpare(h *host, failed bool) {
 	original, next := h, h
 	if h.spareOf != nil {
 		original, next, h.spareOf = h.spareOf, h.spareOf.current(), nil
+		next.joining = next.joining || original.joining && (next == h || !next.listed) // under whichever name
 		if failed {
 			s.passedOver = append(s.passedOver, h)
 		}

@@ -156,7 +156,9 @@ func show(v any) string {
 func (s *site) do(a Action) {
 	switch a := a.(type) {
 	case AddHost:
-		s.addMachine()
+		if m := s.addMachine(); m.identity == m.index && s.run.state == Clearing { // from a new host list
+			m.unfit = s.chance(20)
+		}
 	case Connect:
 		s.connect(a.Hosts)
 	case Send:
@@ -273,7 +275,8 @@ func (s *site) checkNames() {
 func (s *site) addMachine() *machine {
 	m := &machine{index: len(s.machines), identity: len(s.machines)}
 	if m.index > 0 && s.chance(s.aliases) {
-		m.identity = pick(s, s.machines...).identity
+		other := pick(s, s.machines...)
+		m.identity, m.unfit = other.identity, other.unfit
 	}
 	s.machines = append(s.machines, m)
 	return m

@@ -1,0 +1,159 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/placement"
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/words"
+)
+
+// This file has a restart follow the job's host list as it is now.
+
+// askForHosts has the host list read again, and the restart wait a while for that.
+func (r *Run) askForHosts() {
+	a := r.attempt
+	if r.Listed == nil || !r.Plan.Resizable() {
+		return
+	}
+	r.lastID++
+	a.listing = r.lastID
+	r.do(ListHosts{a.listing})
+	r.afterInAttempt(r.HostTimeout, func() {
+		r.hostsListed(HostsListed{ID: a.listing, Err: errors.New("that takes too long; look for a hung file system")})
+	})
+}
+
+func (r *Run) hostsListed(e HostsListed) {
+	a := r.attempt
+	if e.ID != a.listing || e.ID == 0 {
+		return
+	}
+	a.listing, a.listed = 0, e.Hosts
+	if e.Err != nil {
+		a.listed = nil
+		r.warn("the job keeps its hosts, since their list cannot be read again", "error", e.Err)
+	}
+}
+
+// followList makes the changes by which a list differs from the last. So a spare keeps
+// its place, and a host that was dropped stays out, though the list still names them.
+func (r *Run) followList(list []Host) {
+	if list == nil {
+		list = r.Listed
+	}
+	was, named := make(map[*host]Host), make(map[*host]bool)
+	for _, entry := range r.Listed {
+		was[r.hostNamed(entry)] = entry
+	}
+	var changed []*host
+	for _, entry := range list {
+		h := r.hostNamed(entry)
+		if before, ok := was[h]; !h.merged() && (!ok || before.Slots != entry.Slots || before.MaxSlots != entry.MaxSlots) {
+			h.Slots, h.MaxSlots, changed = entry.Slots, entry.MaxSlots, append(changed, h)
+		}
+		named[h.current()] = true
+	}
+	for _, h := range r.restart.returning {
+		if _, wasNamed := was[h]; !h.listed && !h.merged() && (named[h] || !wasNamed) {
+			changed = append(changed, h)
+		}
+	}
+	r.restart.returning = nil
+	r.enlist(changed)
+	r.Listed = slices.Concat(list, r.keepOnly(named))
+}
+
+// enlist gives hosts their slots in the plan, and adds those that it lacks.
+func (r *Run) enlist(hosts []*host) {
+	s := &r.restart
+	var places []placement.Host
+	var added []*host
+	for _, h := range hosts {
+		if h.aboutToEnd() {
+			r.warn(h.Name + " cannot join the job yet, as its last daemon is still ending; restart again later")
+			s.dropped = append(s.dropped, h)
+			continue
+		}
+		if !h.listed {
+			h.listed, h.joining, added = true, true, append(added, h)
+			isIt := func(spare *host) bool { return spare == h } // it is one no longer
+			s.spares, s.passedOver = slices.DeleteFunc(s.spares, isIt), slices.DeleteFunc(s.passedOver, isIt)
+			s.removed = slices.DeleteFunc(s.removed, isIt)
+		}
+		places = append(places, placement.Host{Index: h.index, Slots: h.Slots, MaxSlots: h.MaxSlots})
+	}
+	r.Plan.Put(places)
+	for _, h := range r.hosts.all {
+		if h.spareOf != nil && h.spareOf.current().joining && h.spareOf.current().listed { // it has no place to give back
+			h.spareOf, h.joining = nil, true
+		}
+	}
+	if len(added) > 0 {
+		r.units = nil // the new ones have not counted theirs
+		r.warn(words.Hosts(names(added)) + " will join the job")
+	}
+}
+
+// keepOnly takes the other hosts of the last list out of the job. It returns those that must stay.
+func (r *Run) keepOnly(named map[*host]bool) (staying []Host) {
+	var removed []*host
+	for _, entry := range r.Listed {
+		switch h := r.hostNamed(entry).current(); {
+		case !h.listed || named[h]:
+		case r.Plan.HostCount()-len(removed) > r.fewestHosts():
+			h.listed, removed = false, append(removed, h)
+		default:
+			r.warn(fmt.Sprintf("%s stays in the job, which would have too few hosts; see %v", h.Name, setting.MinHosts))
+			staying = append(staying, entry)
+		}
+	}
+	if len(removed) > 0 {
+		r.dropUnlisted()
+		r.restart.removed = append(r.restart.removed, removed...)
+		r.warn(words.Hosts(names(removed)) + " left the host list")
+	}
+	return staying
+}
+
+// reserve returns the hosts that have left the list in this restart, and could come
+// back if those that have joined prove unusable.
+func (r *Run) reserve() []*host {
+	return filter(r.restart.removed, func(h *host) bool { return !h.listed && !h.merged() && h.loss == nil && !h.aboutToEnd() })
+}
+
+func (r *Run) useReserve() {
+	hosts := r.reserve()
+	r.enlist(hosts)
+	for _, h := range hosts {
+		r.Listed = append(slices.Clip(r.Listed), h.Host) // so the next restart tries to do without it again
+	}
+}
+
+// releaseReserve is called as an attempt starts.
+func (r *Run) releaseReserve() {
+	for _, h := range r.restart.removed {
+		if !h.listed && !h.merged() {
+			r.endIdleDaemon(h)
+		}
+	}
+	r.restart.removed = nil
+}
+
+func (h *host) aboutToEnd() bool { return h.endsWhenIdle && h.state == hostUp }
+
+// hostNamed returns the host of a list's entry, and adds it to the run if it is new.
+func (r *Run) hostNamed(entry Host) *host {
+	h := r.hosts.byName[nameKey(entry.Host)]
+	if h == nil && entry.Local {
+		h = r.hosts.local
+	}
+	if h == nil {
+		h = r.hosts.add(Host{hostlist.Host{Name: entry.Name, User: entry.User, Port: entry.Port, Slots: 1}, entry.Local})
+		r.do(AddHost{h.Host})
+	}
+	return h
+}
