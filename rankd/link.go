@@ -78,7 +78,7 @@ func (c *connections) none() bool { return c.open.Load() == 0 }
 // add returns a connection whose Close closes r, w and the others.
 func (c *connections) add(r, w *os.File, others ...io.Closer) io.ReadWriteCloser {
 	c.open.Add(1)
-	return connection{pipes.Direct(r), pipes.Direct(w), sync.OnceValue(func() (err error) {
+	return connection{widening(r), widening(w), sync.OnceValue(func() (err error) {
 		for _, part := range append(others, r, w) {
 			err = errors.Join(err, part.Close())
 		}
@@ -89,6 +89,34 @@ func (c *connections) add(r, w *os.File, others ...io.Closer) io.ReadWriteCloser
 		}
 		return err
 	})}
+}
+
+// pipeSize lets sshd and the daemon take turns a sixteenth as often, in a flood.
+const pipeSize = 1 << 20
+
+// A linkFile is one end of a connection. If it is a pipe, the first large read or write widens it.
+type linkFile struct {
+	io.ReadWriter
+	widen func()
+}
+
+func widening(f *os.File) linkFile {
+	return linkFile{pipes.Direct(f), sync.OnceFunc(func() { pipes.WidenFile(f, pipeSize) })}
+}
+
+func (f linkFile) Read(p []byte) (int, error) {
+	n, err := f.ReadWriter.Read(p)
+	if n >= pipes.DefaultSize/2 {
+		f.widen()
+	}
+	return n, err
+}
+
+func (f linkFile) Write(p []byte) (int, error) {
+	if len(p) >= pipes.DefaultSize/2 {
+		f.widen()
+	}
+	return f.ReadWriter.Write(p)
 }
 
 type connection struct {

@@ -48,6 +48,7 @@ func ConnectResumable(conn io.ReadWriteCloser) (*Link, error) { return connect(c
 
 func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
 	t := newTransport(conn)
+	t.isParent = true
 	// The daemon speaks first: until it runs, a login shell may be reading.
 	if _, err := readGreeting(t.buffered); err != nil {
 		return nil, err

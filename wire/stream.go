@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/golaunch/golaunch/internal/maxprocs"
 )
 
 // A Stream carries chunks of bulk data in one direction. One goroutine may
@@ -27,6 +29,9 @@ type Stream struct {
 func (s *Stream) Write(p []byte) (int, error) {
 	if len(p) > s.limit {
 		return 0, fmt.Errorf("a chunk of %d bytes exceeds the limit of %d", len(p), s.limit)
+	}
+	if len(p) >= bulk {
+		maxprocs.Busy()
 	}
 	s.out = appendFrame(s.out[:0], 0, p, s.Compress)
 	if err := s.write(s.out); err != nil {
@@ -67,6 +72,9 @@ func (s *Stream) readFrame() (kind byte, payload []byte, err error) {
 		}
 		if err := s.readPayload(int(size)); err != nil {
 			return 0, nil, s.conn.explain(err)
+		}
+		if size >= bulk {
+			maxprocs.Busy()
 		}
 		switch form {
 		case formPlain:

@@ -27,9 +27,10 @@ type transport struct {
 	heard     atomic.Bool    // set by every read; the watch clears it
 	cause     atomic.Pointer[error]
 
-	pace   pace
-	joiner joiner
-	conns  connSet
+	isParent bool // so it may be encrypting; a daemon only copies, unless a Stream has work
+	pace     pace
+	joiner   joiner
+	conns    connSet
 
 	closeOnce sync.Once
 	closeErr  error
@@ -49,7 +50,7 @@ func (t *transport) Read(p []byte) (int, error) {
 	n, err := t.r.Read(p)
 	t.heard.Store(true)
 	t.pace.add(n)
-	if n >= bulk {
+	if n >= bulk && t.isParent {
 		maxprocs.Busy()
 	}
 	if err != nil {
@@ -78,7 +79,7 @@ func describeEnd(err error) error {
 // Write hides errors. On seeing one, yamux would stop reading, and lose the
 // last messages of a peer that has just gone. The reader finds the end by itself.
 func (t *transport) Write(p []byte) (int, error) {
-	if len(p) >= bulk {
+	if len(p) >= bulk && t.isParent {
 		maxprocs.Busy()
 	}
 	t.joiner.write(t.conn, p)

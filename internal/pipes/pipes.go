@@ -26,10 +26,13 @@ type Widening struct {
 func (w *Widening) Write(p []byte) (int, error) {
 	if len(p) >= DefaultSize && !w.widened {
 		w.widened = true
-		withFD(w.File, func(fd int) { Widen(uintptr(fd), 1<<20) })
+		WidenFile(w.File, 1<<20)
 	}
 	return w.File.Write(p)
 }
+
+// WidenFile is [Widen] for a file.
+func WidenFile(f *os.File, size int) { withFD(f, func(fd int) { Widen(uintptr(fd), size) }) }
 
 // withFD is for a file that Fd must not make blocking. It does nothing for a closed one.
 func withFD(f *os.File, use func(fd int)) {

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+
+	"github.com/golaunch/golaunch/internal/maxprocs"
 )
 
 // An order is the head's first message.
@@ -80,6 +82,9 @@ func readFrame(r *bufio.Reader, buf []byte, limit int) ([]byte, error) {
 	if size := binary.BigEndian.Uint32(header[:]); err == nil && int64(size) > int64(limit) {
 		err = fmt.Errorf("a message of %d bytes is over the limit of %d", size, limit)
 	} else if err == nil {
+		if size >= 16<<10 {
+			maxprocs.Busy() // with unpacking and checking
+		}
 		buf = grown(buf, int(size))
 		_, err = io.ReadFull(r, buf)
 	}

@@ -166,7 +166,7 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	if err != nil {
 		return nil, err
 	}
-	transport := &tcpConn{Conn: tcp}
+	transport := newTCPConn(tcp)
 	stop := context.AfterFunc(ctx, func() { _ = transport.Close() })
 	conn, channels, requests, err := ssh.NewClientConn(transport, d.Address, config)
 	stop()

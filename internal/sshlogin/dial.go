@@ -1,6 +1,7 @@
 package sshlogin
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/golaunch/golaunch/internal/backoff"
+	"github.com/golaunch/golaunch/internal/pipes"
 )
 
 // dial opens a byte stream to the SSH server at the end of r.
@@ -31,7 +33,7 @@ func (c *Client) dial(ctx context.Context, r route) (net.Conn, error) {
 	for try := 1; ; try++ {
 		conn, err := dialer.DialContext(ctx, s.network, s.address())
 		if err == nil {
-			return &tcpConn{Conn: conn}, nil
+			return newTCPConn(conn), nil
 		}
 		if try >= s.connectAttempts || !pauses.Wait(ctx) {
 			return nil, explainDial(ctx, s, err)
@@ -43,16 +45,27 @@ func (c *Client) dial(ctx context.Context, r route) (net.Conn, error) {
 // algorithm on during a login, and each delayed ACK would stall it for 40 ms.
 type tcpConn struct {
 	net.Conn
+	direct  io.ReadWriter
+	r       io.Reader // that, or a buffer once much arrives
 	settled atomic.Bool
 
 	writing sync.Mutex
 	reset   error // as a Write saw it
 }
 
+func newTCPConn(conn net.Conn) *tcpConn {
+	c := &tcpConn{Conn: conn, direct: conn}
+	if socket, ok := conn.(pipes.Conn); ok {
+		c.direct = pipes.Direct(socket)
+	}
+	c.r = c.direct
+	return c
+}
+
 func (c *tcpConn) Write(p []byte) (int, error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	n, err := c.Conn.Write(p)
+	n, err := c.direct.Write(p)
 	if errors.Is(err, syscall.ECONNRESET) {
 		c.reset = err
 	}
@@ -63,7 +76,10 @@ func (c *tcpConn) Read(p []byte) (int, error) {
 	if !c.settled.Load() {
 		quickAck(c.Conn) // the kernel keeps turning it off again
 	}
-	n, err := c.Conn.Read(p)
+	n, err := c.r.Read(p)
+	if _, buffered := c.r.(*bufio.Reader); !buffered && n >= 16<<10 { // package ssh would make two calls for each packet
+		c.r = bufio.NewReaderSize(c.direct, 256<<10)
+	}
 	if errors.Is(err, io.EOF) {
 		// The kernel tells only one caller of a reset, and gives the other an EOF.
 		_ = c.SetWriteDeadline(time.Now()) // a blocked Write would keep the lock
