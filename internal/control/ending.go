@@ -19,12 +19,17 @@ func (r *Run) hostEnding(h *host) {
 	case h.state == hostReleased:
 		return
 	case h.state == hostDropped:
-	case h.state == hostUp && r.daemonsMayEnd() && a.state == attemptStarted && a.liveOn(h) == 0:
+	case h.state == hostUp && r.daemonsMayEnd() && a.state == attemptStarted && a.liveOn(h) == 0 && !a.awaitsStart(h):
 		r.hosts.move(h, hostReleased)
 	default:
 		r.drop(h, errEndedEarly)
 	}
 	h.ending = true
+}
+
+// awaitsStart reports whether h has said that it can run a spawn which has yet to start.
+func (a *attempt) awaitsStart(h *host) bool {
+	return slices.ContainsFunc(a.spawns, func(w *world) bool { return w.replies[h.index] != nil })
 }
 
 func (r *Run) hostEndedUnasked(h *host) {
