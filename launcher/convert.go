@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/setting"
@@ -19,7 +20,14 @@ type errorCache struct {
 	ranks map[*control.RankFailure]*RankError
 }
 
+// clone is for callers after the job's end. They may be many, so each adds only to a cache of its own.
+func (c *errorCache) clone() *errorCache { return &errorCache{job: c.job, ranks: maps.Clone(c.ranks)} }
+
+// convert returns nil for nil.
 func (c *errorCache) convert(f *control.Failure) (err error) {
+	if f == nil {
+		return nil
+	}
 	switch f.Kind {
 	case control.RankFailed:
 		err = c.rankError(f.Rank)
@@ -64,8 +72,8 @@ func (c *errorCache) rankError(f *control.RankFailure) *RankError {
 			e.Signal = oneLine(k.Exit.Signal)
 		}
 	}
-	// While it runs, its pid and runtime may be yet to come.
-	if k.State != control.RankRunning {
+	// While it runs, its pid and runtime may be yet to come. Replaced processes are without number.
+	if k.State != control.RankRunning && !k.Past {
 		if c.ranks == nil {
 			c.ranks = make(map[*control.RankFailure]*RankError)
 		}
@@ -110,6 +118,9 @@ func (c *errorCache) report(o control.Outcome) *Report {
 			report.Err = err
 		}
 	}
+	for _, f := range o.Replaced {
+		report.Replaced = append(report.Replaced, c.convert(f))
+	}
 	for _, f := range o.Restarts {
 		report.Attempts = append(report.Attempts, c.convert(f))
 	}
@@ -117,7 +128,7 @@ func (c *errorCache) report(o control.Outcome) *Report {
 }
 
 func (c *errorCache) result(k *control.Rank) Result {
-	res := Result{Job: k.Job, Rank: k.Rank, Parent: k.Parent, Host: k.Host(), Pid: k.Pid, ExitCode: -1}
+	res := Result{Job: k.Job, Rank: k.Rank, Parent: k.Parent, Host: k.Host(), Pid: k.Pid, ExitCode: -1, Replacements: k.Replacements}
 	if k.Exit != nil && k.Pid != 0 {
 		res.ExitCode, res.Signal, res.Runtime = k.Exit.Code, oneLine(k.Exit.Signal), k.Exit.Runtime
 	}

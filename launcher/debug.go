@@ -66,6 +66,8 @@ func (d *driver) findRunning(rank int) (p rankPlace) {
 		p.err = fmt.Errorf("it has no rank %d; its ranks are 0 to %d", rank, size-1)
 	case k == nil || k.State == control.RankPlanned:
 		p.err = fmt.Errorf("rank %d has not started yet; try again when it runs", rank)
+	case k.State == control.RankMoving:
+		p.err = fmt.Errorf("rank %d has lost its host; try again when it has been replaced", rank)
 	case k.State != control.RankRunning:
 		p.err = fmt.Errorf("rank %d on %s has ended; choose one that runs", rank, k.Host())
 	default:

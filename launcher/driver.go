@@ -50,6 +50,8 @@ type driver struct {
 	logQueue *callbackQueue
 	listener callbackQueue
 
+	processes map[int]*process // by rank, those that Dial has asked for
+
 	suspended      bool
 	suspenders     []chan<- struct{}
 	inspectors     map[int]chan<- *Snapshot
@@ -144,9 +146,9 @@ func (d *driver) step(e control.Event) {
 	if up, ok := e.(control.HostUp); ok {
 		d.transfer.hostUp(up.Host)
 	}
-	before := d.run.Status()
+	before, wasStarted := d.run.State(), d.status.State == Running
 	actions := d.run.Step(e)
-	d.transfer.follow(before, actions)
+	d.transfer.follow(wasStarted, actions)
 	d.updateStatus() // first, so that a listener finds it at least as far as its event
 	for _, a := range actions {
 		if !d.session.Do(a) {
@@ -154,6 +156,9 @@ func (d *driver) step(e control.Event) {
 		}
 	}
 	d.terminal.stepped(d, e)
+	if len(d.processes) > 0 {
+		d.followProcesses(actions, d.run.State() != before)
+	}
 }
 
 func (d *driver) do(a control.Action) {
@@ -170,7 +175,7 @@ func (d *driver) do(a control.Action) {
 		d.stdio.stopInput()
 	case control.NameSources:
 		d.stdio.hosts.Store(a.Job, a.Hosts)
-		if starting := hook.From(d.job.ctx).Starting; starting != nil && a.Job == 0 {
+		if starting := hook.From(d.job.ctx).Starting; starting != nil && a.Job == 0 && !a.Moved {
 			starting()
 		}
 	case control.ShowNotice:

@@ -15,15 +15,24 @@ const (
 	JobSpawned  EventKind = "job spawned"  // Job, which a rank asked for, is starting
 	RankStarted EventKind = "rank started" // it has a process
 	RankExited  EventKind = "rank exited"  // or was lost with its host
+
+	RankReplaced EventKind = "rank replaced" // its next process is starting, on Host
+	HostLost     EventKind = "host lost"     // Host is gone, or shutting down
+	LinkRepaired EventKind = "link repaired" // the connection to Host had broken, and is restored
+	Restarting   EventKind = "restarting"    // all ranks have ended, and will start again
 )
 
 // An Event is something that has happened while a job runs.
 type Event struct {
 	Kind EventKind
 
-	// Result describes the rank as it is now. For the first two kinds, only
-	// the fields that they name are set, and Parent.
+	// Result describes the rank as it is now. For kinds that are not about a rank,
+	// only the fields that they name are set, and Parent.
 	Result
+
+	// Cause says why a rank has exited without success, or why one of the
+	// last four kinds has happened. It is an error such as [Job.Wait] returns.
+	Cause error
 
 	// CPUs is a list such as "0-3,8", or empty if the rank is not bound.
 	CPUs string
@@ -34,6 +43,9 @@ type Event struct {
 
 // notify passes an action that describes an event to the listener.
 func (d *driver) notify(a control.Action) {
+	if d.job.Notify == nil { // only Dial has asked
+		return
+	}
 	var e Event
 	switch a := a.(type) {
 	case control.HostReady:
@@ -46,6 +58,18 @@ func (d *driver) notify(a control.Action) {
 		e.State = Running
 	case control.RankEnded:
 		e = d.rankEvent(RankExited, &a.Rank)
+		e.Cause = d.errors.convert(a.Cause)
+	case control.RankReplaced:
+		e = d.rankEvent(RankReplaced, &a.Rank)
+		e.State, e.Cause = Starting, d.errors.convert(a.Cause)
+	case control.RankRetired:
+		return
+	case control.HostFailed:
+		e = Event{Kind: HostLost, Result: Result{Host: a.Host.Name}, Cause: hostsError([]control.HostFailure{a.Host})}
+	case control.LinkRepaired:
+		e = Event{Kind: LinkRepaired, Result: Result{Host: a.Host}, Cause: &HostError{a.Host, printable(a.Err)}}
+	case control.Restarting:
+		e = Event{Kind: Restarting, Cause: d.errors.convert(a.Cause)}
 	default:
 		panic(fmt.Sprintf("launcher: nothing takes the action %T", a))
 	}
@@ -63,6 +87,7 @@ type Status struct {
 
 	Restarts int
 
+	// A host that is lost is no longer ready.
 	Hosts, HostsReady int
 
 	// Both counts include spawned ranks.

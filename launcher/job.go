@@ -193,7 +193,12 @@ type Job struct {
 	// a job. Where its result differs from the last, or from Hosts, hosts join or leave.
 	ReadHosts func() ([]Host, error)
 
-	// SpareHosts take the places of lost hosts in a restart, in order.
+	// ReplaceRanks is how often each rank may be started again alone, after it has
+	// failed or its host was lost, while the others run on. It keeps its number, and
+	// gets no Stdin. A rank that has joined an MPI world, or was spawned, is not replaced.
+	ReplaceRanks int
+
+	// SpareHosts take the places of lost hosts, in order, when ranks are restarted or replaced.
 	SpareHosts []Host
 
 	// Reconnect, if positive, is how long ranks run on without a connection to
@@ -461,9 +466,16 @@ func (j *Job) Inspect(ctx context.Context, stacks bool) (*Snapshot, error) {
 	}
 }
 
-func (j *Job) postSignal(sig syscall.Signal, e control.Event) error {
+func checkSignal(sig syscall.Signal) error {
 	if unix.SignalName(sig) == "" {
 		return fmt.Errorf("signal %d has no name, and may mean something else on another host", sig)
+	}
+	return nil
+}
+
+func (j *Job) postSignal(sig syscall.Signal, e control.Event) error {
+	if err := checkSignal(sig); err != nil {
+		return err
 	}
 	return j.post(func(d *driver) { d.step(e) })
 }

@@ -46,8 +46,8 @@ func (j *Job) validate() error {
 		return fmt.Errorf("a universe size of %d is not from 1 to %d", j.Universe, placement.MaxRanks)
 	case j.FanOut < 0 || j.FanOut == 1:
 		return fmt.Errorf("a fan-out of %d is too small; the least is 2", j.FanOut)
-	case len(j.SpareHosts) > 0 && j.MaxRestarts < 1:
-		return fmt.Errorf("spare hosts are used only in a restart; allow some with %v", setting.MaxRestarts)
+	case len(j.SpareHosts) > 0 && j.MaxRestarts < 1 && j.ReplaceRanks < 1:
+		return fmt.Errorf("spare hosts are used only in a restart; allow some with %v or %v", setting.MaxRestarts, setting.ReplaceRanks)
 	case j.MinHosts > 0 && j.MaxRestarts < 1:
 		return fmt.Errorf("%v applies only to a restart; allow some with %v", setting.MinHosts, setting.MaxRestarts)
 	case j.MinHosts > 0 && j.Pool != nil:
@@ -79,7 +79,7 @@ func (j *Job) baseConfig() control.Config {
 		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
 		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
-		MinHosts: max(j.MinHosts, 0), RestartDelay: j.RestartDelay,
+		MinHosts: max(j.MinHosts, 0), RestartDelay: j.RestartDelay, ReplaceRanks: max(j.ReplaceRanks, 0),
 	}
 }
 

@@ -127,7 +127,7 @@ func (j *Job) withoutPool() *Job {
 	k.MapBy, k.BindTo, k.GPUsPerRank, k.Universe = j.MapBy, j.BindTo, j.GPUsPerRank, j.Universe
 	k.Dir, k.Env, k.ForceEnv, k.RankEnv, k.StdinRank = j.Dir, j.Env, j.ForceEnv, j.RankEnv, j.StdinRank
 	k.Ship, k.PreloadFiles, k.PreloadBinary, k.ShipLimit, k.LoginEnv = j.Ship, j.PreloadFiles, j.PreloadBinary, j.ShipLimit, j.LoginEnv
-	k.Collect, k.CollectTo = j.Collect, j.CollectTo
+	k.Collect, k.CollectTo, k.ReplaceRanks = j.Collect, j.CollectTo, j.ReplaceRanks
 	k.SpareHosts, k.MaxRestarts, k.Timeout, k.Logger = j.SpareHosts, j.MaxRestarts, j.Timeout, j.Logger
 
 	index := hostlist.NewIndex(internalHosts(j.Pool.Hosts), nil)

@@ -139,7 +139,7 @@ func (t *poolJob) take(d *driver, n lease.Notice) {
 	case n.Refusal != nil:
 		t.refused(d, errors.New(n.Refusal.Text))
 	case n.Link != nil && t.grant != nil:
-		d.session.LinkChanged(n.Link.Share, n.Link.Broken)
+		d.session.LinkChanged(n.Link.Share, n.Link.Broken, errors.New(n.Link.Cause))
 	case n.Log != nil:
 		args := make([]any, len(n.Log.Attrs))
 		for i, a := range n.Log.Attrs {

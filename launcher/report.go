@@ -2,7 +2,6 @@ package launcher
 
 import (
 	"errors"
-	"maps"
 	"time"
 )
 
@@ -35,6 +34,10 @@ type Report struct {
 	// The other fields describe only the last attempt.
 	Attempts []error
 
+	// Replaced holds the failures after which ranks were replaced, oldest
+	// first. It keeps the last 1,000.
+	Replaced []error
+
 	// Ranks holds every rank, by job and then by rank.
 	Ranks []Result
 
@@ -55,6 +58,9 @@ type Result struct {
 	Signal   string
 	Runtime  time.Duration
 
+	// Replacements counts the processes that the rank had before this one.
+	Replacements int
+
 	// Err is the rank's own failure, if it had one.
 	Err *RankError
 
@@ -69,8 +75,7 @@ func (j *Job) Report() *Report {
 	}
 	d := j.driver.Load()
 	report := *d.report
-	// Callers may be many, so each adds only to a cache of its own.
-	errs := errorCache{job: j, ranks: maps.Clone(d.errors.ranks)}
+	errs := d.errors.clone()
 	for k := range d.run.Ranks {
 		report.Ranks = append(report.Ranks, errs.result(k))
 	}

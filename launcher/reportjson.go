@@ -18,6 +18,7 @@ type reportJSON struct {
 	Cause    *failureJSON  `json:"cause"`
 	Failures []failureJSON `json:"failures"`
 	Attempts []failureJSON `json:"attempts,omitempty"`
+	Replaced []failureJSON `json:"replaced,omitempty"`
 	Ranks    []rankJSON    `json:"ranks"`
 }
 
@@ -56,6 +57,8 @@ type rankJSON struct {
 	ExitCode  *int    `json:"exit_code"`
 	Signal    *string `json:"signal"`
 	Seconds   float64 `json:"seconds"`
+
+	Replacements int `json:"replacements,omitempty"`
 }
 
 // unless returns a pointer to v, or nil, which is null, if v equals none.
@@ -84,10 +87,14 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 	for _, err := range r.Attempts {
 		out.Attempts = append(out.Attempts, describeFailure(err))
 	}
+	for _, err := range r.Replaced {
+		out.Replaced = append(out.Replaced, describeFailure(err))
+	}
 	for _, res := range r.Ranks {
 		k := rankJSON{
 			Job: res.Job, Rank: res.Rank, Host: res.Host, Pid: unless(res.Pid, 0), State: res.State,
 			ExitCode: unless(res.ExitCode, -1), Signal: unless(res.Signal, ""), Seconds: res.Runtime.Seconds(),
+			Replacements: res.Replacements,
 		}
 		if res.Job != 0 {
 			k.ParentJob = &res.Parent

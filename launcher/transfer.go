@@ -120,7 +120,7 @@ func newTransfer(d *driver) *transfer {
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	to, _ := filepath.Abs(j.resultsFolder()) // without a directory, nothing can be made either
 	t.head = ship.NewHead(t.ctx, ship.Config{
-		Run: d.run.ID, Files: d.files, Lasts: j.MaxRestarts > 0,
+		Run: d.run.ID, Files: d.files, Lasts: j.MaxRestarts > 0 || j.ReplaceRanks > 0,
 		Dir: d.run.Plan.Apps[0].Dir, Collect: j.Collect, CollectTo: to,
 		Log: d.log, Failed: func(err error) { d.postEvent(control.Fail{Err: err}) },
 	})
@@ -153,16 +153,16 @@ func (t *transfer) hostUp(index int) {
 }
 
 // follow tells the head what a step of the run has led to.
-func (t *transfer) follow(before control.Status, actions []control.Action) {
+func (t *transfer) follow(wasStarted bool, actions []control.Action) {
 	if t == nil {
 		return
 	}
-	state, started := t.d.run.State(), t.d.run.Status().Started && !before.Started
+	state, started := t.d.run.State(), t.d.run.Status().Started && !wasStarted
 	for _, a := range actions {
 		switch a := a.(type) {
 		case control.Send:
 			start, ok := a.Message.(*proto.Start)
-			started = started || ok && start.Job > 0 // a spawn may have brought in hosts
+			started = started || ok && (start.Job > 0 || start.Only != nil) // a spawn or a replacement may have brought in hosts
 		case control.Release:
 			if state != control.Finishing {
 				t.head.Dismiss(a.Hosts)

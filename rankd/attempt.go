@@ -114,6 +114,8 @@ func (a *attempt) sendForNode(m proto.Message) {
 	switch m := m.(type) {
 	case *proto.Progress:
 		a.rank(m.Proc).send(m)
+	case *proto.Joined:
+		a.rank(m.Proc).send(m)
 	case *proto.Spawn:
 		a.rank(m.Parent).send(m)
 	default:
@@ -201,6 +203,7 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		j.signal(syscall.SIGKILL)
 		for _, r := range j.ranks {
 			r.closeStdin()
+			r.wakeWaiters()
 		}
 	}
 	a.queued = nil

@@ -56,7 +56,8 @@ type daemon struct {
 	sweeping bool             // a sweep does the reaping
 	sockets  map[int]*socket
 	commands map[*command]bool
-	wasTold  bool // to end, by a signal
+	dialed   sync.WaitGroup // streams to the ranks' sockets; added to only while serving
+	wasTold  bool           // to end, by a signal
 }
 
 type daemonState int
@@ -98,6 +99,7 @@ func newDaemon(p *daemonProcess, conns *connections, first io.ReadWriteCloser) (
 	o.Host, o.Parent, o.Mergers, o.Log, o.Services = d.Host, link, d.output.mergers, d.log, d.lender.services()
 	o.Services[proto.TransferService] = d.transfer.serve
 	o.Services[proto.CommandService], o.Services[proto.TerminalService] = d.serveCommand, d.terminal.serve
+	o.Services[proto.SocketService] = d.serveSocket
 	d.relay = relay.New(o)
 	d.machine.takeOver(d)
 	if setup.Reconnect > 0 {
@@ -373,6 +375,7 @@ func (d *daemon) finish() {
 		<-clean
 		<-d.reclaimed
 		d.transfer.finish()
+		within(lingerFor, d.dialed.Wait) // for what the ranks wrote last
 		d.lender.close()
 		d.relay.Wait()
 		d.output.close()

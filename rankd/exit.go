@@ -27,14 +27,14 @@ func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	m.Evidence.StopRequested = r.job.stopRequested()
+	m.Evidence.StopRequested = r.job.stopRequested() || r.restarting != restartNone
 	if m.Code != 0 && m.Evidence.StopRequested {
-		stop := a.stopSignal
+		stop := r.stopSignal()
 		m.KilledByUs = diedOf(m, syscall.SIGKILL) || diedOf(m, stop) || stop == syscall.SIGINT || stop == syscall.SIGQUIT
 	}
 	// A wrapper script dies at once of SIGTERM. The program inside it still
 	// deserves the grace period, so the rank lasts as long as its group.
-	if sig := status.Signal(); sig == a.stopSignal && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
+	if sig := status.Signal(); sig == r.stopSignal() && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
 		r.state, r.exit, a.draining[pid] = rankDraining, m, r
 	} else {
 		r.exited(m)
@@ -46,7 +46,7 @@ func diedOf(m *proto.Exited, sig syscall.Signal) bool { return m.Code == 128+int
 
 func (a *attempt) releaseDrained() {
 	for group, r := range a.draining {
-		if a.stopSignal == syscall.SIGKILL || r.job.cancelled || syscall.Kill(-group, 0) != nil {
+		if a.stopSignal == syscall.SIGKILL || r.restarting == restartKilling || r.job.cancelled || syscall.Kill(-group, 0) != nil {
 			delete(a.draining, group)
 			r.exited(r.exit)
 		}
@@ -63,6 +63,7 @@ func (r *rank) exited(m *proto.Exited) {
 	}
 	r.sockets = nil
 	r.leaveTerminal()
+	r.wakeWaiters()
 	if r.job.Stdin == proto.StdinAll {
 		r.closeStdin() // or an idle child of it would hold up the other readers
 	}
@@ -81,11 +82,16 @@ func (r *rank) exited(m *proto.Exited) {
 		}
 	}
 	report := func() {
+		m.Replaced = r.mayReplace(m)
 		a.send(m)
-		r.member.Exit()
 		if r.stderr != nil {
 			r.stderr.dropTail()
 		}
+		if m.Replaced {
+			r.replace()
+			return
+		}
+		r.member.Exit()
 		r.job.rankExited()
 	}
 	if crashed != nil {

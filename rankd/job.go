@@ -81,9 +81,12 @@ func (j *job) start(m *proto.Start) {
 			j.templates[r.kind()] = sync.OnceValue(r.template)
 		}
 	}
-	j.unstarted, j.alive = len(j.ranks), len(j.ranks)
-	a := j.attempt
-	a.queued = append(a.queued, j.ranks...)
+	a, ranks := j.attempt, j.ranks
+	if len(m.Only) > 0 {
+		ranks = j.takeOver(m.Only)
+	}
+	j.unstarted, j.alive = len(ranks), len(ranks)
+	a.queued = append(a.queued, ranks...)
 	if j.stopRequested() {
 		a.dropQueued()
 	}
@@ -178,7 +181,7 @@ func (j *job) forget() {
 		}
 		files := []string{j.spawnErrorsFile()}
 		for _, r := range j.ranks {
-			files = append(files, r.errorFile())
+			files = append(files, r.errorFile(), r.socketPath())
 		}
 		a.scratch.forget(j.Job, files)
 	})

@@ -64,6 +64,7 @@ func (a *attempt) servePMIx(fd int) error {
 			return nil
 		}
 		s.rank, r.sockets = r, append(r.sockets, s)
+		member.Join()
 		return backend{member, r}
 	}, s)
 	return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/golaunch/golaunch/pmi"
 )
 
-// A rank is one process of a job.
+// A rank is one process of a job. One that replaces it is another.
 type rank struct {
 	proto.Proc
 	self   pmi.Rank
@@ -22,6 +22,12 @@ type rank struct {
 	job    *job
 	cpus   []int // nil if unbound
 	gpus   []string
+
+	replacements int  // how many processes came before it
+	failures     int  // of those, the ones that count against ReplaceRanks
+	replaces     bool // one of this daemon's, so the job has started without it
+	restarting   restartState
+	ended        chan struct{} // closed when it has exited; nil until something waits for that
 
 	state   rankState
 	pid     int
@@ -71,6 +77,7 @@ func (r *rank) errorFile() string {
 
 func (r *rank) environment() []string {
 	own := rankenv.Own{Rank: r.Rank, LocalRank: r.self.Local, HostRank: r.self.HostRank, ErrorFile: r.errorFile()}
+	own.Restart, own.Socket = r.job.Restart+r.replacements, r.socketPath()
 	return r.job.templates[r.kind()]().For(own, gpuMask(r))
 }
 

@@ -80,6 +80,8 @@ func (s *session) handle(m proto.Message) {
 		default:
 			a.signal(sig)
 		}
+	case *proto.SignalRank:
+		a.signalRank(m)
 	case *proto.Inspect:
 		a.inspect(m)
 	case *proto.Reply: // a rank that hears of a failed spawn may read why at once

@@ -139,6 +139,9 @@ func (r *rank) started(pid int, err error) {
 		a.send(&proto.RankFault{Proc: r.Proc, Kind: proto.FaultStart, Code: p.Code, Text: p.Text})
 		r.exited(&proto.Exited{Proc: r.Proc})
 	}
+	if r.replaces {
+		return
+	}
 	j.unstarted--
 	if j.unstarted == 0 && a.state != attemptEnded {
 		j.startInput()
@@ -196,7 +199,7 @@ func (r *rank) start() (pid int, err error) {
 // openStdio connects a rank to the daemon, and returns the rank's descriptors in
 // order. All are blocking. The caller closes them, also after an error.
 func (r *rank) openStdio() (files []int, err error) {
-	ours, files, err := r.job.openDescriptors(r.Rank)
+	ours, files, err := r.job.openDescriptors(r.getsInput())
 	a := r.job.attempt
 	a.d.mu.Lock()
 	defer a.d.mu.Unlock()
@@ -226,7 +229,7 @@ func (r *rank) openStdio() (files []int, err error) {
 
 // openDescriptors returns both ends of a rank's stdin, stdout, stderr and, if it
 // has one, PMI socket. After an error it returns those that it has made.
-func (j *job) openDescriptors(rank int) (ours, theirs []int, err error) {
+func (j *job) openDescriptors(input bool) (ours, theirs []int, err error) {
 	add := func(what string, open func() (our, their int, err error)) {
 		if err != nil {
 			return
@@ -238,7 +241,7 @@ func (j *job) openDescriptors(rank int) (ours, theirs []int, err error) {
 		}
 	}
 	add("stdin", func() (our, their int, err error) {
-		if j.Stdin == proto.StdinAll || j.Stdin == rank {
+		if input {
 			their, our, err = pipe()
 			return our, their, err
 		}

@@ -66,6 +66,7 @@ type answer struct {
 
 // TopologyFile serves PMI_hwloc_xmlfile.
 func (b backend) TopologyFile(done func(path string)) {
+	b.Join()
 	b.r.awaitAnswer(nil, func(a answer) { done(a.File) })
 }
 

@@ -29,6 +29,7 @@ type report struct {
 	Cause    *failure
 	Failures []failure
 	Attempts []failure
+	Replaced []failure
 	Ranks    []struct {
 		State string
 		PID   int

@@ -105,6 +105,9 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// PeerClosed returns a channel that is closed when the peer reads no more, or the link has ended.
+func (c *Conn) PeerClosed() <-chan struct{} { return c.peerReads.done }
+
 func (c *Conn) writeError() error { return cmp.Or(c.closed.reason(), c.peerReads.reason()) }
 
 // CloseWrite tells the peer that all has been written. Reading goes on.

@@ -219,7 +219,7 @@ func (q *query) restart() error {
 	if err != nil {
 		return err
 	}
-	if err := status.Restart(number); err != nil {
+	if err := status.Restart(number, q.opts.Rank); err != nil {
 		return fmt.Errorf("job %v: %w", q.ref, err)
 	}
 	return nil
@@ -303,8 +303,10 @@ func (q *query) there(c *call.Call, host string) (*call.Result, error) {
 	if o.Stop != "" { // a killed head's hosts, which that host may have no key for
 		c.SignForAny()
 	}
-	if o.Enter != "" {
+	if o.Rank != nil {
 		req.Args = append(req.Args, "--rank", strconv.Itoa(*o.Rank))
+	}
+	if o.Enter != "" {
 		return q.enterThere(c, func() (*call.Result, error) { return q.do(c, req, host) })
 	}
 	return q.do(c, req, host)

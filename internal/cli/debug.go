@@ -13,7 +13,7 @@ var debugFlags = []flag{
 		set: func(o *Options, v string) error { return setRank(&o.Interactive, v) }},
 	{names: "enter", value: "JOB", help: "run the program, or a shell, beside a rank of one of your jobs; GOLAUNCH_PID is the rank's process",
 		set: func(o *Options, v string) error { o.Enter = v; return o.onCommandLine() }},
-	{names: "rank", value: "N", help: "the rank for --enter",
+	{names: "rank", value: "N", help: "the rank for --enter or --restart",
 		set: func(o *Options, v string) error { return cmp.Or(setRank(&o.Rank, v), o.onCommandLine()) }},
 }
 
@@ -39,7 +39,7 @@ func setRank(field **int, v string) error {
 func (o *Options) checkDebugging() error {
 	switch {
 	case o.Rank != nil:
-		return errors.New("--rank goes with --enter, as in golaunch --enter 4121 --rank 3; for the number of ranks, use -np")
+		return errors.New("--rank goes with --enter or --restart, as in golaunch --enter 4121 --rank 3; for the number of ranks, use -np")
 	case o.Interactive == nil:
 	case o.Detach:
 		return errors.New("--interactive needs a terminal, and a detached job has none; drop --detach, or reach the rank later with --enter")

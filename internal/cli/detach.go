@@ -24,7 +24,7 @@ var detachFlags = []flag{
 		set: func(o *Options, v string) error { o.Attach = v; return o.onCommandLine() }},
 	{names: "stop", value: "JOB", help: "end one of your jobs as SIGTERM would, even if its head was killed, and wait",
 		set: func(o *Options, v string) error { o.Stop = v; return o.onCommandLine() }},
-	{names: "restart", value: "JOB", help: "restart one of your jobs now, with its host file as it is; --max-restarts does not count it",
+	{names: "restart", value: "JOB", help: "restart one of your jobs now, with its host file as it is, or only its --rank; --max-restarts does not count it",
 		set: func(o *Options, v string) error { o.Restart = v; return o.onCommandLine() }},
 }
 
@@ -120,7 +120,7 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 	switch {
 	case o.Enter != "" && (o.Detach || o.Status || o.Attach+o.Stop+o.Restart != ""):
 		return ref, errors.New("--enter needs a command of its own; keep one")
-	case (o.Enter != "") != (o.Rank != nil):
+	case (o.Enter != "") != (o.Rank != nil) && o.Restart == "":
 		return ref, errors.New("--enter and --rank go together, before the command, as in golaunch --enter 4121 --rank 3 top")
 	case o.Detach || o.Status && o.Attach+o.Stop != "" || o.Attach != "" && o.Stop != "":
 		return ref, errors.New("--detach, --attach, --stop and --status each need a command of their own; keep one")

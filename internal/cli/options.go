@@ -195,11 +195,20 @@ func (o *Options) setRuntimeOptions(v string) error {
 }
 
 func (o *Options) setMaxRestarts(v string) (err error) {
-	o.Job.MaxRestarts = 0
-	if v != "0" {
-		o.Job.MaxRestarts, err = count(v)
-	}
+	o.Job.MaxRestarts, err = countOrZero(v)
 	return err
+}
+
+func (o *Options) setReplaceRanks(v string) (err error) {
+	o.Job.ReplaceRanks, err = countOrZero(v)
+	return err
+}
+
+func countOrZero(v string) (int, error) {
+	if v == "0" {
+		return 0, nil
+	}
+	return count(v)
 }
 
 func (o *Options) setSpares(v string) error {

@@ -63,7 +63,7 @@ const (
 	adviceChildJobs  = "a spawned job's failure is the run's; see --keep-going, and --report for each job's result"
 	adviceDaemon     = "golaunch brings its own daemon; see --daemon and --remote-shell"
 	adviceOneRun     = "separate runs cannot meet; start the programs in one, with : between them"
-	adviceRecovery   = "golaunch starts no single rank again; see --with-ft, --keep-going and --max-restarts"
+	adviceRecovery   = "see --replace-ranks, --with-ft, --keep-going and --max-restarts"
 	adviceScheduler  = "the scheduler is recognised by its variables; name hosts with -H to override it"
 	adviceSignals    = "USR1 and USR2 are always passed on, and a job is ended with TERM and then KILL; see --grace"
 	adviceStartLimit = "the launch has no time limit of its own; use --timeout, --stall-timeout or --host-timeout"

@@ -134,7 +134,7 @@ var warnedSettings = []peerSetting{
 	{names: "I_MPI_JOB_TIMEOUT_SIGNAL MPIEXEC_TIMEOUT_SIGNAL I_MPI_JOB_ABORT_SIGNAL", advice: adviceSignals, usual: "15"},
 	{names: "odls_base_signal_direct_children_only", advice: "signals go to each rank's process group; start its children with setsid", usual: "0"},
 	{names: "orte_enable_recovery orte_max_restarts state_base_recoverable state_base_max_restarts state_base_continuous state_base_autorestart state_base_notify_errors",
-		advice: adviceRecovery, usual: "0", unless: "with-ft keep-going max-restarts"},
+		advice: adviceRecovery, usual: "0", unless: "with-ft keep-going max-restarts replace-ranks"},
 	{names: "orte_report_child_jobs_separately", advice: adviceChildJobs, usual: "0"},
 	{names: "orte_server pmix_server_uri I_MPI_HYDRA_NAMESERVER", advice: adviceOneRun},
 	{names: "orte_xterm", advice: adviceX11},

@@ -71,6 +71,7 @@ type (
 	NameSources struct {
 		Job   int
 		Hosts []string
+		Moved bool // it is running, and some of its ranks have another host
 	}
 
 	// ShowNotice shows a text from a rank's MPI library.
@@ -119,8 +120,32 @@ type (
 	// RankStarted says that a rank has a process.
 	RankStarted struct{ Rank Rank }
 
-	// RankEnded says that a rank has exited, or was lost with its host.
-	RankEnded struct{ Rank Rank }
+	// RankEnded says that a rank's process has exited, or was lost with its host.
+	RankEnded struct {
+		Rank  Rank
+		Cause *Failure // nil if it has succeeded
+	}
+
+	// RankReplaced says that a rank is getting another process.
+	RankReplaced struct {
+		Rank  Rank // as it is now
+		Cause *Failure
+	}
+
+	// RankRetired says that a rank of the first job, whose process has ended, gets no other after all.
+	RankRetired struct{ Rank int }
+
+	// HostFailed says that a host which was up is lost, or leaving.
+	HostFailed struct{ Host HostFailure }
+
+	// LinkRepaired says that a host's connection is restored, and why it broke.
+	LinkRepaired struct {
+		Host string
+		Err  error
+	}
+
+	// Restarting says that another attempt is to follow.
+	Restarting struct{ Cause *Failure }
 
 	// TellParent adds a failure to the file in which a job reads why one that
 	// it spawned has failed.

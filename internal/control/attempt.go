@@ -52,6 +52,11 @@ type attempt struct {
 	jobsBeforeDeath int           // the first
 	untold          []proto.Range // deaths that the survivors have yet to hear of
 
+	replaced      []*Failure          // see [Outcome]
+	refusalsShown int                 // to replace a rank
+	moves         []*hostMove         // under way
+	asked         map[*host]*hostMove // hosts that have yet to answer the Prepare of one
+
 	uncleared map[*host]bool // once it is replaced, the hosts that the next waits for
 	pausing   bool           // and whether it waits for some time to pass
 	listing   int            // or for this [ListHosts]
@@ -62,6 +67,7 @@ type attempt struct {
 type use struct {
 	load      int      // ranks that run or are about to
 	live      int      // ranks that run
+	ready     bool     // it counts in Status.HostsReady
 	started   bool     // some have been told to
 	unflushed int      // jobs whose output has not all arrived
 	cutShort  *Failure // its loss, which counts only if that output never does
@@ -101,7 +107,7 @@ func (a *attempt) liveOn(h *host) int {
 func (r *Run) newAttempt() (*attempt, error) {
 	a := &attempt{
 		state: attemptSurveying, restart: len(r.restart.causes), timers: make(map[int]func()),
-		uses: make(map[*host]*use), marks: make(map[share]int), failed: make(map[*host]bool),
+		uses: make(map[*host]*use), marks: make(map[share]int), failed: make(map[*host]bool), asked: make(map[*host]*hostMove),
 	}
 	a.hub = exchange.NewHub(exchange.Head{
 		Send: r.sendTo, After: r.afterInAttempt,
@@ -161,7 +167,7 @@ func (r *Run) placeFirstJob(a *attempt) error {
 	if err != nil {
 		return r.explainMerges(err)
 	}
-	spec.Restart, spec.FaultTolerant, spec.Stacks = a.restart, r.FaultTolerant, r.Stacks
+	spec.Restart, spec.FaultTolerant, spec.Stacks, spec.ReplaceRanks = a.restart, r.FaultTolerant, r.Stacks, r.ReplaceRanks
 	w, err := r.addWorld(a, spec, hostOf)
 	if err != nil {
 		return err

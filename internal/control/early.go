@@ -13,7 +13,7 @@ func (r *Run) mayStartEarly() bool {
 	if len(r.hosts.all) > 1 || h.Local || h.state != hostUp || a.state != attemptChecking || !a.check.pending[h] {
 		return false
 	}
-	return !r.mayRestart() && !r.DryRun && !r.Preview && !r.Plan.DependsOnHead()
+	return !r.mayRestart() && r.ReplaceRanks == 0 && !r.DryRun && !r.Preview && !r.Plan.DependsOnHead()
 }
 
 // answeredEarlyStart takes the answer of a host that has been told to start already.

@@ -24,6 +24,8 @@ const (
 // ErrRequested is the cause of a restart that the caller has asked for.
 var ErrRequested = errors.New("the restart was asked for")
 
+var byRequest = &Failure{Kind: Requested, Err: ErrRequested}
+
 // CanRestart reports whether a [Restart] would be obeyed now.
 func (r *Run) CanRestart() bool {
 	a := r.attempt
@@ -41,7 +43,8 @@ func (r *Run) requestRestart() {
 func (r *Run) countRequest() {
 	s := &r.restart
 	s.free, s.quick = s.free+1, 0
-	s.begin(&Failure{Kind: Requested, Err: ErrRequested})
+	s.begin(byRequest)
+	r.notify(Restarting{byRequest})
 	r.do(Log{Level: slog.LevelWarn, Text: "restarting, as asked"})
 	s.returning, s.dropped = s.dropped, nil
 }

@@ -27,6 +27,15 @@ type (
 	// Signal asks for a signal to be passed to every rank.
 	Signal struct{ Signal syscall.Signal }
 
+	// SignalRank asks for a signal to be passed to one rank of the first job.
+	SignalRank struct {
+		Rank   int
+		Signal syscall.Signal
+	}
+
+	// RestartRank asks for another process for one, if [Run.CannotRestartRank] allows.
+	RestartRank struct{ Rank int }
+
 	// Interrupt ends the run at the caller's wish.
 	Interrupt struct {
 		Cause  error
@@ -112,6 +121,7 @@ type (
 	LinkChanged struct {
 		Host   int
 		Broken bool
+		Err    error // why it broke
 	}
 
 	// Message is one that is known to come from the host. Its content is not trusted.

@@ -145,7 +145,7 @@ func (in *inspection) activity(k *Rank, begun bool) RankActivity {
 	case k.State == RankExited, answered && k.Pid != 0 && !in.starting[k.Proc]:
 		s.Activity = Exited
 		return s
-	case answered, k.State == RankPlanned:
+	case answered, k.State == RankPlanned, k.State == RankMoving:
 		s.Activity = Pending
 	default:
 		s.Activity = Unknown

@@ -10,3 +10,42 @@ func (r *Run) Locate(rank int) (k *Rank, host int) {
 	}
 	return k, k.host.index
 }
+
+// A Place is where a rank's process is, or why it has none. The zero value
+// says that one may yet start.
+type Place struct {
+	Running  bool
+	Host     int
+	HostName string
+	Process  proto.SocketRequest
+
+	Err   error    // if it will have none again
+	Cause *Failure // of that, unless the rank has succeeded
+}
+
+// FindProcess looks for the process of a rank. Its answer changes only with the
+// run's state, or with an action about that rank.
+func (r *Run) FindProcess(rank int) Place {
+	a, over := r.attempt, r.state == Finishing || r.state == Done
+	k := a.rank(proto.Proc{Rank: rank})
+	switch {
+	case a.state == attemptSurveying || a.state == attemptReplaced:
+		if over {
+			return Place{Err: errHasEnded, Cause: blame(a.failures)}
+		}
+	case k == nil:
+		return Place{Err: r.CannotSignalRank(rank)}
+	case over || k.endOrder > 0 && r.staysEnded(k):
+		return Place{Err: errHasEnded, Cause: r.whyEnded(k)}
+	case k.State == RankRunning && k.Pid != 0 && r.active() && k.move == nil && (!k.restarting || r.hasJoined(k)):
+		process := proto.SocketRequest{Restart: int64(a.restart), Rank: int64(rank), Replacements: int64(k.Replacements)}
+		return Place{Running: true, Host: k.host.index, HostName: k.host.Name, Process: process}
+	}
+	return Place{}
+}
+
+// staysEnded reports whether a rank that has ended is not about to be restarted with the others.
+func (r *Run) staysEnded(k *Rank) bool {
+	goesOn := r.active() && !r.attempt.awaitsCulprit
+	return goesOn || !r.restartsLeft() && !r.attempt.requested && k.Failure != nil
+}

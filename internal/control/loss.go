@@ -58,12 +58,17 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		running = append(running, a.liveRanks(g)...)
 	}
 	announced := h.state == hostLeaving && len(running) == a.liveOn(h)
-	strays := r.findStrays(h, behind, e.Ended)
+	moving := !announced && r.mayMove(running)
+	strays := r.findStrays(h, behind, e.Ended, moving)
 
 	a.failed[h] = true
-	r.hostDown(h, HostFailure{h.Name, e.Err, h, how})
+	losses := []HostFailure{{h.Name, e.Err, h, how}}
 	for _, b := range behind {
-		r.hostDown(b, HostFailure{b.Name, fmt.Errorf("it was reached through %s, which was lost", h.Name), b, lostBehind})
+		losses = append(losses, HostFailure{b.Name, fmt.Errorf("it was reached through %s, which was lost", h.Name), b, lostBehind})
+	}
+	for _, f := range losses {
+		r.noteLoss(f)
+		r.hostDown(f.host, f)
 	}
 
 	what := "lost before all its output was delivered"
@@ -78,6 +83,8 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	f := &Failure{Kind: HostsFailed, Hosts: []HostFailure{{h.Name, fmt.Errorf("%s: %w", what, e.Err), h, lost}}}
 	switch {
 	case announced:
+	case moving:
+		r.moveRanks(f, running, h)
 	case len(running) > 0:
 		r.debug("host lost", "host", h.Name, "error", e.Err)
 		r.failRanksOfHost(f, running)
@@ -96,13 +103,40 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	}
 	for _, k := range running {
 		a.uses[k.host].lostRanks = true
-		r.endRank(k, RankLost)
+		k.loss = cmp.Or(k.loss, f)
+		if k.move != nil {
+			r.vacate(k)
+		} else {
+			r.endRank(k, RankLost)
+		}
 	}
 	r.cleanStrays(h, strays)
 }
 
+// noteLoss tells the caller of a host that was in use, once.
+func (r *Run) noteLoss(f HostFailure) {
+	if u := r.attempt.uses[f.host]; u != nil && u.ready {
+		u.ready = false
+		r.attempt.status.HostsReady--
+	}
+	if h := f.host; h.state != hostDialing && h.loss == nil {
+		r.notify(HostFailed{f})
+	}
+}
+
+func (r *Run) linkChanged(h *host, e LinkChanged) {
+	if h.broken && !e.Broken {
+		r.notify(LinkRepaired{h.Name, e.Err})
+	}
+	r.hosts.setBroken(h, e.Broken)
+}
+
 // failRanksOfHost records a host's failure, and tells those who spawned its ranks.
 func (r *Run) failRanksOfHost(f *Failure, ranks []*Rank) {
+	for _, k := range ranks {
+		k.loss = cmp.Or(k.loss, f)
+	}
+	r.explainNoReplacement(ranks...)
 	if !r.outlive(f, ranks...) {
 		r.failPart(f)
 	}
@@ -136,6 +170,7 @@ func (r *Run) forgetDaemon(h *host) {
 	r.skipInspections(h)
 	r.inputClosed(h)
 	delete(a.uncleared, h)
+	delete(a.asked, h)
 	for _, w := range a.open {
 		if w.check == nil && wasUp && w.spec.Layout.Has(h.index) {
 			w.gone[h] = true
@@ -162,7 +197,7 @@ func (r *Run) hostEnded(h *host) {
 		h.loss = nil
 	}
 	for _, k := range running {
-		r.endRank(k, RankAbandoned)
+		r.abandon(k)
 	}
 }
 
@@ -173,16 +208,21 @@ func (r *Run) hostLeaving(h *host, err error) {
 		return
 	}
 	a := r.attempt
+	f := HostFailure{h.Name, err, h, lost}
+	r.noteLoss(f)
 	r.hosts.move(h, hostLeaving)
 	h.loss, a.failed[h], a.leavers = err, true, append(a.leavers, h)
-	f := HostFailure{h.Name, err, h, lost}
 	r.refuseEverywhere(f)
 	running := a.liveRanks(h)
 	if len(running) == 0 {
 		r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is leaving", Args: []any{"host", h.Name, "error", err}})
 		return
 	}
-	r.failRanksOfHost(&Failure{Kind: HostsFailed, Hosts: []HostFailure{f}}, running)
+	if failure := (&Failure{Kind: HostsFailed, Hosts: []HostFailure{f}}); r.mayMove(running) {
+		r.moveRanks(failure, running, h)
+	} else {
+		r.failRanksOfHost(failure, running)
+	}
 	if r.active() { // or else they are stopped with all the others
 		r.stopHost(h)
 	}
@@ -219,8 +259,16 @@ func (r *Run) releaseLeavers() {
 // abandonRanks stops waiting for the ranks of a host.
 func (r *Run) abandonRanks(h *host) {
 	for _, k := range r.attempt.liveRanks(h) {
-		r.endRank(k, RankAbandoned)
+		r.abandon(k)
 	}
+}
+
+// abandon gives up on a process. One that may still run is not replaced.
+func (r *Run) abandon(k *Rank) {
+	if k.move != nil {
+		k.move.obstacle = "its process on " + k.host.Name + " has not ended"
+	}
+	r.endRank(k, RankAbandoned)
 }
 
 var errCutShort = errors.New("lost before all its output was delivered: it stopped answering as the job ended; check the host and its network")

@@ -63,6 +63,7 @@ func (r *Run) failRank(f RankFailure) {
 		f.Code = 1
 	}
 	k.Failure = &Failure{Kind: RankFailed, Rank: &f}
+	r.explainNoReplacement(k)
 	if k.Exit != nil && r.outlive(k.Failure, k) {
 		r.childFailed(w, k.Failure)
 		return

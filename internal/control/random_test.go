@@ -45,7 +45,10 @@ func newSite(seed uint64) *site {
 		request.MapBy, s.avoided, s.hopeless = "slot:nolocal", true, true // there may be no other host
 	}
 	hosts := 1 + s.random.IntN(4)
-	if c.MaxRestarts > 0 {
+	if s.chance(25) {
+		c.ReplaceRanks, s.unjoined = 1+s.random.IntN(3), pick(s, 50, 100, 100)
+	}
+	if c.MaxRestarts+c.ReplaceRanks > 0 {
 		c.Spares = s.random.IntN(4)
 	}
 	for i := range hosts + c.Spares {
@@ -145,8 +148,10 @@ func (s *site) fault() {
 	case n < 15:
 		s.hopeless = true
 		s.step(pick[Event](s, Fail{errSite}, CannotWrite{errSite}))
-	case n < 22:
+	case n < 20:
 		s.step(Restart{})
+	case n < 24:
+		s.step(RestartRank{s.random.IntN(4)})
 	case d == nil || !d.up || !d.reachable():
 	case n < 35:
 		m.failures = pick(s, 0, 0, 1, 9)
@@ -182,14 +187,14 @@ func (s *site) silence(d *daemon) {
 			s.lose(d, false)
 			return
 		}
-		s.events = append(s.events, LinkChanged{d.machine.index, true})
+		s.events = append(s.events, LinkChanged{d.machine.index, true, errSite})
 		if s.chance(40) {
 			s.after(s.run.Reconnect, ifCurrent(func() { s.lose(d, false) }))
 			return
 		}
 		s.after(s.run.Reconnect/2, ifCurrent(func() {
 			d.silent, s.restored = false, true
-			s.events = append(s.events, LinkChanged{d.machine.index, false})
+			s.events = append(s.events, LinkChanged{d.machine.index, false, errSite})
 		}))
 	}))
 }
@@ -204,6 +209,7 @@ func (s *site) failRank(p *process) {
 		p.daemon.send(&proto.RankFault{Proc: p.Proc, Kind: proto.FaultStart})
 		s.exit(p, 0, false)
 	case n < 25:
+		p.joined = true // as to being replaced
 		p.daemon.send(&proto.RankFault{Proc: p.Proc, Kind: proto.FaultAbort, Code: 3})
 	case n < 35:
 		s.exit(p, 0, false)
@@ -219,7 +225,7 @@ func (s *site) garbage() proto.Message {
 		new(proto.Prepared), new(proto.Surveyed), new(proto.Progress), new(proto.RankFault), new(proto.Exited), new(proto.Spawn),
 		new(proto.Fence), new(proto.Share), new(proto.Fetch), new(proto.Reply), new(proto.Publish), new(proto.Lookup), new(proto.Unpublish),
 		new(proto.Cleared), new(proto.Suspended), new(proto.Inspected), new(proto.Traced), new(proto.Notice), new(proto.StdinClosed),
-		new(proto.OutputDone), new(proto.Subscribed), new(proto.Checked), new(proto.Start))
+		new(proto.OutputDone), new(proto.Subscribed), new(proto.Joined), new(proto.Checked), new(proto.Start))
 	s.fill(reflect.ValueOf(m).Elem())
 	return m
 }
@@ -250,7 +256,11 @@ func (s *site) checkEnd() {
 		refused := s.run.attempt.state == attemptChecking && n == 0 // after an early start
 		require(n == 1 || refused, "%+v has ended %d times", id, n)
 	}
+	for rank := range 4 {
+		require(s.run.FindProcess(rank).Err != nil, "rank %d is still awaited", rank)
+	}
 	o := s.run.Outcome()
+	require(o.Cause == nil || s.run.ReplaceRanks == 0 || s.excused || s.hopeless || s.lied || !s.onlyLostRanks(o), "a replacement that was allowed is refused")
 	counted := len(o.Restarts) - requested(o)
 	require(counted <= s.run.MaxRestarts, "there were %d restarts", counted)
 	if o.Cause == nil {
@@ -268,6 +278,19 @@ func (s *site) checkEnd() {
 	}
 	require(s.explained, "the run does not say why it did not restart")
 	require(counted == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
+}
+
+// onlyLostRanks reports whether a run has failed for the loss of a rank's process.
+func (s *site) onlyLostRanks(o Outcome) bool {
+	if s.run.interruption != nil || s.run.attempt.state != attemptStarted {
+		return false
+	}
+	for k := range s.run.Ranks {
+		if k.Failure == o.Cause && k.Failure.Rank.Kind == kindExit || k.loss == o.Cause && k.Failure == nil {
+			return true
+		}
+	}
+	return false
 }
 
 func requested(o Outcome) (n int) {
@@ -341,6 +364,8 @@ func (s *site) count(seen map[string]uint64) {
 		"a merge":            slices.ContainsFunc(s.run.hosts.all[:len(s.run.Hosts)], (*host).merged),
 		"a spawn's merge":    slices.ContainsFunc(s.run.hosts.all[len(s.run.Hosts):], (*host).merged),
 		"a survived death":   o.Cause == nil && len(o.Failures) > 0,
+		"a replaced rank":    s.replaced,
+		"a moved rank":       s.moved,
 		"a spawn":            s.spawned,
 		"an asked restart":   requested(o) > 0,
 		"a dropped host":     len(s.run.restart.dropped) > 0,

@@ -80,8 +80,16 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 			r.attempt.keepPlace(k)
 			return nil
 		})
+	case *proto.Joined:
+		return r.withRank(h, m.Proc, func(k *Rank) error {
+			k.exchanged = true
+			return nil
+		})
 	case *proto.Exited:
 		return r.withRank(h, m.Proc, func(k *Rank) error {
+			if m.Replaced && !r.allowsReplacement(k, m) {
+				return fmt.Errorf("rank %d may not be replaced", k.Rank)
+			}
 			r.rankExited(k, m)
 			return nil
 		})
@@ -149,6 +157,9 @@ func (r *Run) receivePrepared(h *host, m *proto.Prepared) error {
 	w := a.worlds[m.Job]
 	if w == nil {
 		return nil // that spawn has been given up
+	}
+	if move := a.asked[h]; move != nil && m.Job == 0 {
+		return r.answeredMove(move, h, m)
 	}
 	if a.state != attemptEarly {
 		if w.check == nil {

@@ -166,7 +166,7 @@ func (r *Run) clearAttempt() {
 	r.enter(Clearing)
 	move(&a.state, attemptReplaced, attemptTransitions)
 	clear(a.timers)
-	a.failures, a.deaths, a.spawns = nil, nil, nil
+	a.failures, a.deaths, a.spawns, a.replaced = nil, nil, nil, nil
 	r.do(StopInput{})
 
 	// The next attempt waits only for hosts that could confuse it with this one.
@@ -189,6 +189,7 @@ func (r *Run) countRestart() {
 		}
 	}
 	s.begin(blame(failures))
+	r.notify(Restarting{blame(failures)})
 	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", s.counted(), r.MaxRestarts), Failure: blame(failures)})
 }
 

@@ -42,6 +42,7 @@ type Config struct {
 	KeepGoing, AllowEarlyExit, ListedHostsOnly, Stacks bool
 
 	FaultTolerant bool
+	ReplaceRanks  int
 
 	MinHosts     int
 	RestartDelay time.Duration
@@ -50,7 +51,7 @@ type Config struct {
 	DryRun  bool // finish when the hosts are ready
 	Preview bool // show the ranks to the caller before the first of them start
 	Verbose bool // log each step
-	Notify  bool // report each host, job and rank
+	Notify  bool // report each host, job and rank; may be set between steps
 }
 
 // A Run is what one command asks for, through all its attempts.
@@ -115,6 +116,10 @@ func (r *Run) handle(e Event) {
 		r.beginAttempt()
 	case Signal:
 		r.send(&proto.Signal{Name: words.Signal(e.Signal)}, r.hosts.connected()...)
+	case SignalRank:
+		r.signalRank(e)
+	case RestartRank:
+		r.restartRank(e.Rank)
 	case Interrupt:
 		r.interrupt(&Failure{Kind: Interrupted, Err: e.Cause}, e.Signal)
 	case Suspend:
@@ -164,7 +169,7 @@ func (r *Run) handleHost(e Event) {
 	case HostLeaving:
 		r.hostLeaving(r.hosts.all[e.Host], e.Err)
 	case LinkChanged:
-		r.hosts.setBroken(r.hosts.all[e.Host], e.Broken)
+		r.linkChanged(r.hosts.all[e.Host], e)
 	case Message:
 		r.receive(r.hosts.all[e.Host], e.Message)
 	}
@@ -178,6 +183,7 @@ func (r *Run) advance() {
 		r.advancePreparing()
 	case Running, Stopping:
 		r.advanceSpawns()
+		r.advanceMoves()
 		r.releaseLeavers()
 		if a.live == 0 {
 			r.endAttempt()
@@ -227,12 +233,13 @@ type Outcome struct {
 	Interrupted bool       // the cause is the caller, or the time limit
 	Failures    []*Failure // of the last attempt, in order of arrival, but with the survived ones first
 	Restarts    []*Failure // the cause of each
+	Replaced    []*Failure // the last that ranks of the last attempt were replaced after
 }
 
 // Outcome returns how the run has ended, once it is done.
 func (r *Run) Outcome() Outcome {
 	cause := blame(r.attempt.failures)
-	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.deaths, r.attempt.failures), r.restart.causes}
+	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.deaths, r.attempt.failures), r.restart.causes, r.attempt.replaced}
 }
 
 // Ranks yields the ranks of the present attempt, by job and then by rank.
@@ -240,6 +247,12 @@ func (r *Run) Outcome() Outcome {
 func (r *Run) Ranks(yield func(*Rank) bool) { r.attempt.ranks(yield) }
 
 func (r *Run) do(a Action) { r.actions = append(r.actions, a) }
+
+func (r *Run) notify(a Action) {
+	if r.Notify {
+		r.do(a)
+	}
+}
 
 func (r *Run) send(m proto.Message, hosts ...*host) {
 	if to := reachable(hosts); len(to) > 0 {

@@ -28,6 +28,7 @@ type site struct {
 	written    int64
 
 	withoutMPI int        // the chance that a rank exits before it joins
+	unjoined   int        // the chance that a rank runs for a while before it does either
 	aliases    int        // the chance that a host is another name of an earlier one
 	avoided    bool       // host 0 turns out to be the head, on which the first job must not run
 	identified []*machine // in the order in which they first came up
@@ -48,6 +49,8 @@ type record struct {
 	restored    bool
 
 	endedUnasked, startedEarly, listed bool
+	replaced, moved                    bool
+	excused                            bool // the run has said why a rank is not replaced
 }
 
 type rankID struct {
@@ -92,10 +95,13 @@ type daemon struct {
 
 type process struct {
 	rankID
-	daemon          *daemon
-	stage           proto.Stage
-	call            int  // of the spawn whose reply it waits for, if any
-	stubborn, stuck bool // it ignores SIGTERM, and SIGKILL too
+	daemon             *daemon
+	stage              proto.Stage
+	call               int // of the spawn whose reply it waits for, if any
+	replacement        proto.Replacement
+	idle               int // steps that it takes before it comes to MPI
+	joined, restarting bool
+	stubborn, stuck    bool // it ignores SIGTERM, and SIGKILL too
 }
 
 func (s *site) chance(percent int) bool { return s.random.IntN(100) < percent }
@@ -217,7 +223,16 @@ func (s *site) listHosts(id int) {
 // note records what the run tells its caller.
 func (s *site) note(a Action) {
 	switch a := a.(type) {
+	case RankReplaced:
+		id := rankID{s.started, a.Rank.Proc}
+		require(s.ends[id] == 1, "%+v is replaced after %d ends", id, s.ends[id])
+		s.ends[id], s.replaced = 0, true
 	case NameSources:
+		if a.Moved {
+			s.moved = true
+			s.checkNames()
+			return
+		}
 		s.spawned = s.spawned || a.Job > 0
 		if a.Job == 0 {
 			s.started = s.run.attempt.restart
@@ -241,6 +256,7 @@ func (s *site) note(a Action) {
 		}
 	case Log:
 		s.explained = s.explained || strings.HasPrefix(a.Text, "not restarting: ")
+		s.excused = s.excused || strings.HasPrefix(a.Text, "not replacing ")
 		for _, arg := range a.Args {
 			if err, ok := arg.(error); ok && a.Level == slog.LevelWarn {
 				require(s.lied || !strings.Contains(err.Error(), "invalid"), "an honest daemon is refused: %v", err)
@@ -492,7 +508,7 @@ func (s *site) handle(d *daemon, m proto.Message) {
 	case *proto.Start:
 		s.startedEarly = s.startedEarly || m.Early
 		if job := d.jobs[m.Job]; job != nil && !job.Lost && d.checking == nil && !d.machine.unfit {
-			s.start(d, job)
+			s.start(d, job, m.Only)
 		}
 	case *proto.Signal:
 		d.stopping = d.stopping || m.Stop
@@ -507,6 +523,12 @@ func (s *site) handle(d *daemon, m proto.Message) {
 		for _, p := range d.ranks() {
 			if m.Stop && !p.stuck && (!p.stubborn || m.Name == "SIGKILL") {
 				s.exit(p, 143, false)
+			}
+		}
+	case *proto.SignalRank:
+		for _, p := range d.ranks() {
+			if p.Proc == (proto.Proc{Rank: m.Rank}) && p.replacement.Replacements == m.Replacements && !p.joined && !p.stuck {
+				p.restarting = true
 			}
 		}
 	case *proto.Cancel:
@@ -541,17 +563,35 @@ func (s *site) handle(d *daemon, m proto.Message) {
 	}
 }
 
-func (s *site) start(d *daemon, job *proto.Prepare) {
+func (s *site) start(d *daemon, job *proto.Prepare, only []proto.Replacement) {
 	m := d.machine
-	for _, rank := range job.Layout.RanksOn(m.index) {
+	if only == nil {
+		for _, rank := range job.Layout.RanksOn(m.index) {
+			only = append(only, proto.Replacement{Rank: rank})
+		}
+	}
+	for _, next := range only {
+		id := rankID{job.Restart, proto.Proc{Job: job.Job, Rank: next.Rank}}
+		require(job.Layout.HostOf(next.Rank) == m.index, "%+v is not host %d's to start", id, m.index)
+		for _, other := range s.machines {
+			twice := slices.ContainsFunc(other.processes, func(p *process) bool { return p.rankID == id && !p.stuck })
+			require(!twice || other.warned || s.lied, "%+v runs on host %d too, with no warning", id, other.index)
+		}
 		for _, old := range m.processes {
 			require(old.restart == job.Restart || s.lied, "attempts %d and %d overlap on host %d", old.restart, job.Restart, m.index)
 		}
-		p := &process{rankID: rankID{job.Restart, proto.Proc{Job: job.Job, Rank: rank}}, daemon: d, stubborn: s.chance(20)}
-		m.processes = append(m.processes, p)
-		d.send(&proto.Progress{Proc: p.Proc, Stage: proto.Started, Pid: 1 + rank})
+		s.startProcess(d, id, next)
 	}
 	m.warned = false
+}
+
+func (s *site) startProcess(d *daemon, id rankID, as proto.Replacement) {
+	p := &process{rankID: id, daemon: d, replacement: as, stubborn: s.chance(20)}
+	if s.chance(s.unjoined) {
+		p.idle = s.random.IntN(40)
+	}
+	d.machine.processes = append(d.machine.processes, p)
+	d.send(&proto.Progress{Proc: p.Proc, Stage: proto.Started, Pid: 1 + p.Rank})
 }
 
 func (s *site) exit(p *process, code int, consequence bool) {
@@ -562,7 +602,16 @@ func (s *site) exit(p *process, code int, consequence bool) {
 	if code != 0 && !ordered && s.run.Stacks {
 		d.send(&proto.Crashed{Proc: p.Proc})
 	}
-	d.send(&proto.Exited{Proc: p.Proc, Code: code, Evidence: proto.Evidence{StopRequested: ordered || d.stopping, Consequence: consequence}})
+	failed := code != 0 && !ordered && p.replacement.Failures < s.run.ReplaceRanks
+	replace := (failed || p.restarting) && p.Job == 0 && !p.joined && !d.stopping
+	d.send(&proto.Exited{Proc: p.Proc, Code: code, Replaced: replace, Evidence: proto.Evidence{StopRequested: ordered || d.stopping || p.restarting, Consequence: consequence}})
+	if next := p.replacement; replace {
+		if next.Replacements++; !p.restarting {
+			next.Failures++
+		}
+		s.startProcess(d, p.rankID, next)
+		return
+	}
 	if !slices.ContainsFunc(d.ranks(), func(other *process) bool { return other.Job == p.Job }) {
 		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Job: p.Job}}
 		d.outputMarks = append(d.outputMarks, mark, mark)
@@ -580,6 +629,10 @@ func (s *site) runRank(d *daemon) bool {
 	}
 	s.written++
 	switch p := pick(s, ranks...); {
+	case p.restarting && s.chance(80):
+		s.exit(p, 143, false)
+	case p.idle > 0:
+		p.idle--
 	case p.stage == proto.Finalized, p.stage < proto.Initialized && s.chance(s.withoutMPI):
 		s.exit(p, 0, false)
 	case p.stage == proto.Initialized && p.Job < 2 && s.chance(12):
@@ -592,6 +645,9 @@ func (s *site) runRank(d *daemon) bool {
 	default:
 		p.stage = max(p.stage, proto.Started) + 1
 		d.send(&proto.Progress{Proc: p.Proc, Stage: p.stage})
+		if p.joined = true; s.run.ReplaceRanks > 0 {
+			d.send(&proto.Joined{Proc: p.Proc})
+		}
 		if p.stage == proto.Initialized && s.run.FaultTolerant {
 			d.send(&proto.Subscribed{Proc: p.Proc})
 		}

@@ -62,6 +62,7 @@ func (r *Run) planSpawn(request *spawnRequest, m *proto.Spawn) (*world, error) {
 	}
 	spec := *caller.world.spec
 	spec.Parent, spec.Spawner, spec.Data, spec.Stdin = caller.Job, caller.Rank, m.Data, proto.StdinNone
+	spec.ReplaceRanks = 0
 	spec.Binding, spec.CPUs = proto.Binding{}, nil // only the spawn's own keys bind its ranks
 	if spec.Apps, err = a.spawnedApps(spec.Apps[caller.app], slices.Clone(m.Apps), keys); err != nil {
 		return nil, err

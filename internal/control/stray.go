@@ -17,8 +17,8 @@ type stray struct {
 const strayWait = 15 * time.Second
 
 // findStrays judges a host that is being lost, and those behind it. Ended says
-// that its daemon is dead, or has seen the end of its link.
-func (r *Run) findStrays(h *host, behind []*host, ended bool) (strays []*stray) {
+// that its daemon is dead, or has seen the end of its link, and moving that its ranks are to be replaced.
+func (r *Run) findStrays(h *host, behind []*host, ended, moving bool) (strays []*stray) {
 	for _, g := range append([]*host{h}, behind...) {
 		if g.state == hostDialing {
 			continue
@@ -30,7 +30,7 @@ func (r *Run) findStrays(h *host, behind []*host, ended bool) (strays []*stray) 
 			s.lasts = r.strayTime(g, h.broken && !ended)
 		}
 		// Even a dead daemon may have left descendants, if its keeper died too.
-		s.dial = orphan || hasRanks && r.restartsLeft()
+		s.dial = orphan || hasRanks && (moving || r.restartsLeft())
 		switch a := r.attempt; {
 		case s.dial || s.lasts > 0:
 			strays = append(strays, s)

@@ -25,6 +25,7 @@ type world struct {
 	encoded *wire.Message    // spec
 	hosts   []*host          // those with ranks, in order of their first
 	names   *proto.HostNames // of those, once it has started
+	start   *proto.Start     // likewise
 	gone    map[*host]bool   // those whose daemons have since ended
 
 	check   *hostCheck // until it starts
@@ -47,6 +48,7 @@ type RankState uint8
 const (
 	RankPlanned   RankState = iota
 	RankRunning             // it has been told to start
+	RankMoving              // its host was lost, and it waits for another
 	RankExited              // or could not be started
 	RankLost                // with its host
 	RankAbandoned           // it was being stopped, and its end was never reported
@@ -62,6 +64,9 @@ type Rank struct {
 	Exit    *proto.Exited // without the end of its stderr
 	Failure *Failure      // its own
 
+	Replacements int  // how many processes it has had before
+	Past         bool // this is a copy, of the time of one of those
+
 	world      *world
 	host       *host
 	app        int
@@ -69,6 +74,12 @@ type Rank struct {
 	subscribed bool // to the deaths of others
 	endOrder   int  // from 1, among the attempt's ranks
 	place      int  // from 1, among those that have sent Crashed
+
+	failures   int  // that it has been replaced after
+	exchanged  bool // it has sent Joined
+	restarting bool // the caller wants another process
+	move       *hostMove
+	loss       *Failure // of its host, if that has ended it
 }
 
 // Host returns the name of the rank's host.
@@ -149,10 +160,9 @@ func (r *Run) hostReady(w *world, h *host, m *proto.Prepared) {
 	}
 	if w.job == 0 {
 		r.attempt.status.HostsReady++
+		r.attempt.use(h).ready = true
 	}
-	if r.Notify {
-		r.do(HostReady{w.job, w.parent, h.Name})
-	}
+	r.notify(HostReady{w.job, w.parent, h.Name})
 }
 
 // start starts the ranks of a job whose hosts are all ready, or that starts early.
@@ -163,9 +173,7 @@ func (r *Run) start(w *world) {
 	} else {
 		move(&w.state, worldJoining, worldTransitions)
 		a.status.Ranks += len(w.ranks)
-		if r.Notify {
-			r.do(JobSpawned{w.job, w.parent})
-		}
+		r.notify(JobSpawned{w.job, w.parent})
 	}
 	sources := make([]string, len(w.ranks))
 	for i := range w.ranks {
@@ -181,14 +189,14 @@ func (r *Run) start(w *world) {
 		a.uses[h].started = true
 	}
 	r.debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
-	r.do(NameSources{w.job, sources})
+	r.do(NameSources{Job: w.job, Hosts: sources})
 	start, first := &proto.Start{Job: w.job, Early: a.state == attemptEarly}, w.hosts[0]
 	if !start.Early {
 		start.MasterAddr, start.MasterPort = masterAddr(first.Name, w.replies[first.index], w.replies)
 		w.names = hostNames(w, w.replies)
 		r.send(w.names, r.hosts.connected()...)
 	}
-	w.check, w.replies = nil, nil
+	w.check, w.replies, w.start = nil, nil, start
 	r.send(start, r.hosts.connected()...) // a relay may have no ranks
 	if !start.Early {                     // a job that is refused must leave its input unread
 		r.startInput(w)
@@ -258,34 +266,59 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.debug("rank exited", "rank", k.Rank, "host", k.host.Name, "code", m.Code)
 	}
 	k.Exit = m
-	r.judgeExit(k, m)
-	r.attempt.takePlace(k)
+	switch {
+	case m.Replaced:
+		r.replaced(k, m)
+	case k.move != nil && (m.Code != 0 || m.Evidence.StopRequested):
+		r.vacate(k)
+	default:
+		if k.restarting && r.active() { // it has joined MPI while it was to end
+			m.Evidence.StopRequested = false
+		}
+		r.judgeExit(k, m)
+		r.attempt.takePlace(k)
+		r.endRank(k, RankExited)
+	}
 	m.Evidence.Stderr, m.Evidence.GPUErrors, m.Evidence.Crash = "", nil, proto.Crash{} // a failure has its own copy
-	r.endRank(k, RankExited)
 }
 
 // endRank accounts for the end of a rank that was running.
 func (r *Run) endRank(k *Rank, state RankState) {
-	a, w, u := r.attempt, k.world, r.attempt.uses[k.host]
-	a.ended++
-	k.State, k.endOrder = state, a.ended
-	a.live--
-	w.live--
-	u.live--
-	u.load--
+	k.State = state
+	r.attempt.leaveHost(k)
+	r.endProcess(k)
+	r.retire(k)
+}
+
+func (a *attempt) leaveHost(k *Rank) {
+	a.uses[k.host].live--
+	a.uses[k.host].load--
+}
+
+// endProcess accounts for the end of a rank's process, whether or not another follows.
+func (r *Run) endProcess(k *Rank) {
 	if k.Pid != 0 {
-		a.status.RanksRunning--
+		r.attempt.status.RanksRunning--
 	}
 	if k.stage == proto.Initialized {
-		w.inMPI--
+		k.world.inMPI--
 	}
+	if r.Notify {
+		r.do(RankEnded{*k, r.whyEnded(k)})
+	}
+}
+
+// retire accounts for a rank that gets no more processes.
+func (r *Run) retire(k *Rank) {
+	a, w := r.attempt, k.world
+	a.ended++
+	k.endOrder, k.move = a.ended, nil
+	a.live--
+	w.live--
 	if k.missable() {
 		r.tellOfDeath(k)
 	}
 	a.hub.Exit(k.Proc)
-	if r.Notify {
-		r.do(RankEnded{*k})
-	}
 	if w.live > 0 {
 		return
 	}

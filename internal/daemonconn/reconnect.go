@@ -36,18 +36,18 @@ var errGone = errors.New("its daemon is no longer running: it was killed, or the
 
 // keepConnected adds a task that reconnects a resumable link. Once stop has
 // returned, report is called no more, though a login may still be ending.
-func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync.WaitGroup, report func(restored bool)) (stop func()) {
+func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync.WaitGroup, report func(restored bool, cause error)) (stop func()) {
 	if link.Broken() == nil {
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var mu sync.Mutex
 	tasks.Go(func() {
-		d.reconnect(ctx, link, func(restored bool) {
+		d.reconnect(ctx, link, func(restored bool, cause error) {
 			mu.Lock()
 			defer mu.Unlock()
 			if report != nil && ctx.Err() == nil {
-				report(restored)
+				report(restored, cause)
 			}
 		})
 	})
@@ -60,7 +60,7 @@ func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync
 
 // reconnect reconnects the link each time that it breaks, until ctx ends.
 // The link keeps the time limit itself.
-func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(restored bool)) {
+func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(restored bool, cause error)) {
 	for {
 		var cause error
 		select {
@@ -69,7 +69,7 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(res
 		case cause = <-link.Broken():
 		}
 		d.Log.Info("reconnecting", "host", d.Setup.Name, "error", cause)
-		report(false)
+		report(false, cause)
 		pauses := backoff.New(20*time.Millisecond, time.Second)
 		// A site may lock the account after many failed logins, as when a ticket has expired.
 		longPauses := backoff.New(2*time.Second, time.Minute)
@@ -80,7 +80,7 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(res
 				return
 			} else if err == nil {
 				d.Log.Info("reconnected", "host", d.Setup.Name)
-				report(true)
+				report(true, cause)
 				break
 			}
 			d.Log.Debug("cannot reconnect yet", "host", d.Setup.Name, "error", err)

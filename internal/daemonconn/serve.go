@@ -35,7 +35,7 @@ type Parent struct {
 
 	// Reconnecting, if set, is called when a resumable link breaks, and when it
 	// is restored. It is never called after Gone.
-	Reconnecting func(restored bool)
+	Reconnecting func(restored bool, cause error)
 
 	// Gone is called when the link has ended, with nil if it did so in order.
 	// Should the remaining output then prove damaged, Gone is called again.

@@ -92,7 +92,7 @@ func (f *fixture) start(t *testing.T) *fixture {
 			Mergers:      f.mergers,
 			Receive:      func(_ proto.Header, m proto.Message) { f.events <- fmt.Sprintf("%T", m) },
 			AfterOutput:  func(h proto.Header, m proto.Message) { f.events <- fmt.Sprint("mark ", h, m) },
-			Reconnecting: func(restored bool) { f.events <- fmt.Sprint("restored ", restored) },
+			Reconnecting: func(restored bool, _ error) { f.events <- fmt.Sprint("restored ", restored) },
 			Gone:         func(err error, ended bool) { f.events <- fmt.Sprint("gone, ended ", ended, ": ", err) },
 		})
 	})

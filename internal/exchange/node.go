@@ -212,6 +212,7 @@ func (j *job) find(rank int) *Rank {
 
 // call registers what to do with the reply to a request.
 func (r *Rank) call(done func(*proto.Reply, error)) proto.Call {
+	r.Join()
 	n := r.node
 	n.lastCall++
 	n.calls[n.lastCall] = call{r.job, done}

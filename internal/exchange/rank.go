@@ -20,6 +20,7 @@ type Rank struct {
 	local  int
 	stage  proto.Stage
 	fresh  map[string]bool // keys put, and not yet shared with the whole job
+	joined bool
 	exited bool
 
 	fetchers []fetcher
@@ -56,7 +57,22 @@ func (r *Rank) reach(stage proto.Stage) {
 	}
 }
 
+// Join records that the rank has begun to exchange data, as any MPI library does at once.
+func (r *Rank) Join() {
+	if !r.joined && r.job.spec.ReplaceRanks > 0 && !r.exited {
+		r.node.Send(&proto.Joined{Proc: r.Proc})
+	}
+	r.joined = true
+}
+
+// Joined reports whether it has.
+func (r *Rank) Joined() bool { return r.joined }
+
+// Replace readies a rank that has not joined for its next process.
+func (r *Rank) Replace() { r.stage = 0 }
+
 func (r *Rank) Put(key, value string) error {
+	r.Join()
 	if err := r.node.store(r.job, r.job.data, key, value); err != nil {
 		return err
 	}
@@ -68,11 +84,13 @@ func (r *Rank) Put(key, value string) error {
 }
 
 func (r *Rank) Get(key string) (string, bool) {
+	r.Join()
 	value, ok := r.job.data[key]
 	return value, ok
 }
 
 func (r *Rank) PutHost(key, value string) error {
+	r.Join()
 	if err := r.node.store(r.job, r.job.hostData, key, value); err != nil {
 		return err
 	}
@@ -85,6 +103,7 @@ func (r *Rank) PutHost(key, value string) error {
 }
 
 func (r *Rank) GetHost(key string, wait bool, done func(string, bool)) {
+	r.Join()
 	if value, ok := r.job.hostData[key]; ok || !wait {
 		done(value, ok)
 	} else {
@@ -97,6 +116,7 @@ func (r *Rank) Fence(members []pmi.Proc, tag string, done func(uint32, error)) {
 }
 
 func (r *Rank) fence(members []pmi.Proc, tag string, e entry) {
+	r.Join()
 	var ranges []proto.Range
 	if len(members) == 0 {
 		ranges = append(ranges, r.job.all())

@@ -135,7 +135,7 @@ func (p *Pool) handle(e control.Event) {
 			l.broken = e.Broken
 		}
 		for _, j := range p.jobs {
-			j.linkChanged(p.hosts[e.Host], e.Broken)
+			j.linkChanged(p.hosts[e.Host], e.Broken, e.Err)
 		}
 	}
 }

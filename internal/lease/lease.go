@@ -103,6 +103,7 @@ type HostFailure struct{ Name, Text string }
 type Link struct {
 	Share  int
 	Broken bool
+	Cause  string
 }
 
 // A Record is one of the pool's log.

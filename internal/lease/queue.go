@@ -291,10 +291,10 @@ func (p *Pool) leave(j *job) {
 	p.closeIfUseless()
 }
 
-func (j *job) linkChanged(h *host, broken bool) {
+func (j *job) linkChanged(h *host, broken bool, cause error) {
 	for i, l := range j.links {
 		if l != nil && l.host == h {
-			j.notify(Notice{Link: &Link{i, broken}})
+			j.notify(Notice{Link: &Link{i, broken, cause.Error()}})
 		}
 	}
 }

@@ -28,12 +28,12 @@ func (l *Loan) lendsDaemon() bool { return l != nil && l.Open != nil }
 
 // LinkChanged takes the news that the connection that carries a lent daemon's
 // link has broken, or is restored.
-func (s *Session) LinkChanged(host int, broken bool) {
+func (s *Session) LinkChanged(host int, broken bool, cause error) {
 	p := s.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if d := p.hosts[host].daemon; d != nil {
-		p.reconnecting(d, !broken)
+		p.reconnecting(d, !broken, cause)
 	}
 }
 

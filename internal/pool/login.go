@@ -142,14 +142,14 @@ func (p *Pool) serve(conn *daemonconn.Daemon, l *link) {
 			Mergers:      p.config.Mergers,
 			Receive:      func(h proto.Header, m proto.Message) { p.receive(l, h, m, false) },
 			AfterOutput:  func(h proto.Header, m proto.Message) { p.receive(l, h, m, true) },
-			Reconnecting: func(restored bool) { locked(func() { p.reconnecting(l.top, restored) }) },
+			Reconnecting: func(restored bool, cause error) { locked(func() { p.reconnecting(l.top, restored, cause) }) },
 			Gone:         func(err error, ended bool) { locked(func() { p.gone(l.top, err, ended) }) },
 		})
 	})
 }
 
-func (p *Pool) reconnecting(d *daemon, restored bool) {
+func (p *Pool) reconnecting(d *daemon, restored bool, cause error) {
 	if d.connected() {
-		p.emit(control.LinkChanged{Host: d.host.index, Broken: !restored})
+		p.emit(control.LinkChanged{Host: d.host.index, Broken: !restored, Err: cause})
 	}
 }

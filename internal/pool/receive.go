@@ -108,7 +108,7 @@ func (p *Pool) receiveForPool(from *daemon, m proto.Message) error {
 		})
 	case *proto.Reconnecting:
 		return withChild(from, m.Host, func(d *daemon) error {
-			p.reconnecting(d, m.Restored)
+			p.reconnecting(d, m.Restored, errors.New(m.Cause))
 			return nil
 		})
 	case *proto.Gone:

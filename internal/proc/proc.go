@@ -24,7 +24,7 @@ type stat struct {
 	name                        string
 	state                       byte
 	cpu                         time.Duration // with that of the children that it has reaped
-	threadCount                 int
+	threadCount, flags          int
 	began                       int // in ticks since boot; tells it from a later owner of its id
 }
 
@@ -44,7 +44,7 @@ func readStat(proc fs.FS, dir string) (s stat, ok bool) {
 	}
 	s = stat{
 		pid: number(pid), name: rest[:end], state: fields[0][0], parent: number(fields[1]), group: number(fields[2]),
-		session:     number(fields[3]),
+		session: number(fields[3]), flags: number(fields[6]),
 		threadCount: number(fields[17]), began: number(fields[19]),
 	}
 	for _, ticks := range fields[11:15] {

@@ -37,6 +37,20 @@ func (l Layout) add(host, n int) Layout {
 	return append(l, Span{host, 1, n})
 }
 
+// Move returns the layout with the ranks of one host on another.
+func (l Layout) Move(from, to int) (moved Layout) {
+	for _, s := range l {
+		for host := s.First; host < s.First+s.Hosts; host++ {
+			if host == from {
+				moved = moved.add(to, s.Each)
+			} else {
+				moved = moved.add(host, s.Each)
+			}
+		}
+	}
+	return moved
+}
+
 // Size returns the number of ranks.
 func (l Layout) Size() int {
 	n := 0

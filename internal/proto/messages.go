@@ -46,6 +46,7 @@ var kinds = map[byte]Message{
 	21: (*Check)(nil),
 	22: (*AskTime)(nil),
 	23: (*Survey)(nil),
+	28: (*SignalRank)(nil),
 
 	32: (*Prepared)(nil),
 	33: (*Progress)(nil),
@@ -78,6 +79,7 @@ var kinds = map[byte]Message{
 	59: (*Surveyed)(nil),
 	60: (*Identity)(nil),
 	61: (*Ending)(nil),
+	63: (*Joined)(nil),
 
 	64: (*Share)(nil),
 	65: (*Fetch)(nil),
@@ -156,13 +158,14 @@ type Prepare struct {
 	Apps     []App
 	Universe int // how many ranks the run has room for
 
-	Restart     int // how many attempts came before
-	MaxRestarts int
-	Parent      int     // the job that spawned it, if Job is not 0
-	Spawner     int     // and the rank of that which asked
-	Offset      int     // how many ranks the attempt's earlier jobs have
-	Data        []Entry // in its store from the start
-	Lost        bool    // the ranks that it has on this host were an earlier daemon's
+	Restart      int // how many attempts came before
+	MaxRestarts  int
+	ReplaceRanks int     // how often a host may start each rank of job 0 again
+	Parent       int     // the job that spawned it, if Job is not 0
+	Spawner      int     // and the rank of that which asked
+	Offset       int     // how many ranks the attempt's earlier jobs have
+	Data         []Entry // in its store from the start
+	Lost         bool    // the ranks that it has on this host were an earlier daemon's
 
 	Env      []string // NAME=VALUE; the rank's identity takes precedence
 	Families []string // which families of identity variables to set
@@ -241,6 +244,9 @@ type Start struct {
 	// Early says that this is the job's only host, and the head has not waited for
 	// its Prepared. The host starts the ranks if it can, and fills in the rest.
 	Early bool
+
+	// Only, if set, lists the ranks to start. They were lost with a host, and its others have ended.
+	Only []Replacement
 }
 
 // Signal sends a signal to the process group of every rank.
@@ -319,7 +325,7 @@ type RankFault struct {
 	Evidence Evidence
 }
 
-// Exited reports the end of a rank, once for every rank of a started job.
+// Exited reports the end of a rank's process.
 type Exited struct {
 	Proc
 	Code       int    // 128+N after signal N; 0 if the rank never started
@@ -328,6 +334,7 @@ type Exited struct {
 	Runtime    time.Duration
 	OOM        bool // the out-of-memory killer was the likely sender of a SIGKILL
 	KilledByUs bool // it ended as a signal that the daemon sent would end it
+	Replaced   bool // the daemon is starting another
 	Evidence   Evidence
 }
 

@@ -26,6 +26,7 @@ type Gone struct {
 type Reconnecting struct {
 	Host     int
 	Restored bool
+	Cause    string // of the break
 }
 
 // Drop tells a daemon to close its link to a child, or to stop dialing it.

@@ -35,14 +35,17 @@ type Identity struct {
 
 // Own is what each of those ranks is told of itself.
 type Own struct {
-	Rank, LocalRank int
-	HostRank        int // unique among the host's running ranks of all jobs
-	ErrorFile       string
+	Rank, LocalRank   int
+	HostRank          int // unique among the host's running ranks of all jobs
+	Restart           int // the job's, and the rank's own
+	ErrorFile, Socket string
 }
 
 func (o Own) rank() string      { return strconv.Itoa(o.Rank) }
 func (o Own) localRank() string { return strconv.Itoa(o.LocalRank) }
 func (o Own) hostRank() string  { return strconv.Itoa(o.HostRank) }
+func (o Own) restart() string   { return strconv.Itoa(o.Restart) }
+func (o Own) socket() string    { return o.Socket }
 func (o Own) errorFile() string { return o.ErrorFile }
 
 func (id *Identity) has(family string) bool { return slices.Contains(id.Families, family) }
@@ -120,9 +123,10 @@ func (b *builder) golaunch(id *Identity) {
 	b.forEach("GOLAUNCH_LOCAL_RANK", Own.localRank)
 	b.number("GOLAUNCH_LOCAL_SIZE", id.LocalSize)
 	b.number("GOLAUNCH_HOST_INDEX", id.HostIndex)
-	b.number("GOLAUNCH_RESTART", id.Restart)
+	b.forEach("GOLAUNCH_RESTART", Own.restart)
 	b.add("GOLAUNCH_JOB_ID=" + id.JobID)
 	b.forEach("GOLAUNCH_ERROR_FILE", Own.errorFile)
+	b.forEach("GOLAUNCH_SOCKET", Own.socket)
 	b.add("GOLAUNCH_SPAWN_ERRORS=" + id.SpawnErrors)
 }
 

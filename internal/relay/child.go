@@ -75,10 +75,12 @@ func (r *Relay) serve(dialing, linked context.Context, c *child, setup *proto.Se
 	}
 	r.add(c, link)
 	d.Serve(linked, link, daemonconn.Parent{
-		Mergers:      r.Mergers,
-		Receive:      func(h proto.Header, m proto.Message) { r.pass(c, h, m) },
-		Reconnecting: func(restored bool) { r.sendUp(0, &proto.Reconnecting{Host: c.host, Restored: restored}) },
-		Gone:         func(err error, ended bool) { r.remove(c, err, ended) },
+		Mergers: r.Mergers,
+		Receive: func(h proto.Header, m proto.Message) { r.pass(c, h, m) },
+		Reconnecting: func(restored bool, cause error) {
+			r.sendUp(0, &proto.Reconnecting{Host: c.host, Restored: restored, Cause: cause.Error()})
+		},
+		Gone: func(err error, ended bool) { r.remove(c, err, ended) },
 	})
 }
 

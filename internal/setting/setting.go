@@ -48,6 +48,7 @@ var (
 	Ranks           = Name{"-np", "Program.Ranks"}
 	Reconnect       = Name{"--reconnect", "Job.Reconnect"}
 	RemoteShellSSH  = Name{"--remote-shell ssh", `Job.Transport = RemoteShell("ssh")`}
+	ReplaceRanks    = Name{"--replace-ranks", "Job.ReplaceRanks"}
 	Report          = Name{"--report", "Report.Failures"}
 	Ship            = Name{"--ship", "Job.Ship"}
 	ShipLimit       = Name{"--ship-limit", "Job.ShipLimit"}

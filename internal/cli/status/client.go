@@ -87,13 +87,13 @@ func query(dir socketDir, pid int, req request, view *jobView) (summary jobSumma
 	return summary, err
 }
 
-// Restart asks a running job's head to restart it.
-func Restart(number int) error {
+// Restart asks a running job's head to restart it, or only one rank.
+func Restart(number int, rank *int) error {
 	if _, err := Head(number); err != nil {
 		return err
 	}
 	var view jobView
-	switch _, err := query(userDir(), number, request{View: true, Restart: true}, &view); {
+	switch _, err := query(userDir(), number, request{View: true, Restart: rank == nil, RestartRank: rank}, &view); {
 	case err != nil:
 		return err
 	case view.Err != "":

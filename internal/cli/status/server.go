@@ -38,6 +38,7 @@ const (
 // and then a jobView if it asked for one. That of Restart or Enter has only its outcome.
 type request struct {
 	View, Stacks, Restart bool
+	RestartRank           *int          `json:",omitempty"` // without Restart, which an older head would obey
 	Enter                 *enterRequest `json:",omitempty"`
 }
 
@@ -169,8 +170,8 @@ func (s *server) answer(ctx context.Context, conn *net.UnixConn, endTurn func())
 		return
 	}
 	var view jobView
-	if req.Restart {
-		if err := s.job.Restart(); err != nil {
+	if req.Restart || req.RestartRank != nil {
+		if err := s.restart(req.RestartRank); err != nil {
 			view.Err = err.Error()
 		}
 		view.Restarted = view.Err == ""
@@ -186,6 +187,13 @@ func (s *server) answer(ctx context.Context, conn *net.UnixConn, endTurn func())
 		view.Err = err.Error()
 	}
 	_ = enc.Encode(view)
+}
+
+func (s *server) restart(rank *int) error {
+	if rank == nil {
+		return s.job.Restart()
+	}
+	return s.job.RestartRank(*rank)
 }
 
 func (s *server) summary() jobSummary {

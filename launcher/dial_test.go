@@ -1,0 +1,329 @@
+package launcher_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+	"github.com/golaunch/golaunch/launcher"
+	"github.com/golaunch/golaunch/pmi/worker"
+)
+
+// serveAsWorker is the rank of these tests. The first line of a connection says what to do with it.
+func serveAsWorker() {
+	l, err := worker.Listen()
+	for err == nil {
+		var conn net.Conn
+		if conn, err = l.Accept(); err == nil {
+			go obey(conn.(*net.UnixConn))
+		}
+	}
+	panic(err)
+}
+
+func obey(conn *net.UnixConn) {
+	defer conn.Close()
+	r := bufio.NewReader(conn)
+	switch line, _ := r.ReadString('\n'); strings.TrimSpace(line) {
+	case "who":
+		fmt.Fprintf(conn, "rank %s, restart %s", os.Getenv("GOLAUNCH_RANK"), os.Getenv("GOLAUNCH_RESTART"))
+	case "echo":
+		_, _ = io.Copy(conn, r)
+	case "end first":
+		_ = conn.CloseWrite()
+		n, _ := io.Copy(io.Discard, r)
+		fmt.Println("then got", n)
+	case "flood":
+		_, _ = io.Copy(conn, rand.Reader)
+	case "stall":
+		select {}
+	case "panic":
+		fmt.Fprint(conn, "last words")
+		panic("out of plans")
+	case "fork and die":
+		file, _ := conn.File()
+		child := exec.Command("sleep", "3600")
+		child.Stdin = file
+		_ = child.Start()
+		syscall.Exit(3)
+	case "finish":
+		fmt.Fprint(conn, "done")
+		syscall.Exit(0)
+	case "ignore":
+		signal.Ignore(syscall.SIGTERM)
+	case "join":
+		_, _ = worker.Join()
+	case "barrier":
+		w, _ := worker.Join()
+		fmt.Fprint(conn, "passed: ", w.Barrier())
+	}
+}
+
+type workers struct {
+	*launcher.Job
+	t *testing.T
+}
+
+func startWorkers(t *testing.T, set func(*launcher.Job)) workers {
+	t.Helper()
+	job := launcher.Command(t.Context(), os.Args[0], workerArg)
+	job.Ranks = 2
+	set(job)
+	if err := job.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = job.Stop(syscall.SIGKILL)
+		_ = job.Wait()
+	})
+	return workers{job, t}
+}
+
+func asIs(*launcher.Job) {}
+
+func replacing(n int) func(*launcher.Job) { return func(j *launcher.Job) { j.ReplaceRanks = n } }
+
+func (w workers) dial(rank int, command string) net.Conn {
+	w.t.Helper()
+	conn, err := w.Dial(w.t.Context(), rank)
+	if err == nil {
+		w.t.Cleanup(func() { _ = conn.Close() })
+		_, err = fmt.Fprintln(conn, command)
+	}
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return conn
+}
+
+func (w workers) answers(rank int, command, want string) {
+	w.t.Helper()
+	if got, err := io.ReadAll(w.dial(rank, command)); string(got) != want || err != nil {
+		w.t.Fatalf("rank %d answers %q with %q, %v; want %q", rank, command, got, err, want)
+	}
+}
+
+// blames checks that err wraps a failure of rank, with text in its message.
+func blames(t *testing.T, err error, rank int, text string) {
+	t.Helper()
+	if e, ok := errors.AsType[*launcher.RankError](err); !ok || e.Rank != rank || !strings.Contains(e.Error(), text) {
+		t.Fatalf("got %v; want the failure of rank %d, with %q", err, rank, text)
+	}
+}
+
+func closeWrite(conn net.Conn) error { return conn.(interface{ CloseWrite() error }).CloseWrite() }
+
+func TestEachDirectionOfAConnectionEndsByItself(t *testing.T) {
+	t.Parallel()
+	var out bytes.Buffer
+	lines, stdout := io.Pipe()
+	w := startWorkers(t, func(j *launcher.Job) { j.Stdout = stdout })
+	conn, sent := w.dial(1, "echo"), []byte(strings.Repeat(rand.Text(), 400_000))
+	go func() {
+		_, _ = conn.Write(sent)
+		_ = closeWrite(conn)
+	}()
+	if _, err := io.Copy(&out, conn); err != nil || !bytes.Equal(out.Bytes(), sent) {
+		t.Fatalf("%d of %d bytes came back: %v", out.Len(), len(sent), err)
+	}
+
+	conn = w.dial(0, "end first")
+	if n, err := conn.Read(make([]byte, 1)); n != 0 || err != io.EOF { //nolint:errorlint // callers compare it so
+		t.Fatalf("got %d bytes and %v, want EOF", n, err)
+	}
+	_, err := conn.Write(sent)
+	if err := errors.Join(err, conn.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if line, _ := bufio.NewReader(lines).ReadString('\n'); line != fmt.Sprintln("then got", len(sent)) {
+		t.Errorf("after %d bytes and Close, the rank says %q", len(sent), line)
+	}
+}
+
+func TestStalledConnectionsTimeOutAndHoldUpNothing(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, asIs)
+	w.dial(0, "flood")
+	conn := w.dial(0, "stall")
+	_ = conn.SetDeadline(time.Now().Add(50 * time.Millisecond))
+	_, readErr := conn.Read(make([]byte, 1))
+	_ = conn.SetDeadline(time.Now().Add(200 * time.Millisecond))
+	_, writeErr := io.Copy(conn, rand.Reader)
+	for _, err := range []error{readErr, writeErr} {
+		if e, ok := errors.AsType[net.Error](err); !ok || !e.Timeout() || !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("got %v, want a timeout", err)
+		}
+	}
+	w.answers(0, "who", "rank 0, restart 0")
+
+	_ = conn.SetDeadline(time.Time{})
+	time.AfterFunc(10*time.Millisecond, func() { _ = conn.Close() })
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("Close has ended a Read with %v", err)
+	}
+}
+
+func TestBrokenConnectionHasItsReason(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, func(j *launcher.Job) { j.Ranks, j.KeepGoing = 5, true })
+	blocked := w.dial(0, "stall")
+	got, err := io.ReadAll(w.dial(0, "panic"))
+	if blames(t, err, 0, "out of plans"); string(got) != "last words" {
+		t.Errorf("before the error came %q", got)
+	}
+	_, err = io.Copy(blocked, rand.Reader)
+	blames(t, err, 0, "out of plans")
+	_, err = w.Dial(t.Context(), 0)
+	blames(t, err, 0, "out of plans")
+
+	_, err = io.ReadAll(w.dial(1, "fork and die"))
+	blames(t, err, 1, "exit code 3")
+
+	w.answers(2, "finish", "done")
+	conn := w.dial(3, "who")
+	if _, err = io.Copy(conn, rand.Reader); !strings.Contains(err.Error(), "rank 3") || !strings.Contains(err.Error(), "has closed the connection") {
+		t.Errorf("a write to a rank that has only closed the connection fails with: %v", err)
+	}
+
+	conn = w.dial(4, "stall")
+	_ = w.Stop(syscall.SIGTERM)
+	if _, err = io.ReadAll(conn); err == nil {
+		t.Error("the connection to a stopped rank has ended as if it were complete")
+	}
+	_ = w.Wait()
+	_, err = w.Dial(t.Context(), 1)
+	blames(t, err, 1, "exit code 3")
+}
+
+func TestPythonsExceptionIsTheReasonThoughItClosesFirst(t *testing.T) {
+	t.Parallel()
+	python := testenv.Program(t, "python3")
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.Ranks, j.Args = 1, []string{python, "-c", `
+import atexit, os, socket, time
+atexit.register(time.sleep, 0.3)
+listener = socket.socket(socket.AF_UNIX)
+listener.bind(os.environ["GOLAUNCH_SOCKET"])
+listener.listen()
+with listener.accept()[0] as conn:
+    raise KeyError(conn.recv(99))`}
+	})
+	_, err := io.ReadAll(w.dial(0, "llama"))
+	blames(t, err, 0, "KeyError: b'llama")
+}
+
+func TestDialWaitsOnlyForARankThatMayListen(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, func(j *launcher.Job) { j.Args = []string{"sh", "-c", "[ $RANK = 1 ] || exec sleep 3600"} })
+	for rank, want := range map[int]string{1: "it has ended", 2: "only ranks 0 to 1", -1: "only ranks 0 to 1"} {
+		if _, err := w.Dial(t.Context(), rank); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("rank %d: got %v, want %q", rank, err, want)
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := w.Dial(ctx, 0); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+}
+
+func TestRankIsReplacedAloneUntilItsReplacementsAreUsedUp(t *testing.T) {
+	t.Parallel()
+	var causes []error
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.ReplaceRanks, j.Grace = 2, 50*time.Millisecond
+		j.Notify = func(e launcher.Event) {
+			if e.Kind == launcher.RankReplaced {
+				causes = append(causes, e.Cause)
+			}
+		}
+	})
+	_, err := io.ReadAll(w.dial(1, "panic"))
+	blames(t, err, 1, "out of plans")
+	w.answers(1, "who", "rank 1, restart 1")
+
+	w.answers(1, "ignore", "")
+	if err := w.RestartRank(1); err != nil {
+		t.Fatal(err)
+	}
+	w.answers(1, "who", "rank 1, restart 2")
+
+	conn := w.dial(1, "stall")
+	if err := w.SignalRank(1, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	_, err = io.ReadAll(conn)
+	blames(t, err, 1, "SIGKILL")
+	w.answers(1, "who", "rank 1, restart 3")
+	w.answers(0, "who", "rank 0, restart 0")
+
+	w.dial(1, "fork and die")
+	report := w.Report()
+	blames(t, report.Err, 1, "exit code 3")
+	if len(causes) != 3 || len(report.Replaced) != 2 || report.Ranks[1].Replacements != 3 {
+		t.Fatalf("the events had %v, and the report has %+v", causes, report)
+	}
+	blames(t, causes[0], 1, "out of plans")
+	blames(t, report.Replaced[1], 1, "SIGKILL")
+}
+
+func TestOnlyARankThatHasExchangedNothingIsReplaced(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, replacing(5))
+	waiting := w.dial(0, "barrier")
+	w.answers(1, "join", "")
+	_, _ = io.ReadAll(w.dial(1, "panic"))
+	w.answers(1, "barrier", "passed: <nil>")
+	if got, _ := io.ReadAll(waiting); string(got) != "passed: <nil>" {
+		t.Fatalf("the rank that waited for the replacement says %q", got)
+	}
+	w.dial(1, "panic")
+	if report := w.Report(); report.Ranks[1].Replacements != 1 {
+		t.Errorf("got %+v, want one replacement", report.Ranks[1])
+	}
+	blames(t, w.Wait(), 1, "out of plans")
+}
+
+func TestDialWaitsThroughARestart(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, func(j *launcher.Job) { j.MaxRestarts = 1 })
+	bystander := w.dial(0, "stall")
+	w.dial(1, "panic")
+	_, err := io.ReadAll(bystander)
+	blames(t, err, 1, "out of plans")
+	w.answers(0, "who", "rank 0, restart 1")
+	w.answers(1, "who", "rank 1, restart 1")
+}
+
+func TestClosedConnectionsLeaveNoGoroutine(t *testing.T) {
+	w := startWorkers(t, replacing(100))
+	w.answers(0, "who", "rank 0, restart 0")
+	before := runtime.NumGoroutine()
+	for range 10 {
+		for _, command := range []string{"who", "echo", "flood", "stall", "end first"} {
+			_ = w.dial(0, command).Close()
+		}
+		conn := w.dial(0, "panic")
+		_, _ = io.ReadAll(conn)
+		_ = conn.Close()
+	}
+	for deadline := time.Now().Add(30 * time.Second); runtime.NumGoroutine() > before; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("there were %d goroutines, and are %d", before, runtime.NumGoroutine())
+		}
+	}
+}

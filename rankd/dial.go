@@ -1,0 +1,238 @@
+package rankd
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/exception"
+	"github.com/golaunch/golaunch/internal/maxprocs"
+	"github.com/golaunch/golaunch/internal/peer"
+	"github.com/golaunch/golaunch/internal/pipes"
+	"github.com/golaunch/golaunch/internal/proc"
+	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/wire"
+)
+
+// This file joins a stream from the head to the socket on which a rank listens.
+
+// A process that fails closes its sockets first, and may take long to exit. So the
+// end of a connection is held back while the rank may be failing, for at most:
+const (
+	answeredWait   = 100 * time.Millisecond // if the rank had the last word, and is busy
+	unansweredWait = 5 * time.Second        // otherwise, or if it is exiting
+
+	idleAfter = 10 * time.Millisecond // of sleep, after which it counts as living on
+)
+
+// errProcessEnded has the head look up why.
+var errProcessEnded = errors.New("the process has ended")
+
+func rankLives(format string, args ...any) error {
+	return fmt.Errorf(proto.RankLives+format, args...)
+}
+
+// socketPath prefers the folder in memory, whose path is short enough for a socket.
+func (r *rank) socketPath() string {
+	return filepath.Join(cmp.Or(r.job.shmDir, r.job.tempDir), fmt.Sprintf("socket-%d-%d", r.Job, r.Rank))
+}
+
+func (r *rank) wakeWaiters() {
+	if r.ended != nil {
+		close(r.ended)
+		r.ended = nil
+	}
+}
+
+// A dialed is one connection to a rank's process.
+type dialed struct {
+	rank   *rank
+	ended  <-chan struct{} // with that process
+	stream *wire.Conn
+	socket *net.UnixConn
+	pid    int // that listens, which may be a child of the rank
+
+	answered atomic.Bool // the last bytes came from the rank
+}
+
+func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
+	var req proto.SocketRequest
+	if err := binary.Read(stream, binary.BigEndian, &req); err != nil {
+		return err
+	}
+	maxprocs.Economize() // a second thread would add a fifth to each round trip
+	c := &dialed{stream: stream}
+	d.locked(func() {
+		if c.rank = d.process(req); c.rank != nil {
+			if c.rank.ended == nil {
+				c.rank.ended = make(chan struct{})
+			}
+			c.ended = c.rank.ended
+			d.dialed.Add(1)
+		}
+	})
+	if c.rank == nil {
+		return errProcessEnded
+	}
+	defer d.dialed.Done()
+	return c.serve()
+}
+
+// process returns the one that req names, unless it has ended.
+func (d *daemon) process(req proto.SocketRequest) *rank {
+	for _, s := range d.sessions {
+		r := s.attempt.rank(proto.Proc{Rank: int(req.Rank)})
+		if r != nil && r.pid != 0 && r.state != rankExited && int64(r.job.Restart) == req.Restart && int64(r.replacements) == req.Replacements {
+			return r
+		}
+	}
+	return nil
+}
+
+// serve returns when both directions have ended. The head gets its error in those that have not.
+func (c *dialed) serve() error {
+	if err := c.connect(); err != nil {
+		return err
+	}
+	defer c.socket.Close()
+	_ = c.socket.SetWriteBuffer(pipeSize) // only for speed
+	if _, err := c.stream.Write([]byte{1}); err != nil {
+		return err
+	}
+	go c.interruptAtEnd()
+	taken := make(chan error, 1)
+	go func() { taken <- c.toRank() }() // ends with the stream
+
+	err := c.fromRank()
+	switch {
+	case c.awaitEnd(c.answered.Load()):
+		return errProcessEnded
+	case isClosed(c.stream.PeerClosed()):
+		return <-taken
+	case err != nil:
+	case c.stream.CloseWrite() != nil || !c.stillReads():
+	case <-taken == nil:
+		return nil
+	case c.awaitEnd(false):
+		return errProcessEnded
+	}
+	return rankLives("it has closed the connection")
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// connect waits until the rank listens. It tries less often as time passes.
+func (c *dialed) connect() (err error) {
+	for began := time.Now(); ; {
+		c.socket, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: c.rank.socketPath()})
+		if err == nil {
+			c.pid, _ = peer.Verify(c.socket) // only to watch it; the folder is private
+			return nil
+		}
+		if !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EAGAIN) {
+			return rankLives("%v; it must listen on a stream socket, and the host's ulimit -n must allow one more", err)
+		}
+		select {
+		case <-c.ended:
+			return errProcessEnded
+		case <-c.stream.PeerClosed():
+			return net.ErrClosed
+		case <-time.After(min(time.Millisecond+time.Since(began)/16, 50*time.Millisecond)):
+		}
+	}
+}
+
+// interruptAtEnd ends the copies with the process, whose children may keep its
+// socket open, or with the stream. What either has written is still delivered.
+func (c *dialed) interruptAtEnd() {
+	var linger time.Duration
+	select {
+	case <-c.ended:
+	case <-c.stream.PeerClosed():
+		linger = proto.SocketLinger
+	}
+	_, _ = c.socket.CloseRead(), c.socket.SetWriteDeadline(time.Now().Add(linger)) // it may be closed
+}
+
+func (c *dialed) toRank() error {
+	if err := pipes.CopyGrowing(turn{pipes.Direct(c.socket), &c.answered, false}, c.stream); err != nil {
+		return err
+	}
+	_ = c.socket.CloseWrite() // a rank that has left has missed nothing
+	return nil
+}
+
+func (c *dialed) fromRank() error {
+	return pipes.CopyGrowing(turn{c.stream, &c.answered, true}, pipes.Direct(c.socket))
+}
+
+// A turn is a writer that records whose bytes were the last.
+type turn struct {
+	w      io.Writer
+	last   *atomic.Bool
+	isRank bool
+}
+
+func (t turn) Write(p []byte) (int, error) {
+	t.last.Store(t.isRank)
+	return t.w.Write(p)
+}
+
+// stillReads reports whether the rank has ended only its own direction.
+func (c *dialed) stillReads() bool {
+	fds := []unix.PollFd{{}}
+	raw, _ := c.socket.SyscallConn() // fails only for a nil socket
+	_ = raw.Control(func(fd uintptr) {
+		fds[0].Fd = int32(fd)
+		_, _ = unix.Poll(fds, 0)
+	})
+	return fds[0].Revents&unix.POLLHUP == 0
+}
+
+// awaitEnd reports whether the closing of the socket was a part of the rank's end.
+func (c *dialed) awaitEnd(answered bool) bool {
+	for began, lastBusy := time.Now(), time.Now(); !isClosed(c.stream.PeerClosed()); {
+		doing, waited := proc.Look(cmp.Or(c.pid, c.rank.pid)), time.Since(began)
+		if doing != proc.Idle {
+			lastBusy = time.Now()
+		}
+		switch {
+		case isClosed(c.ended):
+			return true
+		case doing == proc.Ending && c.pid == c.rank.pid: // however long it takes to dump core
+		case waited > unansweredWait, answered && doing != proc.Ending && waited > answeredWait:
+			return false
+		case time.Since(lastBusy) > idleAfter && (answered || !c.hasRaised()):
+			return false
+		}
+		select {
+		case <-c.ended:
+			return true
+		case <-c.stream.PeerClosed():
+		case <-time.After(2*time.Millisecond + waited/16):
+		}
+	}
+	return false
+}
+
+// hasRaised reports whether an exception is on the rank's stderr. Python may sleep long after one.
+func (c *dialed) hasRaised() bool {
+	return exception.Find(c.rank.stderr.readTail()) != exception.Exception{}
+}

@@ -1,0 +1,120 @@
+package rankd
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/proto"
+)
+
+// This file starts a rank again alone. The head says in Prepare how often that may
+// be, and is not asked each time: a barrier on this host would give the rank up meanwhile.
+
+// childWait is how long the children of a process that is replaced, such as tee, may go on writing.
+const childWait = 50 * time.Millisecond
+
+// A restartState is how far the ending of a process has come, if the head wants another.
+type restartState int
+
+const (
+	restartNone restartState = iota
+	restartTerminating
+	restartKilling
+)
+
+func (r *rank) stopSignal() syscall.Signal {
+	if a := r.job.attempt; a.state != attemptRunning || r.restarting == restartNone {
+		return a.stopSignal
+	}
+	return syscall.SIGTERM
+}
+
+// getsInput is false for a later process, which would begin in mid-stream.
+func (r *rank) getsInput() bool {
+	return (r.job.Stdin == proto.StdinAll || r.job.Stdin == r.Rank) && r.replacements == 0
+}
+
+func (a *attempt) signalRank(m *proto.SignalRank) {
+	a.catchUp() // whoever is dead already did not die of this
+	r, sig := a.rank(proto.Proc{Rank: m.Rank}), unix.SignalNum(m.Name)
+	switch {
+	case r == nil || r.replacements != m.Replacements || r.state == rankExited: // that process has ended
+	case !m.Restart:
+		r.signal(sig)
+	case r.member.Joined():
+		a.d.log.Warn("not restarting a rank that has just joined an MPI world", "rank", r.Rank)
+	case r.restarting == restartNone:
+		r.restarting = restartTerminating
+		r.signal(sig)
+		r.signal(syscall.SIGCONT) // a stopped rank must wake to die
+		time.AfterFunc(a.session.grace, func() { a.d.locked(r.endGrace) })
+	}
+}
+
+func (r *rank) endGrace() {
+	if a := r.job.attempt; a.state != attemptEnded {
+		r.restarting = restartKilling
+		r.signal(syscall.SIGKILL)
+		a.releaseDrained()
+	}
+}
+
+// mayReplace reports whether another process is to follow r, which has ended as m says.
+func (r *rank) mayReplace(m *proto.Exited) bool {
+	j := r.job
+	if r.Job != 0 || r.pid == 0 || j.stopRequested() || j.attempt.d.wasTold || r.aborted || r.member.Joined() {
+		return false
+	}
+	return r.restarting != restartNone || m.Code != 0 && r.failures < j.ReplaceRanks
+}
+
+// replace starts the next process, once the output and files of r are out of its way.
+func (r *rank) replace() {
+	j, a := r.job, r.job.attempt
+	next := &rank{
+		Proc: r.Proc, self: r.self, member: r.member, job: j, cpus: r.cpus, gpus: r.gpus,
+		replacements: r.replacements + 1, failures: r.failures, replaces: true,
+	}
+	if r.restarting == restartNone {
+		next.failures++
+	}
+	r.member.Replace()
+	j.ranks[r.self.Local] = next
+	r.closeStdin()
+	killChildren := func() { _ = syscall.Kill(-r.pid, syscall.SIGKILL) } // they may hold what the next process needs
+	linger := time.AfterFunc(childWait, killChildren)
+	a.d.output.after([]*rankPipe{r.stdout, r.stderr}, func() {
+		if linger.Stop() {
+			killChildren()
+		}
+		_ = a.scratch.write(func() error { return removePaths([]string{r.errorFile(), r.socketPath()}) }) // the next process meets the same fault
+		a.d.locked(func() {
+			switch {
+			case a.state == attemptEnded:
+			case j.stopRequested():
+				next.started(0, context.Canceled)
+			default:
+				a.queued = append(a.queued, next)
+				a.startQueued()
+			}
+		})
+	})
+}
+
+// takeOver returns those of the job's ranks that are to replace some on a lost host.
+func (j *job) takeOver(only []proto.Replacement) (ranks []*rank) {
+	for _, r := range j.ranks {
+		i, ok := slices.BinarySearchFunc(only, r.Rank, func(p proto.Replacement, rank int) int { return p.Rank - rank })
+		if ok {
+			r.replacements, r.failures, ranks = only[i].Replacements, only[i].Failures, append(ranks, r)
+		} else {
+			r.state = rankExited
+			r.member.Exit()
+		}
+	}
+	return ranks
+}

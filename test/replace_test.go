@@ -1,0 +1,106 @@
+//go:build linux
+
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/test/internal/cluster"
+)
+
+// sayStart prints "rank RANK on HOST, restart N", and waits for a file.
+const sayStart = `echo "rank $RANK on $(uname -n), restart $GOLAUNCH_RESTART"; exec probe await end`
+
+func (j *job) starts(rank int, host *cluster.Host, restart int) *job {
+	j.t.Helper()
+	return j.await(1, fmt.Sprintf("rank %d on %s, restart %d\n", rank, host.Name, restart))
+}
+
+func TestJobWhoseReplacementsSucceedHasSucceeded(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		// Each process leaves a line unfinished, a child, and an error file.
+		j := recorded(p.golaunch(t, 2, with("--replace-ranks 2 --stdin 1", except(1, `printf "in $GOLAUNCH_RESTART: $(cat)"
+			[ -e "$GOLAUNCH_ERROR_FILE" ] && exit 9
+			[ $GOLAUNCH_RESTART = 2 ] && echo && exec touch end
+			sleep 3600 &
+			echo '{"type": "Tired"}' >"$GOLAUNCH_ERROR_FILE"; exit 3`, "echo waiting; probe await end"))...)).input("hello")
+		j.exits(0).prints("in 0: hello", "in 1: ", "in 2: ", "waiting").warns("replacing rank 1, 2 of 2", "Tired")
+		if r := j.report(); len(r.Replaced) != 2 || r.Replaced[1].Exception.Type != "Tired" || len(r.Failures) != 0 {
+			j.fatalf("got %+v, want two replacements and no failure", r)
+		}
+	})
+}
+
+func TestRestartFollowsWhenReplacementsAreUsedUp(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("--replace-ranks 1 --max-restarts 1", script("echo in $GOLAUNCH_RESTART; exit 3"))...)
+	j.exits(3).prints("in 0", "in 1", "in 1", "in 2").reports("not replacing rank 0", "used up")
+}
+
+func TestRankOfAnMPIWorldIsNotReplaced(t *testing.T) {
+	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
+		for _, ranks := range []string{"1", "2"} {
+			// Before MPI_Init it still can be, and the others wait for it.
+			j := golaunch(t, with("--replace-ranks 3 -n "+ranks, script(
+				`[ $RANK$GOLAUNCH_RESTART = 00 ] && exit 4; `+lib.program(t, "allreduce")+`; [ $RANK != 0 ] || exit 5`))...).setenv(quietUCX)
+			j.exits(5).reports("replacing rank 0, 1 of 3", "not replacing rank 0: it has joined an MPI world", "--max-restarts")
+		}
+	})
+}
+
+func TestRanksOfALostHostAreReplacedElsewhere(t *testing.T) {
+	for name, lose := range map[string]injector{"killed": signalling(isDaemon, unix.SIGKILL), "shutting down": signalling(isDaemon, unix.SIGTERM)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := borrowGroup(t)
+			flags := fmt.Sprintf("--replace-ranks 2 --max-restarts 1 -H %s,%s:3 --spare-hosts absent.invalid,%s,%s", g[0].Name, g[1].Name, g[2].Name, g[3].Name)
+			j := golaunch(t, with(flags, except(2, "echo ended; exit", sayStart))...).start().starts(0, g[0], 0).starts(1, g[1], 0).starts(3, g[1], 0).await(1, "ended")
+			j.until("the head to know that rank 2 has ended", func() bool {
+				return strings.Contains(golaunch(t, "--status", fmt.Sprint(j.Process.Pid)).exits(0).stdout.String(), "exited")
+			})
+			lose(t, g[1])
+			j.starts(1, g[2], 1).starts(3, g[2], 1).warns("the spare absent.invalid is passed over")
+			lose(t, g[2])
+			j.starts(1, g[3], 2).starts(3, g[3], 2)
+			if n := strings.Count(j.stdout.String(), "ended"); n != 1 {
+				j.fatalf("the rank that had ended has run %d times", n)
+			}
+			j.restart().starts(0, g[0], 1).starts(1, g[3], 1)
+			j.write("end", "").exits(0)
+			g.isLeftBy(j)
+		})
+	}
+}
+
+func TestRanksBehindALostRelayAreReplacedOnTheirOwnHosts(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	j := g.golaunch(t, "--replace-ranks 1", script(sayStart)...).start().await(len(g), "restart 0")
+	signalling(isDaemon, unix.SIGKILL)(t, g[1])
+	j.starts(1, g[1], 1).starts(2, g[2], 1).warns("replacing ranks 1-2")
+	signalling(isDaemon, unix.SIGKILL)(t, g[2])
+	j.exits(125).reports("not replacing rank 2", "used up", "host "+g[2].Name)
+	g.isLeftBy(j)
+}
+
+func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {
+	t.Parallel()
+	doomed := newHost(t)
+	j := golaunch(t, with("--replace-ranks 2 -H node1,"+doomed.Name, script(sayStart))...).start().await(2, "restart 0")
+	check(t, doomed.StopSSH())
+	signalling(isDaemon, unix.SIGKILL)(t, doomed)
+	j.exits(125).reports("will be tried again", "--spare-hosts", "lost with rank 1")
+}
+
+func TestOneRankIsRestartedOnRequest(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("-n 2", script(`echo "$RANK in $GOLAUNCH_RESTART"; exec probe await end`))...).start().await(2, "in 0")
+	number := fmt.Sprint(j.Process.Pid)
+	golaunch(t, "--restart", number, "--rank", "2").exits(125).warns("only ranks 0 to 1")
+	golaunch(t, "--restart", number, "--rank", "1").succeeds()
+	j.await(1, "1 in 1").write("end", "").exits(0).prints("0 in 0", "1 in 0", "1 in 1")
+}
