@@ -32,6 +32,7 @@ var figures = []figure{
 	{"far-true", sshRow{roundTrip: farAway, ranks: 1, program: "true"}.measure},
 	{"far-stdout", sshRow{roundTrip: farAway, ranks: 1, program: "cat", file: (*site).randomFile}.measure},
 	{"far-stdin", sshRow{roundTrip: farAway, ranks: 1, program: "wc", file: (*site).randomFile}.measure},
+	{"dial", dial},
 	{"pool-32", warmHosts},
 	{"pool-sweep", sweep},
 	{"ship-8", shipWide},
