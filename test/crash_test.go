@@ -4,6 +4,7 @@ package test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -43,7 +44,7 @@ func (j *job) crashedAt(frame string) *job {
 	j.wait()
 	cause := j.report().Cause
 	if cause != nil && strings.Contains(cause.StackError, "may not attach") {
-		j.t.Skip(cause.StackError)
+		testenv.Missing(j.t, "permission to attach to a process: "+cause.StackError)
 	}
 	if cause == nil || !strings.HasPrefix(cause.Stack, frame) {
 		j.fatalf("want a stack from %q, got %+v", frame, cause)
@@ -58,7 +59,7 @@ func (j *job) withGdb(text string) *job {
 	return j.setenv("PATH=" + j.Dir + ":" + binDir() + ":/usr/bin:/bin")
 }
 
-// needCoreFiles skips a test on a machine that sends its cores elsewhere, which no package can change.
+// needCoreFiles ends a test on a machine that sends its cores elsewhere.
 func needCoreFiles(t *testing.T) {
 	t.Helper()
 	pattern, err := os.ReadFile("/proc/sys/kernel/core_pattern")
@@ -66,7 +67,7 @@ func needCoreFiles(t *testing.T) {
 	var limit unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_CORE, &limit))
 	if !strings.HasPrefix(string(pattern), "core") || limit.Max != unix.RLIM_INFINITY {
-		t.Skipf("core files are not written to the working directory: kernel.core_pattern is %q, and the hard limit %d", pattern, limit.Max)
+		testenv.Missing(t, fmt.Sprintf("core files in the working directory: kernel.core_pattern is %q, and the hard limit %d", pattern, limit.Max))
 	}
 }
 
@@ -181,7 +182,7 @@ func TestRankErrorHasTheStack(t *testing.T) {
 	err := job.Run()
 	e, ok := errors.AsType[*launcher.RankError](err)
 	if ok && strings.Contains(e.NoStack, "may not attach") {
-		t.Skip(e.NoStack)
+		testenv.Missing(t, "permission to attach to a process: "+e.NoStack)
 	}
 	if !ok || e.Signal != "SIGSEGV" || !strings.HasPrefix(e.Stack, firstCrash+"\nmain at ") {
 		t.Errorf("got %#v", err)

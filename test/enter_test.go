@@ -181,7 +181,7 @@ func TestGdbAttachesToADeadlockedRankAndTheJobLives(t *testing.T) {
 		term := j.enter(1, script("gdb -q -nx -iex 'set style enabled off' -p $GOLAUNCH_PID")...).onTerminal()
 		term.start().await(1, "(gdb) ")
 		if strings.Contains(term.stdout.String(), "Operation not permitted") {
-			t.Skip("missing: permission to attach to a process")
+			testenv.Missing(t, "permission to attach to a process")
 		}
 		term.press("continue\n").await(1, "Continuing")
 		term.breakIn()

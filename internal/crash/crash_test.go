@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 func read(t *testing.T, path string) []byte {
@@ -34,7 +36,7 @@ func TestLibrariesAreBuiltFromTheSource(t *testing.T) {
 
 func TestInstallPassesOverAFolderThatCannotBePreloadedFrom(t *testing.T) {
 	if library == "" {
-		t.Skip("there is no handler for this architecture")
+		testenv.Missing(t, "a signal handler for this architecture")
 	}
 	bad, good := filepath.Join(t.TempDir(), "two words"), t.TempDir()
 	if path, err := Install(bad, "", good); err != nil || filepath.Dir(path) != good {
