@@ -3,6 +3,7 @@ package crash
 import (
 	"bytes"
 	"crypto/sha256"
+	"debug/elf"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
@@ -30,6 +31,18 @@ func TestLibrariesAreBuiltFromTheSource(t *testing.T) {
 	for _, path := range []string{"handler/amd64.so", "handler/arm64.so"} {
 		if !bytes.Contains(read(t, path), sum) {
 			t.Errorf("%s is out of date; run go generate ./internal/crash", path)
+		}
+	}
+}
+
+func TestLibrariesLoadWithoutACLibrary(t *testing.T) {
+	for _, path := range []string{"handler/amd64.so", "handler/arm64.so"} {
+		f, err := elf.NewFile(bytes.NewReader(read(t, path)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if needed, err := f.ImportedSymbols(); err != nil || len(needed) > 0 { // it leaves out weak ones
+			t.Errorf("%s needs %v (%v); make every import weak", path, needed, err)
 		}
 	}
 }

@@ -50,6 +50,18 @@ static int32_t ticket;
 // On this the main thread can be handled when its own stack has overflowed.
 static char spare_stack[1 << 20];
 
+// A program may have a loader and no C library, as Go's do with -buildmode=pie.
+// It must still start, so every import is weak.
+#pragma weak __errno_location
+#pragma weak getenv
+#pragma weak memcpy
+#pragma weak memset
+#pragma weak sigaltstack
+#pragma weak sigfillset
+#pragma weak strlen
+#pragma weak strstr
+#pragma weak syscall
+
 // Before glibc 2.34, only programs that load libdl have dlsym. No library in
 // the others can wrap these functions, so glibc's second names for them will do.
 #pragma weak dlsym
@@ -201,6 +213,8 @@ const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 __attribute__((constructor)) static void start(void)
 {
+	if (!getenv)
+		return;
 	resolve();
 	const char *value = getenv("GOLAUNCH_CRASH"), *preloaded = getenv("LD_PRELOAD");
 	if (!value || (preloaded && strstr(preloaded, "vgpreload"))) // valgrind prints a stack, and gdb would see only its own
