@@ -180,7 +180,7 @@ static void stand_in(int sig)
 	libc_sigaction(sig, &action, NULL);
 }
 
-int sigaction(int sig, const struct sigaction *action, struct sigaction *old)
+static int set_action(int sig, const struct sigaction *action, struct sigaction *old)
 {
 	resolve();
 	int result = next_sigaction(sig, action, old);
@@ -191,6 +191,8 @@ int sigaction(int sig, const struct sigaction *action, struct sigaction *old)
 	return result;
 }
 
+int sigaction(int sig, const struct sigaction *action, struct sigaction *old) { return set_action(sig, action, old); }
+
 sighandler_t signal(int sig, sighandler_t handler)
 {
 	resolve();
@@ -199,6 +201,20 @@ sighandler_t signal(int sig, sighandler_t handler)
 		stand_in(sig);
 	return (void *)old == (void *)handle ? SIG_DFL : old;
 }
+
+// This is what signal is called in a program built with -std=c99 or the like.
+sighandler_t __sysv_signal(int sig, sighandler_t handler)
+{
+	struct sigaction old, action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_NODEFER};
+	if (handler == SIG_ERR) {
+		errno = EINVAL;
+		return SIG_ERR;
+	}
+	return set_action(sig, &action, &old) < 0 ? SIG_ERR : old.sa_handler;
+}
+
+sighandler_t sysv_signal(int, sighandler_t) __attribute__((alias("__sysv_signal")));
+sighandler_t bsd_signal(int, sighandler_t) __attribute__((alias("signal"), nothrow, leaf));
 
 // UCX restores the default action without passing through us, and so does SA_RESETHAND.
 int raise(int sig)

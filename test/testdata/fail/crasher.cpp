@@ -13,7 +13,7 @@ int main(int, char **argv)
 {
 	auto is = [argv](const char *way) { return strcmp(argv[1], way) == 0; };
 	if (is("ask")) // whether it has the default action
-		return signal(SIGSEGV, SIG_DFL) != SIG_DFL;
+		return signal(SIGSEGV, SIG_DFL) != SIG_DFL || __sysv_signal(SIGFPE, SIG_IGN) != SIG_DFL;
 	if (is("thread")) {
 		pthread_t thread;
 		pthread_create(&thread, nullptr, first, nullptr);
