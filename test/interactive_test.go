@@ -54,6 +54,14 @@ func TestInteractiveRankLosesNoOutputAndIsReported(t *testing.T) {
 	term.shows("golaunch: rank 0 on node1 failed: KeyError: second")
 }
 
+func TestInteractiveRankIsSeenOnATerminalThatWasOpenedForReading(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "many terminals")
+	term := golaunch(t, "--interactive", "0", "echo", "hello").within(`("$@" </dev/tty >log 2>&1); exit $?`).onTerminal()
+	term.exits(0)
+	term.shows("hello")
+}
+
 func TestTerminalReturnsToGolaunchWhenTheInteractiveRankHasEnded(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "many terminals")

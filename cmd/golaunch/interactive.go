@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/golaunch/golaunch/internal/cli"
@@ -35,13 +37,10 @@ func checkInteractive(opts *cli.Options) error {
 
 // lendTerminal has the job's interactive rank take the terminal whenever it runs.
 // It must precede connect, and the caller must close the console's terminal.
-func lendTerminal(opts *cli.Options, con *console, files *rankFiles) {
-	// The rank is seen even if the output of the others is redirected.
-	out := os.Stdin
-	if term.IsTerminal(2) {
-		out = os.Stderr
-	} else if term.IsTerminal(1) {
-		out = os.Stdout
+func lendTerminal(opts *cli.Options, con *console, files *rankFiles) error {
+	out, err := terminalOutput()
+	if err != nil {
+		return fmt.Errorf("--interactive cannot write to the terminal: %w; leave stderr on it, or open stdin with <>/dev/tty", err)
 	}
 	in := &interactive{rank: *opts.Interactive, con: con, screen: terminal.NewScreen(out), files: files}
 	if term.IsTerminal(2) {
@@ -52,6 +51,19 @@ func lendTerminal(opts *cli.Options, con *console, files *rankFiles) {
 	con.terminal = terminal.New(newStdin(), true, opts.Job.Logger)
 	opts.Job.StdinRank = launcher.NoRank
 	opts.Hooks.Interactive = &hook.Interactive{Rank: in.rank, Serve: in.serve}
+	return nil
+}
+
+// terminalOutput returns a file, for as long as the process lasts, by which the
+// rank is seen even if the output of the others is redirected.
+func terminalOutput() (*os.File, error) {
+	for fd, f := range slices.Backward([]*os.File{os.Stdin, os.Stdout, os.Stderr}) {
+		flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0) // fails only for what is no terminal either
+		if term.IsTerminal(fd) && flags&unix.O_ACCMODE != unix.O_RDONLY {
+			return f, nil
+		}
+	}
+	return os.OpenFile("/dev/stdin", os.O_WRONLY|unix.O_NOCTTY, 0) // as after </dev/tty
 }
 
 // serve returns when a host's stream has ended. If that is too soon, the job reports the host.

@@ -135,7 +135,9 @@ func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(h
 		return failed(err)
 	}
 	if opts.Interactive != nil {
-		lendTerminal(opts, con, files)
+		if err := lendTerminal(opts, con, files); err != nil {
+			return failed(err)
+		}
 		defer con.terminal.Close()
 	}
 	connect(opts, con, files)
