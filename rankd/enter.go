@@ -21,16 +21,20 @@ import (
 // hangUpGrace is how long an entered command has from SIGHUP to SIGKILL.
 const hangUpGrace = 2 * time.Second
 
+var errRankRestarts = errors.New("the command was ended, since its rank is being restarted; enter the new process")
+
 // A command runs beside a rank, for as long as its client and the rank's attempt.
 // It leads a session, by which its processes are told from the rank's.
 type command struct {
 	d      *daemon
 	client *remoteio.Host
+	rank   *rank
 	app    proto.App
 	env    []string
 
-	// wanted ends when the ranks are told to. A debugger would keep that from them.
+	// wanted ends when its rank is told to. A debugger would keep that from the rank.
 	wanted context.Context
+	end    context.CancelCauseFunc
 
 	stdin          *os.File  // a pipe, or else
 	terminal       *pty      // stands for that and for stdout
@@ -50,10 +54,11 @@ func (d *daemon) serveCommand(linked context.Context, conn *wire.Conn) error {
 	}
 	c := d.newCommand(client)
 	if c == nil {
-		client.Ended(remoteio.Exit{Code: proto.CodeLauncher, Err: "the rank has just ended"})
+		client.Ended(remoteio.Exit{Code: proto.CodeLauncher, Err: "the rank has just ended, or is being restarted"})
 		return nil
 	}
 	defer d.locked(func() { delete(d.commands, c) })
+	defer c.end(nil)
 	exit := c.run(linked)
 	if exit.Err != "" {
 		exit.Err = fmt.Sprintf("on %s, %s", d.Name, exit.Err)
@@ -68,14 +73,15 @@ func (d *daemon) newCommand(client *remoteio.Host) *command {
 	defer d.mu.Unlock()
 	for _, s := range d.sessions {
 		r := s.attempt.rank(proto.Proc{Rank: client.Rank})
-		if r == nil || r.state != rankRunning {
+		if r == nil || r.state != rankRunning || r.restarting != restartNone {
 			continue
 		}
 		c := &command{
-			d: d, client: client, wanted: s.attempt.tracing,
+			d: d, client: client, rank: r,
 			app: proto.App{Dir: r.app().Dir}, env: rankenv.Beside(r.environment(), r.pid),
 			early: make(map[int]syscall.WaitStatus), status: make(chan syscall.WaitStatus, 1),
 		}
+		c.wanted, c.end = context.WithCancelCause(s.attempt.tracing)
 		for _, arg := range client.Args {
 			c.app.Args = append(c.app.Args, string(arg))
 		}
@@ -86,6 +92,15 @@ func (d *daemon) newCommand(client *remoteio.Host) *command {
 		return c
 	}
 	return nil
+}
+
+// endCommands ends those beside a rank whose restart begins.
+func (r *rank) endCommands() {
+	for c := range r.job.attempt.d.commands {
+		if c.rank == r {
+			c.end(errRankRestarts)
+		}
+	}
 }
 
 // reaped takes the status of any child.
@@ -125,6 +140,9 @@ func (c *command) run(linked context.Context) (exit remoteio.Exit) {
 		awaitPipes(ctx, pipes...)
 	case <-ctx.Done():
 		exit = remoteio.Exit{Code: proto.CodeLauncher, Err: "the command was ended, since the job's ranks are being stopped or have ended"}
+		if cause := context.Cause(ctx); errors.Is(cause, errRankRestarts) {
+			exit.Err = cause.Error()
+		}
 	}
 	if err := proc.EndSession(c.pid, hangUpGrace); err != nil {
 		c.d.log.Warn("could not clean up after an entered command", "error", err)

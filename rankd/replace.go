@@ -49,6 +49,7 @@ func (a *attempt) signalRank(m *proto.SignalRank) {
 		a.d.log.Warn("not restarting a rank that has just joined an MPI world", "rank", r.Rank)
 	case r.restarting == restartNone:
 		r.restarting = restartTerminating
+		r.endCommands()
 		r.signal(sig)
 		r.signal(syscall.SIGCONT) // a stopped rank must wake to die
 		time.AfterFunc(a.session.grace, func() { a.d.locked(r.endGrace) })

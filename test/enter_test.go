@@ -91,6 +91,28 @@ func TestEnteredCommandEndsWithItsClientOrWithTheJob(t *testing.T) {
 	}
 }
 
+func TestRestartOfARankEndsTheDebuggerThatHoldsIt(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "a debugger")
+	testenv.Program(t, "gdb")
+	j := watched(golaunch(t, with("-np 2 --grace 1h", enterable)...)).start().await(2, "up")
+	other := j.enter(0, script("echo in; exec probe await leave")...).start().await(1, "in")
+	gdb := j.enter(1, script("exec gdb -q -nx -readnever -p $GOLAUNCH_PID")...).onTerminal()
+	gdb.start().await(1, "(gdb) ")
+	if strings.Contains(gdb.stdout.String(), "Operation not permitted") {
+		testenv.Missing(t, "permission to attach to a process")
+	}
+	if view := j.status(j.number(), "--stacks").succeeds().stdout.String(); !strings.Contains(view, "attached to it already") {
+		j.fatalf("the status does not name the debugger:\n%s", view)
+	}
+	golaunch(t, "--restart", j.number(), "--rank", "1").setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")).succeeds()
+	gdb.exits(125)
+	gdb.shows("its rank is being restarted")
+	j.await(3, "up").write("leave", "")
+	other.succeeds()
+	j.write("go", "").exits(0)
+}
+
 func TestEnteredShellHasTheTerminal(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

@@ -104,6 +104,9 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 	if t.Activity == proto.Blocked {
 		return nil, errors.New("a debugger cannot attach to a process that is blocked in the kernel; see dmesg on the host")
 	}
+	if isTraced(t.Pid) {
+		return nil, errors.New("a debugger or strace is attached to it already; ask that one, or detach it")
+	}
 	out, err := runGdb(ctx, gdb, t.Pid)
 	if errors.Is(err, errTooSlow) && out != "" && t.Activity != proto.Stopped {
 		syscall.Kill(t.Pid, syscall.SIGCONT) // gdb was killed, perhaps with its SIGSTOP still on the way
