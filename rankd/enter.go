@@ -179,7 +179,9 @@ func (c *command) start(ctx context.Context) proto.PrepareError {
 	ctx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	var pid int
-	proc.WithStarters(1, func() { pid, err = proc.Start(ctx, found.path, c.app.Args, attr) })
+	d.limits.Starting(filesPerStart, func() {
+		proc.WithStarters(1, func() { pid, err = proc.Start(ctx, found.path, c.app.Args, attr) })
+	})
 	if errors.Is(err, context.Canceled) {
 		return prepareError(proto.CodeLauncher, "the job's ranks are being stopped")
 	} else if err != nil {

@@ -89,6 +89,15 @@ func TestEachJobOfAPoolBringsItsOwnLimits(t *testing.T) {
 	}
 }
 
+func TestEnteredCommandHasTheLimitsOfItsRank(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	user := limitedUser(t, "")
+	j := watched(golaunch(t, with("-H node1", enterable)...)).as(user).limited(highLimits).start().await(1, "up")
+	j.enter(0, sayLimits...).as(user).succeeds().prints(highLimits)
+	j.write("go", "").succeeds()
+}
+
 func TestLimitsFollowAJobToASpare(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

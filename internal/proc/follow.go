@@ -79,8 +79,10 @@ type Shortfall struct {
 type RankLimits struct {
 	login *proto.Limits // as they were before any job
 
-	mu    sync.Mutex
-	files int64 // for ranks, or 0 to leave that to Go
+	mu      sync.Mutex
+	files   int64 // for ranks, or 0 to leave that to Go
+	opening int   // for the children that are starting
+	changed bool  // our own limit on files, for them
 }
 
 // Follow gives later children the higher of the login's limits and the head's,
@@ -132,21 +134,30 @@ func limitText(n int64) string {
 // Go has raised our limit on files to one below the hard one, and while it has that
 // value, gives children the login's. With any other they inherit it. So ours is the
 // ranks' for this long, or as much more as we need.
+// Calls may overlap.
 func (r *RankLimits) Starting(opens int, start func()) {
-	r.mu.Lock()
-	files := r.files
-	r.mu.Unlock()
-	if files == 0 {
-		start()
-		return
-	}
-	ours := getLimit(unix.RLIMIT_NOFILE)
-	open, _ := os.ReadDir("/proc/self/fd") // the daemon does not start without /proc
-	theirs := syscall.Rlimit{Cur: uint64(max(files, int64(len(open)+opens+spareFiles))), Max: ours.Max}
-	if theirs.Cur >= ours.Max-1 {
-		theirs.Cur = ours.Max
-	}
-	setFileLimit(theirs)
-	defer setFileLimit(syscall.Rlimit{Cur: ours.Max - 1, Max: ours.Max})
+	r.addOpening(opens)
+	defer r.addOpening(-opens)
 	start()
+}
+
+func (r *RankLimits) addOpening(opens int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.opening += opens
+	switch {
+	case opens > 0 && r.files > 0:
+		limit := getLimit(unix.RLIMIT_NOFILE)
+		open, _ := os.ReadDir("/proc/self/fd") // the daemon does not start without /proc
+		limit.Cur = uint64(max(r.files, int64(len(open)+r.opening+spareFiles)))
+		if limit.Cur >= limit.Max-1 {
+			limit.Cur = limit.Max
+		}
+		setFileLimit(limit)
+		r.changed = true
+	case r.opening == 0 && r.changed:
+		hard := getLimit(unix.RLIMIT_NOFILE).Max
+		setFileLimit(syscall.Rlimit{Cur: hard - 1, Max: hard})
+		r.changed = false
+	}
 }
