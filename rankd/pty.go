@@ -13,7 +13,7 @@ import (
 	"github.com/golaunch/golaunch/internal/remoteio"
 )
 
-// A pty is the controlling terminal of one process. Resize, release and close allow for nil.
+// A pty is the controlling terminal of one process. All methods but control allow for nil.
 type pty struct {
 	input  *os.File
 	output *rankPipe // counts as stderr, so that a rank's exception is found in it
@@ -22,6 +22,8 @@ type pty struct {
 	// its descriptors would seem to have ended, and be hung up on.
 	theirs   int
 	released sync.Once
+
+	stopped int // the process group that stopForeground has stopped; under daemon.mu
 }
 
 func openPty(size remoteio.Size) (*pty, error) {
@@ -56,6 +58,27 @@ func (t *pty) resize(size remoteio.Size) {
 	_ = raw.Control(func(fd uintptr) { // fails once it is closed
 		_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
 	})
+}
+
+// stopForeground reaches a program to which gdb or a shell has given a process group of its own.
+func (t *pty) stopForeground() {
+	if t == nil {
+		return
+	}
+	raw, _ := t.input.SyscallConn()    // fails only for a nil file
+	_ = raw.Control(func(fd uintptr) { // fails once it is closed
+		if group, err := unix.IoctlGetInt(int(fd), unix.TIOCGPGRP); err == nil && group > 1 {
+			t.stopped = group
+			syscall.Kill(-t.stopped, syscall.SIGSTOP)
+		}
+	})
+}
+
+func (t *pty) continueForeground() {
+	if t != nil && t.stopped != 0 {
+		syscall.Kill(-t.stopped, syscall.SIGCONT)
+		t.stopped = 0
+	}
 }
 
 // release lets the output end, since the process has exited.

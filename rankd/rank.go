@@ -126,7 +126,14 @@ func (r *rank) signal(sig syscall.Signal) {
 	case rankStarting:
 		r.missed = append(r.missed, sig)
 	case rankRunning:
+		// A shell that is the rank must not find its program stopped.
+		if sig == syscall.SIGCONT {
+			r.terminal.continueForeground()
+		}
 		proc.SignalGroup(r.pid, sig)
+		if sig == syscall.SIGSTOP {
+			r.terminal.stopForeground()
+		}
 	case rankDraining:
 		syscall.Kill(-r.pid, sig)
 	}
