@@ -54,13 +54,12 @@ static char spare_stack[1 << 20];
 // It must still start, so every import is weak.
 #pragma weak __errno_location
 #pragma weak getenv
-#pragma weak memcpy
-#pragma weak memset
 #pragma weak sigaltstack
 #pragma weak sigfillset
 #pragma weak strlen
 #pragma weak strstr
 #pragma weak syscall
+__asm__(".weak memcpy, memset"); // the pragma misses calls that the compiler makes
 
 // Before glibc 2.34, only programs that load libdl have dlsym. No library in
 // the others can wrap these functions, so glibc's second names for them will do.
