@@ -140,6 +140,16 @@ func TestCrashIsBlamedThoughOthersFailBeforeGdbEnds(t *testing.T) {
 	})
 }
 
+func TestWaitForGdbIsNoStall(t *testing.T) {
+	t.Parallel()
+	for _, crash := range []string{"exec $0 first"} {
+		// Output keeps a slow start from counting as a stall.
+		rank := "[ $GOLAUNCH_RESTART = 1 ] && exit; (until [ -e traced ]; do echo; sleep 0.1; done) & " + crash
+		j := golaunch(t, "--stacks", "--stall-timeout", "3", "--replace-ranks", "1", "-np", "1", "sh", "-c", rank, crasher(t))
+		j.withGdb("touch traced; sleep 4").exits(0).reports("replacing rank 0")
+	}
+}
+
 func TestGdbThatHangsDoesNotHoldUpTheEnd(t *testing.T) {
 	t.Parallel()
 	j := recorded(golaunch(t, "-v", "--stacks", "--grace", "0", "-np", "1", crasher(t), "first")).withGdb("exec sleep 3600")

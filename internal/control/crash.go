@@ -17,6 +17,19 @@ func (a *attempt) keepPlace(k *Rank) {
 	}
 }
 
+// awaitsStack reports whether some rank has crashed, and its Exited has yet to come.
+func (a *attempt) awaitsStack() bool {
+	if a.places == 0 {
+		return false
+	}
+	for k := range a.ranks {
+		if k.place != 0 && k.State == RankRunning {
+			return true
+		}
+	}
+	return false
+}
+
 // takePlace moves the failure of k, if that is the latest, to the place that was kept.
 func (a *attempt) takePlace(k *Rank) {
 	last := len(a.failures) - 1

@@ -32,7 +32,8 @@ func (r *Run) watchTimeout() {
 }
 
 // watchStall ends the attempt when its ranks have been silent for StallTimeout.
-// A rank that waits for a slow reader is not silent, nor is one behind a broken link.
+// A rank that waits for a slow reader is not silent, nor is one behind a broken link,
+// or one whose stack gdb is taking.
 // MayBeBreak allows for a break that has yet to be noticed.
 func (r *Run) watchStall(mayBeBreak bool) {
 	if r.StallTimeout <= 0 {
@@ -41,10 +42,12 @@ func (r *Run) watchStall(mayBeBreak bool) {
 	a, written := r.attempt, r.output.Written
 	broken := r.watchLinks()
 	wanted := func() bool { return r.attempt == a && r.active() && r.interruption == nil }
+	places := a.places
 	disturbed := func() bool {
-		broke := broken()
+		broke, crashed := broken(), a.places != places || a.awaitsStack()
+		places = a.places
 		mayBeBreak = mayBeBreak || broke || r.output.Written != written
-		return broke
+		return broke || crashed
 	}
 	r.watchQuiet(quietWatch{limit: r.StallTimeout, wanted: wanted, disturbed: disturbed, expire: func() {
 		if r.Reconnect == 0 || !mayBeBreak {
@@ -54,7 +57,7 @@ func (r *Run) watchStall(mayBeBreak bool) {
 		r.inspect(false, func(ranks []RankActivity) {
 			switch {
 			case !wanted():
-			case broken():
+			case disturbed():
 				r.watchStall(true)
 			case slices.ContainsFunc(ranks, func(k RankActivity) bool { return k.Activity == Unknown }):
 				// If that is a break, it is known within the host's timeout.
@@ -73,7 +76,7 @@ func (r *Run) confirmStall(wanted func() bool) {
 	r.after(0, func() {
 		switch {
 		case !wanted():
-		case r.output.Busy || r.output.Written != written:
+		case r.output.Busy || r.output.Written != written || r.attempt.awaitsStack():
 			r.watchStall(true)
 		default:
 			r.stall()
