@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -61,13 +62,21 @@ type suspect struct {
 	rank   *rank
 	ticket int
 	last   *crashed // nil if none of them has
+
+	// These are for descendants whose death waits for gdb; see stay.go.
+	staying   int
+	announced bool           // the head has had a Crashed that still holds
+	putOff    syscall.Signal // to stop the rank, which it has yet to get
 }
 
 // A crashed is a process that has sent a notice.
 type crashed struct {
 	*crash.Notice
-	at     time.Time
+	began  time.Time
+	at     time.Time // when it was let die; under daemon.mu
 	cancel context.CancelFunc
+
+	announced bool // to the head, before its rank ended
 
 	done  chan struct{} // closed when the next two are set
 	stack string
@@ -125,17 +134,26 @@ func (w *crashWatch) watch(r *rank, env []string) []string {
 
 // take runs gdb at once, since the copy holds all the memory of the process.
 func (w *crashWatch) take(n *crash.Notice) {
-	defer n.Close()
 	ctx, cancel := context.WithTimeoutCause(w.ctx, proto.StackTime, errStackTime)
 	defer cancel()
-	c := &crashed{Notice: n, at: time.Now(), cancel: cancel, done: make(chan struct{}), err: n.Err}
+	c := &crashed{Notice: n, began: time.Now(), at: time.Now(), cancel: cancel, done: make(chan struct{}), err: n.Err}
 	defer close(c.done)
-	var r *rank
-	w.attempt.d.locked(func() { r = w.record(c) })
-	n.Answer()
-	if r != nil && c.err == nil {
-		c.stack, c.err = w.trace(ctx, r, n.Copy)
+	// Nothing follows a rank's own process before c is done. A script would go on at once.
+	stay := n.Parent != os.Getpid()
+	var s *suspect
+	w.attempt.d.locked(func() {
+		if s = w.record(c); s != nil && stay {
+			s.beginStay()
+		}
+	})
+	n.Answer(stay)
+	if s != nil && c.err == nil {
+		c.stack, c.err = w.trace(ctx, s.rank, n.Copy)
 	}
+	if s != nil && stay {
+		w.attempt.d.locked(func() { s.endStay(c) })
+	}
+	n.Close()
 }
 
 func (w *crashWatch) trace(ctx context.Context, r *rank, pid int) (string, error) {
@@ -164,8 +182,8 @@ func (w *crashWatch) trace(ctx context.Context, r *rank, pid int) (string, error
 	}
 }
 
-// record returns the rank that c belongs to, or nil if its stack is not wanted.
-func (w *crashWatch) record(c *crashed) *rank {
+// record returns the suspect that c belongs to, or nil if its stack is not wanted.
+func (w *crashWatch) record(c *crashed) *suspect {
 	s := w.suspects[c.Ticket]
 	if s == nil || s.rank.job.stopRequested() {
 		return nil
@@ -177,7 +195,7 @@ func (w *crashWatch) record(c *crashed) *rank {
 		last.cancel()
 	}
 	s.last = c
-	return s.rank
+	return s
 }
 
 // release stops watching a rank that has ended, and returns the crash that explains m, or nil.
@@ -194,6 +212,7 @@ func (w *crashWatch) release(r *rank, m *proto.Exited) *crashed {
 	}
 	explains := diedOf(m, c.Signal) || m.Code != 0 && m.Signal == "" && time.Since(c.at) < crashEcho
 	if explains && !m.Evidence.StopRequested {
+		c.announced = s.announced
 		return c
 	}
 	c.cancel()
@@ -216,7 +235,9 @@ func (w *crashWatch) hurry(sig syscall.Signal) {
 // the head keeps the rank's place among the failures.
 func (w *crashWatch) whenTraced(c *crashed, m *proto.Exited, report func()) {
 	a := w.attempt
-	a.send(&proto.Crashed{Proc: m.Proc})
+	if !c.announced {
+		a.send(&proto.Crashed{Proc: m.Proc})
+	}
 	go func() {
 		<-c.done
 		a.d.locked(func() {
@@ -240,7 +261,7 @@ func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Cr
 	dump := crash.Dump{Pid: pid, Signal: sig, Program: filepath.Base(r.app().Args[0]), Dir: r.app().Dir, After: time.Now().Add(-m.Runtime)}
 	switch {
 	case c != nil:
-		dump = crash.Dump{Pid: c.Pid, Signal: c.Signal, Program: c.Program, Dir: cmp.Or(c.Dir, dump.Dir), After: c.at}
+		dump = crash.Dump{Pid: c.Pid, Signal: c.Signal, Program: c.Program, Dir: cmp.Or(c.Dir, dump.Dir), After: c.began}
 		if c.Pid != pid {
 			out.Process = fmt.Sprintf("%s (pid %d), which died of %s", cmp.Or(c.Program, "a process"), c.Pid, words.Signal(c.Signal))
 		}

@@ -27,7 +27,7 @@ func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	m.Evidence.StopRequested = r.job.stopRequested() || r.restarting != restartNone
+	m.Evidence.StopRequested = r.job.stopRequested() && !r.suspect.spared() || r.restarting != restartNone
 	if m.Code != 0 && m.Evidence.StopRequested {
 		stop := r.stopSignal()
 		m.KilledByUs = diedOf(m, syscall.SIGKILL) || diedOf(m, stop) || stop == syscall.SIGINT || stop == syscall.SIGQUIT

@@ -140,9 +140,32 @@ func TestCrashIsBlamedThoughOthersFailBeforeGdbEnds(t *testing.T) {
 	})
 }
 
+func TestScriptGoesOnOnlyWhenTheCopyOfItsProgramHasGone(t *testing.T) {
+	t.Parallel()
+	// A file that is being run cannot be written. The first thread would end the process with 0.
+	const rank = "cp $0 mine; ./mine detached; echo $?; cat $0 >mine"
+	golaunch(t, "--stacks", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("sleep 3").exits(0).prints("139")
+}
+
+func TestCrashWithinAScriptIsBlamedThoughOthersFailBeforeGdbEnds(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, with("-v --stacks --grace 1h -np 2", except(1, crasher(t)+" first; exit $?", "probe await go; exit 7"))...))
+	j.withGdb(`probe await finish; exec /usr/bin/gdb "$@"`).start()
+	j.awaitReport("rank crashed").write("go", "").awaitReport("stopping the ranks").write("finish", "")
+	j.exits(139).crashedAt(firstCrash).says("rank 0 also failed: exit code 7")
+}
+
+func TestScriptThatSurvivesACrashIsStoppedAndCanStall(t *testing.T) {
+	t.Parallel()
+	rank := "$0 first; " + forever
+	j := golaunch(t, "-v", "--stacks", "--grace", "1h", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("sleep 1")
+	j.start().awaitReport("rank crashed").signal(unix.SIGTERM).exits(143)
+	golaunch(t, "--stacks", "--stall-timeout", "1", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("true").exits(124)
+}
+
 func TestWaitForGdbIsNoStall(t *testing.T) {
 	t.Parallel()
-	for _, crash := range []string{"exec $0 first"} {
+	for _, crash := range []string{"exec $0 first", "$0 first; exit $?"} {
 		// Output keeps a slow start from counting as a stall.
 		rank := "[ $GOLAUNCH_RESTART = 1 ] && exit; (until [ -e traced ]; do echo; sleep 0.1; done) & " + crash
 		j := golaunch(t, "--stacks", "--stall-timeout", "3", "--replace-ranks", "1", "-np", "1", "sh", "-c", rank, crasher(t))

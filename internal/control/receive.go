@@ -76,6 +76,10 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 		})
 	case *proto.Crashed:
 		return r.withRank(h, m.Proc, func(k *Rank) error {
+			if m.Survived {
+				k.place = 0
+				return nil
+			}
 			r.debug("rank crashed; waiting for its stack", "rank", k.Rank, "host", k.host.Name)
 			r.attempt.keepPlace(k)
 			return nil

@@ -2,8 +2,8 @@
 //
 // For a stack, the process preloads the small library in the folder handler. When a
 // signal is about to kill it, the handler forks a copy of the thread that crashed,
-// which sends a [Notice]. The process then dies as it would have. The copy holds
-// still for a debugger, until its connection is closed.
+// which sends a [Notice]. The copy holds still for a debugger, until its connection
+// is closed. The process dies as it would have: at once, or after the copy if so told.
 //
 // Tracing ranks all along would keep other debuggers from them. A core may be
 // disabled, go to another program, take minutes, or replace one that the user wants.

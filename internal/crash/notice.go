@@ -20,6 +20,9 @@ const (
 	// noticeWait is how long a process may take to fork, which grows with its memory.
 	noticeWait = 30 * time.Second
 
+	// endWait is how long a copy may take to free its memory.
+	endWait = time.Second
+
 	// acceptPause is for a lack of descriptors to pass.
 	acceptPause = 100 * time.Millisecond
 )
@@ -37,11 +40,23 @@ type Notice struct {
 	conn *net.UnixConn
 }
 
-// Answer lets the process die.
-func (n *Notice) Answer() { _, _ = n.conn.Write([]byte{0}) } // it may have been killed
+// Answer lets the process die, or with stay has it wait until Close has ended the copy.
+func (n *Notice) Answer(stay bool) {
+	answer := []byte{0}
+	if stay {
+		answer[0] = 1
+	}
+	_, _ = n.conn.Write(answer) // it may have been killed
+}
 
-// Close ends the copy.
-func (n *Notice) Close() { _ = n.conn.Close() }
+// Close ends the copy, and waits a little for it and the process to be gone. Until
+// then they hold the files that they have mapped, and the locks on those.
+func (n *Notice) Close() {
+	_ = n.conn.CloseWrite() // these fail only if both are gone
+	_ = n.conn.SetReadDeadline(time.Now().Add(endWait))
+	_, _ = io.Copy(io.Discard, n.conn)
+	_ = n.conn.Close()
+}
 
 // Listen opens a socket for notices, and calls take with each, on a goroutine
 // of its own. Take must close it.

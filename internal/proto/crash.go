@@ -2,7 +2,13 @@ package proto
 
 // Crashed says that a rank has ended, and that its Exited follows when a debugger
 // has its stack. Its failure counts from now.
-type Crashed struct{ Proc }
+//
+// It is also sent when a descendant of the rank has crashed and waits for a debugger.
+// If the rank outlives that, a second one with Survived takes the first back.
+type Crashed struct {
+	Proc
+	Survived bool
+}
 
 // A Crash is what a process that died of a signal has left. Any part may be empty.
 type Crash struct {

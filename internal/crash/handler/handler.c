@@ -11,8 +11,10 @@
 // sanitizers and network libraries replace the usual functions.
 
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stddef.h>
@@ -24,6 +26,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -36,6 +39,15 @@ static const unsigned long crash_signals = 1ul << SIGSEGV | 1ul << SIGBUS | 1ul 
 
 // How long a process puts off its death for a daemon that does not answer.
 enum { answer_seconds = 2 };
+
+// The same for a debugger, which the daemon gives less, and then for the copy to go.
+enum { debugger_seconds = 30, copy_seconds = 10 };
+
+// Keep this in step with Answer, in notice.go.
+enum { answer_die, answer_stay };
+
+// glibc and musl keep this signal for themselves, and let no thread block it.
+enum { pause_signal = 33 };
 
 // Keep this in step with readNotice, in notice.go.
 struct notice {
@@ -101,8 +113,9 @@ static void close_all_but(long keep)
 			syscall(SYS_close, fd);
 }
 
-// be_copy holds still for a debugger until the daemon hangs up. It keeps no socket,
-// port or lock of the rank, and leaves the group to which the job's signals go.
+// be_copy holds still for a debugger until the daemon hangs up. It keeps no descriptor
+// of the rank, and leaves the group to which the job's signals go. It does keep the
+// mappings, and with them their files' locks and the program's own file.
 static void be_copy(long daemon, struct notice *n)
 {
 	syscall(SYS_setsid);
@@ -117,7 +130,55 @@ static void be_copy(long daemon, struct notice *n)
 	syscall(SYS_exit_group, 0);
 }
 
+static void pause_thread(int sig)
+{
+	(void)sig;
+	for (;;)
+		await(-1, 0, NULL);
+}
+
+// pause_others keeps the other threads from working on, or exiting, as if nothing had
+// happened. SIGSTOP would show to the parent. Sig is a signal that has our handler.
+static void pause_others(int sig, int pid)
+{
+	struct { // the kernel's, which on amd64 needs the C library's restorer
+		void (*handler)(int);
+		unsigned long flags, restorer, mask;
+	} action;
+	if (syscall(SYS_rt_sigaction, sig, NULL, &action, sizeof action.mask) < 0)
+		return;
+	action.handler = pause_thread;
+	action.flags &= ~(unsigned long)SA_RESETHAND;
+	action.mask = ~0ul;
+	if (syscall(SYS_rt_sigaction, pause_signal, &action, NULL, sizeof action.mask) < 0)
+		return;
+	long self = syscall(SYS_gettid), size;
+	long tasks = syscall(SYS_openat, AT_FDCWD, "/proc/self/task", O_RDONLY | O_CLOEXEC);
+	_Alignas(struct dirent64) char entries[512]; // the stack may be a small one for signals
+	while ((size = syscall(SYS_getdents64, tasks, entries, sizeof entries)) > 0) {
+		for (long at = 0; at < size; at += ((struct dirent64 *)(entries + at))->d_reclen) {
+			long thread = 0;
+			for (const char *c = entries + at + offsetof(struct dirent64, d_name); *c >= '0' && *c <= '9'; c++)
+				thread = 10 * thread + (*c - '0');
+			if (thread != 0 && thread != self)
+				syscall(SYS_tgkill, pid, thread, pause_signal);
+		}
+	}
+}
+
+// outlast returns when the debugger is done, and the copy has gone.
+static void outlast(long daemon, long copy)
+{
+	await(daemon, POLLRDHUP, &(struct timespec){debugger_seconds, 0});
+	if (syscall(SYS_wait4, copy, NULL, WNOHANG, NULL) != 0)
+		return;
+	syscall(SYS_kill, copy, SIGKILL);
+	for (int ms = 0; ms < 1000 * copy_seconds && syscall(SYS_wait4, copy, NULL, WNOHANG, NULL) == 0; ms++)
+		await(-1, 0, &(struct timespec){0, 1000 * 1000});
+}
+
 // leave_copy returns when the daemon knows of the crash, so that it does before it sees the death.
+// If the daemon says so it stays longer, since its parent may need what the copy holds.
 static void leave_copy(int sig, int pid)
 {
 	long daemon = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -132,6 +193,12 @@ static void leave_copy(int sig, int pid)
 		syscall(SYS_sendto, daemon, &n, sizeof n, MSG_NOSIGNAL, NULL, 0);
 	}
 	await(daemon, POLLIN, &(struct timespec){answer_seconds, 0});
+	char answer = answer_die;
+	syscall(SYS_read, daemon, &answer, 1);
+	if (answer == answer_stay && copy > 0) {
+		pause_others(sig, pid);
+		outlast(daemon, copy);
+	}
 }
 
 static void handle(int sig, siginfo_t *info, void *context)
@@ -142,7 +209,7 @@ static void handle(int sig, siginfo_t *info, void *context)
 	if (__atomic_exchange_n(&crashed, pid, __ATOMIC_SEQ_CST) != pid)
 		leave_copy(sig, pid);
 	else // another thread was first, and is about to end the process
-		await(-1, 0, &(struct timespec){10 * answer_seconds, 0});
+		await(-1, 0, &(struct timespec){2 * debugger_seconds, 0});
 
 	// The signal arrives again as we return, so that status and core are as without us.
 	static const struct sigaction usual = {.sa_handler = SIG_DFL};

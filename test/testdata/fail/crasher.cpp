@@ -19,6 +19,15 @@ int main(int, char **argv)
 		pthread_create(&thread, nullptr, first, nullptr);
 		pthread_join(thread, nullptr);
 	}
+	if (is("detached")) { // while this thread, deaf to signals, is about to succeed
+		pthread_t thread;
+		pthread_create(&thread, nullptr, first, nullptr);
+		sigset_t all;
+		sigfillset(&all);
+		pthread_sigmask(SIG_BLOCK, &all, nullptr);
+		timespec wait = {2, 0};
+		return nanosleep(&wait, nullptr);
+	}
 	if (is("abort"))
 		signal(SIGSEGV, [](int) { abort(); });
 	if (is("restore"))
