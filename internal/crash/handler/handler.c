@@ -66,6 +66,7 @@ static char spare_stack[1 << 20];
 // It must still start, so every import is weak.
 #pragma weak __errno_location
 #pragma weak getenv
+#pragma weak pause
 #pragma weak sigaltstack
 #pragma weak sigfillset
 #pragma weak strlen
@@ -82,7 +83,7 @@ extern int __sigaction(int, const struct sigaction *, struct sigaction *) __attr
 
 static __typeof__(sigaction) *next_sigaction, *libc_sigaction;
 static sighandler_t (*next_signal)(int, sighandler_t);
-static int (*next_raise)(int);
+static int (*next_raise)(int), (*libc_pause)(void);
 
 // resolve is not left to our constructor, since those of other libraries run first.
 static void resolve(void)
@@ -92,6 +93,7 @@ static void resolve(void)
 	next_sigaction = dlsym ? dlsym(RTLD_NEXT, "sigaction") : __sigaction;
 	libc_sigaction = __sigaction ? __sigaction : next_sigaction;
 	next_signal = dlsym ? dlsym(RTLD_NEXT, "signal") : ssignal;
+	libc_pause = dlsym ? dlsym(RTLD_NEXT, "pause") : pause; // a program may use that name for its own
 	__atomic_store_n(&next_raise, dlsym ? dlsym(RTLD_NEXT, "raise") : gsignal, __ATOMIC_RELEASE);
 }
 
@@ -130,24 +132,17 @@ static void be_copy(long daemon, struct notice *n)
 	syscall(SYS_exit_group, 0);
 }
 
-static void pause_thread(int sig)
-{
-	(void)sig;
-	for (;;)
-		await(-1, 0, NULL);
-}
-
 // pause_others keeps the other threads from working on, or exiting, as if nothing had
 // happened. SIGSTOP would show to the parent. Sig is a signal that has our handler.
 static void pause_others(int sig, int pid)
 {
 	struct { // the kernel's, which on amd64 needs the C library's restorer
-		void (*handler)(int);
+		int (*handler)(void);
 		unsigned long flags, restorer, mask;
 	} action;
 	if (syscall(SYS_rt_sigaction, sig, NULL, &action, sizeof action.mask) < 0)
 		return;
-	action.handler = pause_thread;
+	action.handler = libc_pause; // gdb could not see past one of ours in a core, since this file is gone by then
 	action.flags &= ~(unsigned long)SA_RESETHAND;
 	action.mask = ~0ul;
 	if (syscall(SYS_rt_sigaction, pause_signal, &action, NULL, sizeof action.mask) < 0)
