@@ -35,7 +35,7 @@ func TestHostsThatShareAnInputEachGetTheirOwnAnswers(t *testing.T) {
 	hosts[1].fake("uname", "echo Linux s390x")
 	hosts[10].fake("uname", "echo Linux s390x")
 	hosts[2].shell[0] = testenv.Program(t, "bash")
-	hosts[3].fake("zstd", "exit 1") // it asks again, for the next folder, and then gives up
+	hosts[3].fake("zstd", `[ "$1" = -V ]`) // it asks again, for the next folder, and then gives up
 	must(t, os.MkdirAll(hosts[4].cache(), 0o700))
 	for i := range 8 {
 		must(t, os.WriteFile(filepath.Join(hosts[4].cache(), fmt.Sprint("golaunch-old", i)), nil, 0o700))

@@ -100,8 +100,8 @@ fetch() (
 	# An empty file runs as a script that succeeds, unless the mount is noexec.
 	chmod 700 "$gl_tmp" && "$gl_tmp" || skip "does not allow programs to run";
 
-	# Unpacking with gzip is a third of a first launch.
-	if command -v zstd >/dev/null; then
+	# Unpacking with gzip is a third of a first launch. A zstd may lack its libraries.
+	if zstd -V >/dev/null; then
 		say "send zstd" "$gl_dir"; set -- zstd -dc;
 	elif command -v gzip >/dev/null; then
 		say "send gzip" "$gl_dir"; set -- gzip -dc;

@@ -54,10 +54,17 @@ func TestUploadIsPackedForTheProgramThatTheHostHas(t *testing.T) {
 	}
 }
 
+func TestZstdThatCannotRunIsPassedOver(t *testing.T) {
+	h := newHost(t)
+	h.fake("zstd", "exit 127")
+	h.works()
+	h.onlyCopy(h.cache())
+}
+
 func TestFolderThatFillsInTheFirstPieceIsPassedOver(t *testing.T) {
 	h := newPaddedHost(t, 2*pieceSize+1)
 	once := Quote(filepath.Join(t.TempDir(), "failed"))
-	h.fake("zstd", "[ -e "+once+" ] && exec "+testenv.Program(t, "zstd")+" -dc; : >"+once+"; exit 1")
+	h.fake("zstd", "[ $1 = -V ] && exit; [ -e "+once+" ] && exec "+testenv.Program(t, "zstd")+" -dc; : >"+once+"; exit 1")
 	h.works()
 	h.onlyCopy(h.fallback())
 }
