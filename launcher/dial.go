@@ -63,10 +63,10 @@ func (d *driver) dial(ctx context.Context, rank int) (net.Conn, error) {
 		stream, err := d.openSocket(ctx, p)
 		if err == nil {
 			remote := rankconn.Addr(fmt.Sprintf("rank %d on %s", rank, p.place.HostName))
-			return rankconn.New(stream, remote, func(closed <-chan struct{}, err error) error { return d.explain(closed, p, err) }), nil
+			return rankconn.New(stream, remote, p.ended, func(closed <-chan struct{}, err error) error { return d.explain(closed, p, err) }), nil
 		}
 		if !d.hasEnded(ctx.Done(), p, err) {
-			return nil, cmp.Or(ctx.Err(), plain(err))
+			return nil, cmp.Or(ctx.Err(), fmt.Errorf("on %s: %w", p.place.HostName, plain(err)))
 		}
 	}
 }
@@ -103,7 +103,7 @@ func (c *errorCache) absence(place control.Place) error {
 func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error) {
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(errors.Unwrap(err), err) // without the host's number
 	}
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
 	_ = binary.Write(stream, binary.BigEndian, p.place.Process) // the read fails too
@@ -142,8 +142,11 @@ func plain(err error) error {
 
 // explain returns the cause of a connection's failure, or nil if its process has succeeded.
 func (d *driver) explain(abandon <-chan struct{}, p *process, err error) error {
-	if !d.hasEnded(abandon, p, err) {
+	switch {
+	case !d.hasEnded(abandon, p, err):
 		return plain(err)
+	case p.err == nil && err.Error() != proto.ProcessEnded:
+		return fmt.Errorf("the rank has exited, and its last bytes may be lost: %w", err)
 	}
 	return p.err
 }

@@ -375,7 +375,7 @@ func (d *daemon) finish() {
 		<-clean
 		<-d.reclaimed
 		d.transfer.finish()
-		within(lingerFor, d.dialed.Wait) // for what the ranks wrote last
+		within(failingWait, d.dialed.Wait) // for what the ranks wrote last, which the head takes at once
 		d.lender.close()
 		d.relay.Wait()
 		d.output.close()

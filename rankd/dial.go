@@ -29,14 +29,15 @@ import (
 // A process that fails closes its sockets first, and may take long to exit. So the
 // end of a connection is held back while the rank may be failing, for at most:
 const (
-	answeredWait   = 100 * time.Millisecond // if the rank had the last word, and is busy
-	unansweredWait = 5 * time.Second        // otherwise, or if it is exiting
+	answeredWait = 100 * time.Millisecond // if the rank had the last word, and is busy
+	failingWait  = 5 * time.Second        // otherwise, or if it has printed an exception
 
-	idleAfter = 10 * time.Millisecond // of sleep, after which it counts as living on
+	idleAfter       = 10 * time.Millisecond // of sleep, after which it counts as living on
+	raisedIdleAfter = time.Second           // the same, if it had the last word and printed an exception
 )
 
 // errProcessEnded has the head look up why.
-var errProcessEnded = errors.New("the process has ended")
+var errProcessEnded = errors.New(proto.ProcessEnded)
 
 func rankLives(format string, args ...any) error {
 	return fmt.Errorf(proto.RankLives+format, args...)
@@ -62,7 +63,8 @@ type dialed struct {
 	socket *net.UnixConn
 	pid    int // that listens, which may be a child of the rank
 
-	answered atomic.Bool // the last bytes came from the rank
+	answered atomic.Bool  // the last bytes came from the rank
+	asked    atomic.Int64 // how much of its stderr there was at the last bytes to it
 }
 
 func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
@@ -101,6 +103,7 @@ func (d *daemon) process(req proto.SocketRequest) *rank {
 
 // serve returns when both directions have ended. The head gets its error in those that have not.
 func (c *dialed) serve() error {
+	c.noteRequest()
 	if err := c.connect(); err != nil {
 		return err
 	}
@@ -172,7 +175,7 @@ func (c *dialed) interruptAtEnd() {
 }
 
 func (c *dialed) toRank() error {
-	if err := pipes.CopyGrowing(turn{pipes.Direct(c.socket), &c.answered, false}, c.stream); err != nil {
+	if err := pipes.CopyGrowing(turn{pipes.Direct(c.socket), c.noteRequest}, c.stream); err != nil {
 		return err
 	}
 	_ = c.socket.CloseWrite() // a rank that has left has missed nothing
@@ -180,18 +183,22 @@ func (c *dialed) toRank() error {
 }
 
 func (c *dialed) fromRank() error {
-	return pipes.CopyGrowing(turn{c.stream, &c.answered, true}, pipes.Direct(c.socket))
+	return pipes.CopyGrowing(turn{c.stream, func() { c.answered.Store(true) }}, pipes.Direct(c.socket))
 }
 
-// A turn is a writer that records whose bytes were the last.
+func (c *dialed) noteRequest() {
+	c.answered.Store(false)
+	c.asked.Store(int64(c.rank.stderr.bytesRead()))
+}
+
+// A turn is a writer that has each write noted first.
 type turn struct {
-	w      io.Writer
-	last   *atomic.Bool
-	isRank bool
+	w    io.Writer
+	note func()
 }
 
 func (t turn) Write(p []byte) (int, error) {
-	t.last.Store(t.isRank)
+	t.note()
 	return t.w.Write(p)
 }
 
@@ -208,6 +215,11 @@ func (c *dialed) stillReads() bool {
 
 // awaitEnd reports whether the closing of the socket was a part of the rank's end.
 func (c *dialed) awaitEnd(answered bool) bool {
+	busyLimit, idleLimit := failingWait, idleAfter
+	if answered {
+		busyLimit = answeredWait
+	}
+	raised := false
 	for began, lastBusy := time.Now(), time.Now(); !isClosed(c.stream.PeerClosed()); {
 		doing, waited := proc.Look(cmp.Or(c.pid, c.rank.pid)), time.Since(began)
 		if doing != proc.Idle {
@@ -216,15 +228,17 @@ func (c *dialed) awaitEnd(answered bool) bool {
 		switch {
 		case isClosed(c.ended):
 			return true
-		case doing == proc.Ending && c.pid == c.rank.pid: // however long it takes to dump core
-		case waited > unansweredWait, answered && doing != proc.Ending && waited > answeredWait:
+		case doing == proc.Ending && (c.pid == c.rank.pid || waited < failingWait): // a core may take long
+		case waited < busyLimit && time.Since(lastBusy) < idleLimit:
+		case raised || !c.hasRaised():
 			return false
-		case time.Since(lastBusy) > idleAfter && (answered || !c.hasRaised()):
-			return false
+		case answered:
+			raised, busyLimit, idleLimit = true, failingWait, raisedIdleAfter
+		default:
+			raised, idleLimit = true, failingWait
 		}
 		select {
 		case <-c.ended:
-			return true
 		case <-c.stream.PeerClosed():
 		case <-time.After(2*time.Millisecond + waited/16):
 		}
@@ -232,7 +246,9 @@ func (c *dialed) awaitEnd(answered bool) bool {
 	return false
 }
 
-// hasRaised reports whether an exception is on the rank's stderr. Python may sleep long after one.
+// hasRaised reports whether the rank has written an exception to stderr since it was last asked something.
 func (c *dialed) hasRaised() bool {
-	return exception.Find(c.rank.stderr.readTail()) != exception.Exception{}
+	text := c.rank.stderr.readTail()
+	fresh := min(c.rank.stderr.bytesRead()-int(c.asked.Load()), len(text))
+	return exception.Find(text[len(text)-fresh:]) != exception.Exception{}
 }

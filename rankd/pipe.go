@@ -27,6 +27,7 @@ type rankPipe struct {
 	done    chan struct{} // closed when all has been forwarded
 
 	mu      sync.Mutex
+	total   int          // bytes read
 	early   []byte       // read ahead of the merger, which gets it first
 	tail    *tail.Buffer // of stderr, until the rank's exit has been reported
 	flooded bool
@@ -91,6 +92,12 @@ func (p *rankPipe) copyTo(write func([]byte)) {
 	}
 }
 
+func (p *rankPipe) bytesRead() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.total
+}
+
 func (p *rankPipe) isOpen() bool {
 	select {
 	case <-p.done:
@@ -134,6 +141,7 @@ func (p *rankPipe) read(buf []byte) []byte {
 	for !p.drained {
 		switch n, err := syscall.Read(p.fd, buf); {
 		case n > 0:
+			p.total += n
 			if n == pipes.DefaultSize && !p.flooded && p.onFlood != nil {
 				p.flooded = true
 				p.onFlood(p.fd)
@@ -198,6 +206,9 @@ func (p *rankPipe) readTail() string {
 	p.readAhead(maxPipe)
 	tail := p.tail
 	p.mu.Unlock()
+	if tail == nil {
+		return ""
+	}
 	return tail.String()
 }
 
@@ -209,7 +220,7 @@ func (p *rankPipe) addToTail(text string) {
 	_, _ = p.tail.Write([]byte(text))
 }
 
-// dropTail must be the last of the methods about the tail.
+// dropTail frees the tail. No call of addToTail may follow.
 func (p *rankPipe) dropTail() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -30,8 +30,11 @@ type SocketRequest struct{ Restart, Rank, Replacements int64 }
 // SocketLinger is how long a rank has to take what was written before the head closed its stream.
 const SocketLinger = time.Minute
 
-// RankLives starts the reason for which a stream of SocketService fails, unless that
-// is the end of the process. The head learns of an end, and of its cause, from messages.
+// ProcessEnded is the reason for which a stream of SocketService fails behind all
+// that its process wrote. The head learns the cause from messages.
+const ProcessEnded = "the process has ended"
+
+// RankLives starts the reason for which it fails while the process runs on.
 const RankLives = "the rank lives: "
 
 // TooManyStreams is in the one other such reason, which any link on the way may give.

@@ -50,20 +50,28 @@ type conn struct {
 	writesClosed atomic.Bool // by the caller
 }
 
-// New returns a connection that owns stream.
-func New(stream Stream, remote Addr, explain Explainer) net.Conn {
+// New returns a connection that owns stream. Ended is closed when the rank's process has.
+func New(stream Stream, remote Addr, ended <-chan struct{}, explain Explainer) net.Conn {
 	c := &conn{stream: stream, remote: remote, explain: explain, closed: make(chan struct{}), writesEnded: make(chan struct{})}
 	var in, out net.Conn
 	c.in, in = net.Pipe()
 	c.out, out = net.Pipe()
-	go c.receive(in)
+	input := &readAhead{r: stream}
+	go func() {
+		select {
+		case <-ended:
+			input.takeRest()
+		case <-c.closed:
+		}
+	}()
+	go c.receive(in, input)
 	go c.send(out)
 	return c
 }
 
-func (c *conn) receive(to net.Conn) {
+func (c *conn) receive(to net.Conn, from io.Reader) {
 	defer to.Close()
-	if err := pipes.CopyGrowing(to, c.stream); err != nil {
+	if err := pipes.CopyGrowing(to, from); err != nil {
 		c.readErr = c.explain(c.closed, err)
 	}
 }
