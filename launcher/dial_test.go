@@ -63,6 +63,11 @@ func obey(conn *net.UnixConn) {
 	case "finish":
 		fmt.Fprint(conn, "done")
 		syscall.Exit(0)
+	case "say much and finish":
+		_, _ = io.CopyN(conn, rand.Reader, much)
+		syscall.Exit(0)
+	case "print":
+		_, _ = io.Copy(os.Stdout, rand.Reader)
 	case "ignore":
 		signal.Ignore(syscall.SIGTERM)
 	case "join":
@@ -72,6 +77,9 @@ func obey(conn *net.UnixConn) {
 		fmt.Fprint(conn, "passed: ", w.Barrier())
 	}
 }
+
+// much is more than a stream's window, and less than that with a socket's buffer.
+const much = 4<<20 + 100_000
 
 type workers struct {
 	*launcher.Job
@@ -209,21 +217,67 @@ func TestBrokenConnectionHasItsReason(t *testing.T) {
 	blames(t, err, 1, "exit code 3")
 }
 
+func TestAllThatARankWroteCanBeReadAfterTheJob(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, func(j *launcher.Job) { j.Ranks = 1 })
+	conn := w.dial(0, "say much and finish")
+	_, err := conn.Read(make([]byte, 1))
+	if err := errors.Join(err, w.Wait()); err != nil {
+		t.Fatal(err)
+	}
+	if n, err := io.Copy(io.Discard, conn); n != much-1 || err != nil {
+		t.Errorf("got %d of %d bytes, and %v", n+1, much, err)
+	}
+}
+
+func TestWriteThatIsBlockedBehindUnreadAnswersLearnsOfTheDeath(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, replacing(1))
+	conn := w.dial(0, "echo")
+	for n := int64(1); n > 0; { // until nothing more fits
+		_ = conn.SetDeadline(time.Now().Add(200 * time.Millisecond))
+		n, _ = io.Copy(conn, rand.Reader)
+	}
+	_ = conn.SetDeadline(time.Time{})
+	if err := w.SignalRank(0, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	_, err := io.Copy(conn, rand.Reader)
+	blames(t, err, 0, "SIGKILL, which Job.SignalRank had sent")
+}
+
+func TestStalledReaderOfOutputHoldsUpNoReplacement(t *testing.T) {
+	t.Parallel()
+	unread, stdout := io.Pipe()
+	w := startWorkers(t, func(j *launcher.Job) { j.ReplaceRanks, j.Stdout, j.Stderr = 3, stdout, stdout })
+	defer unread.Close()
+	for restart := range 3 {
+		w.dial(0, "print")
+		_, err := io.ReadAll(w.dial(0, "panic"))
+		blames(t, err, 0, "out of plans")
+		w.answers(0, "who", fmt.Sprint("rank 0, restart ", restart+1))
+	}
+}
+
 func TestPythonsExceptionIsTheReasonThoughItClosesFirst(t *testing.T) {
 	t.Parallel()
 	python := testenv.Program(t, "python3")
 	w := startWorkers(t, func(j *launcher.Job) {
-		j.Ranks, j.Args = 1, []string{python, "-c", `
+		j.Args, j.KeepGoing = []string{python, "-c", `
 import atexit, os, socket, time
 atexit.register(time.sleep, 0.3)
 listener = socket.socket(socket.AF_UNIX)
 listener.bind(os.environ["GOLAUNCH_SOCKET"])
 listener.listen()
 with listener.accept()[0] as conn:
-    raise KeyError(conn.recv(99))`}
+    request = conn.recv(99)
+    conn.sendall(b"first token"[:99 * int(os.environ["RANK"])])
+    raise KeyError(request)`}, true
 	})
-	_, err := io.ReadAll(w.dial(0, "llama"))
-	blames(t, err, 0, "KeyError: b'llama")
+	for rank := range 2 { // of which the second is in mid-answer
+		_, err := io.ReadAll(w.dial(rank, "llama"))
+		blames(t, err, rank, "KeyError: b'llama")
+	}
 }
 
 func TestDialWaitsOnlyForARankThatMayListen(t *testing.T) {

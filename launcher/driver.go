@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -46,9 +47,10 @@ type driver struct {
 	realClock clock
 	errors    errorCache
 
-	log      *slog.Logger
-	logQueue *callbackQueue
-	listener callbackQueue
+	log       *slog.Logger
+	logQueue  *callbackQueue
+	listener  callbackQueue
+	lastStack string // that was logged
 
 	processes map[int]*process // by rank, those that Dial has asked for
 
@@ -186,10 +188,7 @@ func (d *driver) do(a control.Action) {
 		go d.flush()
 
 	case control.Log:
-		if a.Failure != nil {
-			a.Args = append(a.Args, "error", d.errors.convert(a.Failure))
-		}
-		d.log.Log(context.Background(), a.Level, a.Text, a.Args...)
+		d.logAction(a)
 	case control.ExplainStall:
 		for line := range strings.Lines(snapshotOf(a.Ranks).String()) {
 			d.log.Warn(strings.TrimSuffix(line, "\n"))
@@ -229,6 +228,21 @@ func (d *driver) do(a control.Action) {
 		delete(d.inspectors, a.ID)
 	default:
 		d.notify(a)
+	}
+}
+
+// logAction adds the stack of a crash that the job outlives, which the report's text will not show.
+func (d *driver) logAction(a control.Log) {
+	err := d.errors.convert(a.Failure)
+	if err != nil {
+		a.Args = append(a.Args, "error", err)
+	}
+	d.log.Log(context.Background(), a.Level, a.Text, a.Args...)
+	if e, ok := errors.AsType[*RankError](err); ok && e.Stack != "" && e.Stack != d.lastStack {
+		d.lastStack = e.Stack
+		for _, frame := range firstLines(e.Stack, stackLines) {
+			d.log.Log(context.Background(), a.Level, "  "+shorten(frame, lineWidth))
+		}
 	}
 }
 

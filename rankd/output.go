@@ -73,10 +73,13 @@ func (w localStdout) Pipe(batch, lines []byte) error {
 	return err
 }
 
-// add forwards p to its end, and then calls ended.
-func (o *outputs) add(p *rankPipe, ended func()) {
+// add forwards p to its end, and then calls ended. It begins when turn, unless nil, is closed.
+func (o *outputs) add(p *rankPipe, turn <-chan struct{}, ended func()) {
 	p.onFlood = o.widen
 	o.feeders.Go(func() {
+		if turn != nil {
+			<-turn
+		}
 		p.pump(o.mergers[p.from.FD-1].NewFeed())
 		ended()
 	})

@@ -23,9 +23,10 @@ type rank struct {
 	cpus   []int // nil if unbound
 	gpus   []string
 
-	replacements int  // how many processes came before it
-	failures     int  // of those, the ones that count against ReplaceRanks
-	replaces     bool // one of this daemon's, so the job has started without it
+	replacements int               // how many processes came before it
+	failures     int               // of those, the ones that count against ReplaceRanks
+	replaces     bool              // one of this daemon's, so the job has started without it
+	undelivered  []<-chan struct{} // each closed when the output of one of those has been sent
 	restarting   restartState
 	ended        chan struct{} // closed when it has exited; nil until something waits for that
 

@@ -14,8 +14,15 @@ import (
 // This file starts a rank again alone. The head says in Prepare how often that may
 // be, and is not asked each time: a barrier on this host would give the rank up meanwhile.
 
-// childWait is how long the children of a process that is replaced, such as tee, may go on writing.
-const childWait = 50 * time.Millisecond
+const (
+	// childWait is how long the children of a process that is replaced, such as tee,
+	// may go on writing, and killedWait how long they may then take to end.
+	childWait  = 50 * time.Millisecond
+	killedWait = 30 * time.Second
+
+	// maxUndelivered is how many ended processes of a rank may have output that waits for a slow reader.
+	maxUndelivered = 16
+)
 
 // A restartState is how far the ending of a process has come, if the head wants another.
 type restartState int
@@ -73,7 +80,7 @@ func (r *rank) mayReplace(m *proto.Exited) bool {
 	return r.restarting != restartNone || m.Code != 0 && r.failures < j.ReplaceRanks
 }
 
-// replace starts the next process, once the output and files of r are out of its way.
+// replace starts the next process, once the children and files of r are out of its way.
 func (r *rank) replace() {
 	j, a := r.job, r.job.attempt
 	next := &rank{
@@ -86,11 +93,16 @@ func (r *rank) replace() {
 	r.member.Replace()
 	j.ranks[r.self.Local] = next
 	r.closeStdin()
-	killChildren := func() { _ = syscall.Kill(-r.pid, syscall.SIGKILL) } // they may hold what the next process needs
-	linger := time.AfterFunc(childWait, killChildren)
-	a.d.output.after([]*rankPipe{r.stdout, r.stderr}, func() {
-		if linger.Stop() {
-			killChildren()
+	delivered := make(chan struct{})
+	a.d.output.after([]*rankPipe{r.stdout, r.stderr}, func() { close(delivered) })
+	next.undelivered = append(slices.DeleteFunc(slices.Clone(r.undelivered), isClosed), delivered)
+	go func() {
+		r.endChildren()
+		if len(next.undelivered) > maxUndelivered {
+			select {
+			case <-next.undelivered[0]:
+			case <-j.starts.Done():
+			}
 		}
 		_ = a.scratch.write(func() error { return removePaths([]string{r.errorFile(), r.socketPath()}) }) // the next process meets the same fault
 		a.d.locked(func() {
@@ -103,7 +115,23 @@ func (r *rank) replace() {
 				a.startQueued()
 			}
 		})
-	})
+	}()
+}
+
+// endChildren returns when the process group of r is gone, with its ports, locks and
+// GPU memory. The caller does not hold daemon.mu.
+func (r *rank) endChildren() {
+	var sig syscall.Signal
+	for began := time.Now(); syscall.Kill(-r.pid, sig) == nil; time.Sleep(time.Millisecond + time.Since(began)/16) {
+		if sig != 0 && r.job.starts.Err() != nil {
+			return
+		} else if time.Since(began) > killedWait {
+			r.job.attempt.d.log.Warn("a rank starts again though children of its last process have outlived SIGKILL; look for a hung device or file system", "rank", r.Rank)
+			return
+		} else if time.Since(began) > childWait {
+			sig = syscall.SIGKILL
+		}
+	}
 }
 
 // takeOver returns those of the job's ranks that are to replace some on a lost host.

@@ -213,8 +213,8 @@ func (r *rank) openStdio() (files []int, err error) {
 	if ours[0] >= 0 {
 		r.stdin = pollable(ours[0])
 	}
-	r.stdout = a.forward(ours[1], output.Origin{Job: r.Job, Rank: r.Rank, FD: 1})
-	r.stderr = a.forward(ours[2], output.Origin{Job: r.Job, Rank: r.Rank, FD: 2})
+	r.stdout = r.forward(ours[1], 1)
+	r.stderr = r.forward(ours[2], 2)
 	if len(ours) == 3 {
 		return files, nil
 	}
@@ -261,10 +261,14 @@ func (j *job) openDescriptors(input bool) (ours, theirs []int, err error) {
 }
 
 // forward passes on what arrives on fd, and closes it at its end.
-func (a *attempt) forward(fd int, from output.Origin) *rankPipe {
-	p := newRankPipe(fd, from)
+func (r *rank) forward(fd, stream int) *rankPipe {
+	a, p := r.job.attempt, newRankPipe(fd, output.Origin{Job: r.Job, Rank: r.Rank, FD: stream})
+	var turn <-chan struct{}
+	if n := len(r.undelivered); n > 0 {
+		turn = r.undelivered[n-1]
+	}
 	a.pipes[p] = true
-	a.d.output.add(p, func() { a.d.locked(func() { delete(a.pipes, p) }) })
+	a.d.output.add(p, turn, func() { a.d.locked(func() { delete(a.pipes, p) }) })
 	return p
 }
 

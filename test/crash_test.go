@@ -123,6 +123,14 @@ func TestCrashIsFoundInThreadsHandlersAndWrappers(t *testing.T) {
 	}
 }
 
+func TestReplacedCrashShowsItsStackOnce(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("--stacks --replace-ranks 2", script(`[ $GOLAUNCH_RESTART = 2 ] || exec `+crasher(t)+` first`))...).exits(0)
+	if strings.Count(j.stderr.String(), "main at crasher.cpp:") != 1 {
+		j.fatalf("want one stack for two like crashes")
+	}
+}
+
 func TestIdenticalCrashesFold(t *testing.T) {
 	t.Parallel()
 	rank := `case $RANK in 0) exec $0 first;; esac; probe await go; case $RANK in 1) exec $0 first;; *) exec $0 second;; esac`

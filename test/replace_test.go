@@ -23,10 +23,10 @@ func (j *job) starts(rank int, host *cluster.Host, restart int) *job {
 func TestJobWhoseReplacementsSucceedHasSucceeded(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		// Each process leaves a line unfinished, a child, and an error file.
-		j := recorded(p.golaunch(t, 2, with("--replace-ranks 2 --stdin 1", except(1, `printf "in $GOLAUNCH_RESTART: $(cat)"
-			[ -e "$GOLAUNCH_ERROR_FILE" ] && exit 9
+		j := recorded(p.golaunch(t, 2, with("--replace-ranks 2 --stdin 1", except(1, `exec 2>/dev/null; printf "in $GOLAUNCH_RESTART: $(cat)"
+			[ -e "$GOLAUNCH_ERROR_FILE" ] || kill -0 "$(cat child)" && exit 9
 			[ $GOLAUNCH_RESTART = 2 ] && echo && exec touch end
-			sleep 3600 &
+			sleep 3600 & echo $! >child
 			echo '{"type": "Tired"}' >"$GOLAUNCH_ERROR_FILE"; exit 3`, "echo waiting; probe await end"))...)).input("hello")
 		j.exits(0).prints("in 0: hello", "in 1: ", "in 2: ", "waiting").warns("replacing rank 1, 2 of 2", "Tired")
 		if r := j.report(); len(r.Replaced) != 2 || r.Replaced[1].Exception.Type != "Tired" || len(r.Failures) != 0 {
@@ -85,6 +85,15 @@ func TestRanksBehindALostRelayAreReplacedOnTheirOwnHosts(t *testing.T) {
 	signalling(isDaemon, unix.SIGKILL)(t, g[2])
 	j.exits(125).reports("not replacing rank 2", "used up", "host "+g[2].Name)
 	g.isLeftBy(j)
+}
+
+func TestRankWithNoReplacementLeftCostsItsNeighboursNothing(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	j := golaunch(t, with("--keep-going --replace-ranks 1 -H "+g[0].Name+":2", script(`[ $RANK$GOLAUNCH_RESTART = 00 ] && exit 3; `+sayStart))...)
+	j.start().starts(0, g[0], 1).starts(1, g[0], 0)
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.starts(1, g[0], 1).write("end", "").exits(125).reports("not replacing rank 0", "replacing rank 1")
 }
 
 func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {

@@ -58,8 +58,8 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		running = append(running, a.liveRanks(g)...)
 	}
 	announced := h.state == hostLeaving && len(running) == a.liveOn(h)
-	moving := !announced && r.mayMove(running)
-	strays := r.findStrays(h, behind, e.Ended, moving)
+	moving, rest := r.movable(running)
+	strays := r.findStrays(h, behind, e.Ended, len(moving) > 0 && !announced)
 
 	a.failed[h] = true
 	losses := []HostFailure{{h.Name, e.Err, h, how}}
@@ -83,11 +83,9 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	f := &Failure{Kind: HostsFailed, Hosts: []HostFailure{{h.Name, fmt.Errorf("%s: %w", what, e.Err), h, lost}}}
 	switch {
 	case announced:
-	case moving:
-		r.moveRanks(f, running, h)
 	case len(running) > 0:
 		r.debug("host lost", "host", h.Name, "error", e.Err)
-		r.failRanksOfHost(f, running)
+		r.loseRanks(f, moving, rest, h)
 	default:
 		// Ranks that have ended are needed no more, and the rest may go on.
 		if r.state == Clearing && how == lost && len(r.restart.causes) > 0 {
@@ -218,11 +216,8 @@ func (r *Run) hostLeaving(h *host, err error) {
 		r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is leaving", Args: []any{"host", h.Name, "error", err}})
 		return
 	}
-	if failure := (&Failure{Kind: HostsFailed, Hosts: []HostFailure{f}}); r.mayMove(running) {
-		r.moveRanks(failure, running, h)
-	} else {
-		r.failRanksOfHost(failure, running)
-	}
+	moving, rest := r.movable(running)
+	r.loseRanks(&Failure{Kind: HostsFailed, Hosts: []HostFailure{f}}, moving, rest, h)
 	if r.active() { // or else they are stopped with all the others
 		r.stopHost(h)
 	}

@@ -46,13 +46,32 @@ var moveTransitions = map[moveState][]moveState{
 
 func (m *hostMove) enter(next moveState) { move(&m.state, next, moveTransitions) }
 
-// mayMove reports whether all of some ranks, whose hosts have failed, can be replaced.
-func (r *Run) mayMove(ranks []*Rank) bool {
-	return len(ranks) > 0 && r.active() && r.attempt.state == attemptStarted &&
-		!slices.ContainsFunc(ranks, func(k *Rank) bool { return k.move == nil && r.whyNotReplaced(k) != "" })
+// movable divides ranks whose hosts have failed into those that are to be replaced, and the rest.
+func (r *Run) movable(ranks []*Rank) (moving, rest []*Rank) {
+	for _, k := range ranks {
+		if k.move != nil || r.whyNotReplaced(k) == "" {
+			moving = append(moving, k)
+		} else {
+			rest = append(rest, k)
+		}
+	}
+	if len(rest) > 0 && !r.KeepGoing || !r.active() || r.attempt.state != attemptStarted {
+		return nil, ranks
+	}
+	return moving, rest
 }
 
-// moveRanks begins a move for each host of the ranks. Failed is the one that is at fault.
+// loseRanks deals with both parts. Failed is the host that is at fault.
+func (r *Run) loseRanks(cause *Failure, moving, rest []*Rank, failed *host) {
+	if len(moving) > 0 {
+		r.moveRanks(cause, moving, failed)
+	}
+	if len(rest) > 0 {
+		r.failRanksOfHost(cause, rest)
+	}
+}
+
+// moveRanks begins a move for each host of the ranks.
 func (r *Run) moveRanks(cause *Failure, ranks []*Rank, failed *host) {
 	a, s := r.attempt, &r.restart
 	if len(a.moves) == 0 {

@@ -117,7 +117,7 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 	case m.Evidence.StopRequested && (!diedAnyway(m) || blame(r.attempt.failures).consequence()):
 	case m.Code != 0:
 		f := RankFailure{Rank: k, Code: m.Code, Evidence: m.Evidence}
-		f.Kind, f.Reason, f.ExitSummary = describeExit(m)
+		f.Kind, f.Reason, f.ExitSummary = k.describeExit(m)
 		f.Consequence = f.Consequence && !m.OOM || m.Signal == "SIGPIPE"
 		r.failRank(f)
 	case k.stage < proto.Initialized && w.job != 0:
@@ -139,10 +139,13 @@ func diedAnyway(m *proto.Exited) bool {
 	return m.Code != 0 && !m.KilledByUs && m.Evidence.Exception != proto.Exception{}
 }
 
-func describeExit(m *proto.Exited) (kind, reason, summary string) {
+func (k *Rank) describeExit(m *proto.Exited) (kind, reason, summary string) {
 	kind, reason, summary = kindExit, fmt.Sprintf("exit code %d", m.Code), fmt.Sprintf("exited with code %d", m.Code)
 	if m.Signal != "" {
 		kind, reason, summary = kindSignal, words.Meaning(m.Signal), "died of "+m.Signal
+	}
+	if m.Signal != "" && m.Signal == k.signalled {
+		reason = m.Signal + ", which Job.SignalRank had sent"
 	}
 	if m.Core {
 		summary += " and dumped core"

@@ -70,7 +70,7 @@ func (r *Run) replaced(k *Rank, m *proto.Exited) {
 	if !m.Evidence.StopRequested {
 		k.failures++
 		f := &RankFailure{Rank: past, Code: max(m.Code&0xff, 1), Evidence: m.Evidence}
-		f.Kind, f.Reason, f.ExitSummary = describeExit(m)
+		f.Kind, f.Reason, f.ExitSummary = k.describeExit(m)
 		cause = &Failure{Kind: RankFailed, Rank: f}
 		past.Failure = cause
 		r.keepReplaced(cause)
@@ -93,6 +93,7 @@ func (k *Rank) past(state RankState) *Rank {
 
 func (k *Rank) renew() {
 	k.Pid, k.Exit, k.Failure, k.stage, k.restarting, k.loss, k.place = 0, nil, nil, 0, false, nil, 0
+	k.signalled = ""
 	k.Replacements++
 }
 
@@ -113,7 +114,7 @@ func (r *Run) whyEnded(k *Rank) *Failure {
 		return nil
 	case k.loss != nil:
 		return k.loss
-	case k.restarting || r.attempt.requested:
+	case (k.restarting || r.attempt.requested) && r.interruption == nil:
 		return byRequest
 	}
 	return blame(r.attempt.failures)
@@ -157,7 +158,8 @@ func (r *Run) CannotRestartRank(rank int) error {
 func (r *Run) signalRank(e SignalRank) {
 	if r.CannotSignalRank(e.Rank) == nil {
 		k := r.attempt.rank(proto.Proc{Rank: e.Rank})
-		r.send(&proto.SignalRank{Rank: k.Rank, Replacements: k.Replacements, Name: words.Signal(e.Signal)}, k.host)
+		k.signalled = words.Signal(e.Signal)
+		r.send(&proto.SignalRank{Rank: k.Rank, Replacements: k.Replacements, Name: k.signalled}, k.host)
 	}
 }
 
