@@ -254,7 +254,7 @@ func (d *driver) setTimer(t control.SetTimer) {
 	c.after(t.After, func() {
 		written, busy := output.Progress(d.stdio.mergers[:]...)
 		results := d.transfer.collected()
-		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + results, Busy: busy, Collected: results}})
+		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + results, Busy: busy, Collected: results, Owed: d.transfer.owed()}})
 	})
 }
 

@@ -183,6 +183,9 @@ func (t *transfer) collected() int64 {
 	return t.head.Collected()
 }
 
+// owed reports whether a host has yet to deliver its results.
+func (t *transfer) owed() bool { return t != nil && t.head.Owed() }
+
 // close is called beside the loop, once no daemon is left.
 func (t *transfer) close() {
 	if t == nil {

@@ -79,6 +79,7 @@ type Progress struct {
 	Busy    bool // a writer is holding it up
 
 	Collected int64 // the part of Written that is results
+	Owed      bool  // a host on which ranks have started has yet to deliver its own
 }
 
 // Events from the pool. Each host of a Connect ends with HostLost, by itself or

@@ -172,7 +172,7 @@ func (r *Run) drop(h *host, err error) {
 	r.do(Drop{h.index, err})
 }
 
-// watchLinks returns a function that tells whether a link that the attempt
+// watchLinks returns a function that tells whether a link that the run
 // needs has been broken at any time since the function was last called.
 func (r *Run) watchLinks() func() bool {
 	changes := r.hosts.changes
@@ -180,7 +180,7 @@ func (r *Run) watchLinks() func() bool {
 		changed := changes != r.hosts.changes
 		changes = r.hosts.changes
 		for h := range r.hosts.broken {
-			changed = changed || h.listed || r.attempt.uses[h] != nil
+			changed = changed || h.listed || r.attempt.uses[h] != nil || r.awaitsResults()
 		}
 		return changed
 	}

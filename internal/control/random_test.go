@@ -69,6 +69,7 @@ func newSite(seed uint64) *site {
 		c.MinHosts, c.RestartDelay = s.random.IntN(hosts+1), pick(s, 0, 0, 5*time.Second)
 		c.Listed = pick(s, nil, slices.Clone(c.Hosts[:hosts]))
 	}
+	s.collects = s.chance(20)
 	var err error
 	if c.Plan, err = placement.New(request); err == nil {
 		s.run, err = New(c)
@@ -97,7 +98,7 @@ func (s *site) play() {
 			require(s.blocked() || s.run.suspension != nil, "the run hangs")
 			s.interrupt()
 		}
-		if s.interrupted >= 0 && !s.aborted && !s.disconnected {
+		if s.interrupted >= 0 && !s.aborted && !s.disconnected && !s.collects {
 			require(s.now-s.interrupted <= max(s.run.Grace, 0)+interruptLimit, "the run goes on long after an interrupt")
 		}
 	}

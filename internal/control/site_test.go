@@ -26,6 +26,7 @@ type site struct {
 	paused     bool
 	timers     []siteTimer
 	written    int64
+	collects   bool
 
 	withoutMPI int        // the chance that a rank exits before it joins
 	unjoined   int        // the chance that a rank runs for a while before it does either
@@ -195,7 +196,7 @@ func (s *site) do(a Action) {
 	case Flush:
 		s.events = append(s.events, Flushed{})
 	case SetTimer:
-		t := siteTimer{s.clock + a.After, true, func() { s.step(Timer{a.ID, Progress{Written: s.written}}) }}
+		t := siteTimer{s.clock + a.After, true, func() { s.step(Timer{a.ID, Progress{Written: s.written, Owed: s.owed()}}) }}
 		if a.WhileSuspended {
 			t.at, t.onClock = s.now+a.After, false
 		}
@@ -207,6 +208,10 @@ func (s *site) do(a Action) {
 	default:
 		s.note(a)
 	}
+}
+
+func (s *site) owed() bool {
+	return s.collects && len(s.ends) > 0 && slices.ContainsFunc(s.machines, func(m *machine) bool { return m.daemon != nil && m.daemon.up })
 }
 
 // listHosts answers with any of the hosts, spares and new ones, or with an error, or not at all.

@@ -80,20 +80,32 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 }
 
 // afterResults is like after, but puts f off for as long as the results of a run that
-// is finishing keep arriving. Nothing would fetch them later.
+// is ending keep arriving, or a broken link may be holding them up. Nothing would fetch them later.
 func (r *Run) afterResults(d time.Duration, f func()) {
 	var seen int64
+	var quiet time.Duration
+	broken := r.watchLinks()
 	var check func()
 	check = func() {
-		if r.state != Finishing || r.output.Collected == seen {
+		arriving := r.isEnding() && r.output.Collected != seen
+		if broke := broken(); arriving || broke {
+			seen, quiet = r.output.Collected, 0
+		}
+		mayBeBreak := r.awaitsResults() && quiet < r.HostTimeout+finishWait // one is known within the host's timeout
+		if !arriving && !mayBeBreak {
 			f()
 			return
 		}
-		seen = r.output.Collected
+		quiet += finishWait
 		r.after(finishWait, check)
 	}
 	r.after(d, check)
 }
+
+func (r *Run) isEnding() bool { return r.state == Finishing || r.ending.urgent }
+
+// awaitsResults reports whether the run is ending, and some host has yet to deliver its results.
+func (r *Run) awaitsResults() bool { return r.isEnding() && r.output.Owed }
 
 func (r *Run) recordInterruption(cause *Failure) {
 	if r.interruption != nil {
@@ -114,8 +126,9 @@ func (r *Run) finish() {
 	r.send(&proto.Close{}, r.hosts.where(func(h *host) bool { return h.state != hostReleased && r.strays[h.index] == nil })...)
 
 	a, waiting := r.attempt, func() bool { return !r.ending.aborted }
+	incomplete := func() bool { return a.incomplete() || r.awaitsResults() }
 	r.watchQuiet(quietWatch{limit: r.HostTimeout + finishWait, wanted: waiting, disturbed: r.watchLinks(), expire: r.abort})
-	r.watchQuiet(quietWatch{limit: min(r.HostTimeout, idleHostWait) + finishWait, wanted: waiting, disturbed: a.incomplete, expire: r.abort})
+	r.watchQuiet(quietWatch{limit: min(r.HostTimeout, idleHostWait) + finishWait, wanted: waiting, disturbed: incomplete, expire: r.abort})
 }
 
 // incomplete reports whether a host that is connected has yet to deliver something.
@@ -132,7 +145,7 @@ func (r *Run) advanceFinishing() {
 	e := &r.ending
 	if e.urgent && !e.watched {
 		e.watched = true
-		r.watchQuiet(quietWatch{limit: finishWait, wanted: func() bool { return !e.aborted }, expire: r.abort})
+		r.watchQuiet(quietWatch{limit: finishWait, wanted: func() bool { return !e.aborted }, disturbed: r.awaitsResults, expire: r.abort})
 	}
 	if len(r.strays) == 0 && !e.released {
 		e.released = true

@@ -1,8 +1,15 @@
 package control
 
 import (
+	"fmt"
+	"math/rand/v2"
+	"syscall"
 	"testing"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/placement"
+	"github.com/golaunch/golaunch/internal/proto"
 )
 
 func TestTimeLimitWaitsOnlyForResultsThatKeepArriving(t *testing.T) {
@@ -22,6 +29,86 @@ func TestTimeLimitWaitsOnlyForResultsThatKeepArriving(t *testing.T) {
 			if r.timers[r.lastID](); expired != (i == len(c.collected)-1) {
 				t.Errorf("%v with %d: after look %d, expired is %v", c.state, c.collected, i, expired)
 			}
+		}
+	}
+}
+
+func hostsNumbered(numbers ...int) (hosts []Host) {
+	for _, n := range numbers {
+		hosts = append(hosts, Host{Host: hostlist.Host{Name: fmt.Sprint("h", n), Slots: 1}})
+	}
+	return hosts
+}
+
+// startSite returns a site without faults, on which one rank a host has been told to start.
+func startSite(t *testing.T, seed uint64, c Config) *site {
+	t.Helper()
+	s := &site{random: rand.New(rand.NewPCG(seed, 0))}
+	s.ends, s.interrupted = make(map[rankID]int), -1
+	request := &placement.Request{Programs: []placement.Program{{App: proto.App{Args: []string{"a.out"}}}}}
+	for range c.Hosts {
+		request.Hosts = append(request.Hosts, placement.Host{Index: s.addMachine().index, Slots: 1})
+	}
+	c.IsLocal, c.Notify, c.Grace, c.HostTimeout = func(hostlist.Host) bool { return false }, true, 10*time.Second, 30*time.Second
+	var err error
+	if c.Plan, err = placement.New(request); err == nil {
+		s.run, err = New(c)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.step(Begin{})
+	s.until(Running)
+	return s
+}
+
+// until lets time pass only when nothing else can happen.
+func (s *site) until(state State) {
+	for s.run.state != state {
+		require(s.move() || s.tick(), "the run hangs before it is %s", state)
+	}
+}
+
+func TestOnlyResultsMakeTheEndWaitForABrokenLink(t *testing.T) {
+	once, twice := []syscall.Signal{syscall.SIGINT}, []syscall.Signal{syscall.SIGINT, syscall.SIGKILL}
+	for name, c := range map[string]struct {
+		collects   bool
+		timeout    time.Duration
+		interrupts []syscall.Signal
+		hung       bool          // the daemon is, and its link is whole
+		cutWithin  time.Duration // 0 if the run is to outlast the break
+	}{
+		"a normal end":             {collects: true},
+		"a time limit that passes": {collects: true, timeout: 5 * time.Second},
+		"an interrupt":             {collects: true, interrupts: once},
+		"two interrupts":           {collects: true, interrupts: twice, cutWithin: killWait},
+		"a hung daemon":            {collects: true, interrupts: once, hung: true, cutWithin: 30*time.Second + finishWait},
+		"no results":               {cutWithin: idleHostWait + finishWait},
+		"no results, interrupted":  {interrupts: once, cutWithin: finishWait},
+	} {
+		s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Reconnect: 10 * time.Minute, Timeout: c.timeout})
+		s.collects = c.collects
+		s.until(Finishing)
+		d := s.machines[0].daemon
+		for _, mark := range d.outputMarks {
+			s.step(mark)
+		}
+		if d.outputMarks, d.hung, d.silent = nil, c.hung, !c.hung; d.silent {
+			s.after(s.run.HostTimeout, func() { s.step(LinkChanged{0, true, errSite}) })
+			s.after(5*time.Minute, func() {
+				d.silent = false
+				s.step(LinkChanged{0, false, errSite})
+			})
+		}
+		for _, sig := range c.interrupts {
+			s.step(Interrupt{errSite, sig})
+		}
+		s.until(Done)
+		if s.aborted != (c.cutWithin > 0) || s.aborted && s.now > c.cutWithin+c.cutWithin/10 { // a watch may be that late
+			t.Errorf("%s: the run has ended after %v, and that its links were cut is %v", name, s.now, s.aborted)
+		}
+		if cause := s.run.Outcome().Cause; cause != nil && c.interrupts == nil {
+			t.Errorf("%s: the run has failed: %+v", name, cause)
 		}
 	}
 }

@@ -27,6 +27,8 @@ var errHostGone = errors.New("its daemon was gone before it could send them")
 
 // collect waits for the results, which come as the daemon ends.
 func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
+	s.announce(func() { s.awaited[s] = started })
+	defer s.announce(func() { delete(s.awaited, s) })
 	var m report
 	err := receive(s.r, &m, maxReport)
 	if err != nil || !m.Results {

@@ -47,6 +47,8 @@ type Head struct {
 	started chan struct{}        // closed at the end of that launch
 	results map[int]*hostResults // by host
 
+	awaited map[*stream]<-chan struct{} // those that are to bring results, each with the end of its launch
+
 	found      map[int]bool // places in Collect that some host has
 	unreported int          // streams that may yet add to that
 	restarting bool
@@ -58,6 +60,7 @@ type Head struct {
 func NewHead(ctx context.Context, c Config) *Head {
 	h := &Head{Config: c, key: make([]byte, 32), have: make(map[*stream]int64), started: make(chan struct{}), results: make(map[int]*hostResults)}
 	h.found, h.dismissed, h.news.L = make(map[int]bool), make(map[int]bool), &h.mu
+	h.awaited = make(map[*stream]<-chan struct{})
 	h.note.path = filepath.Join(c.CollectTo, "uncollected-"+c.Run+".txt")
 	rand.Read(h.key)
 	h.snapshot = sync.OnceValues(func() (*snapshot, error) {
@@ -104,6 +107,18 @@ func (h *Head) Progress() (have, need int64) {
 
 // Collected returns how many bytes of results have come so far.
 func (h *Head) Collected() int64 { return h.moved.Load() }
+
+// Owed reports whether a host on which ranks may have run has yet to deliver its results and clean up.
+func (h *Head) Owed() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, started := range h.awaited {
+		if started != h.started {
+			return true
+		}
+	}
+	return false
+}
 
 // A Target is a host, as the head knows it.
 type Target struct {
