@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hostlist"
@@ -148,6 +149,24 @@ func (t *poolJob) take(d *driver, n lease.Notice) {
 		d.log.Log(context.Background(), n.Log.Level, n.Log.Text, args...)
 	case n.Stop:
 		d.step(control.Interrupt{Cause: fmt.Errorf("%w, since its pool was stopped", &StopError{syscall.SIGTERM}), Signal: syscall.SIGTERM})
+		if len(d.job.Collect) > 0 {
+			go t.delayPool(d)
+		}
+	}
+}
+
+// delayPool keeps the pool open while hosts owe results. The run limits that wait, and
+// a head that is stopped or stuck asks no more.
+func (t *poolJob) delayPool(d *driver) {
+	for {
+		select {
+		case <-d.done:
+			return
+		case <-time.After(lease.DelayInterval):
+		}
+		if d.transfer.owed() {
+			t.Delay()
+		}
 	}
 }
 

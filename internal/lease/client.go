@@ -43,6 +43,8 @@ type Session struct {
 	conn net.Conn
 	r    *bufio.Reader
 
+	stopping atomic.Bool // the pool has said that it is being closed
+
 	mu     sync.Mutex
 	kept   []net.Conn // the links of daemons that have finished
 	closed bool
@@ -136,10 +138,17 @@ func (s *Session) Ask(r *Request, notify func(Notice)) {
 	for err := writeMessage(s.conn, r); err == nil; {
 		var n Notice
 		if err = readMessage(s.r, &n); err == nil {
+			s.stopping.CompareAndSwap(false, n.Stop)
 			notify(n)
 		}
 	}
 }
+
+// DelayInterval is how often a job must call Delay to keep its hosts.
+const DelayInterval = stopWait / 10
+
+// Delay asks a pool that is being closed to wait some more for the job.
+func (s *Session) Delay() { _, _ = s.conn.Write([]byte{'\n'}) } // Ask learns of a failure
 
 // Open returns the link to a daemon on the host of one of a grant's shares. If the
 // daemon fails, its last output goes to stderr.
@@ -226,7 +235,12 @@ func (l *daemonLink) nextFrame() {
 	}
 }
 
-func (l *daemonLink) cutOff() error { return &lossError{ErrDied.Error(), !l.reconnects} }
+func (l *daemonLink) cutOff() error {
+	if l.session.stopping.Load() {
+		return &lossError{errClosed.Error(), !l.reconnects}
+	}
+	return &lossError{ErrDied.Error(), !l.reconnects}
+}
 
 // ErrDied is the cause for a job whose pool has gone without a word.
 var ErrDied = errors.New("the pool's process has died, and was probably killed; run the job again, which starts a new pool")
@@ -258,6 +272,6 @@ func Stop(dial Dialer) (s Status, err error) {
 	if err != nil {
 		return s, err
 	}
-	_, _ = r.ReadByte() // every step of a pool's end has a time limit
+	_, _ = r.ReadByte() // each step of a pool's end has a time limit, the pool's or a job's
 	return s, conn.Close()
 }

@@ -32,7 +32,7 @@ type call struct {
 type purpose string
 
 const (
-	forJob    purpose = "job"    // Info, then a Request, then notices
+	forJob    purpose = "job"    // Info, then a Request, then notices; any further byte is a [Session.Delay]
 	forDaemon purpose = "daemon" // the link: bare bytes to the pool, and frames from it
 	forStatus purpose = "status" // a Status
 	forStop   purpose = "stop"   // a Status, and the end of the connection when the pool has ended

@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	// stopWait is how long after its grace period a job may keep a pool from closing.
+	// stopWait is how long after its grace period a job may keep a pool from closing,
+	// unless it keeps asking for more.
 	stopWait = 10 * time.Second
 
 	// finishWait is how long the hosts' daemons may take to end.
@@ -76,6 +77,7 @@ type Pool struct {
 	queue   []*job           // those that wait, in order
 	clock   int              // counts the calls of jobs
 	idle    *time.Timer
+	delayed bool          // a job has asked for more time to stop
 	changed chan struct{} // closed and replaced when a job leaves or a host changes its state
 
 	listeners listeners
@@ -232,9 +234,18 @@ func (p *Pool) stopJobs() {
 		}
 	}
 	p.queue = nil
-	p.awaitFor(grace+stopWait, func() bool {
+	stopped := func() bool {
 		return !slices.ContainsFunc(slices.Collect(maps.Values(p.jobs)), func(j *job) bool { return j.request != nil })
-	})
+	}
+	for limit := grace + stopWait; !p.awaitFor(limit, stopped) && p.delayed; limit = stopWait {
+		p.delayed = false
+	}
+}
+
+func (p *Pool) delay() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.delayed = true
 }
 
 func (p *Pool) running() (n int) {

@@ -106,7 +106,9 @@ func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {
 	left := make(chan struct{})
 	go func() {
 		defer close(left)
-		_, _ = r.ReadByte() // the job says no more
+		for _, err := r.ReadByte(); err == nil; _, err = r.ReadByte() {
+			p.delay()
+		}
 	}()
 	for {
 		select {
