@@ -79,7 +79,7 @@ func (j *Job) baseConfig() control.Config {
 		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
 		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
-		MinHosts: max(j.MinHosts, 0), RestartDelay: j.RestartDelay, ReplaceRanks: max(j.ReplaceRanks, 0),
+		MinHosts: max(j.MinHosts, 0), RestartDelay: j.RestartDelay, ReplaceRanks: max(j.ReplaceRanks, 0), Ships: j.ships(),
 	}
 }
 

@@ -69,7 +69,7 @@ func newSite(seed uint64) *site {
 		c.MinHosts, c.RestartDelay = s.random.IntN(hosts+1), pick(s, 0, 0, 5*time.Second)
 		c.Listed = pick(s, nil, slices.Clone(c.Hosts[:hosts]))
 	}
-	s.collects = s.chance(20)
+	s.collects, c.Ships = s.chance(20), s.chance(20)
 	var err error
 	if c.Plan, err = placement.New(request); err == nil {
 		s.run, err = New(c)

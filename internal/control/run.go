@@ -44,6 +44,8 @@ type Config struct {
 	FaultTolerant bool
 	ReplaceRanks  int
 
+	Ships bool // a daemon that ends takes its working directory with it
+
 	MinHosts     int
 	RestartDelay time.Duration
 	Listed       []Host // the host list as it was last read; nil unless each restart reads it again
