@@ -106,6 +106,7 @@ func (s *stream) record(change func(*hostResults)) {
 
 // receiveResults gives the host's folder its name only once the archive is whole.
 func (s *stream) receiveResults() error {
+	s.tidy.Do(func() { removePartials(s.CollectTo) })
 	// An archive with no entries has only zeros, and no folder is made for it.
 	if first, err := s.r.Peek(1); err == nil && first[0] == 0 {
 		var last report
@@ -113,16 +114,13 @@ func (s *stream) receiveResults() error {
 		err := receive(s.r, &last, maxReport)
 		return cmp.Or(err, last.err())
 	}
-	if err := os.MkdirAll(s.CollectTo, 0o777); err != nil {
-		return fmt.Errorf("%w; choose another folder with %v", err, setting.CollectTo)
-	}
-	partial, err := os.MkdirTemp(s.CollectTo, ".partial")
+	partial, err := newPartial(s.CollectTo)
 	if err != nil {
 		return fmt.Errorf("%w; choose another folder with %v", err, setting.CollectTo)
 	}
-	defer func() { _ = removeTree(partial) }() // it is gone, if all went well
+	defer func() { _ = partial.remove() }() // or else the next job does
 
-	files := filepath.Join(partial, filesName) // with the user's umask, unlike its parent
+	files := partial.files() // with the user's umask, unlike its parent
 	var last report
 	if err = os.Mkdir(files, 0o777); err == nil {
 		err = unpack(files, readerFunc(func(p []byte) (int, error) {

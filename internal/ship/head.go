@@ -39,6 +39,7 @@ type Head struct {
 	snapshot func() (*snapshot, error)
 	moved    atomic.Int64 // of results
 	note     note
+	tidy     sync.Once // CollectTo
 
 	mu      sync.Mutex
 	size    int64                // of the snapshot, once known

@@ -308,6 +308,20 @@ func TestNextJobRemovesADeadOnesDirectory(t *testing.T) {
 	}
 }
 
+func TestNextJobRemovesWhatAKilledHeadHadHalfCollected(t *testing.T) {
+	to := t.TempDir()
+	live, err1 := newPartial(to)
+	dead, err2 := newPartial(to)
+	must(t, errors.Join(err1, err2))
+	defer live.release()
+	plant(t, dead.files(), "out=half")
+	dead.release()
+	must(t, startRun(t, Config{Dir: plant(t, t.TempDir(), "out"), Collect: []string{"out"}, CollectTo: to}, nil).finish())
+	if exists(dead.path) || !exists(live.path) {
+		t.Errorf("the head has %q", describe(t, to))
+	}
+}
+
 func TestEarlierResultsAreMovedAside(t *testing.T) {
 	ownCache(t)
 	to := t.TempDir()

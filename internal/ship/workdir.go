@@ -39,16 +39,11 @@ func openWorkDir(cache, name string) (*workDir, error) {
 	host, _ := os.Hostname() // another host that shares the cache may not see our locks
 	parent := filepath.Join(cache, "work", filepath.Base("/"+host))
 	w := &workDir{path: filepath.Join(parent, name)}
-	err := os.MkdirAll(w.path, 0o700)
-	if err == nil {
-		w.lock, err = os.OpenFile(filepath.Join(w.path, lockName), os.O_RDWR|os.O_CREATE, 0o600)
-	}
-	if err != nil {
-		_ = os.Remove(w.path) // if it is empty
+	if err := os.MkdirAll(w.path, 0o700); err != nil {
 		return nil, err
 	}
-	if tryLock(w.lock) && !w.isWhole() { // without the lock, nobody must take it for a dead daemon's
-		_ = w.mark(disposable)
+	if err := w.claim(); err != nil {
+		return nil, err
 	}
 	others, _ := os.ReadDir(parent) // the next job tries again
 	for _, other := range others {
@@ -58,6 +53,18 @@ func openWorkDir(cache, name string) (*workDir, error) {
 		}
 	}
 	return w, nil
+}
+
+// claim takes the lock of a folder that exists.
+func (w *workDir) claim() (err error) {
+	if w.lock, err = os.OpenFile(filepath.Join(w.path, lockName), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		_ = os.Remove(w.path) // if it is empty
+		return err
+	}
+	if tryLock(w.lock) && !w.isWhole() { // without the lock, nobody must take it for a dead daemon's
+		_ = w.mark(disposable)
+	}
+	return nil
 }
 
 func tryLock(f *os.File) bool {

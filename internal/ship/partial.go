@@ -1,0 +1,38 @@
+package ship
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// This file keeps the folders in which results lie until they are whole. Each is
+// a [workDir] of the head's, so that a later head can tell that of one that was killed.
+
+// partialPrefix names this host, since another that shares the folder may not see our locks.
+func partialPrefix() string {
+	host, _ := os.Hostname()
+	return ".partial@" + filepath.Base("/"+host) + "@"
+}
+
+func newPartial(parent string) (w *workDir, err error) {
+	if err := os.MkdirAll(parent, 0o777); err != nil {
+		return nil, err
+	}
+	w = new(workDir)
+	if w.path, err = os.MkdirTemp(parent, partialPrefix()); err != nil {
+		return nil, err
+	}
+	return w, w.claim()
+}
+
+// removePartials removes those whose heads are dead. Their hosts have kept the results.
+func removePartials(parent string) {
+	entries, _ := os.ReadDir(parent) // it need not exist
+	prefix := partialPrefix()
+	for _, e := range entries {
+		if e.IsDir() && strings.HasPrefix(e.Name(), prefix) {
+			(&workDir{path: filepath.Join(parent, e.Name())}).reclaim()
+		}
+	}
+}
