@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -286,10 +287,19 @@ func (h *Host) sendResults(ran bool) error {
 	}
 	list.unreadable = problem
 	paths := h.resultPaths()
+	var present []int
 	for i, from := range paths {
 		if _, err := os.Stat(from); !ran || errors.Is(err, fs.ErrNotExist) {
 			first.Missing = append(first.Missing, i)
-		} else if err := list.Add(resultName(string(h.order.Collect[i])), from); err != nil {
+		} else {
+			present = append(present, i)
+		}
+	}
+	// A folder comes before the paths within it, which replace any link on their way.
+	name := func(i int) string { return resultName(string(h.order.Collect[i])) }
+	slices.SortStableFunc(present, func(i, j int) int { return cmp.Compare(filepath.Join("/", name(i)), filepath.Join("/", name(j))) })
+	for _, i := range present {
+		if err := list.Add(name(i), paths[i]); err != nil {
 			_ = problem(err)
 		}
 	}

@@ -322,6 +322,18 @@ func TestNextJobRemovesWhatAKilledHeadHadHalfCollected(t *testing.T) {
 	}
 }
 
+func TestPathBehindACollectedLinkArrivesInAnyOrder(t *testing.T) {
+	dir := plant(t, t.TempDir(), "a/z", "real/c=text")
+	must(t, os.Symlink("../real", dir+"/a/l"))
+	for _, paths := range []string{"a a/l/c", "a/l/c a", "a/l/c .", "a/l/c a/l a"} {
+		to := t.TempDir()
+		err := startRun(t, Config{Dir: dir, Collect: strings.Fields(paths), CollectTo: to}, nil).finish()
+		if text, _ := os.ReadFile(to + "/host/a/l/c"); err != nil || string(text) != "text" || !exists(to+"/host/a/z") {
+			t.Errorf("%s: the error is %v, and the head has %q", paths, err, describe(t, to))
+		}
+	}
+}
+
 func TestEarlierResultsAreMovedAside(t *testing.T) {
 	ownCache(t)
 	to := t.TempDir()
