@@ -111,8 +111,8 @@ type Job struct {
 	// Collect names files and folders to bring back from each host when the job has
 	// ended, in failure too. They arrive as CollectTo/HOST/PATH, where an empty CollectTo
 	// means "collected". An earlier folder of a host is renamed, with a warning.
-	// If no host has one of the paths, shipped directories in which ranks made other
-	// files are kept. A warning and a file in CollectTo say where.
+	// If no rank has written to one of the paths, or a link in them leads to other files, shipped
+	// directories in which ranks made other files are kept. A warning and a file in CollectTo say where.
 	Collect   []string
 	CollectTo string
 

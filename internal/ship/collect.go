@@ -39,14 +39,16 @@ func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
 		}
 		return
 	}
+	unwritten := slices.Concat(m.Missing, m.Untouched)
 	s.announce(func() {
 		for i := range s.Collect {
 			s.found[i] = s.found[i] || !slices.Contains(m.Missing, i)
+			s.written[i] = s.written[i] || !slices.Contains(unwritten, i)
 		}
 	})
 	reported()
 	err = s.receiveResults()
-	keep := err == nil && m.Changed && !s.awaitFound(m.Missing) // a path may have been mistyped
+	keep := err == nil && m.Changed && (m.Linked || !s.awaitWritten(unwritten)) // a path may have been mistyped
 	s.record(func(r *hostResults) { r.dir, r.kept, r.err = dir, keep, err })
 	if err == nil && !keep {
 		_, _ = s.conn.Write([]byte{sayArrived}) // without it, the host only keeps them too
@@ -54,13 +56,13 @@ func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
 	}
 }
 
-// awaitFound reports whether other hosts have the paths that one lacks. It waits
+// awaitWritten reports whether other hosts have results in the paths where one has none. It waits
 // for those that are still running, unless a restart or a spawn may be waiting for this one to end.
-func (s *stream) awaitFound(missing []int) bool {
+func (s *stream) awaitWritten(paths []int) bool {
 	h := s.Head
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for slices.ContainsFunc(missing, func(i int) bool { return !h.found[i] }) {
+	for slices.ContainsFunc(paths, func(i int) bool { return !h.written[i] }) {
 		if h.unreported == 0 || h.restarting || h.dismissed[s.Index] {
 			return false
 		}
@@ -87,7 +89,7 @@ func (h *Head) Dismiss(hosts []int) {
 	})
 }
 
-// announce makes a change for which awaitFound may be waiting.
+// announce makes a change for which awaitWritten may be waiting.
 func (h *Head) announce(change func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -50,7 +50,9 @@ type Head struct {
 
 	awaited map[*stream]<-chan struct{} // those that are to bring results, each with the end of its launch
 
-	found      map[int]bool // places in Collect that some host has
+	found map[int]bool // places in Collect that some host has
+
+	written    map[int]bool // those of them in which it has more than was shipped
 	unreported int          // streams that may yet add to that
 	restarting bool
 	dismissed  map[int]bool // hosts whose daemons the run has told to end before its own end
@@ -61,7 +63,7 @@ type Head struct {
 func NewHead(ctx context.Context, c Config) *Head {
 	h := &Head{Config: c, key: make([]byte, 32), have: make(map[*stream]int64), started: make(chan struct{}), results: make(map[int]*hostResults)}
 	h.found, h.dismissed, h.news.L = make(map[int]bool), make(map[int]bool), &h.mu
-	h.awaited = make(map[*stream]<-chan struct{})
+	h.written, h.awaited = make(map[int]bool), make(map[*stream]<-chan struct{})
 	h.note.path = filepath.Join(c.CollectTo, "uncollected-"+c.Run+".txt")
 	rand.Read(h.key)
 	h.snapshot = sync.OnceValues(func() (*snapshot, error) {

@@ -303,7 +303,11 @@ func (h *Host) sendResults(ran bool) error {
 			_ = problem(err)
 		}
 	}
-	first.Changed = ran && len(first.Missing) > 0 && h.work != nil && h.work.hasChanged(paths)
+	if ran && h.work != nil {
+		first.Untouched = h.work.untouched(paths)
+		first.Linked = h.work.linksBeyond(list, paths)
+		first.Changed = (len(first.Missing)+len(first.Untouched) > 0 || first.Linked) && h.work.hasChanged(paths)
+	}
 	w := bufio.NewWriterSize(h.conn, copySize)
 	if err := cmp.Or(send(w, first), w.Flush(), packer{w: w, unreadable: problem}.pack(list)); err != nil {
 		return err

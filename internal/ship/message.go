@@ -39,9 +39,11 @@ type report struct {
 
 	Ready bool `json:",omitempty"` // ranks can start
 
-	Results bool  `json:",omitempty"` // an archive follows, and then the last report
-	Missing []int `json:",omitempty"` // places in Collect
-	Changed bool  `json:",omitempty"` // some are missing, and ranks have made other files
+	Results   bool  `json:",omitempty"` // an archive follows, and then the last report
+	Missing   []int `json:",omitempty"` // places in Collect
+	Untouched []int `json:",omitempty"` // those in which ranks have made or changed no file
+	Linked    bool  `json:",omitempty"` // a link among the results leads to other files of the directory
+	Changed   bool  `json:",omitempty"` // one of those three holds, and ranks have made other files
 
 	Last    bool   `json:",omitempty"`
 	Problem string `json:",omitempty"` // with a file that was left out

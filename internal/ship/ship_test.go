@@ -295,6 +295,34 @@ func TestDirectoryStaysOnlyIfAPathIsNowhereAndRanksMadeOtherFiles(t *testing.T) 
 	}
 }
 
+func TestDirectoryStaysIfResultsAreOnlyPlaceholdersOrLinksToOtherFiles(t *testing.T) {
+	for _, c := range []struct {
+		made, link string // the target of out/best
+		stays      bool
+	}{
+		{"", "", false},
+		{"runs/model", "", true},
+		{"out/model log", "", false},
+		{"runs/model", "../runs/model", true},
+		{"runs/model", "$PWD/runs", true},
+		{"out/model log", "$PWD/out/model", false},
+		{"log", "/", false},
+		{"", "../input", false},
+	} {
+		cache := ownCache(t)
+		r := startRun(t, Config{Collect: []string{"out"}, CollectTo: t.TempDir()}, nil, plant(t, t.TempDir(), "input", "out/.gitkeep"))
+		dir := plant(t, r.dir(), strings.Fields(c.made)...)
+		if c.link != "" {
+			must(t, os.Symlink(strings.Replace(c.link, "$PWD", dir, 1), dir+"/out/best"))
+		}
+		_ = r.host.Collect(true)
+		r.wait()
+		if left := r.head.Finish(); (len(workDirs(cache)) > 0) != c.stays || (left.Kept["host"] == dir) != c.stays || left.Nowhere != nil {
+			t.Errorf("%+v: the host has %q, and the head says %v", c, workDirs(cache), left)
+		}
+	}
+}
+
 func TestNextJobRemovesADeadOnesDirectory(t *testing.T) {
 	cache, source := ownCache(t), plant(t, t.TempDir(), "file=text")
 	live, dead := startRun(t, Config{}, nil, source), startRun(t, Config{Lasts: true}, nil, source)

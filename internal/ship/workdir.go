@@ -3,12 +3,10 @@ package ship
 import (
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 )
 
@@ -28,7 +26,7 @@ const (
 	lockName    = "lock"
 	filesName   = "files"   // the ranks' working directory
 	partialName = "partial" // becomes that when it is whole
-	shippedName = "shipped" // has the fingerprint of the files as they arrived
+	shippedName = "shipped" // has the fingerprints of the files as they arrived
 
 	disposable = "disposable\n"
 	hasResults = "results\n"
@@ -113,38 +111,6 @@ func (w *workDir) fill(archive io.Reader) error {
 		return err
 	}
 	return os.Rename(partial, w.files())
-}
-
-// fingerprint changes when a file is made, written or removed, other than within
-// the results. Python's caches do not count, or nearly every job would have made some.
-func (w *workDir) fingerprint(results []string) []byte {
-	sum := fnv.New128a()
-	_ = filepath.WalkDir(w.files(), func(p string, e fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			fmt.Fprintln(sum, err)
-		case e.Name() == "__pycache__" || slices.Contains(results, p):
-			if e.IsDir() {
-				return fs.SkipDir
-			}
-		case !e.IsDir():
-			if info, err := e.Info(); err == nil {
-				fmt.Fprintln(sum, p, info.Size(), info.ModTime().UnixNano())
-			}
-		}
-		return nil
-	})
-	return sum.Sum(nil)
-}
-
-// remember keeps the fingerprint where a later daemon finds it too.
-func (w *workDir) remember(results []string) error {
-	return os.WriteFile(filepath.Join(w.path, shippedName), w.fingerprint(results), 0o600)
-}
-
-func (w *workDir) hasChanged(results []string) bool {
-	shipped, _ := os.ReadFile(filepath.Join(w.path, shippedName)) // without it, anything may have
-	return !slices.Equal(shipped, w.fingerprint(results))
 }
 
 // remove takes the lock last, so that another can finish what it leaves undone.
