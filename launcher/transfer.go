@@ -55,7 +55,11 @@ func (j *Job) listFiles(programs []Program) (list *ship.List, _ []Program, err e
 		return nil, programs, nil
 	}
 	programs = slices.Clone(programs)
-	list, err = ship.NewList(j.Ship, cmp.Or(max(j.ShipLimit, 0), defaultShipLimit), j.resultsFolder())
+	list, err = ship.NewList(j.Ship, cmp.Or(max(j.ShipLimit, 0), defaultShipLimit), defaultCollectTo, j.resultsFolder())
+	if err == nil && j.CollectTo != "" && list.HasAtTop(j.CollectTo) {
+		return nil, nil, fmt.Errorf("%v: %s is shipped, so the next job would ship these results too; name a folder of their own, such as %s",
+			setting.CollectTo, j.CollectTo, filepath.Join(j.CollectTo, "results"))
+	}
 	for i := 0; i < len(j.PreloadFiles) && err == nil; i++ {
 		name := filepath.Clean(j.PreloadFiles[i])
 		if !filepath.IsLocal(name) {
@@ -94,12 +98,7 @@ func (j *Job) checkCollect(programs []Program) error {
 	return nil
 }
 
-func (j *Job) resultsFolder() string {
-	if len(j.Collect) == 0 {
-		return ""
-	}
-	return cmp.Or(j.CollectTo, defaultCollectTo)
-}
+func (j *Job) resultsFolder() string { return cmp.Or(j.CollectTo, defaultCollectTo) }
 
 // A transfer ships a started job's files, and collects its results.
 // The methods of a nil one do nothing.

@@ -26,8 +26,8 @@ type List struct {
 	folders []string         // real paths of those whose contents are at the top
 	size    int64
 
-	limit  int64  // 0 for none
-	except string // a real path that stays behind
+	limit  int64    // 0 for none
+	except []string // real paths that stay behind
 	useGit bool
 
 	// unreadable, if set, takes the error of a folder that is then left empty.
@@ -43,11 +43,13 @@ type entry struct {
 }
 
 // NewList returns the list for some files, and for the contents of some folders.
-// One that lies within another keeps its place there. Except is a folder to leave out.
-func NewList(paths []string, limit int64, except string) (*List, error) {
+// One that lies within another keeps its place there. Except are folders to leave out, unless named.
+func NewList(paths []string, limit int64, except ...string) (*List, error) {
 	l := &List{entries: make(map[string]entry), limit: limit, useGit: true}
-	if except != "" {
-		l.except, _ = resolve(except) // it need not exist
+	for _, p := range except {
+		if p, err := resolve(p); err == nil { // it need not exist
+			l.except = append(l.except, p)
+		}
 	}
 	for _, p := range paths {
 		if info, err := os.Stat(p); err != nil {
@@ -126,6 +128,12 @@ func (l *List) Add(name, p string) error {
 	return l.walk(name, p, info, ignored)
 }
 
+// HasAtTop reports whether a folder's contents are at the top of the list.
+func (l *List) HasAtTop(folder string) bool {
+	dir, err := resolve(folder)
+	return err == nil && slices.Contains(l.folders, dir) && l.placeOf(dir) == ""
+}
+
 // Mode returns that of an entry, if the list has one of that name.
 func (l *List) Mode(name string) (_ fs.FileMode, ok bool) {
 	e, ok := l.entries[name]
@@ -162,7 +170,7 @@ func (l *List) walk(name, p string, info fs.FileInfo, ignored map[string]bool) e
 	}
 	for _, child := range children {
 		from := filepath.Join(p, child.Name())
-		if l.useGit && child.Name() == ".git" || ignored[from] || from == l.except {
+		if l.useGit && child.Name() == ".git" || ignored[from] || slices.Contains(l.except, from) {
 			continue
 		}
 		info, err := child.Info()

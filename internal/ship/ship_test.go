@@ -119,7 +119,7 @@ func startRun(t *testing.T, c Config, conn *meteredConn, paths ...string) *run {
 	t.Helper()
 	var err error
 	if len(paths) > 0 {
-		c.Files, err = NewList(paths, 1<<30, "")
+		c.Files, err = NewList(paths, 1<<30)
 		must(t, err)
 	}
 	c.Run, c.Dir, c.Log = fmt.Sprint("run", rand.Int()), cmp.Or(c.Dir, "."), slog.New(slog.DiscardHandler)
@@ -466,10 +466,10 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 
 func TestListsThatCannotBeShippedAreRefusedInWords(t *testing.T) {
 	dir := plant(t, t.TempDir(), "a/x=1", "b/x=2", "runs/7/model="+noise(0, 3<<20), "runs/notes=1", "video="+noise(0, 1<<20))
-	if _, err := NewList([]string{dir + "/a", dir + "/b"}, 1<<30, ""); err == nil || !strings.Contains(err.Error(), "would both be x") {
+	if _, err := NewList([]string{dir + "/a", dir + "/b"}, 1<<30); err == nil || !strings.Contains(err.Error(), "would both be x") {
 		t.Errorf("for two files of one name, the error is %v", err)
 	}
-	l, err := NewList([]string{dir}, 1<<20, "")
+	l, err := NewList([]string{dir}, 1<<20)
 	if err = cmp.Or(err, l.CheckSize()); err == nil || !strings.Contains(err.Error(), "limit of 1M; the largest parts are runs/7/model (3M), video (1M)") {
 		t.Errorf("for too much, the error is %v", err)
 	}
