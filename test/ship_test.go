@@ -91,6 +91,7 @@ func TestMistakesInShippingAreRefusedBeforeAnyLogin(t *testing.T) {
 		"--login-env --prefix /opt":               "--prefix adds to the head's PATH",
 		"--log-dir a --output-filename b":         "keep one",
 		"--collect-to there":                      "goes with --collect",
+		"--ship-limit 1G":                         "goes with --ship",
 		"--min-hosts 1":                           "--max-restarts",
 		"--preload-files large,absent":            "absent: no such file",
 	} {

@@ -54,6 +54,9 @@ func (o *Options) checkTransfer() error {
 	if o.Job.CollectTo != "" && len(o.Job.Collect) == 0 {
 		return errors.New("--collect-to goes with --collect; name what to bring back")
 	}
+	if j := o.Job; o.given["ship-limit"] && len(j.Ship)+len(j.PreloadFiles) == 0 && !j.PreloadBinary {
+		return errors.New("--ship-limit goes with --ship; name what to send")
+	}
 	if o.Job.LoginEnv && o.given["prefix"] {
 		return errors.New("--prefix adds to the head's PATH, which --login-env replaces; add the folder in the hosts' start-up files")
 	}
