@@ -104,7 +104,7 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	case c.MinHosts > len(hosts.all):
 		return c, fmt.Errorf("%v asks for %d hosts, and the job has %d; add some", setting.MinHosts, c.MinHosts, len(hosts.all))
 	case j.ReadHosts != nil:
-		c.Listed = slices.Clone(hosts.all)
+		c.Listed, c.MaxHosts = slices.Clone(hosts.all), hook.From(j.ctx).MaxHosts
 	}
 	if c.Spares, err = hosts.addSpares(j.SpareHosts); err != nil {
 		return c, err

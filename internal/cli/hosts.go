@@ -53,6 +53,10 @@ func (o *Options) resolveHosts() error {
 	if o.Pool != "" && o.Session == nil {
 		o.offer(o.Job.Hosts, used)
 	}
+	if listed := o.Job.Hosts; o.Job.ReadHosts == nil && o.Job.MinHosts > 0 && o.torchrun.maxNodes > 0 {
+		o.Job.ReadHosts = func() ([]launcher.Host, error) { return listed, nil } // those beyond --nnodes may get a place
+	}
+	o.Hooks.MaxHosts = o.torchrun.maxNodes
 	if o.Job.Hosts, err = o.torchrun.chooseNodes(o.Job.Hosts); err != nil { // only now, since a pool's later jobs may want more
 		return err
 	}
@@ -128,7 +132,10 @@ func (o *Options) readHostsAgain() ([]launcher.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return o.torchrun.chooseNodes(now.hosts)
+	if _, err := o.torchrun.chooseNodes(now.hosts); err != nil {
+		return nil, err
+	}
+	return now.hosts, nil // only the run knows which of them are lost, and so take no place
 }
 
 func (s segment) namesHosts() bool { return len(s.hostLists)+len(s.hostFiles) > 0 }

@@ -26,6 +26,7 @@ type host struct {
 	spareOf *host // whose place it has taken, until it has run a rank
 
 	joining      bool // it has been added to the list, and has yet to run a rank
+	waiting      bool // the list names it, and the job has had no place for it
 	endsWhenIdle bool // its last daemon has been told to, which cannot be taken back
 
 	isHead     bool  // it is Local, or has turned out to be the head all the same

@@ -68,6 +68,7 @@ func newSite(seed uint64) *site {
 	if s.chance(40) {
 		c.MinHosts, c.RestartDelay = s.random.IntN(hosts+1), pick(s, 0, 0, 5*time.Second)
 		c.Listed = pick(s, nil, slices.Clone(c.Hosts[:hosts]))
+		c.MaxHosts = pick(s, 0, hosts, hosts+1)
 	}
 	s.collects, c.Ships = s.chance(20), s.chance(20)
 	var err error

@@ -52,19 +52,53 @@ func (r *Run) followList(list []Host) {
 	var changed []*host
 	for _, entry := range list {
 		h := r.hostNamed(entry)
-		if before, ok := was[h]; !h.merged() && (!ok || before.Slots != entry.Slots || before.MaxSlots != entry.MaxSlots) {
+		if before, ok := was[h]; !h.merged() && (!ok || h.waiting || before.Slots != entry.Slots || before.MaxSlots != entry.MaxSlots) {
 			h.Slots, h.MaxSlots, changed = entry.Slots, entry.MaxSlots, append(changed, h)
 		}
 		named[h.current()] = true
 	}
 	for _, h := range r.restart.returning {
-		if _, wasNamed := was[h]; !h.listed && !h.merged() && (named[h] || !wasNamed) {
+		if _, wasNamed := was[h]; !h.listed && !h.merged() && (named[h] || !wasNamed) && !slices.Contains(changed, h) {
 			changed = append(changed, h)
 		}
 	}
+	leaving := make(map[*host]bool)
+	for h := range was {
+		if h = h.current(); h.listed && !named[h] {
+			leaving[h] = true
+		}
+	}
+	r.enlist(r.givePlaces(changed, len(leaving)))
 	r.restart.returning = nil
-	r.enlist(changed)
 	r.Listed = slices.Concat(list, r.keepOnly(named))
+}
+
+// givePlaces returns those of the hosts that have a place within MaxHosts, or get one
+// once so many others have left.
+func (r *Run) givePlaces(hosts []*host, leaving int) (admitted []*host) {
+	s, free := &r.restart, r.MaxHosts-r.Plan.HostCount()+leaving
+	var passed []*host
+	for _, h := range hosts {
+		waited := h.waiting
+		h.waiting = false
+		switch {
+		case r.MaxHosts == 0 || h.listed || h.aboutToEnd():
+			admitted = append(admitted, h)
+		case free > 0:
+			admitted, free = append(admitted, h), free-1
+		case slices.Contains(s.returning, h):
+			s.dropped = append(s.dropped, h)
+		default:
+			h.waiting = true
+			if !waited {
+				passed = append(passed, h)
+			}
+		}
+	}
+	if len(passed) > 0 {
+		r.warn(fmt.Sprintf("%s will wait for a place, since the job may use only %d host(s)", words.Hosts(names(passed)), r.MaxHosts))
+	}
+	return admitted
 }
 
 // enlist gives hosts their slots in the plan, and adds those that it lacks.
@@ -127,6 +161,9 @@ func (r *Run) reserve() []*host {
 
 func (r *Run) useReserve() {
 	hosts := r.reserve()
+	if r.MaxHosts > 0 {
+		hosts = hosts[:min(len(hosts), r.MaxHosts-r.Plan.HostCount())]
+	}
 	r.enlist(hosts)
 	for _, h := range hosts {
 		r.Listed = append(slices.Clip(r.Listed), h.Host) // so the next restart tries to do without it again

@@ -47,6 +47,7 @@ type Config struct {
 	Ships bool // a daemon that ends takes its working directory with it
 
 	MinHosts     int
+	MaxHosts     int // if positive, further hosts of the list wait for a place
 	RestartDelay time.Duration
 	Listed       []Host // the host list as it was last read; nil unless each restart reads it again
 

@@ -27,6 +27,7 @@ type site struct {
 	timers     []siteTimer
 	written    int64
 	collects   bool
+	list       []Host // if set, what the host list says
 
 	withoutMPI int        // the chance that a rank exits before it joins
 	unjoined   int        // the chance that a rank runs for a while before it does either
@@ -163,7 +164,7 @@ func show(v any) string {
 func (s *site) do(a Action) {
 	switch a := a.(type) {
 	case AddHost:
-		if m := s.addMachine(); m.identity == m.index && s.run.state == Clearing { // from a new host list
+		if m := s.addMachine(); m.identity == m.index && s.run.state == Clearing && s.list == nil { // from a new host list
 			m.unfit = s.chance(20)
 		}
 	case Connect:
@@ -216,6 +217,10 @@ func (s *site) owed() bool {
 
 // listHosts answers with any of the hosts, spares and new ones, or with an error, or not at all.
 func (s *site) listHosts(id int) {
+	if s.list != nil {
+		s.events = append(s.events, HostsListed{ID: id, Hosts: s.list})
+		return
+	}
 	e := HostsListed{ID: id, Err: pick(s, nil, nil, nil, errSite)}
 	for _, i := range s.random.Perm(6)[:1+s.random.IntN(4)] {
 		e.Hosts = append(e.Hosts, Host{Host: hostlist.Host{Name: fmt.Sprint("h", i), Slots: 1 + s.random.IntN(2)}})
@@ -242,6 +247,7 @@ func (s *site) note(a Action) {
 		if a.Job == 0 {
 			s.started = s.run.attempt.restart
 			require(s.run.Plan.HostCount() >= s.run.MinHosts || s.aliases > 0, "the job runs on %d host(s)", s.run.Plan.HostCount())
+			require(s.run.Plan.HostCount() <= s.run.MaxHosts || s.run.MaxHosts == 0, "the job runs on %d host(s)", s.run.Plan.HostCount())
 		}
 		for rank := range a.Hosts {
 			id := rankID{s.started, proto.Proc{Job: a.Job, Rank: rank}}

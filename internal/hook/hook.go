@@ -16,6 +16,9 @@ type Hooks struct {
 	// IsCommand says that the process is the golaunch command, which ends with its job.
 	IsCommand bool
 
+	// MaxHosts, if positive, is how many hosts of the job's ReadHosts it may use at once.
+	MaxHosts int
+
 	// Dialing is called before each daemon is started.
 	Dialing func(Daemon)
 
