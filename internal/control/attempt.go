@@ -211,6 +211,8 @@ func (r *Run) advancePreparing() {
 			r.preview = previewShowing
 			r.do(Preview{})
 		}
+	case c.passed() && !r.Ships && len(r.leftRelays()) > 0:
+		r.endLeftRelays()
 	case c.passed():
 		r.startAttempt(attemptStarted)
 		r.watchStall(true)

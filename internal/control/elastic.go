@@ -84,9 +84,7 @@ func (r *Run) dropHosts(old *attempt) {
 	}
 	r.restart.dropped = append(r.restart.dropped, dropped...)
 	r.dropUnlisted()
-	for _, h := range dropped {
-		r.endIdleDaemon(h)
-	}
+	r.dismiss(dropped)
 	if r.Plan.HostCount() < r.fewestHosts() {
 		r.useReserve()
 	}

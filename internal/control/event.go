@@ -88,6 +88,9 @@ type (
 	// HostUp says that a host's daemon has started.
 	HostUp struct{ Host int }
 
+	// HostBehind says that a host which has just come up is reached through a relay.
+	HostBehind struct{ Host, Relay int }
+
 	// SameHost says that Host reaches the host that Other does, or last did.
 	// It comes after Host is up, and before any of its answers.
 	SameHost struct{ Host, Other int }

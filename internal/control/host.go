@@ -20,6 +20,7 @@ type host struct {
 	loss   error // why it is down, leaving or released, if that is a failure
 	broken bool  // its connection is being sought again
 	ending bool  // its daemon has said so, unasked
+	relay  *host // through which its daemon is reached, if any
 
 	listed  bool  // it has a place in the job's host list, as a spare does only while in use
 	reached bool  // it has been up
@@ -86,7 +87,7 @@ func (t *hostTable) move(h *host, next hostState) {
 	if next == hostDown {
 		t.notDown--
 		t.setBroken(h, false)
-		h.clearing, h.ending = 0, false
+		h.clearing, h.ending, h.relay = 0, false, nil
 	}
 }
 

@@ -172,12 +172,13 @@ func (r *Run) useReserve() {
 
 // releaseReserve is called as an attempt starts.
 func (r *Run) releaseReserve() {
-	for _, h := range r.restart.removed {
-		if !h.listed && !h.merged() {
-			r.endIdleDaemon(h)
-		}
+	s := &r.restart
+	left := slices.Concat(s.removed, s.relays)
+	s.removed, s.relays = nil, nil
+	r.dismiss(left)
+	if len(s.relays) > 0 {
+		r.warn("the job still reaches other hosts through " + words.Hosts(names(s.relays)) + ", which must stay up; to do without would cost those their shipped directories")
 	}
-	r.restart.removed = nil
 }
 
 func (h *host) aboutToEnd() bool { return h.endsWhenIdle && h.state == hostUp }

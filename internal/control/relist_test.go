@@ -35,3 +35,28 @@ func TestLostHostTakesNoPlaceWithinTheMostHosts(t *testing.T) {
 	s.step(Restart{})
 	s.restartsOn(t, "h0 h1 h4")
 }
+
+func TestRelayThatLeavesTheListEndsOrElseCanJoinAgain(t *testing.T) {
+	relayed := 0
+	for seed := range uint64(40) { // which shapes the tree
+		ships := seed%2 == 0
+		s := startSite(t, seed, Config{Hosts: hostsNumbered(0, 1, 2), Listed: hostsNumbered(0, 1, 2), Ships: ships})
+		first, second := s.machines[0].daemon, s.machines[1].daemon
+		if second.parent != first {
+			continue
+		}
+		relayed++
+		s.list = hostsNumbered(1, 2)
+		s.step(Restart{})
+		s.restartsOn(t, "h1 h2")
+		if first.current() != ships || second.current() != ships || len(s.run.restart.causes) != 1 {
+			t.Fatalf("seed %d: that the relay's daemon lasts is %v, and that of the host behind it %v", seed, first.current(), second.current())
+		}
+		s.list = hostsNumbered(0, 1, 2)
+		s.step(Restart{})
+		s.restartsOn(t, "h0 h1 h2")
+	}
+	if relayed < 5 {
+		t.Errorf("only %d runs had a relay", relayed)
+	}
+}

@@ -34,6 +34,7 @@ type restarts struct {
 	quick     int     // how many have followed each other soon
 	dropped   []*host // which the job has gone on without
 	removed   []*host // which have left the host list since ranks last started
+	relays    []*host // which are out of the job, and were still needed to reach others
 	returning []*host // dropped ones that a requested restart tries again
 }
 

@@ -159,6 +159,8 @@ func (r *Run) handleHost(e Event) {
 	switch e := e.(type) {
 	case HostUp:
 		r.hostUp(r.hosts.all[e.Host])
+	case HostBehind:
+		r.hosts.all[e.Host].relay = r.hosts.all[e.Relay]
 	case SameHost:
 		r.sameHost(r.hosts.all[e.Host], r.hosts.all[e.Other])
 	case HostIsHead:

@@ -350,6 +350,9 @@ func (s *site) login(d *daemon) {
 	d.up, m.reached = true, true
 	m.processes = slices.DeleteFunc(m.processes, func(p *process) bool { return !p.stuck })
 	s.events = append(s.events, HostUp{m.index})
+	if d.parent != nil {
+		s.events = append(s.events, HostBehind{m.index, d.parent.machine.index})
+	}
 	if s.avoided && m.identity == 0 {
 		s.events = append(s.events, HostIsHead{m.index})
 	}

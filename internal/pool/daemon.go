@@ -83,6 +83,9 @@ func (p *Pool) connected(d *daemon) {
 	}
 	if !p.config.UpWhenIdentified {
 		p.emit(control.HostUp{Host: d.host.index})
+		if d.parent != nil {
+			p.emit(control.HostBehind{Host: d.host.index, Relay: d.parent.host.index})
+		}
 	}
 	for _, child := range d.liveChildren() {
 		p.dial(child)

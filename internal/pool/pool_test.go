@@ -115,7 +115,7 @@ func (f *fixture) up() *peer {
 	f.expect(control.HostUp{Host: 0})
 	p.send(0, 0, &proto.Connected{Host: 1})
 	p.send(0, 1, &proto.Connected{Host: 2})
-	f.expect(control.HostUp{Host: 1}, control.HostUp{Host: 2})
+	f.expect(control.HostUp{Host: 1}, control.HostBehind{Host: 1, Relay: 0}, control.HostUp{Host: 2}, control.HostBehind{Host: 2, Relay: 1})
 	return p
 }
 
