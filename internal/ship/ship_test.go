@@ -362,6 +362,18 @@ func TestPathBehindACollectedLinkArrivesInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestResultsAreOwedFromTheLaunchUntilTheyHaveArrived(t *testing.T) {
+	r := startRun(t, Config{Dir: plant(t, t.TempDir(), "out"), Collect: []string{"out"}, CollectTo: t.TempDir()}, nil)
+	for deadline := time.Now().Add(time.Minute); !r.head.Owed(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("no results are owed after the launch")
+		}
+	}
+	if must(t, r.finish()); r.head.Owed() {
+		t.Error("results are owed after they have arrived")
+	}
+}
+
 func TestEarlierResultsAreMovedAside(t *testing.T) {
 	ownCache(t)
 	to := t.TempDir()
