@@ -25,6 +25,7 @@ import (
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/role"
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -389,7 +390,7 @@ func (h *host) lease(name string) (awaitOpen func()) {
 	h.eventually("a lease", func() bool {
 		_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
 		if err != nil && !errors.Is(err, unix.EAGAIN) {
-			h.t.Skipf("%s has no leases: %v", h.dir, err)
+			testenv.Missing(h.t, fmt.Sprintf("leases in %s: %v", h.dir, err))
 		}
 		return err == nil
 	})

@@ -230,12 +230,11 @@ load() if os.environ["RANK"] == "2" else step()
 	j.signal(unix.SIGTERM).exits(143)
 }
 
-// skipUnlessAttached skips a test where Yama or a container forbids debugging,
-// which no package can change.
+// skipUnlessAttached ends a test where Yama or a container forbids debugging.
 func skipUnlessAttached(t *testing.T, s snapshot) {
 	t.Helper()
 	if reason := s.Stacks[0].Error; strings.Contains(reason, "may not attach") {
-		t.Skip(reason)
+		testenv.Missing(t, "leave to debug: "+reason)
 	}
 }
 

@@ -21,7 +21,7 @@ func TestThousandsOfRanksStartUnderTheUsualLimitOnFiles(t *testing.T) {
 	var limit unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	if limit.Max < 6*ranks {
-		t.Skipf("the hard limit on open files is only %d", limit.Max)
+		testenv.Missing(t, fmt.Sprint("a hard limit on open files above ", limit.Max))
 	}
 	// Reading stdin keeps them all alive at once. Each has the limit that the user set.
 	j := place{}.golaunch(t, ranks, with("--stdin all", script("ulimit -Sn; read line; true"))...)
