@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/golaunch/golaunch/internal/maxprocs"
+	"github.com/golaunch/golaunch/internal/pipes"
 )
 
 // ErrPeerClosed is the error of a link that the other end has left without
@@ -87,6 +88,7 @@ func (t *transport) Write(p []byte) (int, error) {
 }
 
 func (t *transport) Close() error {
+	pipes.WakeMonitor() // yamux's readers spin until this returns
 	t.conns.stop()
 	t.closeOnce.Do(func() { t.closeErr = t.conn.Close() })
 	return t.closeErr

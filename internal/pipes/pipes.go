@@ -4,6 +4,7 @@ package pipes
 import (
 	"io/fs"
 	"os"
+	"syscall"
 )
 
 // DefaultSize is what a pipe holds until it is widened. A read or write of that
@@ -40,3 +41,7 @@ func withFD(f *os.File, use func(fd int)) {
 		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
+
+// WakeMonitor makes an ordinary system call. After calls through [Direct] alone, the
+// runtime's monitor sleeps until the next timer, and preempts no goroutine that spins.
+func WakeMonitor() { _ = syscall.Close(-1) }

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/golaunch/golaunch/internal/backoff"
-	"github.com/golaunch/golaunch/internal/pipes"
 )
 
 // dial opens a byte stream to the SSH server at the end of r.
@@ -45,27 +44,19 @@ func (c *Client) dial(ctx context.Context, r route) (net.Conn, error) {
 // algorithm on during a login, and each delayed ACK would stall it for 40 ms.
 type tcpConn struct {
 	net.Conn
-	direct  io.ReadWriter
-	r       io.Reader // that, or a buffer once much arrives
+	r       io.Reader // Conn, or a buffer once much arrives
 	settled atomic.Bool
 
 	writing sync.Mutex
 	reset   error // as a Write saw it
 }
 
-func newTCPConn(conn net.Conn) *tcpConn {
-	c := &tcpConn{Conn: conn, direct: conn}
-	if socket, ok := conn.(pipes.Conn); ok {
-		c.direct = pipes.Direct(socket)
-	}
-	c.r = c.direct
-	return c
-}
+func newTCPConn(conn net.Conn) *tcpConn { return &tcpConn{Conn: conn, r: conn} }
 
 func (c *tcpConn) Write(p []byte) (int, error) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	n, err := c.direct.Write(p)
+	n, err := c.Conn.Write(p)
 	if errors.Is(err, syscall.ECONNRESET) {
 		c.reset = err
 	}
@@ -78,7 +69,7 @@ func (c *tcpConn) Read(p []byte) (int, error) {
 	}
 	n, err := c.r.Read(p)
 	if _, buffered := c.r.(*bufio.Reader); !buffered && n >= 16<<10 { // package ssh would make two calls for each packet
-		c.r = bufio.NewReaderSize(c.direct, 256<<10)
+		c.r = bufio.NewReaderSize(c.Conn, 256<<10)
 	}
 	if errors.Is(err, io.EOF) {
 		// The kernel tells only one caller of a reset, and gives the other an EOF.
