@@ -230,7 +230,7 @@ func TestAMarkWaitsBehindOutputUntilThatIsAbandoned(t *testing.T) {
 
 func TestADamagedMarkFailsTheLink(t *testing.T) {
 	f := new(fixture).start(t)
-	f.write(output.Piece{Mark: "\xff"})
+	_, _ = f.daemon.Stdout.Write(output.Records(nil, output.Piece{Mark: "\xff"})) // the link may fail before this returns
 	f.expect("gone, ended false: the link carried a message of unknown kind 255")
 }
 

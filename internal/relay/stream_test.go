@@ -166,7 +166,7 @@ func TestAStreamSurvivesAReconnection(t *testing.T) {
 	tr.checkEcho(2, func() {
 		tr.cut(2)
 		for _, restored := range []bool{false, true} {
-			if m := expect[proto.Reconnecting](tr, 1); *m != (proto.Reconnecting{Host: 2, Restored: restored}) {
+			if m := expect[proto.Reconnecting](tr, 1); m.Host != 2 || m.Restored != restored || m.Cause == "" {
 				t.Errorf("got %+v", m)
 			}
 		}
