@@ -275,7 +275,13 @@ with listener.accept()[0] as conn:
     raise KeyError(request)`}, true
 	})
 	for rank := range 2 { // of which the second is in mid-answer
-		_, err := io.ReadAll(w.dial(rank, "llama"))
+		conn := w.dial(rank, "llama")
+		go func() { // a caller that has more to say
+			for err := error(nil); err == nil; time.Sleep(5 * time.Millisecond) {
+				_, err = io.WriteString(conn, "more")
+			}
+		}()
+		_, err := io.ReadAll(conn)
 		blames(t, err, rank, "KeyError: b'llama")
 	}
 }

@@ -61,7 +61,8 @@ type dialed struct {
 	ended  <-chan struct{} // with that process
 	stream *wire.Conn
 	socket *net.UnixConn
-	pid    int // that listens, which may be a child of the rank
+	direct io.ReadWriter // the same
+	pid    int           // that listens, which may be a child of the rank
 
 	answered atomic.Bool  // the last bytes came from the rank
 	asked    atomic.Int64 // how much of its stderr there was at the last bytes to it
@@ -103,7 +104,7 @@ func (d *daemon) process(req proto.SocketRequest) *rank {
 
 // serve returns when both directions have ended. The head gets its error in those that have not.
 func (c *dialed) serve() error {
-	c.noteRequest()
+	c.asked.Store(int64(c.rank.stderr.bytesRead()))
 	if err := c.connect(); err != nil {
 		return err
 	}
@@ -146,6 +147,7 @@ func (c *dialed) connect() (err error) {
 	for began := time.Now(); ; {
 		c.socket, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: c.rank.socketPath()})
 		if err == nil {
+			c.direct = pipes.Direct(c.socket)
 			c.pid, _ = peer.Verify(c.socket) // only to watch it; the folder is private
 			return nil
 		}
@@ -175,7 +177,7 @@ func (c *dialed) interruptAtEnd() {
 }
 
 func (c *dialed) toRank() error {
-	if err := pipes.CopyGrowing(turn{pipes.Direct(c.socket), c.noteRequest}, c.stream); err != nil {
+	if err := pipes.CopyGrowing(writerFunc(c.ask), c.stream); err != nil {
 		return err
 	}
 	_ = c.socket.CloseWrite() // a rank that has left has missed nothing
@@ -183,24 +185,27 @@ func (c *dialed) toRank() error {
 }
 
 func (c *dialed) fromRank() error {
-	return pipes.CopyGrowing(turn{c.stream, func() { c.answered.Store(true) }}, pipes.Direct(c.socket))
+	return pipes.CopyGrowing(writerFunc(c.answer), c.direct)
 }
 
-func (c *dialed) noteRequest() {
+func (c *dialed) ask(p []byte) (int, error) {
+	before := c.rank.stderr.bytesRead()
 	c.answered.Store(false)
-	c.asked.Store(int64(c.rank.stderr.bytesRead()))
+	n, err := c.direct.Write(p)
+	if err == nil { // what comes after the rank has closed must not make its exception look old
+		c.asked.Store(int64(before))
+	}
+	return n, err
 }
 
-// A turn is a writer that has each write noted first.
-type turn struct {
-	w    io.Writer
-	note func()
+func (c *dialed) answer(p []byte) (int, error) {
+	c.answered.Store(true)
+	return c.stream.Write(p)
 }
 
-func (t turn) Write(p []byte) (int, error) {
-	t.note()
-	return t.w.Write(p)
-}
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // stillReads reports whether the rank has ended only its own direction.
 func (c *dialed) stillReads() bool {
