@@ -94,7 +94,7 @@ func (d *daemon) newCommand(client *remoteio.Host) *command {
 	return nil
 }
 
-// endCommands ends those beside a rank whose restart begins.
+// endCommands ends those beside a rank that is to get another process.
 func (r *rank) endCommands() {
 	for c := range r.job.attempt.d.commands {
 		if c.rank == r {

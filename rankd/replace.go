@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
@@ -93,6 +94,7 @@ func (r *rank) replace() {
 	r.member.Replace()
 	j.ranks[r.self.Local] = next
 	r.closeStdin()
+	r.endCommands()
 	delivered := make(chan struct{})
 	a.d.output.after([]*rankPipe{r.stdout, r.stderr}, func() { close(delivered) })
 	next.undelivered = append(slices.DeleteFunc(slices.Clone(r.undelivered), isClosed), delivered)
@@ -123,7 +125,7 @@ func (r *rank) replace() {
 func (r *rank) endChildren() {
 	var sig syscall.Signal
 	for began := time.Now(); syscall.Kill(-r.pid, sig) == nil; time.Sleep(time.Millisecond + time.Since(began)/16) {
-		if sig != 0 && r.job.starts.Err() != nil {
+		if sig != 0 && (r.job.starts.Err() != nil || !proc.GroupLives(r.pid)) {
 			return
 		} else if time.Since(began) > killedWait {
 			r.job.attempt.d.log.Warn("a rank starts again though children of its last process have outlived SIGKILL; look for a hung device or file system", "rank", r.Rank)

@@ -1,6 +1,9 @@
 package proc
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+)
 
 // A Doing is what a process is about at one moment.
 type Doing int
@@ -26,4 +29,15 @@ func Look(pid int) Doing {
 		}
 	}
 	return Idle
+}
+
+// GroupLives reports whether a process group has more than zombies, which hold nothing.
+func GroupLives(group int) bool {
+	children, _ := readChildren(procFS) // the daemon does not start without /proc
+	for _, siblings := range children {
+		if slices.ContainsFunc(siblings, func(s stat) bool { return s.group == group && !s.ended() }) {
+			return true
+		}
+	}
+	return false
 }
