@@ -176,6 +176,7 @@ func (a *attempt) stop(sig syscall.Signal) {
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
 	a.catchUp() // whoever is dead already did not die of this
 	a.state, a.stopSignal = attemptStopping, sig
+	a.crashes.noteStop()
 	a.crashes.hurry(sig)
 	if !a.d.step.alreadySent(sig) {
 		a.signal(sig)

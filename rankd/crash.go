@@ -64,9 +64,9 @@ type suspect struct {
 	last   *crashed // nil if none of them has
 
 	// These are for descendants whose death waits for gdb; see stay.go.
-	staying   int
-	announced bool           // the head has had a Crashed that still holds
-	putOff    syscall.Signal // to stop the rank, which it has yet to get
+	staying          int
+	announced        bool // the head has had a Crashed that still holds
+	stoppedMeanwhile bool // the rank was told to stop during such a wait
 }
 
 // A crashed is a process that has sent a notice.

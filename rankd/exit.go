@@ -27,11 +27,12 @@ func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 	if status.Signaled() {
 		m.Code, m.Signal, m.Core = 128+int(status.Signal()), words.Signal(status.Signal()), status.CoreDump()
 	}
-	m.Evidence.StopRequested = r.job.stopRequested() && !r.suspect.spared() || r.restarting != restartNone
+	m.Evidence.StopRequested = r.job.stopRequested() || r.restarting != restartNone
 	if m.Code != 0 && m.Evidence.StopRequested {
 		stop := r.stopSignal()
 		m.KilledByUs = diedOf(m, syscall.SIGKILL) || diedOf(m, stop) || stop == syscall.SIGINT || stop == syscall.SIGQUIT
 	}
+	r.suspect.passOn(m)
 	// A wrapper script dies at once of SIGTERM. The program inside it still
 	// deserves the grace period, so the rank lasts as long as its group.
 	if sig := status.Signal(); sig == r.stopSignal() && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {

@@ -123,9 +123,6 @@ func (r *rank) template() *rankenv.Template {
 
 // signal reaches the process group of r, since a rank is often a script.
 func (r *rank) signal(sig syscall.Signal) {
-	if r.suspect.putsOff(sig) {
-		return
-	}
 	switch r.state {
 	case rankStarting:
 		r.missed = append(r.missed, sig)

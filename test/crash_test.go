@@ -157,17 +157,27 @@ func TestScriptGoesOnOnlyWhenTheCopyOfItsProgramHasGone(t *testing.T) {
 
 func TestCrashWithinAScriptIsBlamedThoughOthersFailBeforeGdbEnds(t *testing.T) {
 	t.Parallel()
-	j := recorded(golaunch(t, with("-v --stacks --grace 1h -np 2", except(1, crasher(t)+" first; exit $?", "probe await go; exit 7"))...))
-	j.withGdb(`probe await finish; exec /usr/bin/gdb "$@"`).start()
-	j.awaitReport("rank crashed").write("go", "").awaitReport("stopping the ranks").write("finish", "")
-	j.exits(139).crashedAt(firstCrash).says("rank 0 also failed: exit code 7")
+	start := func(grace string) *job {
+		j := recorded(golaunch(t, with("-v --stacks -np 2 --grace "+grace, except(1, crasher(t)+" first; exit $?", "probe await go; exit 7"))...))
+		j.withGdb(`probe await finish; exec /usr/bin/gdb "$@"`).start()
+		return j.awaitReport("rank crashed").write("go", "").awaitReport("stopping the ranks")
+	}
+	start("1h").write("finish", "").exits(139).crashedAt(firstCrash).says("rank 0 also failed: exit code 7")
+	start("0").exits(139).says("no stack of crasher", "SIGSEGV")
+}
+
+func TestRankGetsItsSignalWhileItsChildWaitsForGdb(t *testing.T) {
+	t.Parallel()
+	const rank = `trap "echo saved; touch finish; exit 0" TERM; $0 first & wait`
+	j := golaunch(t, "-v", "--stacks", "--grace", "1h", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("probe await finish")
+	j.start().awaitReport("rank crashed").signal(unix.SIGTERM).exits(143).prints("saved")
 }
 
 func TestScriptThatSurvivesACrashIsStoppedAndCanStall(t *testing.T) {
 	t.Parallel()
-	rank := "$0 first; " + forever
+	rank := "$0 first; echo survived; " + forever
 	j := golaunch(t, "-v", "--stacks", "--grace", "1h", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("sleep 1")
-	j.start().awaitReport("rank crashed").signal(unix.SIGTERM).exits(143)
+	j.start().await(1, "survived").signal(unix.SIGTERM).exits(143)
 	golaunch(t, "--stacks", "--stall-timeout", "1", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("true").exits(124)
 }
 
