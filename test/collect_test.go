@@ -26,9 +26,15 @@ func (j *job) note() string {
 func TestMistypedPathKeepsResultsAndOneHostsCheckpointKeepsNothing(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:2], newUser(t, cluster.Account{})
-	const rank = `echo text >other; echo $PWD; [ $RANK = 1 ] && echo text >log || echo saved >checkpoint`
+	// Rank 1's own log comes back only as its daemon ends, so that asks before any host has the checkpoint.
+	const rank = `echo text >other; echo $PWD; [ $RANK = 1 ] && echo text >log && exit
+		until [ -e $1 ]; do sleep 0.05; done; echo saved >checkpoint`
 	run := func(path string) *job {
-		return g.golaunch(t, "--ship . --collect log --collect "+path, script(rank)...).as(user).unseen().exits(0)
+		gate := golaunch(t)
+		j := g.golaunch(t, "--ship . --collect log --collect "+path, append(script(rank), "sh", gate.path("open"))...).as(user).unseen().start()
+		j.until("the log of rank 1", func() bool { return j.has("collected/" + g[1].Name + "/log") })
+		gate.write("open", "")
+		return j.exits(0)
 	}
 	j := run("checkpoint").succeeds().holds("collected/"+g[0].Name+"/checkpoint", "saved\n")
 	if left := workDirs(g[0], user); len(left) > 0 || j.note() != "" { // the hosts share the home

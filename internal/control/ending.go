@@ -8,9 +8,8 @@ import (
 // This file deals with daemons that end by themselves when their ranks have.
 
 // daemonsMayEnd reports whether a host has no use once its ranks have succeeded.
-// The end of a link that can reconnect needs an answer anyway, and a restart, which
-// can always be asked for, needs the shipped directory.
-func (r *Run) daemonsMayEnd() bool { return r.MaxRestarts == 0 && r.Reconnect == 0 && !r.Ships }
+// The end of a link that can reconnect needs an answer anyway.
+func (r *Run) daemonsMayEnd() bool { return r.MaxRestarts == 0 && r.Reconnect == 0 }
 
 var errEndedEarly = errors.New("its daemon ended without being told to")
 
