@@ -72,10 +72,13 @@ func (w *workDir) hasChanged(results []string) bool {
 	return !w.isAsShipped(0, fingerprint(w.files(), results))
 }
 
-// untouched returns the places of those results in the directory that hold only what was shipped.
+// untouched returns the places of those results in the directory that hold only what was shipped, or no file.
 func (w *workDir) untouched(results []string) (places []int) {
 	for i, p := range results {
-		if p = w.find(p); p != "" && w.isAsShipped(1+i, fingerprint(p, nil)) {
+		if p = w.find(p); p == "" {
+			continue
+		}
+		if sum := fingerprint(p, nil); w.isAsShipped(1+i, sum) || bytes.Equal(sum, fnv.New128a().Sum(nil)) {
 			places = append(places, i)
 		}
 	}

@@ -323,6 +323,16 @@ func TestDirectoryStaysIfResultsAreOnlyPlaceholdersOrLinksToOtherFiles(t *testin
 	}
 }
 
+func TestDirectoryStaysIfRanksOnlyEmptiedTheResults(t *testing.T) {
+	ownCache(t)
+	r := startRun(t, Config{Collect: []string{"out"}, CollectTo: t.TempDir()}, nil, plant(t, t.TempDir(), "out/.gitkeep"))
+	dir := plant(t, r.dir(), "real/model")
+	must(t, os.Remove(dir+"/out/.gitkeep"))
+	if must(t, r.finish()); !exists(dir + "/real/model") {
+		t.Error("the ranks' only file is gone")
+	}
+}
+
 func TestNextJobRemovesADeadOnesDirectory(t *testing.T) {
 	cache, source := ownCache(t), plant(t, t.TempDir(), "file=text")
 	live, dead := startRun(t, Config{}, nil, source), startRun(t, Config{Lasts: true}, nil, source)
