@@ -53,7 +53,7 @@ func (o *Options) resolveHosts() error {
 	if o.Pool != "" && o.Session == nil {
 		o.offer(o.Job.Hosts, used)
 	}
-	if listed := o.Job.Hosts; o.Job.ReadHosts == nil && o.Job.MinHosts > 0 && o.torchrun.maxNodes > 0 {
+	if listed := o.Job.Hosts; len(listed) > 0 && o.Job.ReadHosts == nil && o.Job.MinHosts > 0 && o.torchrun.maxNodes > 0 {
 		o.Job.ReadHosts = func() ([]launcher.Host, error) { return listed, nil } // those beyond --nnodes may get a place
 	}
 	o.Hooks.MaxHosts = o.torchrun.maxNodes

@@ -35,6 +35,7 @@ var torchrunFlags = []flag{
 // torchrun is what those flags ask for.
 type torchrun struct {
 	minNodes, maxNodes int
+	elastic            bool // they were given as a range
 	module, noPython   bool
 	logDir             string
 	tee, redirects     int // bits for stdout and stderr
@@ -68,6 +69,7 @@ func (o *Options) setNodes(v string) error {
 		most = least
 	}
 	t := &o.torchrun
+	t.elastic = isRange
 	var err1, err2 error
 	t.minNodes, err1 = count(least)
 	t.maxNodes, err2 = count(most)
@@ -98,7 +100,7 @@ func (o *Options) applyTorchrun() error {
 	if t.maxNodes > 0 && o.segments[0].Ranks == 0 && o.mapping.perUnit.n == 0 && o.mapping.by == "" {
 		_ = o.setPerHost("1") // torchrun's default
 	}
-	if t.minNodes < t.maxNodes && o.Job.MaxRestarts > 0 && o.Pool == "" {
+	if t.elastic && o.Job.MaxRestarts > 0 && o.Pool == "" {
 		o.Job.MinHosts = cmp.Or(o.Job.MinHosts, t.minNodes)
 	}
 	for i := range o.segments {

@@ -66,6 +66,9 @@ func (r *Run) watchSteady() {
 // mayDrop reports whether a restart could go on without a host, once so many others have been dropped.
 func (r *Run) mayDrop(h *host, others int) bool {
 	left := r.Plan.HostCount() + len(r.reserve()) - others - 1
+	if left < r.fewestHosts() {
+		left += r.countWaiting()
+	}
 	return r.Plan.Resizable() && left >= r.fewestHosts() && (r.MinHosts > 0 || h.joining)
 }
 
@@ -88,7 +91,11 @@ func (r *Run) dropHosts(old *attempt) {
 	if r.Plan.HostCount() < r.fewestHosts() {
 		r.useReserve()
 	}
-	r.warn(fmt.Sprintf("the job goes on without %s, on %d host(s)", words.Hosts(names(dropped)), r.Plan.HostCount()))
+	text := "the job goes on without " + words.Hosts(names(dropped))
+	if n := r.Plan.HostCount(); n >= r.fewestHosts() { // or else others are about to join
+		text += fmt.Sprintf(", on %d host(s)", n)
+	}
+	r.warn(text)
 }
 
 func (r *Run) dropUnlisted() { r.Plan.Drop(func(index int) bool { return !r.hosts.all[index].listed }) }

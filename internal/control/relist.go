@@ -95,10 +95,32 @@ func (r *Run) givePlaces(hosts []*host, leaving int) (admitted []*host) {
 			}
 		}
 	}
-	if len(passed) > 0 {
+	if len(passed) > 0 && r.MinHosts > 0 { // or else no loss frees a place
 		r.warn(fmt.Sprintf("%s will wait for a place, since the job may use only %d host(s)", words.Hosts(names(passed)), r.MaxHosts))
 	}
 	return admitted
+}
+
+// countWaiting returns how many hosts of the newest list would take a place that became free.
+func (r *Run) countWaiting() int {
+	if r.MaxHosts == 0 {
+		return 0
+	}
+	waiting := make(map[*host]bool)
+	for _, entry := range r.attempt.listed {
+		waiting[r.hostNamed(entry)] = true
+	}
+	for _, entry := range r.Listed {
+		if h := r.hostNamed(entry); !h.waiting {
+			delete(waiting, h)
+		} else if r.attempt.listed == nil {
+			waiting[h] = true
+		}
+	}
+	for _, h := range r.reserve() { // which is counted as such
+		delete(waiting, h)
+	}
+	return len(r.hosts.where(func(h *host) bool { return waiting[h] && !h.listed && !h.merged() && !h.aboutToEnd() }))
 }
 
 // enlist gives hosts their slots in the plan, and adds those that it lacks.

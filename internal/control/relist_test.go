@@ -36,6 +36,16 @@ func TestLostHostTakesNoPlaceWithinTheMostHosts(t *testing.T) {
 	s.restartsOn(t, "h0 h1 h4")
 }
 
+func TestWaitingHostReplacesALostOneAtTheFewestHosts(t *testing.T) {
+	for want, hosts := range map[string][]Host{"h3": hostsNumbered(0), "h1 h3": hostsNumbered(0, 1)} {
+		s := startSite(t, 1, Config{Hosts: hosts, Listed: hosts, MinHosts: len(hosts), MaxHosts: len(hosts), MaxRestarts: 1})
+		s.list = slices.Concat(hosts, hostsNumbered(3, 4))
+		s.machines[0].failures = 9
+		s.lose(s.machines[0].daemon, true)
+		s.restartsOn(t, want)
+	}
+}
+
 func TestRelayThatLeavesTheListEndsOrElseCanJoinAgain(t *testing.T) {
 	relayed := 0
 	for seed := range uint64(40) { // which shapes the tree
