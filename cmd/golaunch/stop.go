@@ -91,7 +91,7 @@ func stopHead(pid int, birth string, grace time.Duration) error {
 	syscall.Kill(pid, syscall.SIGCONT) // it may be suspended
 	for deadline := time.Now().Add(grace + headWait); runs(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the head has not ended %v after SIGTERM; unless it is still collecting results, end it with kill -KILL %d, and then its ranks with --stop again", grace+headWait, pid)
+			return fmt.Errorf("the head has not ended %v after SIGTERM; if it is waiting for results, kill -INT %d gives up on them; or else end it with kill -KILL %[2]d, and then its ranks with --stop again", grace+headWait, pid)
 		}
 	}
 	return nil

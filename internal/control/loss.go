@@ -127,6 +127,9 @@ func (r *Run) linkChanged(h *host, e LinkChanged) {
 		r.notify(LinkRepaired{h.Name, e.Err})
 	}
 	r.hosts.setBroken(h, e.Broken)
+	if e.Broken && r.ending.urgent {
+		r.after(0, r.explainWait)
+	}
 }
 
 // failRanksOfHost records a host's failure, and tells those who spawned its ranks.

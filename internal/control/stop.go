@@ -1,12 +1,14 @@
 package control
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
@@ -36,6 +38,7 @@ type ending struct {
 	released     bool // every daemon has been told to end
 	aborted      bool
 	disconnected bool
+	explained    bool // the wait for a broken link has been
 }
 
 func stopMessage(sig syscall.Signal) *proto.Signal {
@@ -74,6 +77,7 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 		r.afterResults(max(r.Grace, 0)+interruptLimit, r.abort)
 		if r.Reconnect > 0 {
 			r.afterResults(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take
+			r.after(0, r.explainWait)
 		}
 	}
 	r.ending.urgent = true
@@ -100,6 +104,18 @@ func (r *Run) afterResults(d time.Duration, f func()) {
 		r.after(finishWait, check)
 	}
 	r.after(d, check)
+}
+
+// explainWait says, once, that an interrupted run waits for results behind a broken link.
+// It is for a timer to call, since only those tell whether any are owed.
+func (r *Run) explainWait() {
+	broken := r.hosts.where(func(h *host) bool { return h.broken })
+	if len(broken) == 0 || !r.awaitsResults() || r.ending.explained || r.ending.aborted {
+		return
+	}
+	r.ending.explained = true
+	r.warn(fmt.Sprintf("waiting for the results of %s until the connection is back, or has been broken for %v, which is the %v; Ctrl-C, twice at most, gives up on them",
+		words.Hosts(names(broken)), r.Reconnect, setting.Reconnect))
 }
 
 func (r *Run) isEnding() bool { return r.state == Finishing || r.ending.urgent }

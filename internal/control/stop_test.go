@@ -107,6 +107,9 @@ func TestOnlyResultsMakeTheEndWaitForABrokenLink(t *testing.T) {
 		if s.aborted != (c.cutWithin > 0) || s.aborted && s.now > c.cutWithin+c.cutWithin/10 { // a watch may be that late
 			t.Errorf("%s: the run has ended after %v, and that its links were cut is %v", name, s.now, s.aborted)
 		}
+		if want := name == "an interrupt"; s.run.ending.explained != want {
+			t.Errorf("%s: that the wait was explained is %v", name, !want)
+		}
 		if cause := s.run.Outcome().Cause; cause != nil && c.interrupts == nil {
 			t.Errorf("%s: the run has failed: %+v", name, cause)
 		}
