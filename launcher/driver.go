@@ -212,6 +212,7 @@ func (d *driver) do(a control.Action) {
 			hosts, err := d.job.readHosts()
 			d.postEvent(control.HostsListed{ID: a.ID, Hosts: hosts, Err: err})
 		}()
+	case control.KeepFiles: // the transfer has followed it
 	case control.Preview:
 		plan := d.assignments()
 		d.listener.send(func() {

@@ -162,6 +162,8 @@ func (t *transfer) follow(wasStarted bool, actions []control.Action) {
 		case control.Send:
 			start, ok := a.Message.(*proto.Start)
 			started = started || ok && (start.Job > 0 || start.Only != nil) // a spawn or a replacement may have brought in hosts
+		case control.KeepFiles:
+			t.head.Keep(a.Hosts)
 		case control.Release:
 			if state != control.Finishing {
 				t.head.Dismiss(a.Hosts)

@@ -107,3 +107,20 @@ func TestHeadOnAnotherHostShipsOnlyFromTheWorkingDirectory(t *testing.T) {
 	j.holds("collected/"+g[1].Name+"/out", "text")
 	attached(golaunch(t, with(flags+" --login-env --wdir ~", script("echo $PWD ${SECRET-none}"))...).setenv("SECRET=1")).prints(user.Home + " none")
 }
+
+func TestHostsBehindARelayThatShutsDownKeepTheirDirectories(t *testing.T) {
+	t.Parallel()
+	const rank = `echo $GOLAUNCH_RESTART >>out; echo $(uname -n) has $(cat out); [ $GOLAUNCH_RESTART = 1 ] || exec sleep 3600`
+	g, user := borrowGroup(t), newUser(t, cluster.Account{})
+	for _, collect := range []string{"", " --collect out"} {
+		j := g.golaunch(t, "--fan-out 2 --min-hosts 1 --max-restarts 1 --ship ."+collect, script(rank)...).as(user).unseen().start().await(len(g), "has 0")
+		terminatingDaemon(t, g[0])
+		j.exits(0).await(len(g)-1, "has 0 1")
+		if collect != "" {
+			j.holds("collected/"+g[0].Name+"/out", "0\n")
+		}
+		if left := workDirs(g[0], user); len(left) > 0 || j.note() != "" { // the hosts share the home
+			j.fatalf("the hosts have kept %q, and the note says %q", left, j.note())
+		}
+	}
+}

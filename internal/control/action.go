@@ -39,6 +39,10 @@ type (
 		WhenIdle bool
 	}
 
+	// KeepFiles says that the daemons of hosts are about to end only because their relay
+	// does, and that the next ones will want the shipped directories.
+	KeepFiles struct{ Hosts []int }
+
 	// Abort cuts every link. The daemons clean up by themselves.
 	Abort struct{}
 

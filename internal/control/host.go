@@ -28,6 +28,7 @@ type host struct {
 
 	joining      bool // it has been added to the list, and has yet to run a rank
 	waiting      bool // the list names it, and the job has had no place for it
+	keepsFiles   bool // its daemon ends with a relay's, and leaves its directory to the next
 	endsWhenIdle bool // its last daemon has been told to, which cannot be taken back
 
 	isHead     bool  // it is Local, or has turned out to be the head all the same

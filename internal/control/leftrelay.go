@@ -49,17 +49,31 @@ func (r *Run) leftRelays() []*host {
 // is no restart. It waits until the job's hosts have passed, since until then it may want them back.
 func (r *Run) endLeftRelays() {
 	relays := r.leftRelays()
-	hosts := r.hosts.where(func(h *host) bool {
-		g := h
-		for g != nil && !slices.Contains(relays, g) {
-			g = g.relay
-		}
-		return g != nil && h.connected()
-	})
+	hosts := r.hosts.where(func(h *host) bool { return h.connected() && h.dependsOn(relays) })
 	r.clearAttempt()
 	for _, h := range hosts {
 		r.attempt.uncleared[h] = true
 	}
 	r.release(false, hosts...)
 	r.watchClearing(hosts, func(h *host) bool { return h.state == hostReleased })
+}
+
+// keepFilesBehind has the job's hosts keep their directories when some relays end.
+func (r *Run) keepFilesBehind(relays []*host) {
+	if !r.Ships || len(relays) == 0 {
+		return
+	}
+	hosts := r.hosts.where(func(h *host) bool { return h.listed && h.state == hostUp && h.dependsOn(relays) })
+	for _, h := range hosts {
+		h.keepsFiles = true
+	}
+	r.do(KeepFiles{indexes(hosts)})
+}
+
+// dependsOn reports whether h is one of the relays, or is reached through one.
+func (h *host) dependsOn(relays []*host) bool {
+	for h != nil && !slices.Contains(relays, h) {
+		h = h.relay
+	}
+	return h != nil
 }

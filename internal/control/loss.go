@@ -20,7 +20,7 @@ func (r *Run) hostUp(h *host) {
 	}
 	r.hosts.move(h, hostUp)
 	h.daemons++
-	h.loss, h.endsWhenIdle = nil, false
+	h.loss, h.endsWhenIdle, h.keepsFiles = nil, false, false
 	r.send(&proto.Open{Run: r.ID, Grace: r.Grace, MayEnd: r.daemonsMayEnd()}, h)
 	if h.reached {
 		r.clearHosts(h) // the answer tells whether it could end what the last daemon left
@@ -199,6 +199,9 @@ func (r *Run) hostEnded(h *host) {
 	}
 	for _, k := range running {
 		r.abandon(k)
+	}
+	if h.keepsFiles && h.loss == nil && h.listed && r.state == Clearing {
+		r.connect(h) // at once, since only a daemon removes the directory if no attempt follows
 	}
 }
 

@@ -216,6 +216,7 @@ func (r *Run) endLeavers() {
 	for _, h := range leavers {
 		a.uncleared[h] = true
 	}
+	r.keepFilesBehind(leavers)
 	r.release(false, leavers...)
 	r.watchClearing(leavers, func(h *host) bool { return h.state == hostReleased })
 }

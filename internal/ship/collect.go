@@ -49,11 +49,33 @@ func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
 	reported()
 	err = s.receiveResults()
 	keep := err == nil && m.Changed && (m.Linked || !s.awaitWritten(unwritten)) // a path may have been mistyped
+	keep = keep || s.keeps()
 	s.record(func(r *hostResults) { r.dir, r.kept, r.err = dir, keep, err })
 	if err == nil && !keep {
-		_, _ = s.conn.Write([]byte{sayArrived}) // without it, the host only keeps them too
-		_, _ = s.r.ReadByte()                   // until it has cleaned up
+		s.letGo()
 	}
+}
+
+// letGo has the host remove its directory.
+func (s *stream) letGo() {
+	_, _ = s.conn.Write([]byte{sayArrived}) // without it, the host only keeps it
+	_, _ = s.r.ReadByte()                   // until it has cleaned up
+}
+
+// Keep says that the daemons of some hosts are to end within a restart, and others to follow them.
+func (h *Head) Keep(hosts []int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, index := range hosts {
+		h.keeping[index] = true
+	}
+}
+
+// keeps reports whether the host is to leave its directory to its next daemon.
+func (s *stream) keeps() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.keeping[s.Index] && s.restarting && !s.dismissed[s.Index]
 }
 
 // awaitWritten reports whether other hosts have results in the paths where one has none. It waits

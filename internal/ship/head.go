@@ -57,6 +57,8 @@ type Head struct {
 	restarting bool
 	dismissed  map[int]bool // hosts whose daemons the run has told to end before its own end
 	news       sync.Cond    // of those four
+
+	keeping map[int]bool // hosts whose next daemons will want their directories
 }
 
 // NewHead begins to take the snapshot, which ends early with ctx. It must be closed.
@@ -64,6 +66,7 @@ func NewHead(ctx context.Context, c Config) *Head {
 	h := &Head{Config: c, key: make([]byte, 32), have: make(map[*stream]int64), started: make(chan struct{}), results: make(map[int]*hostResults)}
 	h.found, h.dismissed, h.news.L = make(map[int]bool), make(map[int]bool), &h.mu
 	h.written, h.awaited = make(map[int]bool), make(map[*stream]<-chan struct{})
+	h.keeping = make(map[int]bool)
 	h.note.path = filepath.Join(c.CollectTo, "uncollected-"+c.Run+".txt")
 	rand.Read(h.key)
 	h.snapshot = sync.OnceValues(func() (*snapshot, error) {
@@ -147,7 +150,7 @@ func (h *Head) Serve(conn io.ReadWriteCloser, t Target) {
 	ended := make(chan struct{})
 	defer close(ended)
 	defer conn.Close()
-	h.announce(func() { h.unreported, h.dismissed[t.Index] = h.unreported+1, false })
+	h.announce(func() { h.unreported, h.dismissed[t.Index], h.keeping[t.Index] = h.unreported+1, false, false })
 	reported := sync.OnceFunc(func() { h.announce(func() { h.unreported-- }) })
 	defer reported()
 
@@ -167,7 +170,9 @@ func (h *Head) Serve(conn io.ReadWriteCloser, t Target) {
 		}
 	})
 	if len(h.Collect) == 0 {
-		_, _ = s.r.ReadByte() // until the daemon ends
+		if _, err := s.r.ReadByte(); err == nil && !s.keeps() { // until the daemon ends
+			s.letGo()
+		}
 		return
 	}
 	s.collect(dir, started, reported)

@@ -242,6 +242,10 @@ func (h *Host) Collect(ran bool) error {
 		if err := h.sendResults(ran || h.ran); err != nil || !<-h.arrived {
 			return errors.Join(err, h.Leave(ran))
 		}
+	} else if h.Lasts {
+		if _, err := h.conn.Write([]byte{sayEnding}); err != nil || !<-h.arrived {
+			return errors.Join(err, h.Leave(ran))
+		}
 	}
 	h.stopPeer()
 	if h.work == nil {

@@ -55,6 +55,9 @@ const (
 	sayArrived = 'A' // the results have, and the directory may go
 )
 
+// sayEnding is how a host without results asks for sayArrived, in a run that may restart.
+const sayEnding = 'E'
+
 // Limits on what is read. An order has 43 bytes for each chunk.
 const (
 	maxOrder  = 256 << 20
