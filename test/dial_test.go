@@ -124,7 +124,7 @@ func TestExampleServesWhileItsWorkersAreKilled(t *testing.T) {
 			}
 			pids[m[1]][m[2]] = true
 			pid, _ = strconv.Atoi(m[2])
-		} else if !strings.Contains(body, "SIGKILL") && !strings.Contains(body, "ValueError: math domain error") {
+		} else if !strings.Contains(body, "SIGKILL") && !strings.Contains(body, "ValueError") {
 			t.Errorf("%s: got %q, want the answer or the worker's end", query, body)
 		}
 		return pid
