@@ -9,7 +9,7 @@ func TestSpawnsDirectoryIsRelativeOnlyWithinWhatDiffersBetweenHosts(t *testing.T
 		"/run/a/x..y":  "x..y",
 		"/run/b":       "../b",
 		"../b":         "../b",
-		"../../shared": "/shared",
+		"../../common": "/common",
 		"/running":     "/running",
 	} {
 		if got := portableDir(dir, "/run/a", "/run"); got != want {

@@ -13,8 +13,8 @@ import (
 
 const stampPrefix = "ok-"
 
-// selfCheckAfter spares a short job the check, which would cost more than it does.
-const selfCheckAfter = time.Second
+// selfCheckAfter spares a short job the check, which takes some 30 ms of CPU time from its ranks.
+const selfCheckAfter = 5 * time.Second
 
 // cachedName returns the name under which this program was started, if that is a cached copy's.
 func cachedName() (name string, ok bool) {
