@@ -21,7 +21,6 @@ import (
 	"io"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -41,8 +40,25 @@ const (
 	slowWrite              = 100 * time.Millisecond
 )
 
-// readBuffers outlive the mergers of a short job in a pool.
-var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
+// readBuffers outlive the mergers of a short job in a pool. A sync.Pool would make
+// one for each thread, which is enough to cost a short job a garbage collection.
+var readBuffers = make(chan *[readSize]byte, 2)
+
+func takeBuffer() *[readSize]byte {
+	select {
+	case buf := <-readBuffers:
+		return buf
+	default:
+		return new([readSize]byte)
+	}
+}
+
+func returnBuffer(buf *[readSize]byte) {
+	select {
+	case readBuffers <- buf:
+	default:
+	}
+}
 
 // An Origin is one output descriptor of one rank.
 type Origin struct{ Job, Rank, FD int }
@@ -224,9 +240,9 @@ func (m *Merger) serveWaiting() {
 		f := m.waiting[0]
 		m.waiting = slices.Delete(m.waiting, 0, 1)
 		if f.fill != nil {
-			buf := readBuffers.Get().(*[readSize]byte)
+			buf := takeBuffer()
 			m.add(f, f.fill(buf[:]))
-			readBuffers.Put(buf)
+			returnBuffer(buf)
 		}
 		for _, p := range f.pieces {
 			m.add(f, p)

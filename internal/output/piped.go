@@ -54,8 +54,8 @@ func (m *Merger) emitPiped(p Piece) {
 		m.write(lines.Size, func(batch []byte) error { return s.Splice(batch, lines) })
 		return
 	}
-	buf := readBuffers.Get().(*[readSize]byte)
-	defer readBuffers.Put(buf)
+	buf := takeBuffer()
+	defer returnBuffer(buf)
 	n, _ := io.ReadFull(lines.Pipe, buf[:lines.Size]) // fails only with the link
 	m.emit(Piece{From: p.From, Data: buf[:n]})
 }
