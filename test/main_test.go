@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 	cluster.Init()
 	log.SetFlags(0)
 	// Jobs mostly wait, so more of them fit than there are cores.
-	if err := flag.Set("test.parallel", "6"); err != nil {
+	if err := flag.Set("test.parallel", "8"); err != nil {
 		log.Fatal(err)
 	}
 	flag.Parse()
