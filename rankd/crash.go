@@ -77,6 +77,7 @@ type crashed struct {
 	cancel context.CancelFunc
 
 	announced bool // to the head, before its rank ended
+	passedOn  bool // by us, as the status of a rank that we have stopped
 
 	done  chan struct{} // closed when the next two are set
 	stack string
@@ -264,6 +265,9 @@ func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Cr
 		dump = crash.Dump{Pid: c.Pid, Signal: c.Signal, Program: c.Program, Dir: cmp.Or(c.Dir, dump.Dir), After: c.began}
 		if c.Pid != pid {
 			out.Process = fmt.Sprintf("%s (pid %d), which died of %s", cmp.Or(c.Program, "a process"), c.Pid, words.Signal(c.Signal))
+		}
+		if c.passedOn {
+			out.Process += " (golaunch stopped the script while gdb ran, and has given it this status)"
 		}
 	case r.job.Stacks && crash.Handles(sig) && !m.Evidence.StopRequested:
 		out.NoStack = cmp.Or(a.crashes.err, errUnhandled).Error()

@@ -45,6 +45,7 @@ func (w *crashWatch) noteStop() {
 // its program waited for gdb. It allows for nil.
 func (s *suspect) passOn(m *proto.Exited) {
 	if s != nil && s.stoppedMeanwhile && m.Code != 0 {
+		s.last.passedOn = true
 		m.Code, m.Signal, m.KilledByUs, m.Evidence.StopRequested = 128+int(s.last.Signal), "", false, false
 	}
 }

@@ -163,7 +163,7 @@ func TestCrashWithinAScriptIsBlamedThoughOthersFailBeforeGdbEnds(t *testing.T) {
 		return j.awaitReport("rank crashed").write("go", "").awaitReport("stopping the ranks")
 	}
 	start("1h").write("finish", "").exits(139).crashedAt(firstCrash).says("rank 0 also failed: exit code 7")
-	start("0").exits(139).says("no stack of crasher", "SIGSEGV")
+	start("0").exits(139).says("no stack of crasher", "SIGSEGV", "golaunch stopped the script")
 }
 
 func TestRankGetsItsSignalWhileItsChildWaitsForGdb(t *testing.T) {
