@@ -29,10 +29,10 @@ type attempt struct {
 	pipes      map[*rankPipe]bool // not yet at their end, also of forgotten jobs
 
 	queued   []*rank
-	batch    chan struct{}              // closed when the present batch has started; nil if there is none
-	early    map[int]syscall.WaitStatus // of unknown children, reaped during a batch
-	running  map[int]*rank              // by process id
-	draining map[int]*rank              // by process group; see rankDraining
+	batch    chan struct{} // closed when the present batch has started; nil if there is none
+	early    earlyExits    // during a batch
+	running  map[int]*rank // by process id
+	draining map[int]*rank // by process group; see rankDraining
 
 	results      []startResult // not yet taken
 	catchUpTimer *time.Timer
@@ -66,7 +66,7 @@ func newAttempt(s *session) *attempt {
 		scratch:  newScratch(fmt.Sprintf("%s%s-%d-%d-%d", folderPrefix, s.run, d.Host, d.Generation, d.attempts), d.keeper),
 		jobs:     make(map[int]*job),
 		pipes:    make(map[*rankPipe]bool),
-		early:    make(map[int]syscall.WaitStatus),
+		early:    make(earlyExits),
 		running:  make(map[int]*rank),
 		draining: make(map[int]*rank),
 	}

@@ -41,9 +41,9 @@ type command struct {
 	stdout, stderr *rankPipe // the second is nil if it is the terminal too
 
 	// These are under daemon.mu.
-	pid    int                        // 0 until it is known
-	early  map[int]syscall.WaitStatus // of the children that were reaped until then
-	status chan syscall.WaitStatus    // holds one
+	pid    int                     // 0 until it is known
+	early  earlyExits              // until then
+	status chan syscall.WaitStatus // holds one
 }
 
 // serveCommand is the service that runs one.
@@ -79,7 +79,7 @@ func (d *daemon) newCommand(client *remoteio.Host) *command {
 		c := &command{
 			d: d, client: client, rank: r,
 			app: proto.App{Dir: r.app().Dir}, env: rankenv.Beside(r.environment(), r.pid),
-			early: make(map[int]syscall.WaitStatus), status: make(chan syscall.WaitStatus, 1),
+			early: make(earlyExits), status: make(chan syscall.WaitStatus, 1),
 		}
 		c.wanted, c.end = context.WithCancelCause(s.attempt.tracing)
 		for _, arg := range client.Args {
@@ -188,8 +188,7 @@ func (c *command) start(ctx context.Context) proto.PrepareError {
 		return explainStart(err, found.path, d.Timeout)
 	}
 	d.locked(func() {
-		// If the id is in use, the status was that of an orphan that had it before.
-		if status, ok := c.early[pid]; ok && syscall.Kill(pid, 0) != nil {
+		if status, ended := c.early.take(pid); ended {
 			c.status <- status
 		}
 		c.pid, c.early = pid, nil

@@ -13,6 +13,18 @@ import (
 // hear that first, or it would blame the rank.
 const shutdownWait = 50 * time.Millisecond
 
+// earlyExits holds the status of unknown children that were reaped while others
+// were being started, whose ids were not yet known.
+type earlyExits map[int]syscall.WaitStatus
+
+// take returns the status of a child that has just been started, if that has ended already.
+func (e earlyExits) take(pid int) (status syscall.WaitStatus, ended bool) {
+	status, ended = e[pid]
+	delete(e, pid)
+	// If the id is in use, the status was that of an orphan that had it before.
+	return status, ended && syscall.Kill(pid, 0) != nil
+}
+
 // reaped takes the status of any child.
 func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 	r := a.running[pid]

@@ -80,7 +80,7 @@ func (o *outputs) add(p *rankPipe, turn <-chan struct{}, ended func()) {
 		if turn != nil {
 			<-turn
 		}
-		p.pump(o.mergers[p.from.FD-1].NewFeed())
+		p.mergeInto(o.mergers[p.from.FD-1].NewFeed())
 		ended()
 	})
 }
@@ -89,12 +89,9 @@ func (o *outputs) add(p *rankPipe, turn <-chan struct{}, ended func()) {
 // or, of those that stay open for lingerFor, what these hold by then.
 func (o *outputs) after(pipes []*rankPipe, f func()) {
 	o.feeders.Go(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), lingerFor)
-		defer cancel()
+		awaitPipes(context.Background(), pipes...)
 		for _, p := range pipes {
-			select {
-			case <-p.done:
-			case <-ctx.Done():
+			if p.isOpen() {
 				p.flush()
 			}
 		}

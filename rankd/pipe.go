@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -51,43 +52,51 @@ func newRankPipe(fd int, from output.Origin) *rankPipe {
 	return p
 }
 
-// pump feeds the pipe to a merger until it ends, and closes it.
-func (p *rankPipe) pump(feed *output.Feed) {
+// forward passes the pipe on until it ends, and closes it. Whenever there is
+// something to read, it calls pass with a function that reads it into a buffer.
+func (p *rankPipe) forward(pass func(read func([]byte) output.Piece)) {
 	defer close(p.done)
 	defer p.file.Close()
+	var ended bool
+	var flushed chan struct{}
+	read := func(buf []byte) (piece output.Piece) {
+		piece, flushed = p.next(buf)
+		ended = piece.End
+		return piece
+	}
 	raw, _ := p.file.SyscallConn() // fails only for a nil file
-	for ended := false; !ended; {
+	for !ended {
 		if raw.Read(p.ready) != nil {
 			_ = p.file.SetReadDeadline(time.Time{}) // it was only to wake us
 			continue
 		}
-		var flushed chan struct{}
-		_ = feed.Fill(func(buf []byte) (piece output.Piece) { // a daemon never abandons output
-			piece, flushed = p.next(buf)
-			ended = piece.End
-			return piece
-		})
+		pass(read)
 		if flushed != nil {
 			close(flushed)
+			flushed = nil
 		}
 	}
 }
 
-// copyTo is like pump, for output that is not merged and so never waits for the end of a line.
+// mergeInto forwards the pipe to a merger.
+func (p *rankPipe) mergeInto(feed *output.Feed) {
+	p.forward(func(read func([]byte) output.Piece) { _ = feed.Fill(read) }) // a daemon never abandons output
+}
+
+// copyTo forwards the pipe as it comes, and so never waits for the end of a line.
 func (p *rankPipe) copyTo(write func([]byte)) {
-	defer close(p.done)
-	defer p.file.Close()
-	raw, _ := p.file.SyscallConn() // fails only for a nil file
 	buf := make([]byte, 32<<10)
-	for ended := false; !ended; {
-		if raw.Read(p.ready) != nil {
-			_ = p.file.SetReadDeadline(time.Time{}) // it was only to wake us
-			continue
-		}
-		piece, flushed := p.next(buf)
-		write(piece.Data)
-		if ended = piece.End; flushed != nil {
-			close(flushed)
+	p.forward(func(read func([]byte) output.Piece) { write(read(buf).Data) })
+}
+
+// awaitPipes gives the children of a process that has exited [lingerFor] to write.
+func awaitPipes(ctx context.Context, pipes ...*rankPipe) {
+	ctx, cancel := context.WithTimeout(ctx, lingerFor)
+	defer cancel()
+	for _, p := range pipes {
+		select {
+		case <-p.done:
+		case <-ctx.Done():
 		}
 	}
 }
@@ -98,14 +107,7 @@ func (p *rankPipe) bytesRead() int {
 	return p.total
 }
 
-func (p *rankPipe) isOpen() bool {
-	select {
-	case <-p.done:
-		return false
-	default:
-		return true
-	}
-}
+func (p *rankPipe) isOpen() bool { return !isClosed(p.done) }
 
 // ready looks without reading, since the buffer comes only with our turn.
 func (p *rankPipe) ready(uintptr) bool {

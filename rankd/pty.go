@@ -1,7 +1,6 @@
 package rankd
 
 import (
-	"context"
 	"os"
 	"sync"
 	"syscall"
@@ -92,17 +91,5 @@ func (t *pty) close() {
 	if t != nil {
 		t.release()
 		_, _ = t.input.Close(), t.output.file.Close() // the second may be closed already
-	}
-}
-
-// awaitPipes gives the children of a process that has exited [lingerFor] to write.
-func awaitPipes(ctx context.Context, pipes ...*rankPipe) {
-	ctx, cancel := context.WithTimeout(ctx, lingerFor)
-	defer cancel()
-	for _, p := range pipes {
-		select {
-		case <-p.done:
-		case <-ctx.Done():
-		}
 	}
 }

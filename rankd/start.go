@@ -156,11 +156,9 @@ func (r *rank) run(pid int) {
 	for _, m := range r.held {
 		r.send(m)
 	}
-	// If the id is in use, the status was that of an orphan that had it before.
-	if status, ok := a.early[pid]; ok && syscall.Kill(pid, 0) != nil {
+	if status, ended := a.early.take(pid); ended {
 		a.reaped(pid, status)
 	}
-	delete(a.early, pid)
 	for _, sig := range r.missed {
 		r.signal(sig)
 	}
