@@ -50,6 +50,8 @@ func (j *Job) validate() error {
 		return fmt.Errorf("spare hosts are used only in a restart; allow some with %v or %v", setting.MaxRestarts, setting.ReplaceRanks)
 	case j.MinHosts > 0 && j.MaxRestarts < 1:
 		return fmt.Errorf("%v applies only to a restart; allow some with %v", setting.MinHosts, setting.MaxRestarts)
+	case j.RestartDelay > 0 && j.MaxRestarts < 1:
+		return fmt.Errorf("%v applies only to a restart of all ranks after a failure; allow some with %v, or leave it out", setting.RestartDelay, setting.MaxRestarts)
 	case j.MinHosts > 0 && j.Pool != nil:
 		return fmt.Errorf("a job in a pool keeps the slots that it was given; leave out %v, or the pool", setting.MinHosts)
 	case j.HostTimeout != 0 && j.HostTimeout < minHostTimeout:

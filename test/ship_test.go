@@ -93,6 +93,7 @@ func TestMistakesInShippingAreRefusedBeforeAnyLogin(t *testing.T) {
 		"--collect-to there":                      "goes with --collect",
 		"--ship-limit 1G":                         "goes with --ship",
 		"--min-hosts 1":                           "--max-restarts",
+		"--restart-delay 1s --replace-ranks 1":    "--max-restarts",
 		"--preload-files large,absent":            "absent: no such file",
 	} {
 		golaunch(t, strings.Fields("-H absent.invalid "+flags+" true")...).write("large", strings.Repeat("x", 5000)).exits(125).warns(want).omits("invalid")

@@ -50,6 +50,7 @@ var (
 	RemoteShellSSH  = Name{"--remote-shell ssh", `Job.Transport = RemoteShell("ssh")`}
 	ReplaceRanks    = Name{"--replace-ranks", "Job.ReplaceRanks"}
 	Report          = Name{"--report", "Report.Failures"}
+	RestartDelay    = Name{"--restart-delay", "Job.RestartDelay"}
 	Ship            = Name{"--ship", "Job.Ship"}
 	ShipLimit       = Name{"--ship-limit", "Job.ShipLimit"}
 	SpareHosts      = Name{"--spare-hosts", "Job.SpareHosts"}
