@@ -181,7 +181,7 @@ type Job struct {
 	MaxRestarts int
 
 	// RestartDelay is the wait before the first restart. It doubles for each that
-	// follows within ten minutes of running, up to 32 times as much.
+	// follows within ten minutes of running, up to 32 times as much. It needs MaxRestarts.
 	RestartDelay time.Duration
 
 	// MinHosts, if positive, lets a restart go on without hosts that have failed and
@@ -397,20 +397,27 @@ func (j *Job) Stop(sig syscall.Signal) error {
 // not count against MaxRestarts, and tries again the hosts that the job has gone on
 // without. It does not wait, and fails unless the ranks are running.
 func (j *Job) Restart() error {
-	obeyed := make(chan bool, 1)
+	return j.ask(control.Restart{}, func(r *control.Run) error {
+		if !r.CanRestart() {
+			return errors.New("the job is starting, restarting or ending; try again when its ranks run")
+		}
+		return nil
+	})
+}
+
+// ask gives the run an event, and returns its reason for not obeying that, if any.
+func (j *Job) ask(e control.Event, refusal func(*control.Run) error) error {
+	refused := make(chan error, 1)
 	err := j.post(func(d *driver) {
-		obeyed <- d.run.CanRestart()
-		d.step(control.Restart{})
+		refused <- refusal(d.run)
+		d.step(e)
 	})
 	if err != nil {
 		return err
 	}
 	select {
-	case ok := <-obeyed:
-		if ok {
-			return nil
-		}
-		return errors.New("the job is starting, restarting or ending; try again when its ranks run")
+	case err := <-refused:
+		return err
 	case <-j.driver.Load().done:
 		return errors.New("the job has ended")
 	}

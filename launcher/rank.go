@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"errors"
 	"fmt"
 	"syscall"
 
@@ -24,20 +23,7 @@ func (j *Job) RestartRank(rank int) error {
 }
 
 func (j *Job) askOfRank(verb string, rank int, refusal func(*control.Run, int) error, e control.Event) error {
-	refused := make(chan error, 1)
-	err := j.post(func(d *driver) {
-		refused <- refusal(d.run, rank)
-		d.step(e)
-	})
-	if err != nil {
-		return err
-	}
-	select {
-	case err = <-refused:
-	case <-j.driver.Load().done:
-		err = errors.New("the job has ended")
-	}
-	if err != nil {
+	if err := j.ask(e, func(r *control.Run) error { return refusal(r, rank) }); err != nil {
 		return fmt.Errorf("cannot %s rank %d: %w", verb, rank, err)
 	}
 	return nil

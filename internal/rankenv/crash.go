@@ -22,8 +22,7 @@ func WithCrashHandler(env []string, path, address string, ticket int) []string {
 	if others, _ := Lookup(env, preloadVar); others != "" {
 		path = others + ":" + path // a sanitizer must stay first
 	}
-	env = slices.DeleteFunc(env, func(pair string) bool { return nameOf(pair) == preloadVar })
-	return append(env, preloadVar+"="+path, fmt.Sprintf("%s=%d%s", crashVar, ticket, address))
+	return append(Set(env, preloadVar, path), fmt.Sprintf("%s=%d%s", crashVar, ticket, address))
 }
 
 // withoutCrashHandler takes the handler out of env, since other hosts lack its file.
