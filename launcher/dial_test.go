@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/net/nettest"
+
 	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/launcher"
 	"github.com/golaunch/golaunch/pmi/worker"
@@ -43,6 +45,12 @@ func obey(conn *net.UnixConn) {
 		fmt.Fprintf(conn, "rank %s, restart %s", os.Getenv("GOLAUNCH_RANK"), os.Getenv("GOLAUNCH_RESTART"))
 	case "echo":
 		_, _ = io.Copy(conn, r)
+	case "relay":
+		path, _ := r.ReadString('\n')
+		other, _ := net.Dial("unix", strings.TrimSpace(path))
+		defer other.Close()
+		go func() { _, _ = io.Copy(other, r); _ = closeWrite(other) }()
+		_, _ = io.Copy(conn, other)
 	case "end first":
 		_ = conn.CloseWrite()
 		n, _ := io.Copy(io.Discard, r)
@@ -134,6 +142,20 @@ func blames(t *testing.T, err error, rank int, text string) {
 }
 
 func closeWrite(conn net.Conn) error { return conn.(interface{ CloseWrite() error }).CloseWrite() }
+
+func TestConnectionKeepsTheContractOfNetConn(t *testing.T) {
+	w := startWorkers(t, asIs)
+	l, err := nettest.NewLocalListener("unix")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	nettest.TestConn(t, func() (ours, theirs net.Conn, stop func(), err error) {
+		ours = w.dial(0, "relay\n"+l.Addr().String())
+		theirs, err = l.Accept()
+		return ours, theirs, func() { _, _ = ours.Close(), theirs.Close() }, err
+	})
+}
 
 func TestEachDirectionOfAConnectionEndsByItself(t *testing.T) {
 	t.Parallel()
