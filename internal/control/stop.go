@@ -71,7 +71,7 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 	watchWriters := func() { r.do(WatchWriters{}) }
 	if sig == syscall.SIGKILL {
 		r.after(0, watchWriters)
-		r.after(killWait/2, r.abort)
+		r.after(killWait/2, r.abortUnlessTracing)
 	} else if !r.ending.urgent {
 		r.after(r.Grace, watchWriters)
 		r.afterResults(max(r.Grace, 0)+interruptLimit, r.abort)
@@ -170,6 +170,16 @@ func (r *Run) advanceFinishing() {
 	if r.hosts.notDown == 0 && !e.disconnected {
 		e.disconnected = true
 		r.do(Disconnect{})
+	}
+}
+
+// abortUnlessTracing gives a host the time that it allows a debugger after SIGKILL,
+// since the report of a crash comes only then.
+func (r *Run) abortUnlessTracing() {
+	if r.attempt.awaitsStack() {
+		r.after(killWait/2, r.abort)
+	} else {
+		r.abort()
 	}
 }
 
