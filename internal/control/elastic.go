@@ -45,7 +45,7 @@ func (r *Run) countRequest() {
 	s.free, s.quick = s.free+1, 0
 	s.begin(byRequest)
 	r.notify(Restarting{byRequest})
-	r.do(Log{Level: slog.LevelWarn, Text: "restarting, as asked"})
+	r.do(Log{Level: slog.LevelWarn, Text: "restarting, as asked", Failure: blame(r.attempt.failures)}) // of which the report will say nothing
 	s.returning, s.dropped = s.dropped, nil
 }
 

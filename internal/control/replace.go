@@ -149,6 +149,8 @@ func (r *Run) CannotRestartRank(rank int) error {
 	switch k := r.attempt.rank(proto.Proc{Rank: rank}); {
 	case !r.CanRestart() || k.host.state != hostUp:
 		return errors.New("it is being stopped")
+	case k.place != 0:
+		return errors.New("it has crashed, and its host is taking the stack; try again if it runs after that")
 	case r.hasJoined(k):
 		return errors.New(whyJoined + "; restart the whole job")
 	}
