@@ -20,7 +20,7 @@ func CrashStack(ctx context.Context, gdb string, pid int) (string, error) {
 		return "", errors.New("it ran under a debugger or strace, so gdb could not attach")
 	}
 	out, err := runGdb(ctx, gdb, pid)
-	if errors.Is(err, errTooSlow) {
+	if err != nil && ctx.Err() != nil {
 		syscall.Kill(pid, syscall.SIGCONT) // gdb was killed, perhaps with its SIGSTOP still on the way
 		err = context.Cause(ctx)
 	}

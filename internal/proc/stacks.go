@@ -108,7 +108,7 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 		return nil, errors.New("a debugger or strace is attached to it already; ask that one, or detach it")
 	}
 	out, err := runGdb(ctx, gdb, t.Pid)
-	if errors.Is(err, errTooSlow) && out != "" && t.Activity != proto.Stopped {
+	if err != nil && out != "" && t.Activity != proto.Stopped {
 		syscall.Kill(t.Pid, syscall.SIGCONT) // gdb was killed, perhaps with its SIGSTOP still on the way
 	}
 	if err != nil {
@@ -120,19 +120,26 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 }
 
 func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
+	dir := fmt.Sprintf("/proc/%d/cwd", pid) // for libraries that it has loaded by a relative path
 	// Arguments and addresses differ from rank to rank, and may be secrets.
-	return runTool(ctx, gdb, "-nx", "-batch", "-iex", "set auto-load off", "-p", strconv.Itoa(pid),
+	return runTool(ctx, gdb, "-nx", "-batch", "-iex", "set auto-load off", "-cd", dir, "-p", strconv.Itoa(pid),
 		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo "+gdbMark+`\n`,
 		"-ex", "backtrace "+strconv.Itoa(2*maxFrames))
 }
 
-var errTooSlow = fmt.Errorf("the host's %v for stacks ran out; attach a debugger by hand", proto.StackTime)
+// cutShort says why ctx has ended.
+func cutShort(ctx context.Context) error {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return errors.New("the ranks were stopped before the debugger had it")
+	}
+	return fmt.Errorf("the host's %v for stacks ran out; attach a debugger by hand", proto.StackTime)
+}
 
 // runTool returns the start of what a program writes. It cannot return the exit
 // status, since the daemon reaps all children in one place.
 func runTool(ctx context.Context, args ...string) (string, error) {
 	if ctx.Err() != nil {
-		return "", errTooSlow
+		return "", cutShort(ctx)
 	}
 	// Otherwise gdb would translate its messages, and ask servers for symbols.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
@@ -140,7 +147,7 @@ func runTool(ctx context.Context, args ...string) (string, error) {
 	})
 	out, err := RunTool(ctx, append(env, "LC_ALL=C"), args...)
 	if err != nil && ctx.Err() != nil {
-		return out, errTooSlow
+		return out, cutShort(ctx)
 	} else if err != nil {
 		return "", fmt.Errorf("cannot start %s: %w; check that it runs on the host", args[0], err)
 	}
