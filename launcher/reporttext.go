@@ -82,10 +82,15 @@ func (t *reportText) details() {
 		t.add("%s", line)
 	}
 	traced := t.crash()
-	switch stack := e.Exception.Stack; {
+	stack := e.Exception.Stack
+	isPython := strings.Contains(stack, "most recent call ")
+	if traced && isPython {
+		t.add("Python's stack:")
+	}
+	switch {
 	case strings.Contains(stack, "most recent call last"):
 		t.quote(tail.Lines(stack, stackLines))
-	case traced && !strings.Contains(stack, "most recent call first"): // only Python's own frames would add to it
+	case traced && !isPython: // only Python's own frames would add to it
 	case stack != "":
 		t.quote(firstLines(stack, stackLines))
 	case e.Exception == Exception{} && strings.TrimSpace(e.Stderr) != "":

@@ -35,7 +35,7 @@ var (
 	errStackTime = fmt.Errorf("gdb did not have it within %v; ask for a core with ulimit -c unlimited", proto.StackTime)
 	errStackStop = errors.New("the job ended before gdb had it")
 	errUnhandled = errors.New("it died without golaunch's signal handler, as it does if it is static, runs under valgrind, " +
-		"or overflows the stack of a second thread; ask for a core with ulimit -c unlimited")
+		"has lost LD_PRELOAD, has no descriptor left, or overflows the stack of a second thread; ask for a core with ulimit -c unlimited")
 )
 
 // A crashWatch takes the stacks of an attempt's processes that crash.
@@ -269,19 +269,21 @@ func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Cr
 		if c.passedOn {
 			out.Process += " (golaunch stopped the script while gdb ran, and has given it this status)"
 		}
-	case r.job.Stacks && crash.Handles(sig) && !m.Evidence.StopRequested:
+	case r.job.Stacks && crash.Handles(syscall.Signal(m.Code-128)) && !m.Evidence.StopRequested: // a script may have passed it on
 		out.NoStack = cmp.Or(a.crashes.err, errUnhandled).Error()
 	}
 	// Only its parent has seen whether a descendant dumped core.
-	if !m.Core && out.Process == "" {
+	if !m.Core && (out.Process == "" || c.NoCore) {
 		return out
 	}
 	pattern := crash.ReadPattern()
 	out.CoreFile, _ = bounded(a.scratch, func() (string, error) { return pattern.Find(dump), nil })
 	if out.CoreFile == "" {
-		if m.Core {
+		if m.Core || !pattern.IsFile() {
 			out.CoreAdvice = pattern.Advice(dump, a.d.Name)
 		}
+	} else if name, ok := a.d.transfer.host.Collects(out.CoreFile); ok {
+		out.CoreAdvice = fmt.Sprintf("%v brings it to the head, as %s among that host's results", setting.Collect, name)
 	} else if name, ok := a.d.transfer.host.Holds(out.CoreFile); ok {
 		out.CoreAdvice = fmt.Sprintf("it is removed with the shipped files, unless %v names %s", setting.Collect, name)
 	}

@@ -123,6 +123,13 @@ func TestCrashIsFoundInThreadsHandlersAndWrappers(t *testing.T) {
 	}
 }
 
+func TestPythonsStackStandsApartFromThatOfACrash(t *testing.T) {
+	t.Parallel()
+	rank := "$0 first; " + testenv.Program(t, systemPython) + " -c 'raise ValueError(1)'"
+	j := recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", rank, crasher(t)))
+	j.exits(1).crashedAt(firstCrash).says("\n  Python's stack:\n    Traceback")
+}
+
 func TestReplacedCrashShowsItsStackOnce(t *testing.T) {
 	t.Parallel()
 	j := golaunch(t, with("--stacks --replace-ranks 2", script(`[ $GOLAUNCH_RESTART = 2 ] || exec `+crasher(t)+` first`))...).exits(0)
@@ -193,9 +200,31 @@ func TestWaitForGdbIsNoStall(t *testing.T) {
 
 func TestGdbThatHangsDoesNotHoldUpTheEnd(t *testing.T) {
 	t.Parallel()
-	j := recorded(golaunch(t, "-v", "--stacks", "--grace", "0", "-np", "1", crasher(t), "first")).withGdb("exec sleep 3600")
-	j.start().awaitReport("rank crashed").signal(unix.SIGTERM)
-	j.exits(139).says("no stack: ").blames("signal", 0, "")
+	start := func(grace string) *job {
+		j := recorded(golaunch(t, "-v", "--stacks", "--grace", grace, "-np", "1", crasher(t), "first")).withGdb("exec sleep 3600")
+		return j.start().awaitReport("rank crashed")
+	}
+	start("0").signal(unix.SIGTERM).exits(139).says("no stack: ").blames("signal", 0, "")
+	twice := start("1h").signal(unix.SIGINT).awaitReport("stopping the ranks").signal(unix.SIGTERM)
+	twice.exits(139).omits("may still be running").says("no stack: ").blames("signal", 0, "")
+}
+
+func TestRestartWhileGdbRunsHidesNoCrash(t *testing.T) {
+	t.Parallel()
+	rank := `[ $GOLAUNCH_RESTART = 1 ] || exec $0 first`
+	j := golaunch(t, "-v", "--stacks", "--grace", "1h", "-np", "1", "sh", "-c", rank, crasher(t)).withGdb("probe await finish")
+	id := fmt.Sprint(j.start().awaitReport("rank crashed").Process.Pid)
+	golaunch(t, "--restart", id, "--rank", "0").exits(125).says("it has crashed")
+	golaunch(t, "--restart", id).exits(0)
+	j.write("finish", "").exits(0).reports("restarting, as asked", "SIGSEGV")
+}
+
+func TestCrashInALibraryOfARelativePathHasItsLine(t *testing.T) {
+	t.Parallel()
+	crasher(t)
+	library := compileCXX(t, "crasher", "-g", "-shared", "-fPIC")
+	rank := `cp $0 libcrasher.so && g++ -o main ./libcrasher.so && exec ./main first`
+	recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", rank, library)).exits(139).crashedAt(firstCrash)
 }
 
 func TestReportSaysWhyACrashHasNoStack(t *testing.T) {
@@ -206,6 +235,7 @@ func TestReportSaysWhyACrashHasNoStack(t *testing.T) {
 		j.fatalf("the JSON report does not say why")
 	}
 	golaunch(t, "--stacks", "-np", "1", "env", "-u", "LD_PRELOAD", program, "first").exits(139).says("no stack: it died without golaunch's signal handler")
+	golaunch(t, "--stacks", "-np", "1", "sh", "-c", "env -i $0 first; exit $?", program).exits(139).says("no stack: it died without")
 	golaunch(t, "-np", "1", program, "first").exits(139).omits("stack")
 }
 
@@ -256,6 +286,8 @@ func TestReportSaysWhereTheCoreIs(t *testing.T) {
 		moves := script("mkdir sub; cd sub; kill -SEGV $$")
 		cores(p.golaunch(t, 1, moves...)).says("its core should be core", "in the directory that it had changed to")
 		hasCore(cores(p.golaunch(t, 1, with("--stacks", moves)...).withGdb("true")), "sub")
+		anothers := script(`env -i sh -c 'kill -SEGV $$'; ulimit -c 0; sh -c 'kill -SEGV $$'; exit $?`)
+		cores(p.golaunch(t, 1, with("--stacks", anothers)...).withGdb("true")).omits("its core")
 	})
 }
 
@@ -265,4 +297,6 @@ func TestCoreAmongShippedFilesComesWithAWarning(t *testing.T) {
 	needCoreFiles(t)
 	j := golaunch(t, with("-H node1 --ship input", script("ulimit -c unlimited; kill -SEGV $$"))...).write("input", "")
 	j.exits(139).says("it is removed with the shipped files, unless --collect names core")
+	j = golaunch(t, with("--stacks -H node1 --ship input --collect out", script("mkdir out; cd out; ulimit -c unlimited; kill -SEGV $$"))...)
+	j.write("input", "").withGdb("true").exits(139).says("--collect brings it to the head, as out/core")
 }

@@ -40,14 +40,14 @@ func ReadPattern() Pattern {
 	return Pattern{strings.TrimSuffix(string(text), "\n"), strings.Trim(string(usesPid), "0\n") != ""}
 }
 
-// isFile reports whether cores go to files, and not to a program or a socket.
-func (p Pattern) isFile() bool {
+// IsFile reports whether cores go to files, and not to a program or a socket.
+func (p Pattern) IsFile() bool {
 	return !strings.HasPrefix(p.text, "|") && !strings.HasPrefix(p.text, "@")
 }
 
 // Find returns the path of d's core, or "" if it finds none. It may block.
 func (p Pattern) Find(d Dump) string {
-	if !p.isFile() {
+	if !p.IsFile() {
 		return ""
 	}
 	for _, guess := range []bool{true, false} {
@@ -71,7 +71,7 @@ func (p Pattern) Find(d Dump) string {
 
 // Advice says how to get at a core that Find has not found.
 func (p Pattern) Advice(d Dump, host string) string {
-	if p.isFile() {
+	if p.IsFile() {
 		name := p.expand(d, false, func(s string) string { return s })
 		if filepath.IsAbs(name) {
 			return fmt.Sprintf("its core should be %s on %s", name, host)

@@ -37,6 +37,8 @@ type Notice struct {
 	Program, Dir string // the copy's, if they can be read
 	Err          error  // why there is no copy
 
+	NoCore bool // its limit allows none
+
 	conn *net.UnixConn
 }
 
@@ -104,6 +106,9 @@ func receive(conn *net.UnixConn, take func(*Notice)) {
 		_, n.Program = filepath.Split(strings.TrimSuffix(exe, " (deleted)"))
 		n.Dir, _ = os.Readlink(fmt.Sprintf("/proc/%d/cwd", n.Copy))
 	}
+	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid)) // without them, a core is looked for
+	_, row, _ := strings.Cut(string(limits), "Max core file size")
+	n.NoCore = strings.HasPrefix(strings.TrimSpace(row), "0 ")
 	take(n)
 }
 

@@ -224,6 +224,19 @@ func (h *Host) Holds(path string) (name string, ok bool) {
 	return strings.CutPrefix(path, h.work.files()+"/")
 }
 
+// Collects reports whether a path lies among the results, and its name there.
+func (h *Host) Collects(path string) (name string, ok bool) {
+	if h == nil {
+		return "", false
+	}
+	for i, from := range h.resultPaths() {
+		if rest, err := filepath.Rel(from, path); err == nil && filepath.IsLocal(rest) {
+			return filepath.Join(resultName(string(h.order.Collect[i])), rest), true
+		}
+	}
+	return "", false
+}
+
 // ErrNotShipped is the error of [Host.Resolve] in a run that only tries its hosts.
 var ErrNotShipped = errors.New("the job's files have not been shipped")
 
