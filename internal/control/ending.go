@@ -19,7 +19,10 @@ func (r *Run) hostEnding(h *host) {
 	case h.state == hostReleased:
 		return
 	case h.state == hostDropped:
-	case h.state == hostUp && r.daemonsMayEnd() && a.state == attemptStarted && a.liveOn(h) == 0 && !a.awaitsStart(h):
+	case h.state != hostUp || !r.daemonsMayEnd():
+		r.drop(h, errEndedEarly)
+	case a.state == attemptStarted && a.liveOn(h) == 0 && !a.awaitsStart(h),
+		h.clearing > 0 && a.requested: // it has crossed a restart that the user asked for, which will log in again
 		r.hosts.move(h, hostReleased)
 	default:
 		r.drop(h, errEndedEarly)
@@ -38,6 +41,7 @@ func (r *Run) hostEndedUnasked(h *host) {
 		return
 	}
 	r.forgetDaemon(h)
+	r.abandonRanks(h) // any whose ends came while it was to clear, and so were not taken
 	if r.active() && slices.ContainsFunc(r.attempt.spawns, func(w *world) bool { return w.check.pending[h] }) {
 		r.connect(h)
 	}

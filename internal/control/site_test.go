@@ -178,6 +178,7 @@ func (s *site) do(a Action) {
 	case RefuseSpawn:
 		s.do(Send{Message: &proto.Reply{Call: a.Call}, Hosts: []int{a.Call.Host}})
 	case Drop:
+		require(s.lied || !errors.Is(a.Err, errEndedEarly), "host %d is dropped for an end that it was allowed", a.Host)
 		if d := s.machines[a.Host].daemon; d != nil {
 			s.lose(d, false)
 		}

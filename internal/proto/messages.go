@@ -139,7 +139,7 @@ type Open struct {
 	Run   string        // unique to the run
 	Grace time.Duration // for ranks that the daemon must stop without the head
 
-	// MayEnd says that no attempt will follow, so the daemon may send Ending.
+	// MayEnd says that no attempt will follow unless the user asks for one, so the daemon may send Ending.
 	MayEnd bool
 }
 
