@@ -156,7 +156,7 @@ func (r *Run) isSecondName(h *host) bool {
 
 func (r *Run) chooseHost(m *hostMove) {
 	m.to = nil
-	if m.useSpare || m.from.state != hostUp {
+	if m.from.state != hostUp || m.useSpare && len(r.restart.spares) > r.sparesNeeded() {
 		m.to = r.takeSpare()
 	}
 	if m.to == nil && m.from.connected() && m.from.state != hostUp || m.to == nil && m.from.merged() {
@@ -167,6 +167,17 @@ func (r *Run) chooseHost(m *hostMove) {
 	m.to = cmp.Or(m.to, m.from)
 	m.enter(moveDialing)
 	r.connect(m.to)
+}
+
+// sparesNeeded returns how many moves have neither their own host nor a spare. A pool
+// tells of each host behind a lost relay as if it had failed, and those must leave the relay its spare.
+func (r *Run) sparesNeeded() (n int) {
+	for _, m := range r.attempt.moves {
+		if m.state != moveEnded && m.from.state != hostUp && (m.state == moveWaiting || m.to == m.from) {
+			n++
+		}
+	}
+	return n
 }
 
 // passOver gives up a move's new host. MayRecover says that it could do later.
