@@ -5,6 +5,7 @@ package test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -37,8 +38,11 @@ func TestJobWhoseReplacementsSucceedHasSucceeded(t *testing.T) {
 
 func TestRestartFollowsWhenReplacementsAreUsedUp(t *testing.T) {
 	t.Parallel()
-	j := golaunch(t, with("--replace-ranks 1 --max-restarts 1", script("echo in $GOLAUNCH_RESTART; exit 3"))...)
+	j := recorded(golaunch(t, with("--replace-ranks 1 --max-restarts 1", script("echo in $GOLAUNCH_RESTART; exit 3"))...))
 	j.exits(3).prints("in 0", "in 1", "in 1", "in 2").reports("not replacing rank 0", "used up")
+	if r := j.report(); len(r.Replaced) != 2 {
+		j.fatalf("got %+v, want the replacements of both attempts", r.Replaced)
+	}
 }
 
 func TestRankOfAnMPIWorldIsNotReplaced(t *testing.T) {
@@ -85,6 +89,21 @@ func TestRanksBehindALostRelayAreReplacedOnTheirOwnHosts(t *testing.T) {
 	signalling(isDaemon, unix.SIGKILL)(t, g[2])
 	j.exits(125).reports("not replacing rank 2", "used up", "host "+g[2].Name)
 	g.isLeftBy(j)
+}
+
+func TestHostBehindAPoolsLostRelayLeavesItTheSpare(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:4]
+	p := newPool(t).open("--fan-out 2 --host-timeout 8 -H " + g.names())
+	j := p.job(fmt.Sprintf("--replace-ranks 1 -H %s --spare-hosts %s", g[:2].names(), g[2].Name), script(sayStart)...)
+	j.start().await(2, "restart 0")
+	check(t, g[0].Cut())
+	restore := sync.OnceFunc(func() { check(t, g[0].Restore()) })
+	defer restore()
+	j.starts(1, g[1], 1).starts(0, g[2], 1)
+	restore()
+	j.write("end", "").exits(0)
+	p.command("--pool-stop", "p").exits(0)
 }
 
 func TestRankWithNoReplacementLeftCostsItsNeighboursNothing(t *testing.T) {

@@ -52,7 +52,6 @@ type attempt struct {
 	jobsBeforeDeath int           // the first
 	untold          []proto.Range // deaths that the survivors have yet to hear of
 
-	replaced      []*Failure          // see [Outcome]
 	refusalsShown int                 // to replace a rank
 	moves         []*hostMove         // under way
 	asked         map[*host]*hostMove // hosts that have yet to answer the Prepare of one

@@ -98,11 +98,10 @@ func (k *Rank) renew() {
 }
 
 func (r *Run) keepReplaced(f *Failure) {
-	a := r.attempt
-	if len(a.replaced) == maxReplaced {
-		a.replaced = slices.Delete(a.replaced, 0, 1)
+	if len(r.replacedAfter) == maxReplaced {
+		r.replacedAfter = slices.Delete(r.replacedAfter, 0, 1)
 	}
-	a.replaced = append(a.replaced, f)
+	r.replacedAfter = append(r.replacedAfter, f)
 }
 
 // whyEnded returns the cause of a process's end, or nil if it has succeeded.

@@ -167,7 +167,7 @@ func (r *Run) clearAttempt() {
 	r.enter(Clearing)
 	move(&a.state, attemptReplaced, attemptTransitions)
 	clear(a.timers)
-	a.failures, a.deaths, a.spawns, a.replaced = nil, nil, nil, nil
+	a.failures, a.deaths, a.spawns = nil, nil, nil
 	r.do(StopInput{})
 
 	// The next attempt waits only for hosts that could confuse it with this one.

@@ -68,6 +68,8 @@ type Run struct {
 	strays  map[int]*stray // by host
 	units   map[int][]int  // by host, once a survey is complete; a restart places its ranks as before
 
+	replacedAfter []*Failure // through all attempts
+
 	preview      previewState
 	interruption *Failure // the caller's reason to end the run, or the time limit
 	ending       ending
@@ -238,13 +240,13 @@ type Outcome struct {
 	Interrupted bool       // the cause is the caller, or the time limit
 	Failures    []*Failure // of the last attempt, in order of arrival, but with the survived ones first
 	Restarts    []*Failure // the cause of each
-	Replaced    []*Failure // the last that ranks of the last attempt were replaced after
+	Replaced    []*Failure // the last that ranks were replaced after
 }
 
 // Outcome returns how the run has ended, once it is done.
 func (r *Run) Outcome() Outcome {
 	cause := blame(r.attempt.failures)
-	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.deaths, r.attempt.failures), r.restart.causes, r.attempt.replaced}
+	return Outcome{cause, cause != nil && cause == r.interruption, slices.Concat(r.attempt.deaths, r.attempt.failures), r.restart.causes, r.replacedAfter}
 }
 
 // Ranks yields the ranks of the present attempt, by job and then by rank.
