@@ -53,7 +53,7 @@ const (
 // Records is the format in which output travels to the next merger.
 func Records(batch []byte, p Piece) []byte {
 	if p.Mark != "" || p.Holding {
-		p = Piece{From: Origin{Rank: markRank}, Data: []byte(p.Mark)}
+		p = Piece{From: Origin{Rank: markRank}, Data: []byte(p.Mark), End: p.Released}
 	}
 	size := uint64(len(p.Data)+p.Piped.Size) << flagBits
 	if p.End {
@@ -98,7 +98,7 @@ func ParseRecords(pieces []Piece, batch []byte, fd int) ([]Piece, error) {
 			if size > MaxMark {
 				return nil, errDamaged
 			}
-			p = Piece{Mark: string(p.Data), Holding: size == 0}
+			p = Piece{Mark: string(p.Data), Holding: size == 0, Released: size == 0 && p.End}
 		}
 		pieces = append(pieces, p)
 		batch = batch[size:]

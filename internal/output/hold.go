@@ -32,6 +32,7 @@ type holds struct {
 	delaying   bool          // a feed waits
 
 	announced [2]announcement // the latest, and the latest of another feed
+	unended   int             // announced holds that may be going on
 }
 
 type announcement struct {
@@ -40,10 +41,24 @@ type announcement struct {
 }
 
 func (h *holds) announce(f *Feed, now time.Duration) {
+	if now-h.announced[0].at > holdFor {
+		h.unended = 0
+	}
+	h.unended++
 	if h.announced[0].feed != f {
 		h.announced[1] = h.announced[0]
 	}
 	h.announced[0] = announcement{f, now}
+}
+
+// withdraw takes the early end of an announced hold. With the last of them, only
+// the output that has waited needs time to pass.
+func (h *holds) withdraw(now time.Duration) {
+	if h.unended--; h.unended == 0 {
+		for i, a := range h.announced {
+			h.announced[i].at = min(a.at, now-holdFor)
+		}
+	}
 }
 
 // due returns when l is to be shown, and whether it may hold others back then.

@@ -114,6 +114,32 @@ func TestHoldsDoNotAddUp(t *testing.T) {
 	}
 }
 
+func TestPromptDoesNotWaitForAHoldThatHasEnded(t *testing.T) {
+	for depth, last := range map[int]int{1: 8, 2: 26} {
+		testenv.WithFakeClock(t, func(t *testing.T) {
+			s := new(screen)
+			head := NewMerger(s, Text(nil), ignore)
+			defer head.Close()
+			runTree(head, depth, 0, func(rank int, write writerFunc) {
+				switch rank {
+				case 0:
+					fmt.Fprint(write, "loading...")
+					time.Sleep(200 * time.Millisecond)
+					fmt.Fprint(write, "done\n")
+				case last:
+					time.Sleep(250 * time.Millisecond)
+					fmt.Fprint(write, "name? ")
+					time.Sleep(100 * time.Millisecond)
+					if got := s.String(); got != "loading...done\nname? " {
+						t.Errorf("behind %d daemons, the screen has %q", depth, got)
+					}
+				}
+				time.Sleep(2 * time.Second)
+			})
+		})
+	}
+}
+
 func TestBarsOfSeveralHostsAreShownInTurn(t *testing.T) {
 	testenv.WithFakeClock(t, func(t *testing.T) {
 		s := new(screen)

@@ -77,8 +77,9 @@ type Piece struct {
 	Mark string
 
 	// Holding, if set, is all that the piece holds: the news that a merger has
-	// begun to hold output back for an unfinished line.
-	Holding bool
+	// begun to hold output back for an unfinished line. With Released, such
+	// a hold has ended before its time.
+	Holding, Released bool
 }
 
 // A Format appends a piece to a batch that is about to be written.
@@ -257,7 +258,11 @@ func (m *Merger) add(f *Feed, p Piece) {
 		m.addMark(p.Mark)
 		return
 	} else if p.Holding {
-		m.announce(f, m.now())
+		if p.Released {
+			m.withdraw(m.now())
+		} else {
+			m.announce(f, m.now())
+		}
 		m.emit(p)
 		return
 	}
@@ -279,6 +284,9 @@ func (m *Merger) add(f *Feed, p Piece) {
 		}
 		m.emit(Piece{From: p.From, Data: p.Data[:whole], Piped: p.Piped, End: p.End})
 		m.passed += whole + p.Piped.Size
+		if m.holding() {
+			m.emit(Piece{Holding: true, Released: true})
+		}
 		m.open = nil
 		delete(m.begun, p.From)
 	case p.End && m.begun[p.From] != nil:
