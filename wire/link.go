@@ -17,6 +17,7 @@ import (
 	"io"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
@@ -73,11 +74,13 @@ func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
 // Accept makes the daemon's end of a link. It treats conn as [Connect] does.
 func Accept(conn io.ReadWriteCloser) (*Link, error) {
 	t := newTransport(conn)
+	greeted := time.Now()
 	writeGreeting(t, false)
 	resumable, err := readGreeting(t.buffered)
 	if err != nil {
 		return nil, err
 	}
+	roundTrip := time.Since(greeted)
 	if resumable {
 		t.makeResumable()
 	}
@@ -85,7 +88,12 @@ func Accept(conn io.ReadWriteCloser) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newLink(t, session, session.AcceptStream)
+	l, err := newLink(t, session, session.AcceptStream)
+	if err != nil {
+		return nil, err
+	}
+	l.Stdin.raw.(*windowed).most = scale(inputRate, time.Second, roundTrip)
+	return l, nil
 }
 
 // muxConfig turns off every yamux timer. When they fire they discard data that

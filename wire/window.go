@@ -23,8 +23,13 @@ const (
 	windowBudget = 32 << 20
 
 	// A window grows to what the link and the reader can take in drainTime, and
-	// shrinks if it is twice that. So whatever waits behind it waits a few seconds at most.
+	// shrinks if it is twice that. So a message waits a few seconds at most behind it,
+	// unless the link suddenly slows down: what has been granted cannot be taken back.
 	drainTime = 2500 * time.Millisecond
+
+	// inputRate, in bytes a second, is what the window of stdin grows to allow. Signals
+	// wait behind that window, so with a short round trip it stays the smallest.
+	inputRate = 50 << 20
 
 	// growth is how much a window may gain for each byte read. A burst proves
 	// little, but TCP's own window must not have to wait for ours.
@@ -78,6 +83,7 @@ type windowed struct {
 
 	// The reader's.
 	size     int
+	most     int           // that size may be
 	owed     int           // read and not granted again; less than zero while the window shrinks
 	read     int           // since the size was last considered
 	spent    time.Duration // by the reader on those bytes
@@ -88,7 +94,7 @@ type windowed struct {
 }
 
 func newWindowed(raw *yamux.Stream, pace *pace) *windowed {
-	return &windowed{raw: raw, pace: pace, credit: minWindow, size: minWindow}
+	return &windowed{raw: raw, pace: pace, credit: minWindow, size: minWindow, most: maxWindow}
 }
 
 func (w *windowed) Write(p []byte) (written int, err error) {
@@ -116,7 +122,7 @@ func (w *windowed) beginChunk() {
 		w.spent += time.Since(w.lastRead)
 	}
 	if w.read >= paceBytes {
-		w.adjust(min(scale(w.read, w.spent, drainTime), w.pace.within(drainTime)))
+		w.adjust(min(scale(w.read, w.spent, drainTime), w.pace.within(drainTime), w.most))
 		w.grant()
 	}
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"io"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -17,10 +18,14 @@ type flow struct {
 const smallChunk = 32 << 10
 
 func newFlow(parent, daemon end, size int) *flow {
-	f := &flow{from: parent.Stdout, chunk: size}
+	return flowBetween(daemon.Stdout, parent.Stdout, size)
+}
+
+func flowBetween(writer, reader *Stream, size int) *flow {
+	f := &flow{from: reader, chunk: size}
 	go func() {
 		for chunk := make([]byte, size); ; f.written.Add(int64(size)) {
-			if _, err := daemon.Stdout.Write(chunk); err != nil {
+			if _, err := writer.Write(chunk); err != nil {
 				return
 			}
 		}
@@ -88,6 +93,22 @@ func TestLargeChunksDoNotMakeASlowLinkLookFast(t *testing.T) {
 			w := parent.Stdout.raw.(*windowed)
 			if w.beginChunk(); w.size > minWindow != grows {
 				t.Errorf("at %v a packet, the window has %d bytes", packetTime, w.size)
+			}
+		})
+	}
+}
+
+func TestWindowOfInputGrowsOnlyOverALongRoundTrip(t *testing.T) {
+	for roundTrip, grows := range map[time.Duration]bool{time.Millisecond: false, 200 * time.Millisecond: true} {
+		simulate(t, func(t *testing.T) {
+			parent, daemon := join(t, func(conn io.ReadWriteCloser) (*Link, error) {
+				time.Sleep(roundTrip)
+				return Connect(conn)
+			})
+			defer parent.Close()
+			defer daemon.Close()
+			if ahead := flowBetween(parent.Stdin, daemon.Stdin, smallChunk).take(t, 2<<20, 0); ahead > minWindow != grows {
+				t.Errorf("over a round trip of %v, the writer gets %d bytes ahead", roundTrip, ahead)
 			}
 		})
 	}
