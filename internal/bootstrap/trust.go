@@ -1,7 +1,7 @@
 package bootstrap
 
 import (
-	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,13 +23,12 @@ func cachedName() (name string, ok bool) {
 	return name, ok && len(hash) == 32 && strings.Trim(hash, "0123456789abcdef") == ""
 }
 
-var errDamaged = errors.New("the host's cached copy of the daemon is damaged, and has been removed; the next launch replaces it")
-
 // checkName removes this program if it is a cached copy whose name is not that of id.
 func checkName(id identity) error {
 	if name, ok := cachedName(); ok && name != id.name {
 		_ = os.Remove(os.Args[0]) // or else a checksum finds it, sooner or later
-		return errDamaged
+		host, _ := os.Hostname()  // which is not the one that is being logged in to
+		return fmt.Errorf("the cached daemon %s on %s is damaged, and has been removed; the next launch replaces it", os.Args[0], host)
 	}
 	return nil
 }
