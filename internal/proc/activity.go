@@ -23,7 +23,7 @@ const busy = 10
 // A process is one reading of a process and its threads.
 type process struct {
 	stat
-	threads     map[string]byte // their states, by id
+	threads     map[string]stat // by id
 	hasChildren bool
 }
 
@@ -79,16 +79,16 @@ func readFamilies(proc fs.FS, daemon int, ranks []int) map[int][]process {
 	return families
 }
 
-func readThreads(proc fs.FS, pid int) map[string]byte {
+func readThreads(proc fs.FS, pid int) map[string]stat {
 	dir := strconv.Itoa(pid) + "/task"
 	entries, _ := fs.ReadDir(proc, dir) // it may have just ended
-	states := make(map[string]byte)
+	threads := make(map[string]stat)
 	for _, e := range entries {
 		if t, ok := readStat(proc, dir+"/"+e.Name()); ok {
-			states[e.Name()] = t.state
+			threads[e.Name()] = t
 		}
 	}
-	return states
+	return threads
 }
 
 // byInterest orders activities by how much they say about a rank that has
@@ -101,7 +101,7 @@ var byInterest = []string{proto.Stopped, proto.Blocked, proto.Running, proto.Sle
 func (p process) activity(before process, window time.Duration) (activity, thread string) {
 	lasting := func(state byte) bool {
 		for id, s := range p.threads {
-			if s == state && before.threads[id] == state {
+			if s.state == state && before.threads[id].state == state {
 				thread = id
 				return true
 			}

@@ -1,9 +1,6 @@
 package proc
 
-import (
-	"slices"
-	"strconv"
-)
+import "slices"
 
 // A Doing is what a process is about at one moment.
 type Doing int
@@ -15,20 +12,27 @@ const (
 	Ending              // it has begun to exit, or is gone
 )
 
-// The kernel's PF_EXITING, PF_DUMPCORE and PF_SIGNALED. It sets them before it closes any file.
-const endingFlags = 0x4 | 0x200 | 0x400
+// The kernel sets these flags of a thread before it closes any file.
+const (
+	exitingFlag  = 0x4           // PF_EXITING
+	signaledFlag = 0x200 | 0x400 // PF_DUMPCORE, PF_SIGNALED
+)
 
 // Look returns what a process is doing.
 func Look(pid int) Doing {
-	if s, ok := readStat(procFS, strconv.Itoa(pid)); !ok || s.flags&endingFlags != 0 {
-		return Ending
-	}
-	for _, state := range readThreads(procFS, pid) {
-		if state == 'R' || state == 'D' {
-			return Busy
+	doing := Ending
+	for _, t := range readThreads(procFS, pid) {
+		switch {
+		case t.flags&signaledFlag != 0:
+			return Ending
+		case t.flags&exitingFlag != 0: // even the first may leave alone, with pthread_exit
+		case t.state == 'R' || t.state == 'D':
+			doing = Busy
+		case doing == Ending:
+			doing = Idle
 		}
 	}
-	return Idle
+	return doing
 }
 
 // GroupLives reports whether a process group has more than zombies, which hold nothing.
