@@ -113,12 +113,12 @@ func frontEnd(job *launcher.Job) http.Handler {
 			if err != nil {
 				rank = int(turn.Add(1) % workers)
 			}
-			r.Out.URL.Scheme, r.Out.URL.Host = "http", fmt.Sprint("rank:", rank)
+			r.Out.URL.Scheme, r.Out.URL.Host = "http", fmt.Sprint("rank", rank)
 		},
 		Transport: &http.Transport{
 			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 				var rank int
-				if _, err := fmt.Sscanf(address, "rank:%d", &rank); err != nil {
+				if _, err := fmt.Sscanf(address, "rank%d", &rank); err != nil {
 					return nil, err
 				}
 				return job.Dial(ctx, rank)
