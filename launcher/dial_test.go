@@ -57,6 +57,11 @@ func obey(conn *net.UnixConn) {
 		fmt.Println("then got", n)
 	case "flood":
 		_, _ = io.Copy(conn, rand.Reader)
+	case "flood, then count":
+		_, _ = io.Copy(conn, rand.Reader)
+		n, _ := io.Copy(io.Discard, r)
+		fmt.Println("then got", n)
+		syscall.Exit(0)
 	case "stall":
 		select {}
 	case "panic":
@@ -266,6 +271,53 @@ func TestWriteThatIsBlockedBehindUnreadAnswersLearnsOfTheDeath(t *testing.T) {
 	}
 	_, err := io.Copy(conn, rand.Reader)
 	blames(t, err, 0, "SIGKILL, which Job.SignalRank had sent")
+}
+
+func TestCloseFailsTheWriteOfARankThatHasYetToRead(t *testing.T) {
+	t.Parallel()
+	var out bytes.Buffer
+	w := startWorkers(t, func(j *launcher.Job) { j.Ranks, j.Stdout = 1, &out })
+	conn := w.dial(0, "flood, then count")
+	_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
+	n, _ := io.Copy(conn, rand.Reader)
+	if err := errors.Join(conn.Close(), w.Wait()); err != nil || out.String() != fmt.Sprintln("then got", n) {
+		t.Errorf("after %d bytes the rank printed %q, and the job gave %v", n, &out, err)
+	}
+}
+
+func TestWriteThatFollowsAFailedReadAndCloseHasTheReason(t *testing.T) {
+	t.Parallel()
+	conn := startWorkers(t, asIs).dial(1, "panic")
+	_, _ = io.ReadAll(conn)
+	_ = conn.Close()
+	_, err := conn.Write([]byte("the rest of a request"))
+	blames(t, err, 1, "out of plans")
+	for _, err := range []error{err, closeWrite(conn)} {
+		if !errors.Is(err, net.ErrClosed) {
+			t.Errorf("after Close, got %v", err)
+		}
+	}
+}
+
+func TestEndOfAConnectionArrivesThoughTheFirstThreadHasExited(t *testing.T) {
+	t.Parallel()
+	python := testenv.Program(t, "python3")
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.Ranks, j.Args = 1, []string{python, "-c", `
+import ctypes, os, socket, threading
+listener = socket.socket(socket.AF_UNIX)
+listener.bind(os.environ["GOLAUNCH_SOCKET"])
+listener.listen()
+def serve():
+    while True:
+        with listener.accept()[0] as conn:
+            conn.sendall(conn.recv(99))
+threading.Thread(target=serve).start()
+ctypes.CDLL(None).pthread_exit(None)`}
+	})
+	for range 3 {
+		w.answers(0, "hello", "hello\n")
+	}
 }
 
 func TestStalledReaderOfOutputHoldsUpNoReplacement(t *testing.T) {

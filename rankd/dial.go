@@ -122,6 +122,7 @@ func (c *dialed) serve() error {
 	case c.awaitEnd(c.answered.Load()):
 		return errProcessEnded
 	case isClosed(c.stream.PeerClosed()):
+		_, _ = io.Copy(io.Discard, c.direct) // a rank that polls learns of the shutdown only when it has room to write
 		return <-taken
 	case err != nil:
 	case c.stream.CloseWrite() != nil || !c.stillReads():
@@ -149,6 +150,9 @@ func (c *dialed) connect() (err error) {
 		if err == nil {
 			c.direct = pipes.Direct(c.socket)
 			c.pid, _ = peer.Verify(c.socket) // only to watch it; the folder is private
+			if proc.Look(c.pid) == proc.Ending { // it has left the socket to a child
+				c.pid = 0
+			}
 			return nil
 		}
 		if !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EAGAIN) {

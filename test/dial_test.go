@@ -73,6 +73,16 @@ func TestConnectionCrossesTheTreeAndOutlastsABreak(t *testing.T) {
 	g.isLeftBy(d.job)
 }
 
+func TestLastBytesOfARankCrossASlowRelay(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:4]
+	shape := func(args string) { check(t, tools.Run(g[0].Command("tc", strings.Fields("qdisc "+args)...))) }
+	shape("add dev eth0 root tbf rate 40mbit burst 32k latency 50ms")
+	defer shape("del dev eth0 root")
+	d := startDialer(t, "-quiet -fan-out 2 -H "+g.names())
+	d.gets("last 7000000", "[0 7000000 0 7000000] ok").ends()
+}
+
 func TestLostHostIsTheReasonOfItsConnectionsAndEvents(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)

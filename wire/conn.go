@@ -119,6 +119,12 @@ func (c *Conn) CloseWrite() error {
 	return c.link.conn.failure()
 }
 
+// CloseRead makes the peer's writes fail. What has been written to it still arrives.
+func (c *Conn) CloseRead() error {
+	c.stopReading(nil)
+	return c.link.conn.failure()
+}
+
 // Close ends both directions, and interrupts Read and Write. It does not wait.
 // What has been written still arrives, and the peer's writes fail.
 func (c *Conn) Close() error {
@@ -199,12 +205,19 @@ func peerError(reason []byte, none error) error {
 // Splice copies between c and other until both directions have ended, and closes
 // both. Their peers see each other's closes and failures, as if on one stream.
 func (c *Conn) Splice(other *Conn) {
-	var copies sync.WaitGroup
-	copies.Go(func() { c.copyTo(other) })
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		c.copyTo(other)
+	}()
 	other.copyTo(c)
-	copies.Wait()
-	c.Fail(nil)
+	select {
+	case <-copied:
+	case <-other.PeerClosed(): // and it has said all, so the peer of c need not write to find out
+	}
+	c.Fail(other.peerReads.reason())
 	other.Fail(nil)
+	<-copied
 }
 
 func (c *Conn) copyTo(dst *Conn) {

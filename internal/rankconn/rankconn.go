@@ -7,6 +7,7 @@ package rankconn
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -28,6 +29,7 @@ func (a Addr) String() string { return string(a) }
 // A Stream is what a connection runs on.
 type Stream interface {
 	io.ReadWriteCloser
+	CloseRead() error
 	CloseWrite() error
 	PeerClosed() <-chan struct{}
 }
@@ -41,8 +43,11 @@ type conn struct {
 	remote  Addr
 	explain Explainer
 
-	in, out           net.Conn // the caller's ends
-	readErr, writeErr error    // set before the other end of each is closed
+	in, out net.Conn // the caller's ends
+
+	// Each is set before the other end of its pipe is closed.
+	readErr  atomic.Pointer[error]
+	writeErr error
 
 	close        sync.Once
 	closed       chan struct{}
@@ -71,8 +76,12 @@ func New(stream Stream, remote Addr, ended <-chan struct{}, explain Explainer) n
 
 func (c *conn) receive(to net.Conn, from io.Reader) {
 	defer to.Close()
-	if err := pipes.CopyGrowing(to, from); err != nil {
-		c.readErr = c.explain(c.closed, err)
+	err := pipes.CopyGrowing(to, from)
+	if err == nil || err == io.ErrClosedPipe { //nolint:errorlint // as in failed
+		return
+	}
+	if cause := c.explain(c.closed, err); cause != nil {
+		c.readErr.Store(&cause)
 	}
 }
 
@@ -90,7 +99,7 @@ func (c *conn) send(from net.Conn) {
 	}()
 	err := pipes.CopyGrowing(c.stream, from)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		_, err = c.stream.Write(nil)
+		_, err = c.stream.Write(nil) // for the peer's reason
 	}
 	if err == nil {
 		_ = c.stream.CloseWrite() // a failure shows in reading
@@ -100,9 +109,12 @@ func (c *conn) send(from net.Conn) {
 }
 
 func (c *conn) Read(p []byte) (int, error) {
+	if len(p) == 0 && !c.isClosed() {
+		return 0, nil // a pipe would wait for a write
+	}
 	n, err := c.in.Read(p)
-	if errors.Is(err, io.EOF) && c.readErr != nil {
-		err = c.readErr
+	if cause := c.readErr.Load(); errors.Is(err, io.EOF) && cause != nil {
+		err = *cause
 	} else if err == nil || errors.Is(err, io.EOF) {
 		return n, err
 	}
@@ -111,8 +123,12 @@ func (c *conn) Read(p []byte) (int, error) {
 
 func (c *conn) Write(p []byte) (int, error) {
 	n, err := c.out.Write(p)
-	if errors.Is(err, io.ErrClosedPipe) && !c.writesClosed.Load() {
+	switch cause := c.readErr.Load(); {
+	case !errors.Is(err, io.ErrClosedPipe):
+	case !c.writesClosed.Load():
 		err = c.writeErr
+	case cause != nil: // net/http closes when its read fails, and then reports the error of its write
+		err = fmt.Errorf("%w: %w", net.ErrClosed, *cause)
 	}
 	return n, c.failed("write", err)
 }
@@ -131,6 +147,9 @@ func (c *conn) failed(op string, err error) error {
 
 // CloseWrite gives the rank the end of its input, after all that has been written.
 func (c *conn) CloseWrite() error {
+	if c.isClosed() {
+		return c.failed("close", net.ErrClosed)
+	}
 	c.writesClosed.Store(true)
 	return c.out.Close()
 }
@@ -142,6 +161,7 @@ func (c *conn) Close() error {
 		err = errors.Join(c.CloseWrite(), c.in.Close())
 		close(c.closed)
 		go func() {
+			_ = c.stream.CloseRead() // a rank that is blocked in a write would never take the rest
 			select {
 			case <-c.writesEnded:
 			case <-time.After(proto.SocketLinger):
@@ -164,11 +184,18 @@ func (c *conn) SetReadDeadline(t time.Time) error  { return c.setDeadline(c.in, 
 func (c *conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(c.out, t) }
 
 func (c *conn) setDeadline(pipe net.Conn, t time.Time) error {
+	if c.isClosed() {
+		return c.failed("set", net.ErrClosed)
+	}
+	_ = pipe.SetDeadline(t) // a direction that has ended needs none
+	return nil
+}
+
+func (c *conn) isClosed() bool {
 	select {
 	case <-c.closed:
-		return c.failed("set", net.ErrClosed)
+		return true
 	default:
-		_ = pipe.SetDeadline(t) // a direction that has ended needs none
-		return nil
+		return false
 	}
 }

@@ -48,7 +48,8 @@ type Options struct {
 // A Relay stands between a daemon's link and the rest of it.
 type Relay struct {
 	Options
-	tasks sync.WaitGroup // one for each child
+	tasks   sync.WaitGroup // one for each child
+	splices sync.WaitGroup // streams through a child; added to only while it has a route
 
 	linked  context.Context
 	dropAll context.CancelFunc

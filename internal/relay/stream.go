@@ -139,6 +139,10 @@ func (r *Relay) serveStream(ctx context.Context, conn *wire.Conn) error {
 func (r *Relay) splice(conn *wire.Conn, req request) error {
 	r.mu.Lock()
 	c := r.routes.to(req.host)
+	if c != nil {
+		r.splices.Add(1)
+		defer r.splices.Done()
+	}
 	r.mu.Unlock()
 	if c == nil {
 		return notInTree(req.host)
@@ -150,3 +154,7 @@ func (r *Relay) splice(conn *wire.Conn, req request) error {
 	conn.Splice(next)
 	return nil
 }
+
+// AwaitStreams follows [Relay.Wait], and returns when all that the children have
+// written to streams has been passed on. That takes as long as the head does to read it.
+func (r *Relay) AwaitStreams() { r.splices.Wait() }

@@ -69,7 +69,7 @@ func main() {
 		fmt.Printf("%s: %s%s\n", lines.Text(), result, describe(err))
 	}
 	cancel()
-	if err := job.Wait(); !errors.Is(err, context.Canceled) {
+	if err := job.Wait(); err != nil && !errors.Is(err, context.Canceled) {
 		log.Fatal(err)
 	}
 }
@@ -101,6 +101,8 @@ func (d *dialer) obey(line string) (result string, err error) {
 		result, err = say(d.conn, arg)
 	case "echo":
 		err = echo(d.conn, n)
+	case "last":
+		result, err = d.lastBytes(n)
 	case "status":
 		result = fmt.Sprintf("%+v ", d.job.Status())
 	case "bench":
@@ -109,6 +111,25 @@ func (d *dialer) obey(line string) (result string, err error) {
 		err = errors.New("no such command")
 	}
 	return result, err
+}
+
+// lastBytes has the odd ranks write so much and all exit, and returns how much has arrived of each.
+func (d *dialer) lastBytes(size int) (string, error) {
+	conns := make([]net.Conn, len(d.job.Hosts))
+	errs, got := make([]error, len(conns)), make([]int64, len(conns))
+	for rank := range conns {
+		if conns[rank], errs[rank] = d.job.Dial(context.Background(), rank); errs[rank] != nil {
+			return "", errs[rank]
+		}
+	}
+	for rank, conn := range conns {
+		fmt.Fprintln(conn, "last", size*(rank%2))
+	}
+	err := d.job.Wait()
+	for rank, conn := range conns {
+		got[rank], errs[rank] = io.Copy(io.Discard, conn)
+	}
+	return fmt.Sprint(got, " "), errors.Join(append(errs, err)...)
 }
 
 func say(conn net.Conn, line string) (string, error) {

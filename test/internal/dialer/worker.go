@@ -51,6 +51,9 @@ func obey(conn net.Conn) {
 			fmt.Fprintln(conn, "taken")
 		case "give":
 			_ = writeRandom(conn, size)
+		case "last":
+			_ = writeRandom(conn, size)
+			os.Exit(0)
 		case "panic":
 			panic(arg)
 		}
