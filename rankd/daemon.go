@@ -378,7 +378,7 @@ func (d *daemon) finish() {
 		within(failingWait, d.dialed.Wait) // for what the ranks wrote last, which the head takes at once
 		d.lender.close()
 		d.relay.Wait()
-		within(failingWait, d.relay.AwaitStreams)
+		within(failingWait, d.relay.AwaitSockets)
 		d.output.close()
 		d.terminal.finish()
 		d.link.End()

@@ -80,7 +80,7 @@ func TestLastBytesOfARankCrossASlowRelay(t *testing.T) {
 	shape("add dev eth0 root tbf rate 40mbit burst 32k latency 50ms")
 	defer shape("del dev eth0 root")
 	d := startDialer(t, "-quiet -fan-out 2 -H "+g.names())
-	d.gets("last 7000000", "[0 7000000 0 7000000] ok").ends()
+	d.gets("last 6000000", "[0 6000000 0 6000000] ok").ends() // as much as two windows are sure to hold
 }
 
 func TestLostHostIsTheReasonOfItsConnectionsAndEvents(t *testing.T) {

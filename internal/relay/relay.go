@@ -49,7 +49,7 @@ type Options struct {
 type Relay struct {
 	Options
 	tasks   sync.WaitGroup // one for each child
-	splices sync.WaitGroup // streams through a child; added to only while it has a route
+	sockets sync.WaitGroup // streams to those of ranks; added to only while their child has a route
 
 	linked  context.Context
 	dropAll context.CancelFunc

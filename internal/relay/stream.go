@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/wire"
 )
 
@@ -139,9 +140,9 @@ func (r *Relay) serveStream(ctx context.Context, conn *wire.Conn) error {
 func (r *Relay) splice(conn *wire.Conn, req request) error {
 	r.mu.Lock()
 	c := r.routes.to(req.host)
-	if c != nil {
-		r.splices.Add(1)
-		defer r.splices.Done()
+	if c != nil && req.service == proto.SocketService { // the head takes those at once, and may never read another
+		r.sockets.Add(1)
+		defer r.sockets.Done()
 	}
 	r.mu.Unlock()
 	if c == nil {
@@ -155,6 +156,6 @@ func (r *Relay) splice(conn *wire.Conn, req request) error {
 	return nil
 }
 
-// AwaitStreams follows [Relay.Wait], and returns when all that the children have
-// written to streams has been passed on. That takes as long as the head does to read it.
-func (r *Relay) AwaitStreams() { r.splices.Wait() }
+// AwaitSockets follows [Relay.Wait], and returns when all that the children's
+// ranks have written to their sockets has been passed on.
+func (r *Relay) AwaitSockets() { r.sockets.Wait() }
