@@ -91,6 +91,15 @@ func TestRanksBehindALostRelayAreReplacedOnTheirOwnHosts(t *testing.T) {
 	g.isLeftBy(j)
 }
 
+func TestLostRelayGetsTheSpareThoughItIsBackFirst(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	j := g[:6].golaunch(t, "--replace-ranks 1 --spare-hosts "+g[6].Name, script(sayStart)...).start().await(6, "restart 0")
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.starts(0, g[6], 1).starts(1, g[1], 1).write("end", "").exits(0)
+	g.isLeftBy(j)
+}
+
 func TestHostBehindAPoolsLostRelayLeavesItTheSpare(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:4]

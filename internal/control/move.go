@@ -169,11 +169,11 @@ func (r *Run) chooseHost(m *hostMove) {
 	r.connect(m.to)
 }
 
-// sparesNeeded returns how many moves have neither their own host nor a spare. A pool
+// sparesNeeded returns how many failed hosts are still down, and have no spare. A pool
 // tells of each host behind a lost relay as if it had failed, and those must leave the relay its spare.
 func (r *Run) sparesNeeded() (n int) {
 	for _, m := range r.attempt.moves {
-		if m.state != moveEnded && m.from.state != hostUp && (m.state == moveWaiting || m.to == m.from) {
+		if m.useSpare && m.state != moveEnded && m.from.state != hostUp && (m.state == moveWaiting || m.to == m.from) {
 			n++
 		}
 	}
