@@ -269,8 +269,11 @@ func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Cr
 		if c.passedOn {
 			out.Process += " (golaunch stopped the script while gdb ran, and has given it this status)"
 		}
-	case r.job.Stacks && crash.Handles(syscall.Signal(m.Code-128)) && !m.Evidence.StopRequested: // a script may have passed it on
+	case r.job.Stacks && crash.Handles(syscall.Signal(m.Code-128)) && !m.Evidence.StopRequested:
 		out.NoStack = cmp.Or(a.crashes.err, errUnhandled).Error()
+		if m.Signal == "" && a.crashes.err == nil {
+			out.NoStack = "if the code is that of a program that crashed, " + out.NoStack
+		}
 	}
 	// Only its parent has seen whether a descendant dumped core.
 	if !m.Core && (out.Process == "" || c.NoCore) {

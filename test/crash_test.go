@@ -205,8 +205,8 @@ func TestGdbThatHangsDoesNotHoldUpTheEnd(t *testing.T) {
 		return j.start().awaitReport("rank crashed")
 	}
 	start("0").signal(unix.SIGTERM).exits(139).says("no stack: ").blames("signal", 0, "")
-	twice := start("1h").signal(unix.SIGINT).awaitReport("stopping the ranks").signal(unix.SIGTERM)
-	twice.exits(139).omits("may still be running").says("no stack: ").blames("signal", 0, "")
+	twice := start("1h").signal(unix.SIGINT).awaitReport("stopping the ranks").signal(unix.SIGINT)
+	twice.exits(139).omits("may still be running").says("no stack: the job ended").blames("signal", 0, "")
 }
 
 func TestRestartWhileGdbRunsHidesNoCrash(t *testing.T) {
@@ -235,7 +235,7 @@ func TestReportSaysWhyACrashHasNoStack(t *testing.T) {
 		j.fatalf("the JSON report does not say why")
 	}
 	golaunch(t, "--stacks", "-np", "1", "env", "-u", "LD_PRELOAD", program, "first").exits(139).says("no stack: it died without golaunch's signal handler")
-	golaunch(t, "--stacks", "-np", "1", "sh", "-c", "env -i $0 first; exit $?", program).exits(139).says("no stack: it died without")
+	golaunch(t, "--stacks", "-np", "1", "sh", "-c", "env -i $0 first; exit $?", program).exits(139).says("no stack: if the code is that of a program that crashed, it died without")
 	golaunch(t, "-np", "1", program, "first").exits(139).omits("stack")
 }
 
