@@ -150,7 +150,7 @@ func (c *dialed) connect() (err error) {
 		if err == nil {
 			c.direct = pipes.Direct(c.socket)
 			c.pid, _ = peer.Verify(c.socket) // only to watch it; the folder is private
-			if proc.Look(c.pid) == proc.Ending {
+			if proc.HasEnded(c.pid) {
 				c.pid = 0 // it has left the socket to a child
 			}
 			return nil

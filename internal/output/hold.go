@@ -54,7 +54,8 @@ func (h *holds) announce(f *Feed, now time.Duration) {
 // withdraw takes the early end of an announced hold. With the last of them, only
 // the output that has waited needs time to pass.
 func (h *holds) withdraw(now time.Duration) {
-	if h.unended--; h.unended == 0 {
+	h.unended = max(h.unended-1, 0)
+	if h.unended == 0 {
 		for i, a := range h.announced {
 			h.announced[i].at = min(a.at, now-holdFor)
 		}

@@ -1,6 +1,9 @@
 package proc
 
-import "slices"
+import (
+	"slices"
+	"strconv"
+)
 
 // A Doing is what a process is about at one moment.
 type Doing int
@@ -33,6 +36,12 @@ func Look(pid int) Doing {
 		}
 	}
 	return doing
+}
+
+// HasEnded reports whether a process is gone, or a zombie.
+func HasEnded(pid int) bool {
+	s, ok := readStat(procFS, strconv.Itoa(pid))
+	return !ok || s.ended()
 }
 
 // GroupLives reports whether a process group has more than zombies, which hold nothing.
