@@ -68,7 +68,8 @@ func keep(place string) error {
 			return err
 		}
 	}
-	daemon, err := syscall.ForkExec(self, args, attr)
+	var daemon int
+	proc.WithSlack(proc.DaemonSlack, func() { daemon, err = syscall.ForkExec(self, args, attr) })
 	closeAll(w)
 	if err != nil {
 		return fmt.Errorf("cannot start the daemon: %w", err)

@@ -247,7 +247,7 @@ func (l *lender) start(limits string) (*lentDaemon, error) {
 		copied: make(chan struct{}), isIdle: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
 	proc.WithStarters(1, func() {
-		proc.WithWideSlack(func() { lent.pid, err = syscall.ForkExec(self, args, attr) })
+		proc.WithSlack(proc.PoolSlack, func() { lent.pid, err = syscall.ForkExec(self, args, attr) })
 	})
 	if err != nil {
 		return nil, errors.Join(err, conn.Close(), stderr.Close())

@@ -3,6 +3,7 @@
 package test
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -78,6 +79,14 @@ func TestRanksStartWithDefaultSignals(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		j := p.golaunch(t, 1, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
 		j.succeeds().prints("SigBlk:\t0000000000000000", "SigIgn:\t0000000000000000")
+	})
+}
+
+func TestRanksDoNotInheritTheDaemonsTimerSlack(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		usual, err := os.ReadFile("/proc/self/timerslack_ns")
+		check(t, err)
+		p.golaunch(t, 1, "cat", "/proc/self/timerslack_ns").succeeds().prints(strings.TrimSpace(string(usual)))
 	})
 }
 

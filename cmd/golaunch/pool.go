@@ -87,7 +87,7 @@ func startPool(spec *cli.PoolSpec, files ...*os.File) error {
 		Path: self, Args: []string{os.Args[0], rolePool}, Stdin: &input,
 		ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	proc.WithWideSlack(func() { err = cmd.Start() })
+	proc.WithSlack(proc.PoolSlack, func() { err = cmd.Start() })
 	if err != nil {
 		return err
 	}

@@ -126,9 +126,10 @@ func (l *local) startKeeper(hold syscall.Conn) (err error) {
 // probe the kernel, which is a twentieth of a short job; here that happens while the child starts.
 func (l *local) start(args []string, sys *syscall.SysProcAttr, more []uintptr) error {
 	sys.Setsid = true // so that it hears of Ctrl-C only from the head
-	pid, err := syscall.ForkExec(l.path, append([]string{l.name}, args...), &syscall.ProcAttr{
-		Env: os.Environ(), Files: append([]uintptr{l.link.Fd(), l.link.Fd(), l.stderr.Fd()}, more...), Sys: sys,
-	})
+	attr := &syscall.ProcAttr{Env: os.Environ(), Files: append([]uintptr{l.link.Fd(), l.link.Fd(), l.stderr.Fd()}, more...), Sys: sys}
+	var pid int
+	var err error
+	proc.WithSlack(proc.DaemonSlack, func() { pid, err = syscall.ForkExec(l.path, append([]string{l.name}, args...), attr) })
 	if err != nil {
 		return &os.PathError{Op: "fork/exec", Path: l.path, Err: err}
 	}

@@ -90,9 +90,9 @@ func Start(ctx context.Context, path string, args []string, attr *syscall.ProcAt
 	name := fmt.Sprintf("%s-%x", processName, starters.started.Add(1)%(1<<24))
 	nameThread(name)
 	defer nameThread(processName)
-	if timerSlack() == wideSlack {
+	if slack := timerSlack(); isWide(slack) {
 		setTimerSlack(usualSlack)
-		defer setTimerSlack(wideSlack)
+		defer setTimerSlack(slack)
 	}
 
 	var killed atomic.Bool
@@ -111,27 +111,6 @@ func Start(ctx context.Context, path string, args []string, attr *syscall.ProcAt
 		time.Sleep(pause)
 	}
 	return 0, context.Cause(ctx)
-}
-
-// The timer slack of a thread is how late its sleeps may end. The wide one is
-// odd, so that it can be told from a user's choice.
-const (
-	usualSlack = 50 * time.Microsecond
-	wideSlack  = 2*time.Millisecond + 1
-)
-
-// WithWideSlack calls start, which starts a copy of this program whose timers may
-// then be two milliseconds late. While a Go process works, its monitor thread
-// wakes every 20 microseconds, which is a third of the cost of a short job in a
-// pool. The children that the copy makes with [Start] get the usual slack.
-func WithWideSlack(start func()) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if timerSlack() == usualSlack {
-		setTimerSlack(wideSlack)
-		defer setTimerSlack(usualSlack)
-	}
-	start()
 }
 
 // killNamed kills the child of that name, unless returned is closed in time.
