@@ -71,7 +71,11 @@ func main() {
 				if rand.N(4) == 0 {
 					where = hosts
 				}
-				if err := run(rand.N(6), where, pool); err != nil {
+				kind := rand.N(6)
+				if i == 0 { // a single job must not be cancelled before it can fail
+					kind = 0
+				}
+				if err := run(kind, where, pool); err != nil {
 					log.Fatalf("job %d on %v: %v", i, where, err)
 				}
 			}
