@@ -4,10 +4,12 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/output"
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/remoteio"
 )
@@ -22,7 +24,9 @@ type pty struct {
 	theirs   int
 	released sync.Once
 
-	stopped int // the process group that stopForeground has stopped; under daemon.mu
+	// These are under daemon.mu.
+	stopping bool // stopForeground waits for the terminal's process
+	stopped  int  // the process group that it has stopped
 }
 
 func openPty(size remoteio.Size) (*pty, error) {
@@ -60,10 +64,23 @@ func (t *pty) resize(size remoteio.Size) {
 }
 
 // stopForeground reaches a program to which gdb or a shell has given a process group of its own.
-func (t *pty) stopForeground() {
+// It waits until that parent has stopped, which could otherwise still learn of its child's stop.
+func (t *pty) stopForeground(d *daemon, parent int) {
 	if t == nil {
 		return
 	}
+	t.stopping = true
+	go func() {
+		proc.AwaitStop(parent, time.Second)
+		d.locked(func() {
+			if t.stopping {
+				t.stopGroup()
+			}
+		})
+	}()
+}
+
+func (t *pty) stopGroup() {
 	raw, _ := t.input.SyscallConn()    // fails only for a nil file
 	_ = raw.Control(func(fd uintptr) { // fails once it is closed
 		if group, err := unix.IoctlGetInt(int(fd), unix.TIOCGPGRP); err == nil && group > 1 {
@@ -74,10 +91,13 @@ func (t *pty) stopForeground() {
 }
 
 func (t *pty) continueForeground() {
-	if t != nil && t.stopped != 0 {
-		syscall.Kill(-t.stopped, syscall.SIGCONT)
-		t.stopped = 0
+	if t == nil {
+		return
 	}
+	if t.stopped != 0 {
+		syscall.Kill(-t.stopped, syscall.SIGCONT)
+	}
+	t.stopping, t.stopped = false, 0
 }
 
 // release lets the output end, since the process has exited.

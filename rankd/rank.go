@@ -133,7 +133,7 @@ func (r *rank) signal(sig syscall.Signal) {
 		}
 		proc.SignalGroup(r.pid, sig)
 		if sig == syscall.SIGSTOP {
-			r.terminal.stopForeground()
+			r.terminal.stopForeground(r.job.attempt.d, r.pid)
 		}
 	case rankDraining:
 		syscall.Kill(-r.pid, sig)

@@ -3,6 +3,7 @@ package proc
 import (
 	"slices"
 	"strconv"
+	"time"
 )
 
 // A Doing is what a process is about at one moment.
@@ -42,6 +43,15 @@ func Look(pid int) Doing {
 func HasEnded(pid int) bool {
 	s, ok := readStat(procFS, strconv.Itoa(pid))
 	return !ok || s.ended()
+}
+
+// AwaitStop returns when a process has stopped or ended, or after limit.
+func AwaitStop(pid int, limit time.Duration) {
+	for began := time.Now(); time.Since(began) < limit; time.Sleep(time.Millisecond) {
+		if s, ok := readStat(procFS, strconv.Itoa(pid)); !ok || s.ended() || s.state == 'T' || s.state == 't' {
+			return
+		}
+	}
 }
 
 // GroupLives reports whether a process group has more than zombies, which hold nothing.
