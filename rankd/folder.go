@@ -2,6 +2,7 @@ package rankd
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -58,7 +59,11 @@ func createFolder(path string, parents []string) (*folder, error) {
 	}
 	// Without a record, the folder is only never taken for a dead job's.
 	f := &folder{path: path}
-	if record, err := f.openRecord(syscall.O_CREAT | syscall.O_EXCL); err == nil {
+	record, err := f.openRecord(syscall.O_CREAT | syscall.O_EXCL)
+	if errors.Is(err, fs.ErrNotExist) { // another daemon has met it empty
+		return createFolder(path, parents)
+	}
+	if err == nil {
 		f.record = record
 		if lock(record) {
 			_, _ = record.WriteString(bootID() + "\x00" + strings.Join(parents, "\x00") + "\x00\x00")
@@ -150,6 +155,7 @@ func claimFolder(path string) (f *folder, parents []string) {
 func reclaim(path string) {
 	first, parents := claimFolder(path)
 	if first == nil {
+		removeIfEmpty(path)
 		return
 	}
 	folders, seen := []*folder{first}, []string{filepath.Dir(path)}
@@ -168,6 +174,16 @@ func reclaim(path string) {
 	}
 	for _, f := range slices.Backward(folders) {
 		_ = f.remove()
+	}
+}
+
+// removeIfEmpty is for the folder of a daemon that was killed just before it had
+// made the record, or just after it had removed that.
+func removeIfEmpty(path string) {
+	var n int
+	_, err := fmt.Sscanf(filepath.Base(path), folderPrefix+"%16s-%d-%d-%d", new(string), &n, &n, &n)
+	if err == nil && isPrivateFolder(path) { // and not the cache, or the folder of sockets
+		_ = syscall.Rmdir(path)
 	}
 }
 

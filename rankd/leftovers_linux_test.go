@@ -195,3 +195,16 @@ func TestOnlyWhatIsCertainlyADeadJobsIsRemoved(t *testing.T) {
 		}
 	}
 }
+
+func TestEmptyFolderOfADaemonThatWasKilledIsReclaimed(t *testing.T) {
+	for name, removed := range map[string]bool{"me2fwhlxxcs5zj4w-2-0-1": true, "1000": false, "a-user-1-2-3": false} {
+		path := filepath.Join(t.TempDir(), folderPrefix+name)
+		if err := os.Mkdir(path, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		reclaim(path)
+		if _, err := os.Stat(path); (err != nil) != removed {
+			t.Errorf("%s: want it removed: %v; got %v", name, removed, err)
+		}
+	}
+}
