@@ -57,7 +57,7 @@ func createFolder(path string, parents []string) (*folder, error) {
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return nil, err
 	}
-	// Without a record, the folder is only never taken for a dead job's.
+	// Without a record, the folder is taken for a dead job's only while it is empty.
 	f := &folder{path: path}
 	record, err := f.openRecord(syscall.O_CREAT | syscall.O_EXCL)
 	if errors.Is(err, fs.ErrNotExist) { // another daemon has met it empty
