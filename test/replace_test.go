@@ -100,6 +100,19 @@ func TestLostRelayGetsTheSpareThoughItIsBackFirst(t *testing.T) {
 	g.isLeftBy(j)
 }
 
+func TestRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	j := g[:6].golaunch(t, "--replace-ranks 1 --host-timeout 4 --spare-hosts "+g[6].Name, script(sayStart)...).start().await(6, "restart 0")
+	check(t, g[1].Cut())
+	restore := sync.OnceFunc(func() { check(t, g[1].Restore()) })
+	defer restore()
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.starts(1, g[6], 1).starts(0, g[0], 1).write("end", "").exits(0)
+	restore()
+	g.isLeftBy(j)
+}
+
 func TestHostBehindAPoolsLostRelayLeavesItTheSpare(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:4]

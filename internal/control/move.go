@@ -106,16 +106,17 @@ func (r *Run) vacate(k *Rank) {
 
 func (r *Run) advanceMoves() {
 	a := r.attempt
-	for _, m := range a.moves {
-		for before := moveState(""); before != m.state && m.state != moveEnded; {
-			before = m.state
-			r.advanceMove(m)
+	for changed := true; changed; { // one may wait for a later one
+		changed = false
+		for _, m := range a.moves {
+			for before := moveState(""); before != m.state && m.state != moveEnded; {
+				before = m.state
+				r.advanceMove(m)
+				changed = changed || before != m.state
+			}
 		}
 	}
 	a.moves = slices.DeleteFunc(a.moves, func(m *hostMove) bool { return m.state == moveEnded })
-	if !r.active() && len(a.moves) > 0 { // one has stopped the job after the others had their turn
-		r.advanceMoves()
-	}
 }
 
 func (r *Run) advanceMove(m *hostMove) {
@@ -128,7 +129,7 @@ func (r *Run) advanceMove(m *hostMove) {
 		r.giveUpMove(m)
 	case m.state == movePausing:
 	case m.state == moveWaiting:
-		if r.attempt.liveOn(m.from) == 0 && r.strays[m.from.index] == nil {
+		if r.attempt.liveOn(m.from) == 0 && r.strays[m.from.index] == nil && !r.spareInDoubt(m) {
 			r.chooseHost(m)
 		}
 	case m.state == moveDialing && to.state == hostDialing:
@@ -178,6 +179,21 @@ func (r *Run) sparesNeeded() (n int) {
 		}
 	}
 	return n
+}
+
+// spareInDoubt reports whether a failed host that is up again would take a spare which
+// one behind it may need. That shows when the login to end its old processes is over.
+func (r *Run) spareInDoubt(m *hostMove) bool {
+	free := len(r.restart.spares) - r.sparesNeeded()
+	if m.from.state != hostUp || !m.useSpare || free <= 0 {
+		return false
+	}
+	for _, other := range r.attempt.moves {
+		if !other.useSpare && other.state == moveWaiting && other.from.state != hostUp {
+			free--
+		}
+	}
+	return free <= 0
 }
 
 // passOver gives up a move's new host. MayRecover says that it could do later.
