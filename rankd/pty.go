@@ -2,6 +2,7 @@ package rankd
 
 import (
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -25,8 +26,8 @@ type pty struct {
 	released sync.Once
 
 	// These are under daemon.mu.
-	stopping bool // stopForeground waits for the terminal's process
-	stopped  int  // the process group that it has stopped
+	stops   int   // counts the calls of stopForeground and continueForeground; each ends the one before
+	stopped []int // process groups, the outermost first
 }
 
 func openPty(size remoteio.Size) (*pty, error) {
@@ -63,41 +64,46 @@ func (t *pty) resize(size remoteio.Size) {
 	})
 }
 
-// stopForeground reaches a program to which gdb or a shell has given a process group of its own.
-// It waits until that parent has stopped, which could otherwise still learn of its child's stop.
-func (t *pty) stopForeground(d *daemon, parent int) {
+// stopForeground reaches a program to which gdb or a shell has given a process group of its
+// own, below the process pid. Each parent on the way must stop before its child does, or it would learn of that.
+func (t *pty) stopForeground(d *daemon, pid int) {
 	if t == nil {
 		return
 	}
-	t.stopping = true
+	t.stops++
+	turn := t.stops
 	go func() {
-		proc.AwaitStop(parent, time.Second)
-		d.locked(func() {
-			if t.stopping {
-				t.stopGroup()
-			}
-		})
+		for current := true; current && pid != 0; {
+			proc.AwaitStop(pid, time.Second)
+			var group int
+			pid, group = proc.ChildTowards(pid, t.foreground())
+			d.locked(func() {
+				if current = t.stops == turn; current && group > 1 {
+					t.stopped = append(t.stopped, group)
+					syscall.Kill(-group, syscall.SIGSTOP)
+				}
+			})
+		}
 	}()
 }
 
-func (t *pty) stopGroup() {
+// foreground returns that process group, or 0.
+func (t *pty) foreground() (group int) {
 	raw, _ := t.input.SyscallConn()    // fails only for a nil file
 	_ = raw.Control(func(fd uintptr) { // fails once it is closed
-		if group, err := unix.IoctlGetInt(int(fd), unix.TIOCGPGRP); err == nil && group > 1 {
-			t.stopped = group
-			syscall.Kill(-t.stopped, syscall.SIGSTOP)
-		}
+		group, _ = unix.IoctlGetInt(int(fd), unix.TIOCGPGRP)
 	})
+	return group
 }
 
 func (t *pty) continueForeground() {
 	if t == nil {
 		return
 	}
-	if t.stopped != 0 {
-		syscall.Kill(-t.stopped, syscall.SIGCONT)
+	for _, group := range slices.Backward(t.stopped) {
+		syscall.Kill(-group, syscall.SIGCONT)
 	}
-	t.stopping, t.stopped = false, 0
+	t.stops, t.stopped = t.stops+1, nil
 }
 
 // release lets the output end, since the process has exited.

@@ -119,13 +119,22 @@ func TestSuspendedInteractiveJobLeavesTheTerminalToTheShell(t *testing.T) {
 func TestSuspensionReachesTheForegroundOfTheRanksTerminal(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "many terminals")
-	shell := golaunch(t, "--interactive", "0", "bash", "--norc", "-mc", "sleep 79; exit").inShell()
-	stopped := func() bool { return slices.ContainsFunc(shell.named("sleep"), proc.Process.Stopped) }
-	shell.press("\"$@\"\n").await(1, "has the terminal").until("the program", func() bool { return shell.running("sleep 79") == 1 })
-	shell.press(ctrlBracket+"z").await(1, "Stopped").until("the program to stop", stopped)
-	before := shell.modes()
-	shell.press("fg; exit\n").until("the program to go on", func() bool { return !stopped() && shell.modes() != before })
-	shell.press(ctrlBracket + "q").exits(143)
+	for name, program := range map[string][]string{
+		"a shell":             {"bash", "--norc", "-mc", "sleep 79; exit"},
+		"a shell in a script": {"sh", "-c", `bash --norc -mc "sleep 79; exit"; exit`},
+		"a shell in a shell":  {"bash", "--norc", "-mc", `bash --norc -ic "sleep 79; exit"; exit`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			shell := golaunch(t, with("--interactive 0", program)...).inShell()
+			stopped := func() bool { return slices.ContainsFunc(shell.named("sleep"), proc.Process.Stopped) }
+			shell.press("\"$@\"\n").await(1, "has the terminal").until("the program", func() bool { return shell.running("sleep 79") == 1 })
+			shell.press(ctrlBracket+"z").await(1, "Stopped").until("the program to stop", stopped)
+			before := shell.modes()
+			shell.press("fg; exit\n").until("the program to go on", func() bool { return !stopped() && shell.modes() != before })
+			shell.press(ctrlBracket + "q").exits(143)
+		})
+	}
 }
 
 func TestFlagsThatReachOneRankAreRefusedInWords(t *testing.T) {

@@ -54,6 +54,24 @@ func AwaitStop(pid int, limit time.Duration) {
 	}
 }
 
+// ChildTowards returns the child of pid from which a process group descends, and that
+// child's own group. If there is none, it returns 0 and the group that it was given.
+func ChildTowards(pid, group int) (child, childGroup int) {
+	children, _ := readChildren(procFS) // the daemon does not start without /proc
+	var leads func(stat) bool
+	leads = func(s stat) bool {
+		below := children[s.pid]
+		delete(children, s.pid) // an id that was reused during the reading could make a circle
+		return s.group == group || slices.ContainsFunc(below, leads)
+	}
+	for _, s := range children[pid] {
+		if leads(s) {
+			return s.pid, s.group
+		}
+	}
+	return 0, group
+}
+
 // GroupLives reports whether a process group has more than zombies, which hold nothing.
 func GroupLives(group int) bool {
 	children, _ := readChildren(procFS) // the daemon does not start without /proc
