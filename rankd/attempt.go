@@ -3,7 +3,6 @@ package rankd
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"syscall"
 	"time"
@@ -59,11 +58,10 @@ func newAttempt(s *session) *attempt {
 	d := s.d
 	d.attempts++
 	a := &attempt{
-		d:       d,
-		session: s,
-		clean:   d.clean,
-		// No two share a name, so a removal that is late can do no harm.
-		scratch:  newScratch(fmt.Sprintf("%s%s-%d-%d-%d", folderPrefix, s.run, d.Host, d.Generation, d.attempts), d.keeper),
+		d:        d,
+		session:  s,
+		clean:    d.clean,
+		scratch:  newScratch(folderName(s.run, d.Host, d.Generation, d.attempts), d.keeper),
 		jobs:     make(map[int]*job),
 		pipes:    make(map[*rankPipe]bool),
 		early:    make(earlyExits),

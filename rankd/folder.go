@@ -29,6 +29,19 @@ const (
 	listPrefix   = ".paths-"
 )
 
+// folderName is unique to an attempt, so a removal that is late can do no harm.
+func folderName(run string, host, generation, attempt int) string {
+	return fmt.Sprintf("%s%s-%d-%d-%d", folderPrefix, run, host, generation, attempt)
+}
+
+// isFolderName tells those from the cache, the folder of sockets, and a user's own.
+func isFolderName(name string) bool {
+	var run string
+	var host, generation, attempt int
+	_, _ = fmt.Sscanf(name, folderPrefix+"%16s-%d-%d-%d", &run, &host, &generation, &attempt) // what fails, differs
+	return name == folderName(run, host, generation, attempt) && strings.Trim(run, "abcdefghijklmnopqrstuvwxyz234567") == ""
+}
+
 // A folder is one of an attempt's private folders.
 type folder struct {
 	path   string
@@ -65,9 +78,11 @@ func createFolder(path string, parents []string) (*folder, error) {
 	}
 	if err == nil {
 		f.record = record
+		text := "unlocked" // neither complete nor empty, so that nobody takes the folder
 		if lock(record) {
-			_, _ = record.WriteString(bootID() + "\x00" + strings.Join(parents, "\x00") + "\x00\x00")
+			text = bootID() + "\x00" + strings.Join(parents, "\x00") + "\x00\x00"
 		}
+		_, _ = record.WriteString(text)
 	}
 	return f, nil
 }
@@ -178,13 +193,20 @@ func reclaim(path string) {
 }
 
 // removeIfEmpty is for the folder of a daemon that was killed just before it had
-// made the record, or just after it had removed that.
+// written the record, or just after it had removed that.
 func removeIfEmpty(path string) {
-	var n int
-	_, err := fmt.Sscanf(filepath.Base(path), folderPrefix+"%16s-%d-%d-%d", new(string), &n, &n, &n)
-	if err == nil && isPrivateFolder(path) { // and not the cache, or the folder of sockets
-		_ = syscall.Rmdir(path)
+	if !isFolderName(filepath.Base(path)) || !isPrivateFolder(path) {
+		return
 	}
+	f := &folder{path: path}
+	if record, err := f.openRecord(0); err == nil {
+		// A live daemon is about to lock it, or has done so and found the disk full.
+		if info, err := record.Stat(); err == nil && info.Size() == 0 && time.Since(info.ModTime()) > time.Minute && lock(record) {
+			_ = syscall.Unlink(record.Name())
+		}
+		_ = record.Close()
+	}
+	_ = syscall.Rmdir(path)
 }
 
 // namesAtOnce is more than an ordinary temporary folder holds, and is read in

@@ -3,12 +3,14 @@ package rankd
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
 )
@@ -197,7 +199,10 @@ func TestOnlyWhatIsCertainlyADeadJobsIsRemoved(t *testing.T) {
 }
 
 func TestEmptyFolderOfADaemonThatWasKilledIsReclaimed(t *testing.T) {
-	for name, removed := range map[string]bool{"me2fwhlxxcs5zj4w-2-0-1": true, "1000": false, "a-user-1-2-3": false} {
+	for name, removed := range map[string]bool{
+		"me2fwhlxxcs5zj4w-2-0-1": true, "me2fwhlxxcs5zj4w-2-0-1.mine": false,
+		"1000": false, "a-user-1-2-3": false, "experiment_batch-2026-12-31": false,
+	} {
 		path := filepath.Join(t.TempDir(), folderPrefix+name)
 		if err := os.Mkdir(path, 0o700); err != nil {
 			t.Fatal(err)
@@ -205,6 +210,29 @@ func TestEmptyFolderOfADaemonThatWasKilledIsReclaimed(t *testing.T) {
 		reclaim(path)
 		if _, err := os.Stat(path); (err != nil) != removed {
 			t.Errorf("%s: want it removed: %v; got %v", name, removed, err)
+		}
+	}
+}
+
+func TestFolderWithAnEmptyRecordIsReclaimedOnlyIfThatIsOldAndFree(t *testing.T) {
+	for _, c := range []struct {
+		age             time.Duration
+		locked, removed bool
+	}{{0, false, false}, {time.Hour, true, false}, {time.Hour, false, true}} {
+		f, err := createFolder(filepath.Join(t.TempDir(), folderName("me2fwhlxxcs5zj4w", 2, 0, 1)), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer f.record.Close()
+		if err := errors.Join(f.record.Truncate(0), os.Chtimes(f.record.Name(), time.Time{}, time.Now().Add(-c.age))); err != nil {
+			t.Fatal(err)
+		}
+		if !c.locked {
+			_ = syscall.Flock(int(f.record.Fd()), syscall.LOCK_UN) // a Close would leave it to a child that is being started
+		}
+		reclaim(f.path)
+		if _, err := os.Stat(f.path); (err != nil) != c.removed {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }
