@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/peer"
+	"github.com/golaunch/golaunch/internal/proc"
 )
 
 const (
@@ -106,9 +107,7 @@ func receive(conn *net.UnixConn, take func(*Notice)) {
 		_, n.Program = filepath.Split(strings.TrimSuffix(exe, " (deleted)"))
 		n.Dir, _ = os.Readlink(fmt.Sprintf("/proc/%d/cwd", n.Copy))
 	}
-	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid)) // without them, a core is looked for
-	_, row, _ := strings.Cut(string(limits), "Max core file size")
-	n.NoCore = strings.HasPrefix(strings.TrimSpace(row), "0 ")
+	n.NoCore = proc.SoftLimit(pid, "Max core file size") == "0"
 	take(n)
 }
 

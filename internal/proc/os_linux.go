@@ -3,8 +3,6 @@ package proc
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"syscall"
 	"time"
 	"unsafe"
@@ -74,12 +72,9 @@ func ContinueWhenOrphaned() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGCONT}
 }
 
-// markOf returns 0 for a process that has ended or has no mark. prlimit would
-// refuse one that has changed its group, as under sg.
+// markOf returns 0 for a process that has ended or has no mark.
 func markOf(pid int) (m Mark) {
-	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
-	_, row, _ := strings.Cut(string(limits), "Max file locks")
-	_, _ = fmt.Sscan(row, &m) // fails for "unlimited"
+	_, _ = fmt.Sscan(SoftLimit(pid, "Max file locks"), &m) // fails for "unlimited"
 	return m
 }
 

@@ -72,6 +72,15 @@ func readChildren(proc fs.FS) (map[int][]stat, error) {
 	return children, err
 }
 
+// SoftLimit returns one by its name in /proc, or "" if the process has ended.
+// prlimit would refuse a process that has changed its group, as under sg.
+func SoftLimit(pid int, name string) string {
+	limits, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/limits")
+	_, row, _ := strings.Cut(string(limits), name)
+	soft, _, _ := strings.Cut(strings.TrimSpace(row), " ")
+	return soft
+}
+
 // kill sends SIGKILL to the process, unless its id has passed to another.
 func (s stat) kill() {
 	kill, release := pin(s.pid)
