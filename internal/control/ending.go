@@ -15,14 +15,13 @@ var errEndedEarly = errors.New("its daemon ended without being told to")
 
 func (r *Run) hostEnding(h *host) {
 	a := r.attempt
+	idle := a.state == attemptStarted && a.liveOn(h) == 0 && !a.awaitsStart(h)
+	crossedRestart := h.clearing > 0 && a.requested // which will log in again
 	switch {
 	case h.state == hostReleased:
 		return
 	case h.state == hostDropped:
-	case h.state != hostUp || !r.daemonsMayEnd():
-		r.drop(h, errEndedEarly)
-	case a.state == attemptStarted && a.liveOn(h) == 0 && !a.awaitsStart(h),
-		h.clearing > 0 && a.requested: // it has crossed a restart that the user asked for, which will log in again
+	case h.state == hostUp && r.daemonsMayEnd() && (idle || crossedRestart):
 		r.hosts.move(h, hostReleased)
 	default:
 		r.drop(h, errEndedEarly)
