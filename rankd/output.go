@@ -35,15 +35,17 @@ type outputs struct {
 	streams [2]*wire.Stream
 	mergers [2]*output.Merger
 	widened atomic.Int32
+	width   int            // of a pipe that floods
 	feeders sync.WaitGroup // the goroutines that use the mergers
 }
 
 func newOutputs(link *wire.Link, local bool) *outputs {
-	o := &outputs{streams: [...]*wire.Stream{link.Stdout, link.Stderr}}
+	o := &outputs{streams: [...]*wire.Stream{link.Stdout, link.Stderr}, width: 256 << 10}
 	writers := [...]io.Writer{link.Stdout, link.Stderr}
 	if local {
+		o.width = output.MaxPiped
 		pipe := os.NewFile(inheritedFD, "pipe to the head")
-		writers[0] = localStdout{link.Stdout, pipe, sync.OnceValue(func() bool { return pipes.Widen(inheritedFD, 4*output.MaxPiped) })}
+		writers[0] = localStdout{link.Stdout, pipe, sync.OnceValue(func() bool { return pipes.Widen(inheritedFD, 2*output.MaxPiped) })}
 	}
 	for i, w := range writers {
 		// A write fails only with the link, whose reader deals with that.
@@ -102,7 +104,7 @@ func (o *outputs) after(pipes []*rankPipe, f func()) {
 // widen gives a pipe more room, if it is among the first few to need it.
 func (o *outputs) widen(fd int) {
 	if o.widened.Add(1) <= 16 {
-		pipes.Widen(uintptr(fd), 256<<10)
+		pipes.Widen(uintptr(fd), o.width)
 	}
 }
 

@@ -30,7 +30,7 @@ const (
 	maxPending = 8 << 20 // of unfinished lines together; beyond it they are shown at once
 	maxBegun   = 1 << 16 // lines that are partly written, and whose end is still passed on
 
-	readSize = 256 << 10
+	readSize = 512 << 10
 
 	// Large batches cost less. But a batch shows no progress until all of it is
 	// written, so a slow reader or link could pass for a blocked one. They are

@@ -30,7 +30,7 @@ type Piper interface {
 // tryPipe emits a piece through the writer's pipe, if that is possible and worth it.
 func (m *Merger) tryPipe(p Piece) bool {
 	w, ok := m.w.(Piper)
-	if n := len(p.Data); !ok || p.End || n < minPiped || n > m.batchSize() || p.Data[n-1] != '\n' || !w.CanPipe() {
+	if n := len(p.Data); !ok || p.End || n < minPiped || n > m.pipedSize() || p.Data[n-1] != '\n' || !w.CanPipe() {
 		return false
 	}
 	m.batch = m.format(m.batch, Piece{From: p.From, Piped: Piped{Size: len(p.Data)}})
@@ -38,20 +38,32 @@ func (m *Merger) tryPipe(p Piece) bool {
 	return true
 }
 
+// pipedSize is more than a link's batch, since each piece wakes several threads of the head.
+func (m *Merger) pipedSize() int {
+	if m.batchSize() == smallBatch {
+		return smallBatch
+	}
+	return MaxPiped
+}
+
 // A Splicer is a merger's writer that can take lines from a pipe.
 type Splicer interface {
-	// Splice is like Write, for a batch whose last piece was lines.
+	// Splice is like Write, for a batch that the lines follow.
 	// It takes them out of their pipe even if it fails.
 	Splice(batch []byte, lines Piped) error
 }
 
-// emitPiped reads the lines only if it has to. They cannot be written in slices,
-// so a slow writer does not get them as they are.
+// emitPiped reads the lines only if it has to.
 func (m *Merger) emitPiped(p Piece) {
 	lines := p.Piped
-	if s, ok := m.w.(Splicer); ok && m.err == nil && m.batchSize() >= lines.Size {
+	if s, ok := m.w.(Splicer); ok {
 		m.batch = m.format(m.batch, p)
-		m.write(lines.Size, func(batch []byte) error { return s.Splice(batch, lines) })
+		for lines.Size > 0 && m.err == nil {
+			slice := Piped{lines.Pipe, min(lines.Size, m.batchSize())}
+			m.write(slice.Size, func(batch []byte) error { return s.Splice(batch, slice) })
+			lines.Size -= slice.Size
+		}
+		_, _ = io.CopyN(io.Discard, lines.Pipe, int64(lines.Size)) // fails only with the link
 		return
 	}
 	buf := takeBuffer()
