@@ -120,6 +120,17 @@ func readFile(t *testing.T, path string) string {
 	return string(data)
 }
 
+func TestAttachKeepsTheStreamsApartInOneFile(t *testing.T) {
+	t.Parallel()
+	d := detaching(golaunch(t, with("-np 1", script("printf 50%%; echo step >&2"))...)).launch()
+	if out := d.attach().exits(0).stdout.String(); out != "50%" {
+		d.fatalf("stdout by itself is %q", out)
+	}
+	if out := d.attach().within(`"$@" 2>&1`).succeeds().stdout.String(); out != "50%\nstep\n" {
+		d.fatalf("together they are %q", out)
+	}
+}
+
 func TestDetachedJobOutlivesItsTerminalAndHoldsNoPipe(t *testing.T) {
 	t.Parallel()
 	d := detaching(golaunch(t, "probe", "signals", "SIGTERM"))

@@ -229,7 +229,7 @@ func (q *query) attach() (*call.Result, error) {
 	if q.kept == nil {
 		return nil, fmt.Errorf("job %v is no detached job that runs here, and only those keep their output; golaunch --status lists their names", q.ref)
 	}
-	_, outcome, err := q.kept.Follow([2]io.Writer{q.con.stdout(), q.con}, func(loss string) { q.opts.Job.Logger.Warn(loss) })
+	_, outcome, err := q.kept.Follow([2]io.Writer{q.con.keptStdout(), q.con}, func(loss string) { q.opts.Job.Logger.Warn(loss) })
 	if err != nil || outcome == nil {
 		return nil, err
 	}
@@ -313,7 +313,7 @@ func (q *query) there(c *call.Call, host string) (*call.Result, error) {
 }
 
 func (q *query) do(c *call.Call, req *call.Request, host string) (*call.Result, error) {
-	result, err := c.Do(req, call.Listener{Stdout: q.con.stdout(), Stderr: q.con, Log: q.con.diagnostics()})
+	result, err := c.Do(req, call.Listener{Stdout: q.con.keptStdout(), Stderr: q.con, Log: q.con.diagnostics()})
 	if _, ok := errors.AsType[call.WriteError](err); ok {
 		return nil, fmt.Errorf("cannot print the job's output: %w; check where it is redirected to", err)
 	} else if err != nil {

@@ -40,29 +40,39 @@ type console struct {
 
 	mu         sync.Mutex
 	midLine    bool
+	last       source // of what has been written
 	progress   bool // the progress line is showing
 	noProgress bool
 }
 
 func newConsole() *console { return &console{err: os.Stderr} }
 
-// Write passes on what ranks wrote.
-func (c *console) Write(p []byte) (int, error) { return c.write(p, false) }
+// A source is one of those whose lines a console keeps apart.
+type source int
 
-func (c *console) write(p []byte, ours bool) (int, error) {
+const (
+	fromRanks  source = iota
+	fromStdout        // of a job that has kept it apart from its stderr
+	fromUs
+)
+
+// Write passes on what ranks wrote.
+func (c *console) Write(p []byte) (int, error) { return c.write(p, fromRanks) }
+
+func (c *console) write(p []byte, from source) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if ours && c.caller != nil {
+	if from == fromUs && c.caller != nil {
 		if n, err := c.caller.Log.Write(p); err == nil {
 			return n, nil
 		}
 	}
 	c.clearProgress()
-	if ours && c.midLine {
-		_, _ = io.WriteString(c.err, "\n") // an error will recur below
-	}
 	if len(p) > 0 {
-		c.midLine = p[len(p)-1] != '\n'
+		if c.midLine && (from == fromUs || from != c.last) {
+			_, _ = io.WriteString(c.err, "\n") // an error will recur below
+		}
+		c.midLine, c.last = p[len(p)-1] != '\n', from
 	}
 	return c.err.Write(p)
 }
@@ -73,7 +83,7 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // diagnostics returns the writer for our own lines.
 func (c *console) diagnostics() io.Writer {
-	return printable{writerFunc(func(p []byte) (int, error) { return c.write(p, true) })}
+	return printable{writerFunc(func(p []byte) (int, error) { return c.write(p, fromUs) })}
 }
 
 // ownStdout is for all that we print on stdout ourselves, and not for the ranks.
@@ -106,6 +116,14 @@ func (c *console) stdout() io.Writer {
 		return c
 	}
 	return &pipes.Widening{File: os.Stdout}
+}
+
+// keptStdout is like stdout, for that of a detached job, which no launcher merges with its stderr.
+func (c *console) keptStdout() io.Writer {
+	if w := c.stdout(); w != io.Writer(c) {
+		return w
+	}
+	return writerFunc(func(p []byte) (int, error) { return c.write(p, fromStdout) })
 }
 
 // report prints lines of our own, but gives up on a stalled stderr once the
