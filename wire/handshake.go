@@ -26,12 +26,12 @@ const (
 	maxNoise = 64 << 10
 )
 
-func writeGreeting(t *transport, resumable bool) {
+func writeGreeting(w io.Writer, resumable bool) {
 	line := marker + version + " " + schema
 	if resumable {
 		line += resumeOption
 	}
-	_, _ = io.WriteString(t.conn, line+"\n") // see transport.Write
+	_, _ = io.WriteString(w, line+"\n") // see transport.Write
 }
 
 // readGreeting skips to the peer's greeting, which may start in mid-line.

@@ -13,6 +13,7 @@
 package wire
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"math"
@@ -48,16 +49,14 @@ func Connect(conn io.ReadWriteCloser) (*Link, error) { return connect(conn, fals
 func ConnectResumable(conn io.ReadWriteCloser) (*Link, error) { return connect(conn, true) }
 
 func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
-	t := newTransport(conn)
-	t.isParent = true
+	r := bufio.NewReader(conn)
 	// The daemon speaks first: until it runs, a login shell may be reading.
-	if _, err := readGreeting(t.buffered); err != nil {
+	if _, err := readGreeting(r); err != nil {
 		return nil, err
 	}
-	writeGreeting(t, resumable)
-	if resumable {
-		t.makeResumable()
-	}
+	writeGreeting(conn, resumable)
+	t := newTransport(conn, r, resumable)
+	t.isParent = true
 	session, err := yamux.Client(t, muxConfig())
 	if err != nil {
 		return nil, err
@@ -73,17 +72,14 @@ func connect(conn io.ReadWriteCloser, resumable bool) (*Link, error) {
 
 // Accept makes the daemon's end of a link. It treats conn as [Connect] does.
 func Accept(conn io.ReadWriteCloser) (*Link, error) {
-	t := newTransport(conn)
-	greeted := time.Now()
-	writeGreeting(t, false)
-	resumable, err := readGreeting(t.buffered)
+	r, greeted := bufio.NewReader(conn), time.Now()
+	writeGreeting(conn, false)
+	resumable, err := readGreeting(r)
 	if err != nil {
 		return nil, err
 	}
 	roundTrip := time.Since(greeted)
-	if resumable {
-		t.makeResumable()
-	}
+	t := newTransport(conn, r, resumable)
 	session, err := yamux.Server(t, muxConfig())
 	if err != nil {
 		return nil, err

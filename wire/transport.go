@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +24,6 @@ var errClosed = errors.New("the link was closed on this end")
 type transport struct {
 	conn      io.ReadWriteCloser
 	r         io.Reader
-	buffered  *bufio.Reader  // has read the greeting, and maybe more
 	resumable *resumableConn // nil unless resumable
 	heard     atomic.Bool    // set by every read; the watch clears it
 	cause     atomic.Pointer[error]
@@ -37,14 +37,14 @@ type transport struct {
 	closeErr  error
 }
 
-func newTransport(conn io.ReadWriteCloser) *transport {
-	buffered := bufio.NewReader(conn)
-	return &transport{conn: conn, r: buffered, buffered: buffered}
-}
-
-func (t *transport) makeResumable() {
-	t.resumable = newResumableConn(t.conn, t.buffered)
-	t.conn, t.r = t.resumable, t.resumable
+// newTransport takes over from greeted, which has read the greeting of conn, and maybe more.
+func newTransport(conn io.ReadWriteCloser, greeted *bufio.Reader, resumable bool) *transport {
+	if resumable {
+		c := newResumableConn(conn, greeted)
+		return &transport{conn: c, r: c, resumable: c}
+	}
+	more, _ := greeted.Peek(greeted.Buffered()) // yamux has a buffer of its own, so this one can go
+	return &transport{conn: conn, r: io.MultiReader(bytes.NewReader(bytes.Clone(more)), conn)}
 }
 
 func (t *transport) Read(p []byte) (int, error) {
