@@ -125,7 +125,7 @@ func shipLarge(s *site, ours launcher, _ int) (string, error) {
 	defer s.forgetFiles(2) //nolint:errcheck // it only frees memory
 	line := ours.with("--ship", dir).command(hosts, 1, []string{"sh", "-c", "grep VmHWM /proc/$PPID/status"})
 	cmd := s.user.Command(line[0], line[1:]...)
-	took, out, err := timed(cmd)
+	took, out, err := timed(cmd, 6*hang) // the hosts write 8 GB
 	if err != nil {
 		return "", err
 	}

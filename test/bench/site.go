@@ -104,10 +104,10 @@ func (s *site) run(line []string) (time.Duration, *sink, error) {
 	if s.cluster != nil {
 		cmd = s.user.Command(line[0], line[1:]...)
 	}
-	return timed(cmd)
+	return timed(cmd, hang)
 }
 
-func timed(cmd *exec.Cmd) (time.Duration, *sink, error) {
+func timed(cmd *exec.Cmd, limit time.Duration) (time.Duration, *sink, error) {
 	stdout, stderr := new(sink), new(sink)
 	// Stdin stays open and silent, as a terminal's does.
 	if _, err := cmd.StdinPipe(); err != nil {
@@ -120,7 +120,7 @@ func timed(cmd *exec.Cmd) (time.Duration, *sink, error) {
 	if err := cmd.Start(); err != nil {
 		return 0, stdout, err
 	}
-	defer time.AfterFunc(hang, func() { cmd.Process.Kill() }).Stop()
+	defer time.AfterFunc(limit, func() { cmd.Process.Kill() }).Stop()
 	if err := cmd.Wait(); err != nil {
 		return 0, stdout, fmt.Errorf("%v: %w\n%s%s", cmd, err, stdout, stderr)
 	}

@@ -129,7 +129,7 @@ func (j initJob) compare(launchers [2]launcher, runs int) (cells string, err err
 // run returns the ranks' mean time in MPI_Init, their mean CPU time there, and the job's time.
 func (j initJob) run(l launcher, command ...string) ([]time.Duration, error) {
 	line := slices.Concat([]string{"-i", "PATH=/usr/bin:/bin", "HOME=/tmp"}, j.env, l.command(nil, j.ranks, command))
-	took, out, err := timed(j.host.Command("env", line...))
+	took, out, err := timed(j.host.Command("env", line...), hang)
 	if err != nil {
 		return nil, err
 	}
