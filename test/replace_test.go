@@ -103,7 +103,7 @@ func TestLostRelayGetsTheSpareThoughItIsBackFirst(t *testing.T) {
 func TestRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)
-	j := g[:6].golaunch(t, "--replace-ranks 1 --host-timeout 4 --spare-hosts "+g[6].Name, script(sayStart)...).start().await(6, "restart 0")
+	j := g[:6].golaunch(t, "--replace-ranks 1 --host-timeout 4 --spare-hosts "+g[6].Name+",absent.invalid", script(sayStart)...).start().await(6, "restart 0")
 	check(t, g[1].Cut())
 	restore := sync.OnceFunc(func() { check(t, g[1].Restore()) })
 	defer restore()

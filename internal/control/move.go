@@ -157,7 +157,7 @@ func (r *Run) isSecondName(h *host) bool {
 
 func (r *Run) chooseHost(m *hostMove) {
 	m.to = nil
-	if m.from.state != hostUp || m.useSpare && len(r.restart.spares) > r.sparesNeeded() {
+	if m.from.state != hostUp || r.prefersSpare(m) {
 		m.to = r.takeSpare()
 	}
 	if m.to == nil && m.from.connected() && m.from.state != hostUp || m.to == nil && m.from.merged() {
@@ -182,18 +182,15 @@ func (r *Run) sparesNeeded() (n int) {
 }
 
 // spareInDoubt reports whether a failed host that is up again would take a spare which
-// one behind it may need. That shows when the login to end its old processes is over.
+// one that is down may need. They cannot be counted, since any spare may prove dead too.
 func (r *Run) spareInDoubt(m *hostMove) bool {
-	free := len(r.restart.spares) - r.sparesNeeded()
-	if m.from.state != hostUp || !m.useSpare || free <= 0 {
-		return false
-	}
-	for _, other := range r.attempt.moves {
-		if !other.useSpare && other.state == moveWaiting && other.from.state != hostUp {
-			free--
-		}
-	}
-	return free <= 0
+	return r.prefersSpare(m) && m.from.state == hostUp && slices.ContainsFunc(r.attempt.moves, func(other *hostMove) bool {
+		return other.state != moveEnded && other.from.state != hostUp
+	})
+}
+
+func (r *Run) prefersSpare(m *hostMove) bool {
+	return m.useSpare && len(r.restart.spares) > r.sparesNeeded()
 }
 
 // passOver gives up a move's new host. MayRecover says that it could do later.
