@@ -35,15 +35,14 @@ type outputs struct {
 	streams [2]*wire.Stream
 	mergers [2]*output.Merger
 	widened atomic.Int32
-	width   int            // of a pipe that floods
+	local   bool
 	feeders sync.WaitGroup // the goroutines that use the mergers
 }
 
 func newOutputs(link *wire.Link, local bool) *outputs {
-	o := &outputs{streams: [...]*wire.Stream{link.Stdout, link.Stderr}, width: 256 << 10}
+	o := &outputs{streams: [...]*wire.Stream{link.Stdout, link.Stderr}, local: local}
 	writers := [...]io.Writer{link.Stdout, link.Stderr}
 	if local {
-		o.width = output.MaxPiped
 		pipe := os.NewFile(inheritedFD, "pipe to the head")
 		writers[0] = localStdout{link.Stdout, pipe, sync.OnceValue(func() bool { return pipes.Widen(inheritedFD, 2*output.MaxPiped) })}
 	}
@@ -102,9 +101,13 @@ func (o *outputs) after(pipes []*rankPipe, f func()) {
 }
 
 // widen gives a pipe more room, if it is among the first few to need it.
+// They get 5 MiB at most, since all of a user's jobs share one allowance.
 func (o *outputs) widen(fd int) {
-	if o.widened.Add(1) <= 16 {
-		pipes.Widen(uintptr(fd), o.width)
+	switch n := o.widened.Add(1); {
+	case n <= 4 && o.local:
+		pipes.Widen(uintptr(fd), output.MaxPiped)
+	case n <= 16:
+		pipes.Widen(uintptr(fd), 256<<10)
 	}
 }
 
