@@ -41,7 +41,7 @@ type console struct {
 	mu         sync.Mutex
 	midLine    bool
 	last       source // of what has been written
-	progress   bool // the progress line is showing
+	progress   bool   // the progress line is showing
 	noProgress bool
 }
 

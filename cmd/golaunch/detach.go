@@ -44,7 +44,7 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 	opts.Job.Logger = con.logger(opts.Level)
 	progress := func(text string) { con.setProgress(context.Background(), text) }
 	defer progress("")
-	listener := call.Listener{Stdout: os.Stdout, Stderr: con, Log: con.diagnostics(), Progress: progress}
+	listener := call.Listener{Stdout: con.keptStdout(), Stderr: con, Log: con.diagnostics(), Progress: progress}
 	if opts.Head == "" {
 		c, err := call.Local(opts.Job.StdinRank != launcher.NoRank && !term.IsTerminal(0))
 		if err != nil {
