@@ -113,6 +113,19 @@ func TestRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	g.isLeftBy(j)
 }
 
+func TestGracePeriodOfOneHostHoldsUpNoOthersReplacement(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	flags := fmt.Sprintf("--replace-ranks 1 --grace 600 -H %s --spare-hosts %s", g[:2].names(), g[2:4].names())
+	j := golaunch(t, with(flags, except(1, `trap "echo saving" TERM; echo ready; until [ -e end ]; do sleep .05; done; exit`, sayStart))...)
+	j.start().starts(0, g[0], 0).await(1, "ready")
+	signalling(isDaemon, unix.SIGTERM)(t, g[1])
+	j.await(1, "saving")
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.starts(0, g[2], 1).write("end", "").exits(0)
+	g.isLeftBy(j)
+}
+
 func TestHostBehindAPoolsLostRelayLeavesItTheSpare(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:4]
