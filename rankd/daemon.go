@@ -56,7 +56,7 @@ type daemon struct {
 	sweeping bool             // a sweep does the reaping
 	sockets  map[int]*socket
 	commands map[*command]bool
-	dialed   sync.WaitGroup // streams to the ranks' sockets; added to only while serving
+	streams  sync.WaitGroup // to the ranks' sockets and entered commands; added to only while serving
 	wasTold  bool           // to end, by a signal
 }
 
@@ -375,7 +375,7 @@ func (d *daemon) finish() {
 		<-clean
 		<-d.reclaimed
 		d.transfer.finish()
-		within(failingWait, d.dialed.Wait) // for what the ranks wrote last, which the head takes at once
+		within(failingWait, d.streams.Wait) // for what was written last, which the link's end would cut off
 		d.lender.close()
 		d.relay.Wait()
 		within(failingWait, d.relay.AwaitSockets)

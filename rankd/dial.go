@@ -81,13 +81,13 @@ func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
 				c.rank.ended = make(chan struct{})
 			}
 			c.ended = c.rank.ended
-			d.dialed.Add(1)
+			d.streams.Add(1)
 		}
 	})
 	if c.rank == nil {
 		return errProcessEnded
 	}
-	defer d.dialed.Done()
+	defer d.streams.Done()
 	return c.serve()
 }
 

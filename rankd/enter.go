@@ -57,13 +57,15 @@ func (d *daemon) serveCommand(linked context.Context, conn *wire.Conn) error {
 		client.Ended(remoteio.Exit{Code: proto.CodeLauncher, Err: "the rank has just ended, or is being restarted"})
 		return nil
 	}
-	defer d.locked(func() { delete(d.commands, c) })
-	defer c.end(nil)
+	defer d.streams.Done()
 	exit := c.run(linked)
+	c.end(nil)
+	d.locked(func() { delete(d.commands, c) })
 	if exit.Err != "" {
 		exit.Err = fmt.Sprintf("on %s, %s", d.Name, exit.Err)
 	}
 	client.Ended(exit)
+	<-conn.PeerClosed() // until then, output may lie in the head, which exits with the job
 	return nil
 }
 
@@ -89,6 +91,7 @@ func (d *daemon) newCommand(client *remoteio.Host) *command {
 			c.app.Args = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}
 		}
 		d.commands[c] = true
+		d.streams.Add(1)
 		return c
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -89,6 +90,42 @@ func TestEnteredCommandEndsWithItsClientOrWithTheJob(t *testing.T) {
 	for _, c := range clients {
 		c.exits(125).reports("--enter", "ended")
 	}
+}
+
+func TestEnteredCommandsOutputArrivesWholeThoughTheJobEndsAtOnce(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	const size = 2_000_000 // more than the pipe and socket on the way hold, and less than a window
+	for name, c := range map[string]struct {
+		flags string
+		ranks int
+	}{"local": {"-np 1", 1}, "remote": {"-H node1", 1}, "tree": {"--fan-out 2 -H node[1-4]", 4}} {
+		t.Run(name, func(t *testing.T) {
+			j := watched(golaunch(t, with(c.flags, enterable)...)).start().await(c.ranks, "up")
+			client := j.enter(c.ranks-1, script(fmt.Sprint("head -c ", size, " /dev/zero; touch go"))...)
+			out := client.pipe()
+			client.start()
+			j.eventually("the ranks to end", func() bool { return j.has("go") && len(j.ranks()) == 0 })
+			time.Sleep(300 * time.Millisecond) // for a job that would not wait
+			if n, err := io.Copy(io.Discard, out); n != size || err != nil {
+				t.Errorf("got %d bytes of %d: %v", n, size, err)
+			}
+			j.exits(0)
+		})
+	}
+}
+
+func TestEnteredCommandThatNobodyReadsLetsTheJobEnd(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "a wait for the reader")
+	j := watched(golaunch(t, with("-np 1", enterable)...)).start().await(1, "up")
+	client := j.enter(0, script("head -c 2000000 /dev/zero; touch go; exec cat /dev/zero")...)
+	out := client.pipe()
+	client.start()
+	j.exits(0)
+	_, err := io.Copy(io.Discard, out)
+	check(t, err)
+	client.exits(125).reports("ended")
 }
 
 func TestRestartOfARankEndsTheDebuggerThatHoldsIt(t *testing.T) {
