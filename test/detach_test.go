@@ -161,6 +161,16 @@ func TestFailedLaunchIsReportedByDetachAndKeepsNothing(t *testing.T) {
 	detaching(golaunch(t, "-n", "16", "false")).launch().attach().exits(1) // which is no failure of the launch
 }
 
+func TestFailedDetachKeepsTheStreamsApartInOneFile(t *testing.T) {
+	t.Parallel()
+	// Ranks start in order, so the first have written by the time that the last one fails.
+	d := detaching(golaunch(t, "-n", "200", "printf", "50%%", ":", "-n", "1", "./garbled").write("garbled", "\x7fELF"))
+	check(t, os.Chmod(d.path("garbled"), 0o755))
+	if out := d.within(`"$@" 2>&1`).exits(126).stdout.String(); !strings.Contains(out, "50%\ngolaunch: ") {
+		d.fatalf("together they are %q", out)
+	}
+}
+
 func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGKILL} {
