@@ -202,7 +202,9 @@ func removeIfEmpty(path string) {
 	if record, err := f.openRecord(0); err == nil {
 		// A live daemon is about to lock it, or has done so and found the disk full.
 		if info, err := record.Stat(); err == nil && info.Size() == 0 && time.Since(info.ModTime()) > time.Minute && lock(record) {
-			_ = syscall.Unlink(record.Name())
+			if entries, _ := os.ReadDir(path); len(entries) == 1 { // more may be a job's on another machine
+				_ = syscall.Unlink(record.Name())
+			}
 		}
 		_ = record.Close()
 	}

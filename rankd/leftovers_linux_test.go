@@ -236,3 +236,14 @@ func TestFolderWithAnEmptyRecordIsReclaimedOnlyIfThatIsOldAndFree(t *testing.T) 
 		}
 	}
 }
+
+func TestFolderWithAnEmptyRecordAndOtherFilesIsLeftWhole(t *testing.T) {
+	path := filepath.Join(t.TempDir(), folderName("me2fwhlxxcs5zj4w", 2, 0, 1))
+	record := filepath.Join(path, recordName)
+	must(t, errors.Join(os.Mkdir(path, 0o700), os.WriteFile(record, nil, 0o600), os.WriteFile(filepath.Join(path, "segment"), nil, 0o600)))
+	must(t, os.Chtimes(record, time.Time{}, time.Now().Add(-time.Hour)))
+	reclaim(path)
+	if entries, err := os.ReadDir(path); len(entries) != 2 {
+		t.Errorf("it holds %v: %v", entries, err)
+	}
+}
