@@ -92,7 +92,7 @@ func keep(place string) error {
 
 	var trustCopy func()
 	if place == "" { // it came by a login
-		trustCopy = bootstrap.WatchCopy()
+		trustCopy = bootstrap.WatchCopy(lastOutput())
 	}
 	notes := &notes{pipe: r, killDaemon: func() { syscall.Kill(daemon, syscall.SIGKILL) }}
 	notes.readAll(notes)

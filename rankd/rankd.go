@@ -58,9 +58,11 @@ func Main() {
 		return
 	}
 	if err != nil {
-		// The parent shows the end of our stderr when the link ends too soon.
-		slog.New(plainlog.New(os.Stderr, slog.LevelError)).Error(err.Error())
+		lastOutput().Error(err.Error())
 		os.Exit(proto.CodeLauncher)
 	}
 	os.Exit(0)
 }
+
+// lastOutput logs to stderr, whose end the parent shows when the link ends too soon.
+func lastOutput() *slog.Logger { return slog.New(plainlog.New(os.Stderr, slog.LevelError)) }

@@ -204,3 +204,11 @@ func TestCachedDaemonThatRunsThoughItIsDamagedIsReplaced(t *testing.T) {
 	g.golaunch(t, "", "sh", "-c", `while [ -e "$0" ]; do sleep 0.1; done`, path).as(user).succeeds()
 	g.golaunch(t, "-v", "true").as(user).exits(0).reports("uploading")
 }
+
+func TestLossOfADaemonNamesTheDamageThatItsCopyHadFound(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
+	path := damageCache(t, g, user, func(data []byte) []byte { return append(data, "a tail that the loader ignores"...) })
+	g.golaunch(t, "", "sh", "-c", `while [ -e "$0" ]; do sleep 0.1; done; sleep 1; kill -KILL $PPID; `+forever, path).as(user).
+		exits(125).reports(path, "is damaged")
+}

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,12 +37,16 @@ func checkName(id identity) error {
 // WatchCopy is for a keeper, and does nothing unless that is a cached copy. It returns
 // a function to call if all has ended well, which has the next launch trust the copy.
 // In a job that lasts, the copy is checked meanwhile, since a disk can change it unseen.
-func WatchCopy() (trust func()) {
+func WatchCopy(log *slog.Logger) (trust func()) {
 	name, ok := cachedName()
 	if !ok {
 		return func() {}
 	}
-	time.AfterFunc(selfCheckAfter, func() { _, _ = newBinary(ownPath, ownPlatform()).identity() }) // which calls checkName
+	time.AfterFunc(selfCheckAfter, func() {
+		if _, err := newBinary(ownPath, ownPlatform()).identity(); err != nil { // which calls checkName
+			log.Error(err.Error())
+		}
+	})
 	return func() {
 		running, err1 := os.Stat(ownPath)
 		cached, err2 := os.Stat(os.Args[0])
