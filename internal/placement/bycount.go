@@ -1,5 +1,7 @@
 package placement
 
+import "slices"
+
 // This file places the batches that have a count for each host or unit.
 
 // A cursor is how far ranks have got on their way round a list.
@@ -79,7 +81,28 @@ func (p *placer) freeByCount(b *batch) (free int) {
 	return free
 }
 
+// placeOnFreeHosts places a batch that has its own count on the hosts that earlier
+// ones have not filled, as mpirun does. It returns nil if those are too few.
+func (p *placer) placeOnFreeHosts(b *batch, n int) (places []int) {
+	for _, place := range p.nextHosts(b, n, true) {
+		more := min(n-len(places), p.room(b, b.list.hosts[place], 1, 0))
+		places = append(places, slices.Repeat([]int{place}, more)...)
+	}
+	if len(places) < n {
+		return nil
+	}
+	for _, place := range places {
+		p.load[b.list.hosts[place].Index]++
+	}
+	return places
+}
+
 func (p *placer) placeByCount(b *batch, n int) (places []int, err error) {
+	if b.apart && len(p.load) > 0 {
+		if places = p.placeOnFreeHosts(b, n); places != nil {
+			return places, nil
+		}
+	}
 	c, has := p.cursorOf(b)
 	hosts := b.list.hosts
 	for len(places) < n {
