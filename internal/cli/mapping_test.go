@@ -33,6 +33,7 @@ func TestEveryDialectChoosesHosts(t *testing.T) {
 		// One flag is the job's, wherever it stands.
 		"-f pool -n 2 --map-by node a : -n 2 b":   "ash elm oak ash",
 		"-f pool -n 2 a : -n 2 --map-by node b":   "ash elm oak ash",
+		"-f pool -N 1 -n 2 a : -ppn 1 -n 2 b":     "ash elm oak ash",
 		"-f pool -ppn 1 -n 2 a : -ppn 1 -n 2 b":   "ash elm oak ash",
 		"-f pool -bynode -byslot -n 2 a : -n 1 b": "ash ash elm",
 
