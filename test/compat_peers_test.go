@@ -170,3 +170,12 @@ func TestSettingsOfOtherLaunchersAreFollowedOrWarnedOf(t *testing.T) {
 		exits(0).prints("[1,0]<stdout>:0", "[1,1]<stdout>:1", "[1,2]<stdout>:2").
 		warns("rmaps_base_n_pernode in line 1 of keys stands for -N").warns("OMPI_MCA_plm_slurm_args has no effect", "sbatch")
 }
+
+func TestJobThatFailsByAnotherLaunchersSettingNamesIt(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	golaunch(t, "-np", "2", "true").write("keys", "orte_default_hostfile = old\n").write("old", "gone.invalid slots=2\n").
+		setenv("OMPI_MCA_mca_base_param_files=keys").exits(125).reports("gone.invalid", "orte_default_hostfile in line 1 of keys", "--noconf")
+	golaunch(t, "-np", "1", "sleep", "60").setenv("I_MPI_MPIEXEC_TIMEOUT=1").exits(124).reports("I_MPI_MPIEXEC_TIMEOUT stands for --timeout")
+	golaunch(t, with("-np 1", script("exit 125"))...).setenv("I_MPI_MPIEXEC_TIMEOUT=600").exits(125).omits("I_MPI_MPIEXEC_TIMEOUT")
+}

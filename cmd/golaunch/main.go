@@ -104,7 +104,7 @@ func runAttached(opts *cli.Options, con *console) *launcher.Report {
 }
 
 // launch runs a job. It calls serve once that has started, and stop when it has ended.
-func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(hook.Enter) (stop func())) *launcher.Report {
+func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(hook.Enter) (stop func())) (report *launcher.Report) {
 	job := opts.Job
 	job.Logger = con.logger(opts.Level)
 	for _, w := range opts.Warnings {
@@ -113,6 +113,7 @@ func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(h
 	for _, note := range opts.Followed {
 		job.Logger.Debug(note)
 	}
+	defer func() { warnOfFollowed(opts, report.Err) }()
 	if opts.Check {
 		return failed(cli.PrintCheck(ownStdout, job))
 	}
@@ -150,7 +151,7 @@ func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(h
 	}
 	defer finish()
 	defer serve(enter)()
-	report := job.Report()
+	report = job.Report()
 	if files != nil {
 		addFailure(report, files.close())
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
@@ -50,6 +51,16 @@ func describe(report *launcher.Report) string {
 		b.WriteString(line)
 	}
 	return b.String()
+}
+
+// warnOfFollowed names the settings of other launchers that a job has followed, if it
+// has failed in a way that they could explain. The user may not know of them.
+func warnOfFollowed(opts *cli.Options, err error) {
+	code := launcher.ExitCode(err)
+	_, ofRank := errors.AsType[*launcher.RankError](err)
+	if len(opts.Followed) > 0 && !ofRank && (code == 124 || code == 125) { // a time limit, or golaunch's own failure
+		opts.Job.Logger.Warn(strings.Join(opts.Followed, "; ") + "; if that is not wanted, unset a variable, or leave the files unread with --noconf")
+	}
 }
 
 // addFailure adds to a report what went wrong after the job, if anything did.
