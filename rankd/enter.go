@@ -65,7 +65,8 @@ func (d *daemon) serveCommand(linked context.Context, conn *wire.Conn) error {
 		exit.Err = fmt.Sprintf("on %s, %s", d.Name, exit.Err)
 	}
 	client.Ended(exit)
-	<-conn.PeerClosed() // until then, output may lie in the head, which exits with the job
+	_ = conn.CloseWrite() // a relay tells of the client's close only after this
+	<-conn.PeerClosed()   // until then, output may lie in the head, which exits with the job
 	return nil
 }
 
