@@ -113,6 +113,22 @@ func TestRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	g.isLeftBy(j)
 }
 
+func TestPoolsRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	p := newPool(t).open("--fan-out 2 --host-timeout 8 -H " + g[:6].names())
+	j := p.job(fmt.Sprintf("--replace-ranks 1 -H %s --spare-hosts %s,absent.invalid", g[:6].names(), g[6].Name), script(sayStart)...)
+	j.start().await(6, "restart 0")
+	check(t, g[1].Cut())
+	restore := sync.OnceFunc(func() { check(t, g[1].Restore()) })
+	defer restore()
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.starts(1, g[6], 1).starts(0, g[0], 1)
+	restore()
+	j.write("end", "").exits(0)
+	p.command("--pool-stop", "p").exits(0)
+}
+
 func TestGracePeriodOfOneHostHoldsUpNoOthersReplacement(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)

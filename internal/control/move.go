@@ -181,11 +181,12 @@ func (r *Run) sparesNeeded() (n int) {
 	return n
 }
 
-// spareInDoubt reports whether a failed relay that is up again would take a spare which a host
-// that was lost with it may need. They cannot be counted, since any spare may prove dead too.
+// spareInDoubt reports whether a failed host that is up again would take a spare which one that
+// is down may need. They cannot be counted, since any spare may prove dead too. Nor can a cause
+// tell which were lost together, since a pool gives each its own. One that is leaving may take long.
 func (r *Run) spareInDoubt(m *hostMove) bool {
 	return r.prefersSpare(m) && m.from.state == hostUp && slices.ContainsFunc(r.attempt.moves, func(other *hostMove) bool {
-		return other.cause == m.cause && other.state != moveEnded && other.from.state != hostUp
+		return other.state != moveEnded && other.from.state != hostUp && other.from.state != hostLeaving
 	})
 }
 
