@@ -81,12 +81,14 @@ func (p *placer) freeByCount(b *batch) (free int) {
 	return free
 }
 
-// placeOnFreeHosts places a batch that has its own count on the hosts that earlier
-// ones have not filled, as mpirun does. It returns nil if those are too few.
-func (p *placer) placeOnFreeHosts(b *batch, n int) (places []int) {
-	for _, place := range p.nextHosts(b, n, true) {
-		more := min(n-len(places), p.room(b, b.list.hosts[place], 1, 0))
-		places = append(places, slices.Repeat([]int{place}, more)...)
+// placeInFreeSlots places a batch that has its own count in the slots that earlier
+// ones have left, as mpirun does. A count above a host's slots replaces them.
+// It returns nil if they are too few. OnlyFree is as for nextHosts.
+func (p *placer) placeInFreeSlots(b *batch, n int, onlyFree bool) (places []int) {
+	for _, place := range p.nextHosts(b, n, onlyFree) {
+		h := b.list.hosts[place]
+		free := max(h.Slots, p.count(&b.mapping, h)) - p.load[h.Index]
+		places = append(places, slices.Repeat([]int{place}, max(0, min(n-len(places), p.room(b, h, 1, 0), free)))...)
 	}
 	if len(places) < n {
 		return nil
@@ -99,8 +101,10 @@ func (p *placer) placeOnFreeHosts(b *batch, n int) (places []int) {
 
 func (p *placer) placeByCount(b *batch, n int) (places []int, err error) {
 	if b.apart && len(p.load) > 0 {
-		if places = p.placeOnFreeHosts(b, n); places != nil {
-			return places, nil
+		for _, onlyFree := range []bool{true, false} {
+			if places = p.placeInFreeSlots(b, n, onlyFree); places != nil {
+				return places, nil
+			}
 		}
 	}
 	c, has := p.cursorOf(b)
