@@ -54,12 +54,12 @@ func describe(report *launcher.Report) string {
 }
 
 // warnOfFollowed names the settings of other launchers that a job has followed, if it
-// has failed in a way that they could explain. The user may not know of them.
+// has failed through no rank's fault. The user may not know of them.
 func warnOfFollowed(opts *cli.Options, err error) {
 	code := launcher.ExitCode(err)
 	_, ofRank := errors.AsType[*launcher.RankError](err)
-	if len(opts.Followed) > 0 && !ofRank && (code == 124 || code == 125) { // a time limit, or golaunch's own failure
-		opts.Job.Logger.Warn(strings.Join(opts.Followed, "; ") + "; if that is not wanted, unset a variable, or leave the files unread with --noconf")
+	if len(opts.Followed) > 0 && !ofRank && code >= 124 && code <= 127 { // the rest are signals
+		opts.Job.Logger.Warn("the job has followed these settings of other launchers, in case you did not mean them: " + strings.Join(opts.Followed, "; "))
 	}
 }
 
