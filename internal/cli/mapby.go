@@ -26,7 +26,7 @@ func (o *Options) resolveMapping() (err error) {
 	divide(o, &job, programs, (*choices).cpuSetField, false)
 	divide(o, &job, programs, (*choices).rankByField, false)
 	for i := range o.segments { // -N 2 and -ppn 2 are one count, and the last says whether it wraps
-		if own := &o.segments[i].choices.perUnit; own.String() == job.perUnit.String() {
+		if own := &o.segments[i].perUnit; own.String() == job.perUnit.String() {
 			*own = job.perUnit
 		}
 	}
