@@ -232,7 +232,8 @@ func (c *Conn) copyTo(dst *Conn) {
 			return
 		}
 		if _, err := dst.Write(buf[:n]); err != nil {
-			c.stopReading(err) // what dst has written is still on its way
+			err = cmp.Or(dst.peerReads.reason(), err) // and not that Splice has since closed dst
+			c.stopReading(err)                        // what dst has written is still on its way
 			dst.stopWriting(err)
 			return
 		}
