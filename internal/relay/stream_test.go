@@ -46,10 +46,11 @@ func (t *tree) open(host int, service string) *wire.Conn {
 	return conn
 }
 
-// checkEcho sends many windows of data around, and calls midway when half is back.
+// checkEcho sends data around, and calls midway when half is back.
+// The rest is more than a window, so some of it must cross the links after that.
 func (t *tree) checkEcho(host int, midway func()) {
 	t.Helper()
-	data := make([]byte, 4<<20)
+	data := make([]byte, 10<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	conn := t.open(host, "echo")
 	go func() {
