@@ -8,6 +8,12 @@ import (
 // The steps share one process, and so one test.
 func TestOneThreadUntilThereIsWork(t *testing.T) {
 	runtime.GOMAXPROCS(4)
+	t.Cleanup(func() { // for another run with -count
+		state.Lock()
+		defer state.Unlock()
+		state.all = 0
+		state.single.Store(false)
+	})
 	want := func(when string, n int) {
 		t.Helper()
 		if got := runtime.GOMAXPROCS(0); got != n {
