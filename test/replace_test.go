@@ -5,7 +5,6 @@ package test
 import (
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -104,8 +103,7 @@ func TestRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)
 	j := g[:6].golaunch(t, "--replace-ranks 1 --host-timeout 4 --spare-hosts "+g[6].Name+",absent.invalid", script(sayStart)...).start().await(6, "restart 0")
-	check(t, g[1].Cut())
-	restore := sync.OnceFunc(func() { check(t, g[1].Restore()) })
+	restore := cutOff(t, g[1])
 	defer restore()
 	signalling(isDaemon, unix.SIGKILL)(t, g[0])
 	j.starts(1, g[6], 1).starts(0, g[0], 1).write("end", "").exits(0)
@@ -119,8 +117,7 @@ func TestPoolsRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	p := newPool(t).open("--fan-out 2 --host-timeout 8 -H " + g[:6].names())
 	j := p.job(fmt.Sprintf("--replace-ranks 1 -H %s --spare-hosts %s,absent.invalid", g[:6].names(), g[6].Name), script(sayStart)...)
 	j.start().await(6, "restart 0")
-	check(t, g[1].Cut())
-	restore := sync.OnceFunc(func() { check(t, g[1].Restore()) })
+	restore := cutOff(t, g[1])
 	defer restore()
 	signalling(isDaemon, unix.SIGKILL)(t, g[0])
 	j.starts(1, g[6], 1).starts(0, g[0], 1)
@@ -148,8 +145,7 @@ func TestHostBehindAPoolsLostRelayLeavesItTheSpare(t *testing.T) {
 	p := newPool(t).open("--fan-out 2 --host-timeout 8 -H " + g.names())
 	j := p.job(fmt.Sprintf("--replace-ranks 1 -H %s --spare-hosts %s", g[:2].names(), g[2].Name), script(sayStart)...)
 	j.start().await(2, "restart 0")
-	check(t, g[0].Cut())
-	restore := sync.OnceFunc(func() { check(t, g[0].Restore()) })
+	restore := cutOff(t, g[0])
 	defer restore()
 	j.starts(1, g[1], 1).starts(0, g[2], 1)
 	restore()

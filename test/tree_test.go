@@ -70,6 +70,13 @@ func borrowGroup(t *testing.T) hostGroup {
 	return g
 }
 
+// cutOff cuts a borrowed host's link until the first call of restore.
+func cutOff(t *testing.T, host *cluster.Host) (restore func()) {
+	t.Helper()
+	check(t, host.Cut())
+	return sync.OnceFunc(func() { check(t, host.Restore()) })
+}
+
 // reset removes what a failed test has left on the hosts.
 func (g hostGroup) reset(t *testing.T) {
 	for _, host := range g {
