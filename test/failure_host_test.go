@@ -50,7 +50,6 @@ func cutting(t *testing.T, host *cluster.Host) { check(t, host.Cut()) }
 func onGoodAndBadHost(t *testing.T, flags, work string) (*job, *cluster.Host) {
 	t.Helper()
 	host := newHost(t)
-	golaunch(t, "-H", host.Name, "true").succeeds() // a short time limit leaves no room for an upload
 	j := recorded(golaunch(t, with(flags+" -H node1,"+host.Name+":2", script(work))...))
 	return j.start().await(3, "up"), host
 }

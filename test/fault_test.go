@@ -223,7 +223,6 @@ func newFaultRunner(t *testing.T) *faultRunner {
 	for range 9 {
 		r.hosts = append(r.hosts, newHost(t))
 	}
-	r.hosts[:1].golaunch(t, "", "true").succeeds() // a short time limit leaves no room for an upload
 	return r
 }
 

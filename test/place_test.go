@@ -21,6 +21,10 @@ var commonUser = sync.OnceValues(func() (*cluster.User, error) {
 	return site.AddUser(cluster.Account{})
 })
 
+// cacheDaemon fills the common user's cache. To pack a build with the race
+// detector can take longer than a test's --host-timeout.
+var cacheDaemon sync.Once
+
 // needHosts makes sure of node1 to node8. All tests share them, so a test that
 // breaks a host takes a [newHost].
 func needHosts(t *testing.T) []*cluster.Host {
@@ -31,6 +35,7 @@ func needHosts(t *testing.T) []*cluster.Host {
 	}
 	hosts, err := commonHosts()
 	check(t, err)
+	cacheDaemon.Do(func() { golaunch(t, "-H", "node1", "true").succeeds() })
 	return hosts
 }
 

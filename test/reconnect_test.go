@@ -145,7 +145,6 @@ func TestDeadDaemonIsNotWaitedFor(t *testing.T) {
 func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:2]
-	g.golaunch(t, "", "true").succeeds() // a short time limit leaves no room for an upload
 	j := g.golaunch(t, reconnecting+" --grace 1s", script("echo up; "+forever)...).start().await(len(g), "up")
 	filter(t, g[1], "tcp dport 22 tcp flags syn reject with tcp reset")
 	signalling(isLogin, unix.SIGKILL)(t, g[1])

@@ -43,16 +43,11 @@ var hostGroups = func() chan hostGroup {
 	return c
 }()
 
-// cacheDaemon fills the common user's cache. To pack a build with the race
-// detector can take longer than a test's --host-timeout.
-var cacheDaemon sync.Once
-
 // borrowGroup lends hosts that no other test uses meanwhile.
 // The test must leave them as it found them, unless it fails.
 func borrowGroup(t *testing.T) hostGroup {
 	t.Helper()
 	needHosts(t)
-	cacheDaemon.Do(func() { golaunch(t, "-H", "node1", "true").succeeds() })
 	g := <-hostGroups
 	t.Cleanup(func() {
 		var next hostGroup // none, if even the reset fails
