@@ -65,8 +65,7 @@ func (d *daemon) serveCommand(linked context.Context, conn *wire.Conn) error {
 		exit.Err = fmt.Sprintf("on %s, %s", d.Name, exit.Err)
 	}
 	client.Ended(exit)
-	_ = conn.CloseWrite() // a relay tells of the client's close only after this
-	<-conn.PeerClosed()   // until then, output may lie in the head, which exits with the job
+	<-conn.PeerClosed() // until then, output may lie in the head, which exits with the job
 	return nil
 }
 

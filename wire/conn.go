@@ -202,22 +202,24 @@ func peerError(reason []byte, none error) error {
 	}, string(reason)))
 }
 
-// Splice copies between c and other until both directions have ended, and closes
+// Splice copies between c and other until the peer of one has closed, and closes
 // both. Their peers see each other's closes and failures, as if on one stream.
 func (c *Conn) Splice(other *Conn) {
-	copied := make(chan struct{})
-	go func() {
-		defer close(copied)
-		c.copyTo(other)
-	}()
-	other.copyTo(c)
+	var back sync.WaitGroup
+	back.Go(func() { other.passTo(c) })
+	c.passTo(other)
+	back.Wait()
+}
+
+// passTo gives dst all that the peer of c writes, and then its close.
+func (c *Conn) passTo(dst *Conn) {
+	c.copyTo(dst)
 	select {
-	case <-copied:
-	case <-other.PeerClosed(): // and it has said all, so the peer of c need not write to find out
+	case <-c.PeerClosed():
+	case <-c.closed.done:
 	}
-	c.Fail(other.peerReads.reason())
-	other.Fail(nil)
-	<-copied
+	dst.Fail(c.peerReads.reason())
+	c.Fail(nil)
 }
 
 func (c *Conn) copyTo(dst *Conn) {

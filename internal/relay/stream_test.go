@@ -153,6 +153,15 @@ func TestClosingOneEndUnblocksTheOtherAndLosesNothing(t *testing.T) {
 	}
 }
 
+func TestAnIdleEndLearnsThatTheOtherHasClosed(t *testing.T) {
+	tr, served := streamTree(t, 0)
+	for _, closer := range []int{0, 1} {
+		ends := []*wire.Conn{tr.open(2, "test"), await(t, served)}
+		_ = ends[closer].Close()
+		await(t, ends[1-closer].PeerClosed())
+	}
+}
+
 func TestAStalledStreamDelaysNothingElse(t *testing.T) {
 	tr, served := streamTree(t, 0)
 	down, up := flood(tr.open(2, "test")), flood(await(t, served))
