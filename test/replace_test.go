@@ -126,6 +126,21 @@ func TestPoolsRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	p.command("--pool-stop", "p").exits(0)
 }
 
+func TestHostsBehindAPoolsLostRelayTakeNoSpare(t *testing.T) {
+	for _, flag := range []string{"--replace-ranks", "--max-restarts"} {
+		t.Run(flag, func(t *testing.T) {
+			t.Parallel()
+			g := borrowGroup(t)
+			p := newPool(t).open("--fan-out 2 -H " + g[:5].names())
+			j := p.job(fmt.Sprintf("%s 1 -H %s --spare-hosts %s", flag, g[:5].names(), g[5:7].names()), script(sayStart)...)
+			j.start().await(5, "restart 0")
+			signalling(isDaemon, unix.SIGKILL)(t, g[0])
+			j.starts(0, g[5], 1).starts(1, g[1], 1).starts(2, g[2], 1).write("end", "").exits(0)
+			p.command("--pool-stop", "p").exits(0)
+		})
+	}
+}
+
 func TestGracePeriodOfOneHostHoldsUpNoOthersReplacement(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)

@@ -14,6 +14,10 @@ import (
 
 // This file decides what it means that a host has come, or gone.
 
+// ErrRelayLost is in the error of a [HostLost] whose host has not failed itself,
+// but was reached through one that the run does not know as its relay: a pool's.
+var ErrRelayLost = errors.New("the relay of the host was lost")
+
 func (r *Run) hostUp(h *host) {
 	if h.state != hostDialing {
 		return // it has been released meanwhile
@@ -61,7 +65,10 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	moving, rest := r.movable(running)
 	strays := r.findStrays(h, behind, e.Ended, len(moving) > 0 && !announced)
 
-	a.failed[h] = true
+	var failed *host
+	if !errors.Is(e.Err, ErrRelayLost) {
+		failed, a.failed[h] = h, true
+	}
 	losses := []HostFailure{{h.Name, e.Err, h, how}}
 	for _, b := range behind {
 		losses = append(losses, HostFailure{b.Name, fmt.Errorf("it was reached through %s, which was lost", h.Name), b, lostBehind})
@@ -85,7 +92,7 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	case announced:
 	case len(running) > 0:
 		r.debug("host lost", "host", h.Name, "error", e.Err)
-		r.loseRanks(f, moving, rest, h)
+		r.loseRanks(f, moving, rest, failed)
 	default:
 		// Ranks that have ended are needed no more, and the rest may go on.
 		if r.state == Clearing && how == lost && len(r.restart.causes) > 0 {

@@ -61,7 +61,7 @@ func (r *Run) movable(ranks []*Rank) (moving, rest []*Rank) {
 	return moving, rest
 }
 
-// loseRanks deals with both parts. Failed is the host that is at fault.
+// loseRanks deals with both parts. Failed is the host that is at fault, if known.
 func (r *Run) loseRanks(cause *Failure, moving, rest []*Rank, failed *host) {
 	if len(moving) > 0 {
 		r.moveRanks(cause, moving, failed)
@@ -170,8 +170,7 @@ func (r *Run) chooseHost(m *hostMove) {
 	r.connect(m.to)
 }
 
-// sparesNeeded returns how many failed hosts are still down, and have no spare. A pool
-// tells of each host behind a lost relay as if it had failed, and those must leave the relay its spare.
+// sparesNeeded returns how many failed hosts are still down, and have no spare.
 func (r *Run) sparesNeeded() (n int) {
 	for _, m := range r.attempt.moves {
 		if m.useSpare && m.state != moveEnded && m.from.state != hostUp && (m.state == moveWaiting || m.to == m.from) {
@@ -181,12 +180,11 @@ func (r *Run) sparesNeeded() (n int) {
 	return n
 }
 
-// spareInDoubt reports whether a failed host that is up again would take a spare which one that
-// is down may need. They cannot be counted, since any spare may prove dead too. Nor can a cause
-// tell which were lost together, since a pool gives each its own. One that is leaving may take long.
+// spareInDoubt reports whether a failed host that is up again would take a spare which a host
+// behind a lost relay may need. Those cannot be counted, since most will prove alive.
 func (r *Run) spareInDoubt(m *hostMove) bool {
 	return r.prefersSpare(m) && m.from.state == hostUp && slices.ContainsFunc(r.attempt.moves, func(other *hostMove) bool {
-		return other.state != moveEnded && other.from.state != hostUp && other.from.state != hostLeaving
+		return !other.useSpare && other.state != moveEnded && other.from.state != hostUp
 	})
 }
 

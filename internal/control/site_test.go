@@ -385,7 +385,7 @@ func (s *site) lose(d *daemon, ended bool) {
 		}
 	}
 	cut(d)
-	s.events = append(s.events, HostLost{d.machine.index, errSite, behind, ended})
+	s.events = append(s.events, HostLost{d.machine.index, pick(s, errSite, errSite, ErrRelayLost), behind, ended})
 	if s.chance(50) { // what had arrived can still be read
 		s.events = append(s.events, d.outputMarks...)
 	}

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/wire"
 )
@@ -228,7 +229,7 @@ func (l *daemonLink) nextFrame() {
 	case err != nil:
 		l.err = l.cutOff()
 	case e.Err != "":
-		l.err = &lossError{e.Err, e.Ended}
+		l.err = &lossError{e}
 	default:
 		_, _ = io.WriteString(l.stderr, e.Output) // it only explains a failure
 		l.err = io.EOF
@@ -237,25 +238,25 @@ func (l *daemonLink) nextFrame() {
 
 func (l *daemonLink) cutOff() error {
 	if l.session.stopping.Load() {
-		return &lossError{errClosed.Error(), !l.reconnects}
+		return &lossError{end{Err: errClosed.Error(), Ended: !l.reconnects}}
 	}
-	return &lossError{ErrDied.Error(), !l.reconnects}
+	return &lossError{end{Err: ErrDied.Error(), Ended: !l.reconnects}}
 }
 
 // ErrDied is the cause for a job whose pool has gone without a word.
 var ErrDied = errors.New("the pool's process has died, and was probably killed; run the job again, which starts a new pool")
 
 // A lossError is why the pool has lost a host, or the job its pool.
-type lossError struct {
-	text  string
-	ended bool
-}
+type lossError struct{ end }
 
-func (e *lossError) Error() string { return e.text }
+func (e *lossError) Error() string { return e.Err }
 func (e *lossError) Explained()    {}
 
-// Is lets a daemon that is known to have ended count as one that has closed its link.
-func (e *lossError) Is(target error) bool { return e.ended && target == wire.ErrPeerClosed }
+// Is lets a daemon that is known to have ended count as one that has closed its
+// link, and tells a host that was only behind a lost one.
+func (e *lossError) Is(target error) bool {
+	return e.Ended && target == wire.ErrPeerClosed || e.Behind && target == control.ErrRelayLost
+}
 
 // Query returns a pool's status.
 func Query(dial Dialer, limit time.Duration) (s Status, err error) {

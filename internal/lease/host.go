@@ -107,17 +107,18 @@ func (p *Pool) handle(e control.Event) {
 		p.tend(h)
 	case control.HostLost:
 		h := p.hosts[e.Host]
-		p.lose(h, e.Err, e.Ended)
+		p.lose(h, e.Err, end{Ended: e.Ended})
 		var behind []*host
 		for _, index := range e.Behind {
 			behind = append(behind, p.hosts[index])
-			p.lose(p.hosts[index], fmt.Errorf("it was reached through %s, which is lost: %w", h.Name, e.Err), e.Ended && p.info.Reconnect == 0)
+			err := fmt.Errorf("it was reached through %s, which is lost: %w", h.Name, e.Err)
+			p.lose(p.hosts[index], err, end{Ended: e.Ended && p.info.Reconnect == 0, Behind: true})
 		}
 		if p.info.Reconnect > 0 { // their daemons wait for a parent that is gone, until new ones end them
 			p.dial(behind...)
 		}
 	case control.HostEnded:
-		p.lose(p.hosts[e.Host], errors.New("the pool has ended its daemon"), true)
+		p.lose(p.hosts[e.Host], errors.New("the pool has ended its daemon"), end{Ended: true})
 	case control.HostLeaving:
 		if h := p.hosts[e.Host]; h.state == up {
 			h.state, h.err = leaving, e.Err
@@ -140,7 +141,9 @@ func (p *Pool) handle(e control.Event) {
 	}
 }
 
-func (p *Pool) lose(h *host, err error, ended bool) {
+// lose takes a host out of use. Its jobs are told e, with the words of err.
+func (p *Pool) lose(h *host, err error, e end) {
+	e.Err = err.Error()
 	if h.state == dialing {
 		h.failedAt, h.pause = p.clock, min(max(2*h.pause, firstPause), lastPause)
 	} else {
@@ -150,7 +153,7 @@ func (p *Pool) lose(h *host, err error, ended bool) {
 		h.err = err
 	}
 	if l := h.login; l != nil {
-		l.over, l.end = true, end{Err: err.Error(), Ended: ended}
+		l.over, l.end = true, e
 		l.dropReady()
 	}
 	if p.state != closing && h.mergedInto == nil {

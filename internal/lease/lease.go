@@ -118,6 +118,7 @@ type end struct {
 	Output string // the last of a daemon that has failed
 	Err    string // why the link is lost, if the daemon itself did not end it
 	Ended  bool   // nothing of the job is left on the host, or will be for long
+	Behind bool   // the host has not failed itself, but its relay has
 }
 
 // A Status describes a pool.
