@@ -81,14 +81,30 @@ func (p *placer) freeByCount(b *batch) (free int) {
 	return free
 }
 
-// placeInFreeSlots places a batch that has its own count in the slots that earlier
-// ones have left, as mpirun does. A count above a host's slots replaces them.
-// It returns nil if they are too few. OnlyFree is as for nextHosts.
-func (p *placer) placeInFreeSlots(b *batch, n int, onlyFree bool) (places []int) {
-	for _, place := range p.nextHosts(b, n, onlyFree) {
-		h := b.list.hosts[place]
-		free := max(h.Slots, p.count(&b.mapping, h)) - p.load[h.Index]
-		places = append(places, slices.Repeat([]int{place}, max(0, min(n-len(places), p.room(b, h, 1, 0), free)))...)
+// placeApart places a batch that has its own count in the slots that earlier ones
+// have left, as mpirun does. If those are too few, it gives hosts their whole count,
+// the least overloaded first. It returns nil if that is too few as well.
+func (p *placer) placeApart(b *batch, n int) (places []int) {
+	free := func(place int) int { return b.list.hosts[place].Slots - p.load[b.list.hosts[place].Index] }
+	add := func(place, most int) {
+		more := min(most, n-len(places), p.room(b, b.list.hosts[place], 1, 0))
+		places = append(places, slices.Repeat([]int{place}, more)...)
+	}
+	for _, place := range p.nextHosts(b, n, true) {
+		if h := b.list.hosts[place]; p.count(&b.mapping, h) > h.Slots { // the count replaces them
+			add(place, n)
+		} else {
+			add(place, free(place))
+		}
+	}
+	if len(places) < n {
+		places = nil
+		hosts := p.nextHosts(b, n, false)
+		slices.SortStableFunc(hosts, func(x, y int) int { return min(free(y), 1) - min(free(x), 1) })
+		for _, place := range hosts {
+			add(place, n)
+		}
+		slices.Sort(places)
 	}
 	if len(places) < n {
 		return nil
@@ -101,10 +117,8 @@ func (p *placer) placeInFreeSlots(b *batch, n int, onlyFree bool) (places []int)
 
 func (p *placer) placeByCount(b *batch, n int) (places []int, err error) {
 	if b.apart && len(p.load) > 0 {
-		for _, onlyFree := range []bool{true, false} {
-			if places = p.placeInFreeSlots(b, n, onlyFree); places != nil {
-				return places, nil
-			}
+		if places = p.placeApart(b, n); places != nil {
+			return places, nil
 		}
 	}
 	c, has := p.cursorOf(b)
