@@ -163,6 +163,9 @@ func (o *Options) applyVariables() error {
 			if err := f.set(o, value); err != nil {
 				return fmt.Errorf("%s: %w; change or unset that setting", name, err)
 			}
+			if s := cmp.Or(findSetting(placementSettings, keyOf(name)), findSetting(launchSettings, keyOf(name))); s != nil && f.names != "" {
+				o.Followed = append(o.Followed, name+" stands for "+strings.Fields(s.means)[0])
+			}
 		}
 	}
 	return nil
