@@ -68,7 +68,7 @@ func (l *Link) OpenConn() (*Conn, error) {
 	select {
 	case l.slots <- struct{}{}:
 	default:
-		return nil, cmp.Or(l.conn.failure(), fmt.Errorf("%d streams are open on the link, which is the limit; close some first", maxConns))
+		return nil, cmp.Or(l.conn.failure(), fmt.Errorf("%d streams are open on the link, which is the limit; close some first, or check that the host answers", maxConns))
 	}
 	return l.newConn(l.session.OpenStream, func() { <-l.slots })
 }

@@ -22,13 +22,28 @@ const accepted = 1
 // OpenStream opens a stream to a service of a host, which is the daemon of link
 // or behind it. The context governs only the opening.
 func OpenStream(ctx context.Context, link *wire.Link, host int, service string) (*wire.Conn, error) {
+	conn, err := request{host, service}.open(ctx, link)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open a stream to %q on host %d: %w", service, host, err)
+	}
+	return conn, nil
+}
+
+// A request is what a stream begins with.
+type request struct {
+	host    int
+	service string
+}
+
+// open returns a stream that the host has accepted.
+func (q request) open(ctx context.Context, link *wire.Link) (*wire.Conn, error) {
 	type result struct {
 		conn *wire.Conn
 		err  error
 	}
 	opened := make(chan result)
 	go func() { // ends with the link, which can keep it waiting while it reconnects
-		conn, err := open(ctx, link, request{host, service})
+		conn, err := q.ask(ctx, link)
 		select {
 		case opened <- result{conn, err}:
 		case <-ctx.Done():
@@ -37,22 +52,17 @@ func OpenStream(ctx context.Context, link *wire.Link, host int, service string) 
 			}
 		}
 	}()
-	var r result
 	select {
-	case r = <-opened:
+	case r := <-opened:
+		return r.conn, r.err
 	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
-	if r.conn != nil {
-		return r.conn, nil
-	}
-	if ctx.Err() != nil {
-		r.err = context.Cause(ctx)
-	}
-	return nil, fmt.Errorf("cannot open a stream to %q on host %d: %w", service, host, r.err)
 }
 
-func open(ctx context.Context, link *wire.Link, req request) (*wire.Conn, error) {
-	conn, err := req.send(link)
+// ask sends the request, and waits for the answer.
+func (q request) ask(ctx context.Context, link *wire.Link) (*wire.Conn, error) {
+	conn, err := q.send(link)
 	if err != nil {
 		return nil, err
 	}
@@ -66,12 +76,6 @@ func open(ctx context.Context, link *wire.Link, req request) (*wire.Conn, error)
 		return nil, err
 	}
 	return conn, nil
-}
-
-// A request is what a stream begins with.
-type request struct {
-	host    int
-	service string
 }
 
 // send opens a stream on link, and writes the request to it.
@@ -124,7 +128,7 @@ func (r *Relay) serveStream(ctx context.Context, conn *wire.Conn) error {
 		return fmt.Errorf("host %d cannot read the request for a stream: %w", r.Host, err)
 	}
 	if req.host != r.Host {
-		return r.splice(conn, req)
+		return r.splice(ctx, conn, req)
 	}
 	service := r.Services[req.service]
 	if service == nil {
@@ -137,7 +141,7 @@ func (r *Relay) serveStream(ctx context.Context, conn *wire.Conn) error {
 }
 
 // splice extends a stream to the next daemon on the way to its host.
-func (r *Relay) splice(conn *wire.Conn, req request) error {
+func (r *Relay) splice(ctx context.Context, conn *wire.Conn, req request) error {
 	r.mu.Lock()
 	c := r.routes.to(req.host)
 	if c != nil && req.service == proto.SocketService { // the head takes those at once, and may never read another
@@ -148,10 +152,22 @@ func (r *Relay) splice(conn *wire.Conn, req request) error {
 	if c == nil {
 		return notInTree(req.host)
 	}
-	next, err := req.send(c.link)
+	// A stream that the parent gives up must not wait for a silent child: enough
+	// of those would fill the parent's link, and so cut off this host too.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-conn.PeerClosed():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	next, err := req.open(ctx, c.link)
 	if err != nil {
 		return err
 	}
+	_, _ = conn.Write([]byte{accepted}) // Splice deals with a parent that has left
 	conn.Splice(next)
 	return nil
 }

@@ -184,6 +184,22 @@ func TestAStreamSurvivesAReconnection(t *testing.T) {
 	})
 }
 
+func TestAbandonedStreamsToASilentHostLeaveItsRelayUsable(t *testing.T) {
+	tr, _ := streamTree(t, time.Hour)
+	tr.mu.Lock() // no login gets through, so the link stays broken
+	defer tr.mu.Unlock()
+	_ = tr.hosts[1].conn.Close()
+	for range 1100 { // more than a link carries
+		conn, err := request{2, "echo"}.send(tr.link)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.Close()
+		await(t, conn.PeerClosed())
+	}
+	tr.checkEcho(0, func() {})
+}
+
 func TestTheContextEndsTheOpeningOfAStream(t *testing.T) {
 	tr, _ := streamTree(t, 0)
 	ctx, cancel := context.WithCancel(t.Context())
