@@ -55,6 +55,7 @@ type daemon struct {
 	clean    <-chan struct{}  // closed when all that has been ended so far is gone
 	sweeping bool             // a sweep does the reaping
 	sockets  map[int]*socket
+	dialed   int // connections to the ranks' own sockets
 	commands map[*command]bool
 	streams  sync.WaitGroup // to the ranks' sockets and entered commands; added to only while serving
 	wasTold  bool           // to end, by a signal

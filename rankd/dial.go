@@ -75,12 +75,15 @@ func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
 	}
 	maxprocs.Economize() // a second thread would add a fifth to each round trip
 	c := &dialed{stream: stream}
+	var others, ranks int
 	d.locked(func() {
 		if c.rank = d.process(req); c.rank != nil {
 			if c.rank.ended == nil {
 				c.rank.ended = make(chan struct{})
 			}
 			c.ended = c.rank.ended
+			others, ranks = d.dialed, len(c.rank.job.attempt.running)+len(c.rank.job.attempt.queued)
+			d.dialed++
 			d.streams.Add(1)
 		}
 	})
@@ -88,7 +91,21 @@ func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
 		return errProcessEnded
 	}
 	defer d.streams.Done()
+	defer d.locked(func() { d.dialed-- })
+	if err := checkRoomToDial(others, ranks); err != nil {
+		return err
+	}
 	return c.serve()
+}
+
+// checkRoomToDial keeps connections from taking the descriptors with which a rank would be replaced.
+func checkRoomToDial(connections, ranks int) error {
+	const margin = 64 // for a relay's children, and the like
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && uint64(connections+descriptorsFor(ranks)+margin) >= limit.Max {
+		return rankLives("%d connections are open to the host's ranks, and its hard limit of %d open files allows no more; close some first, or raise it (ulimit -Hn)", connections, limit.Max)
+	}
+	return nil
 }
 
 // process returns the one that req names, unless it has ended.

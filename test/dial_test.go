@@ -33,10 +33,19 @@ type dialer struct {
 
 func startDialer(t *testing.T, flags string) dialer {
 	t.Helper()
+	return asDialer(newDialer(t, flags))
+}
+
+func newDialer(t *testing.T, flags string) *job {
+	t.Helper()
 	check(t, buildDialer())
-	j := golaunch(t, strings.Fields(flags)...).instead(filepath.Join(binDir(), "dialer"))
+	return golaunch(t, strings.Fields(flags)...).instead(filepath.Join(binDir(), "dialer"))
+}
+
+func asDialer(j *job) dialer {
+	j.t.Helper()
 	commands, err := j.StdinPipe()
-	check(t, err)
+	check(j.t, err)
 	return dialer{j.start(), commands}
 }
 
@@ -71,6 +80,13 @@ func TestConnectionCrossesTheTreeAndOutlastsABreak(t *testing.T) {
 	d.gets("say panic no plan", failure).gets("dial 2", "ok").gets("say who", "restart 1").await(1, "restarting: rank 0 on : "+failure)
 	d.ends()
 	g.isLeftBy(d.job)
+}
+
+func TestConnectionsLeaveTheDaemonEnoughFilesToReplaceARank(t *testing.T) {
+	t.Parallel()
+	d := asDialer(newDialer(t, "-replace-ranks 1 -H localhost:2").within(`ulimit -n 200; exec "$@"`))
+	d.gets("dial 1", "ok").gets("fill 0", "its hard limit of 200 open files allows no more; close some first")
+	d.gets("say panic no plan", "RankError rank 1").gets("dial 1", "ok").gets("say who", "restart 1").ends()
 }
 
 func TestLastBytesOfARankCrossASlowRelay(t *testing.T) {

@@ -4,6 +4,7 @@
 // of its stdin says. It prints each result, and the job's events.
 //
 //	dial RANK      connect, and keep that connection for the next commands
+//	fill RANK      connect until that is refused, and keep all the connections
 //	say LINE       send a command of worker.go, and read a line
 //	echo SIZE      send so many bytes, and compare what comes back
 //	status         print the job's Status
@@ -97,6 +98,10 @@ func (d *dialer) obey(line string) (result string, err error) {
 	switch command {
 	case "dial":
 		d.conn, err = d.job.Dial(context.Background(), n)
+	case "fill":
+		for err == nil {
+			_, err = d.job.Dial(context.Background(), n)
+		}
 	case "say":
 		result, err = say(d.conn, arg)
 	case "echo":
