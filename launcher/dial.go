@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankconn"
 	"github.com/golaunch/golaunch/wire"
@@ -23,7 +22,8 @@ import (
 //
 // It waits until the rank listens, also while that is being replaced or restarted.
 // If the rank has ended for good, the error wraps the cause, such as its [*RankError].
-// The context governs only the connecting.
+// The context governs only the connecting. If it ends first, the error wraps
+// its own, and says what was being waited for.
 //
 // A connection is to one process. If that fails, is stopped or is lost, Read and Write
 // return an error that wraps the cause likewise, after all that it had written.
@@ -40,35 +40,39 @@ func (j *Job) Dial(ctx context.Context, rank int) (net.Conn, error) {
 	return conn, nil
 }
 
-// A process is one that a rank has, or is about to get.
-type process struct {
-	found chan struct{} // closed when place is set, and err if it is not running
-	place control.Place
-
-	ended chan struct{}
-	err   error // the cause of its end; nil if it has succeeded
-
-	next *process // if Dial has asked while this one was being stopped
-}
-
 func (d *driver) dial(ctx context.Context, rank int) (net.Conn, error) {
 	if d.job.RankEnv != nil && !slices.Contains(d.job.RankEnv, "own") {
 		return nil, errors.New("ranks get no GOLAUNCH_SOCKET; add own to Job.RankEnv")
 	}
+	var last error // the cause for which a process has ended meanwhile
 	for {
 		p, err := d.awaitProcess(ctx, rank)
 		if err != nil {
-			return nil, err
+			return nil, withLast(ctx, err, last)
 		}
 		stream, err := d.openSocket(ctx, p)
 		if err == nil {
 			remote := rankconn.Addr(fmt.Sprintf("rank %d on %s", rank, p.place.HostName))
 			return rankconn.New(stream, remote, p.ended, func(closed <-chan struct{}, err error) error { return d.explain(closed, p, err) }), nil
 		}
-		if !d.hasEnded(ctx.Done(), p, err) {
-			return nil, cmp.Or(ctx.Err(), fmt.Errorf("on %s: %w", p.place.HostName, plain(err)))
+		if ctx.Err() == nil && d.hasEnded(ctx.Done(), p, err) {
+			last = p.err
+			continue
 		}
+		if err = plain(err); ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			err = fmt.Errorf("%w: %w", err, ctx.Err())
+		}
+		return nil, withLast(ctx, fmt.Errorf("on %s: %w", p.place.HostName, err), last)
 	}
+}
+
+// withLast adds the cause of an earlier process's end to the error of a Dial that has given up.
+// It adds only the words, since a wrapped *RankError says that the rank has ended for good.
+func withLast(ctx context.Context, err, last error) error {
+	if last == nil || !errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return fmt.Errorf("%w; before that, %s", err, last.Error())
 }
 
 func (d *driver) awaitProcess(ctx context.Context, rank int) (*process, error) {
@@ -76,6 +80,7 @@ func (d *driver) awaitProcess(ctx context.Context, rank int) (*process, error) {
 	d.post(func() { answer <- d.process(rank) })
 	var p *process
 	var found <-chan struct{}
+	why, givenUp := make(chan string, 1), ctx.Done()
 	for {
 		select {
 		case p = <-answer:
@@ -87,34 +92,48 @@ func (d *driver) awaitProcess(ctx context.Context, rank int) (*process, error) {
 			return p, nil
 		case <-d.done:
 			return nil, d.errors.clone().absence(d.run.FindProcess(rank))
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		case <-givenUp:
+			givenUp = nil
+			d.post(func() { why <- d.whyAbsent(rank) })
+		case text := <-why:
+			return nil, fmt.Errorf("%s: %w", text, ctx.Err())
 		}
 	}
 }
 
-func (c *errorCache) absence(place control.Place) error {
-	if place.Cause == nil {
-		return place.Err
-	}
-	return fmt.Errorf("%w: %w", place.Err, c.convert(place.Cause))
-}
-
 func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	notListening := func() error {
+		return fmt.Errorf("it is not accepting connections at its GOLAUNCH_SOCKET; allow it more time, or check that it listens there: %w", ctx.Err())
+	}
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-p.listened:
+	case <-p.ended:
+		return nil, errors.New(proto.ProcessEnded)
+	case <-ctx.Done():
+		return nil, notListening()
+	}
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("the host has not answered; allow more time, or check the host and its network: %w", ctx.Err())
+	} else if err != nil {
 		return nil, cmp.Or(errors.Unwrap(err), err) // without the host's number
 	}
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
 	_ = binary.Write(stream, binary.BigEndian, p.place.Process) // the read fails too
 	_, err = io.ReadFull(stream, make([]byte, 1))
 	if !stop() {
-		err = ctx.Err()
+		err = notListening()
 	}
 	if err != nil {
 		_ = stream.Close() // always nil
 		return nil, err
 	}
+	p.listens()
 	return stream, nil
 }
 
@@ -149,85 +168,4 @@ func (d *driver) explain(abandon <-chan struct{}, p *process, err error) error {
 		return fmt.Errorf("the rank has exited, and its last bytes may be lost: %w", err)
 	}
 	return p.err
-}
-
-// process returns the rank's present one, or else the next. Like the methods
-// that follow, it runs in the loop.
-func (d *driver) process(rank int) *process {
-	if d.processes == nil {
-		d.processes, d.run.Notify = make(map[int]*process), true
-	}
-	p := d.processes[rank]
-	if p != nil && p.place.Running && !d.run.FindProcess(rank).Running { // it is being stopped
-		if p.next == nil {
-			p.next = newProcess()
-		}
-		return p.next
-	}
-	if p == nil {
-		p = newProcess()
-		d.processes[rank] = p
-		d.locate(rank)
-	}
-	return p
-}
-
-func newProcess() *process { return &process{found: make(chan struct{}), ended: make(chan struct{})} }
-
-// locate answers those who wait for a rank's process, if it can.
-func (d *driver) locate(rank int) {
-	p := d.processes[rank]
-	if p == nil || p.place.Running {
-		return
-	}
-	switch place := d.run.FindProcess(rank); {
-	case place.Running:
-		p.place = place
-		close(p.found)
-	case place.Err != nil:
-		p.err = d.errors.absence(place)
-		close(p.found)
-		delete(d.processes, rank)
-	}
-}
-
-func (d *driver) endProcess(rank int, cause *control.Failure) {
-	p := d.processes[rank]
-	if p == nil || !p.place.Running {
-		return
-	}
-	if p.err = d.errors.convert(cause); cause != nil && (cause.Kind != control.RankFailed || cause.Rank.Rank.Proc != proto.Proc{Rank: rank}) {
-		p.err = fmt.Errorf("it has ended: %w", p.err)
-	}
-	close(p.ended)
-	delete(d.processes, rank)
-	if p.next != nil {
-		d.processes[rank] = p.next
-	}
-}
-
-// followProcesses takes the actions of a step, in which the run's state may have changed.
-func (d *driver) followProcesses(actions []control.Action, changed bool) {
-	for _, a := range actions {
-		switch a := a.(type) {
-		case control.RankStarted:
-			d.locate(a.Rank.Rank)
-		case control.RankRetired:
-			d.locate(a.Rank)
-		case control.RankEnded:
-			if a.Rank.Job == 0 {
-				d.endProcess(a.Rank.Rank, a.Cause)
-				d.locate(a.Rank.Rank)
-			}
-		}
-	}
-	if !changed {
-		return
-	}
-	for rank := range d.processes {
-		if place := d.run.FindProcess(rank); place.Err != nil { // its process may be stuck
-			d.endProcess(rank, place.Cause)
-		}
-		d.locate(rank)
-	}
 }

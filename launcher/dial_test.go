@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
@@ -368,11 +369,70 @@ func TestDialWaitsOnlyForARankThatMayListen(t *testing.T) {
 			t.Errorf("rank %d: got %v, want %q", rank, err, want)
 		}
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-	defer cancel()
-	if _, err := w.Dial(ctx, 0); !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("got %v, want the context's error", err)
+	w.givesUp(0, "it is not accepting connections at its GOLAUNCH_SOCKET")
+}
+
+// givesUp dials with a short deadline, until the error has some words.
+func (w workers) givesUp(rank int, words string) {
+	w.t.Helper()
+	var err error
+	for range 300 {
+		ctx, cancel := context.WithTimeout(w.t.Context(), 200*time.Millisecond)
+		_, err = w.Dial(ctx, rank)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(*launcher.RankError)) {
+			break
+		} else if strings.Contains(err.Error(), words) {
+			return
+		}
 	}
+	w.t.Fatalf("got %v; want the context's error, with %q", err, words)
+}
+
+func TestDialThatGivesUpSaysWhatItWaitedFor(t *testing.T) {
+	t.Parallel()
+	startWorkers(t, func(j *launcher.Job) {
+		j.Args, j.Ranks, j.ReplaceRanks = []string{"sh", "-c", "sleep 0.05; exit 7"}, 1, 1<<20
+	}).givesUp(0, "before that, rank 0")
+
+	w := startWorkers(t, func(j *launcher.Job) { j.Grace = time.Hour })
+	w.answers(0, "ignore", "")
+	if err := w.RestartRank(0); err != nil {
+		t.Fatal(err)
+	}
+	w.givesUp(0, "is being stopped")
+
+	startWorkers(t, func(j *launcher.Job) {
+		j.Args, j.MaxRestarts, j.RestartDelay = []string{"sh", "-c", "exit 7"}, 1, time.Hour
+	}).givesUp(0, "the job is restarting (rank")
+}
+
+func TestDialsThatWaitForOneRankKeepNobodyFromAnother(t *testing.T) {
+	t.Parallel()
+	begin := filepath.Join(t.TempDir(), "begin")
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.Args = append([]string{"sh", "-c", `until [ $RANK = 1 ] || [ -e "$0" ]; do sleep 0.05; done; exec "$@"`, begin}, j.Args...)
+	})
+	w.answers(1, "who", "rank 1, restart 0")
+	const dials = 1100 // more than a link carries
+	ctx, cancel := context.WithCancel(t.Context())
+	results := make(chan error, dials)
+	for range dials {
+		go func() { _, err := w.Dial(ctx, 0); results <- err }()
+	}
+	for range 50 {
+		w.answers(1, "who", "rank 1, restart 0")
+	}
+	cancel()
+	for range dials {
+		if err := <-results; !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v before the rank listened", err)
+		}
+	}
+	if err := os.WriteFile(begin, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	w.answers(0, "who", "rank 0, restart 0")
 }
 
 func TestRankIsReplacedAloneUntilItsReplacementsAreUsedUp(t *testing.T) {

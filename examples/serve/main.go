@@ -22,6 +22,7 @@ import (
 	"os/signal"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/golaunch/golaunch/launcher"
 	"github.com/golaunch/golaunch/pmi/worker"
@@ -121,6 +122,8 @@ func frontEnd(job *launcher.Job) http.Handler {
 				if _, err := fmt.Sscanf(address, "rank%d", &rank); err != nil {
 					return nil, err
 				}
+				ctx, cancel := context.WithTimeout(ctx, time.Minute) // net/http dials on after the request has ended
+				defer cancel()
 				return job.Dial(ctx, rank)
 			},
 			// On a connection that it has used before, net/http would repeat the

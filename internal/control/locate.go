@@ -44,6 +44,24 @@ func (r *Run) FindProcess(rank int) Place {
 	return Place{}
 }
 
+// WhyAbsent says what a rank is waiting for, when [Run.FindProcess] finds that
+// it may yet get a process, and the failure that has led to that, if any.
+func (r *Run) WhyAbsent(rank int) (why string, cause *Failure) {
+	switch k, causes := r.attempt.rank(proto.Proc{Rank: rank}), r.restart.causes; {
+	case k != nil && k.move != nil:
+		return "it is waiting for a host", k.move.cause
+	case r.state == Stopping:
+		return "the job's ranks are being stopped", blame(r.attempt.failures)
+	case k != nil && r.active() && k.restarting:
+		return "its last process on " + k.host.Name + " is being stopped", nil
+	case k != nil && r.active() && k.Replacements > 0:
+		return "its next process on " + k.host.Name + " has not started; check that the job's output is being read", nil
+	case len(causes) > 0:
+		return "the job is restarting", causes[len(causes)-1]
+	}
+	return "it has not started yet", nil
+}
+
 // staysEnded reports whether a rank that has ended is not about to be restarted with the others.
 func (r *Run) staysEnded(k *Rank) bool {
 	goesOn := r.active() && !r.attempt.awaitsCulprit
