@@ -31,6 +31,9 @@ func CrashStack(ctx context.Context, gdb string, pid int) (string, error) {
 	if len(frames) == 0 {
 		return "", toolError("gdb", out, strconv.Itoa(pid))
 	} else if !slices.Contains(frames[:len(frames)-1], signalFrame) {
+		if last := frames[len(frames)-1]; strings.HasSuffix(last, replacedNote) {
+			return "", errors.New("gdb could not see past a frame" + strings.TrimPrefix(last, "??") + "; run the job again")
+		}
 		return "", errors.New("gdb could not see past the signal handler, as with musl or an emulator; ask for a core with ulimit -c unlimited")
 	}
 	frames = crashFrames(frames)

@@ -1,0 +1,63 @@
+package proc
+
+import (
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// This file is about a process whose files have been rebuilt while it runs. Gdb
+// opens them by name, and would take its symbols from the new ones.
+
+const (
+	deletedSuffix = " (deleted)" // in /proc
+	replacedNote  = ", which has been rebuilt or removed since the process loaded it"
+)
+
+// A replacedLibrary is code that a process has mapped from a file which has since lost its name.
+type replacedLibrary struct {
+	from, to uint64
+	name     string
+}
+
+func replacedLibraries(pid int) (found []replacedLibrary) {
+	maps, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/maps") // if that is refused, gdb will say why
+	for line := range strings.Lines(string(maps)) {
+		line, deleted := strings.CutSuffix(line, deletedSuffix+"\n")
+		l, mode := replacedLibrary{name: filepath.Base(line)}, ""
+		if !deleted || !strings.Contains(l.name, ".so") {
+			continue
+		}
+		if _, err := fmt.Sscanf(line, "%x-%x %s", &l.from, &l.to, &mode); err == nil && strings.Contains(mode, "x") {
+			found = append(found, l)
+		}
+	}
+	return found
+}
+
+// addressMark starts each line that listAddresses has gdb print, one for each frame.
+const (
+	addressMark   = "golaunch-address "
+	listAddresses = `frame apply %d -q printf "` + addressMark + `%%lx\n", $pc`
+)
+
+// cutAtReplaced ends gdb's backtrace with the first frame that lies in one of the
+// libraries, since neither its name nor the frames beyond it can be trusted.
+func cutAtReplaced(out string, libraries []replacedLibrary) string {
+	before, backtrace, _ := strings.Cut(out, gdbMark)
+	for frame, text := range strings.Split(backtrace, addressMark)[1:] {
+		var pc uint64
+		_, _ = fmt.Sscanf(text, "%x", &pc) // 0 is in no library
+		i := slices.IndexFunc(libraries, func(l replacedLibrary) bool { return l.from <= pc && pc < l.to })
+		if i < 0 {
+			continue
+		}
+		number := fmt.Sprintf("\n#%d ", frame)
+		backtrace, _, _ = strings.Cut(backtrace, number)
+		return before + gdbMark + backtrace + number + "?? in " + libraries[i].name + replacedNote + "\n"
+	}
+	return out
+}
