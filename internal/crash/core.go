@@ -58,7 +58,7 @@ func (p Pattern) Find(d Dump) string {
 		paths, _ := filepath.Glob(glob) // it is well formed
 		newest, at := "", d.After.Add(-clockSlack)
 		for _, path := range paths {
-			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.ModTime().After(at) && isCore(path) {
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.ModTime().After(at) && isCoreOf(path, d.Pid) {
 				newest, at = path, info.ModTime()
 			}
 		}
@@ -73,10 +73,18 @@ func (p Pattern) Find(d Dump) string {
 func (p Pattern) Advice(d Dump, host string) string {
 	if p.IsFile() {
 		name := p.expand(d, false, func(s string) string { return s })
-		if filepath.IsAbs(name) {
-			return fmt.Sprintf("its core should be %s on %s", name, host)
+		var unless []string
+		if !filepath.IsAbs(name) {
+			name, unless = filepath.Join(d.Dir, name), append(unless, "it had changed its directory")
 		}
-		return fmt.Sprintf("its core should be %s on %s, in the directory that it had changed to", name, host)
+		if !p.usesPid && !strings.Contains(strings.ToLower(p.text), "%p") {
+			unless = append(unless, "another process's has replaced it")
+		}
+		advice := fmt.Sprintf("its core should be %s on %s", name, host)
+		if len(unless) > 0 {
+			advice += ", unless " + strings.Join(unless, " or ")
+		}
+		return advice
 	}
 	// The kernel calls these whatever the limit, and says that a core was dumped.
 	const unlessDisabled = "; with ulimit -c 0 it may have kept none"
@@ -131,8 +139,9 @@ func quoteGlob(s string) string {
 	return strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(s)
 }
 
-// isCore keeps a star from matching the program's own files.
-func isCore(path string) bool {
+// isCoreOf keeps a star from matching the program's own files, and a plain name
+// from matching the core of an earlier job or of another rank.
+func isCoreOf(path string, pid int) bool {
 	const typeAt, typeCore = 16, 4 // in an ELF header
 	f, err := os.Open(path)
 	if err != nil {
@@ -140,6 +149,31 @@ func isCore(path string) bool {
 	}
 	defer f.Close()
 	var header [typeAt + 2]byte
-	_, err = io.ReadFull(f, header[:])
-	return err == nil && string(header[:4]) == "\x7fELF" && binary.NativeEndian.Uint16(header[typeAt:]) == typeCore
+	if _, err := io.ReadFull(f, header[:]); err != nil || string(header[:4]) != "\x7fELF" || binary.NativeEndian.Uint16(header[typeAt:]) != typeCore {
+		return false
+	}
+	dumped := dumpedPid(f)
+	return dumped == 0 || dumped == pid
+}
+
+// dumpedPid returns the process that a 64-bit core is of, or 0 if it cannot tell. The kernel
+// puts the notes in the first segment, and that of the process right after its first thread's.
+// Package debug/elf does not read notes.
+func dumpedPid(core io.ReaderAt) int {
+	const classAt, class64, segmentsAt, offsetAt, typeProcess, pidAt = 4, 2, 32, 8, 3, 24
+	read := func(at uint64) uint64 {
+		var data [8]byte
+		_, _ = core.ReadAt(data[:], int64(at)) // zeros lead to 0
+		return binary.LittleEndian.Uint64(data[:])
+	}
+	if byte(read(classAt)) != class64 {
+		return 0
+	}
+	const noteHeader = 3*4 + 8 // sizes of the name and the data, the type, and "CORE"
+	note := read(read(segmentsAt) + offsetAt)
+	note += noteHeader + read(note)>>32
+	if uint32(read(note+8)) != typeProcess {
+		return 0
+	}
+	return int(int32(read(note + noteHeader + pidAt)))
 }
