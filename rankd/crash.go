@@ -35,7 +35,8 @@ var (
 	errStackTime = fmt.Errorf("gdb did not have it within %v; ask for a core with ulimit -c unlimited", proto.StackTime)
 	errStackStop = errors.New("the job ended before gdb had it")
 	errUnhandled = errors.New("it died without golaunch's signal handler, as it does if it is static, runs under valgrind, " +
-		"has lost LD_PRELOAD, has no descriptor left, or overflows the stack of a second thread; ask for a core with ulimit -c unlimited")
+		"has lost LD_PRELOAD, has no descriptor left, overflows the stack of a second thread, blocks the signal, " +
+		"or has a handler of its own that returns or calls kill; ask for a core with ulimit -c unlimited")
 )
 
 // A crashWatch takes the stacks of an attempt's processes that crash.
@@ -55,6 +56,7 @@ type crashWatch struct {
 	// These are under daemon.mu.
 	suspects map[int]*suspect // by ticket
 	tickets  int
+	stopped  time.Time // when the ranks were suspended; zero while they run
 }
 
 // A suspect is one start of a rank, with all its descendants.
@@ -190,7 +192,7 @@ func (w *crashWatch) record(c *crashed) *suspect {
 		return nil
 	}
 	if last := s.last; last != nil {
-		if last.Parent == c.Pid && last.Signal == c.Signal && time.Since(last.at) < crashEcho {
+		if last.Parent == c.Pid && last.Signal == c.Signal && !c.Fault && time.Since(last.at) < crashEcho {
 			return nil // a wrapper such as timeout(1) passes its child's signal on
 		}
 		last.cancel()
@@ -218,6 +220,18 @@ func (w *crashWatch) release(r *rank, m *proto.Exited) *crashed {
 	}
 	c.cancel()
 	return nil
+}
+
+// suspend keeps the time for which the ranks are stopped from counting towards crashEcho.
+func (w *crashWatch) suspend() { w.stopped = cmp.Or(w.stopped, time.Now()) }
+
+func (w *crashWatch) resume() {
+	for _, s := range w.suspects {
+		if c := s.last; c != nil && !w.stopped.IsZero() && w.stopped.Sub(c.at) < crashEcho {
+			c.at = time.Now()
+		}
+	}
+	w.stopped = time.Time{}
 }
 
 // hurry limits the time that is left for stacks, when the ranks are sent sig to stop

@@ -97,10 +97,12 @@ func (s *session) suspend(m *proto.Suspend) {
 	switch {
 	case m.Resume:
 		s.state = sessionActive
+		s.attempt.crashes.resume()
 		s.attempt.signal(syscall.SIGCONT)
 		s.attempt.startQueued()
 	case !m.KeepRanks:
 		s.state = sessionSuspended
+		s.attempt.crashes.suspend()
 		s.attempt.signal(syscall.SIGSTOP)
 	}
 }

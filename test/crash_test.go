@@ -7,14 +7,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/launcher"
+	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
 const firstCrash, secondCrash = "first at crasher.cpp:9", "second at crasher.cpp:10"
@@ -114,6 +117,7 @@ func TestCrashIsFoundInThreadsHandlersAndWrappers(t *testing.T) {
 		"handler that aborts":    {"exec $0 abort", 134},
 		"handler that returns":   {"exec $0 restore", 139},
 		"wrapper that raises":    {"timeout 3600 $0 first; exit $?", 139},
+		"after its own child":    {"$0 second; exec $0 first", 139},
 		"after an earlier crash": {"$0 second; $0 first; exit $?", 139},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -227,6 +231,29 @@ func TestCrashInALibraryOfARelativePathHasItsLine(t *testing.T) {
 	recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", rank, library)).exits(139).crashedAt(firstCrash)
 }
 
+func TestStackIsTrueThoughItsFilesAreRebuiltMeanwhile(t *testing.T) {
+	t.Parallel()
+	program, library := crasher(t), compileCXX(t, "crasher", "-g", "-shared", "-fPIC")
+	run := func(rank string, args ...string) *job {
+		return recorded(golaunch(t, with("--stacks -np 1 sh -c", append([]string{rank}, args...))...)).exits(139)
+	}
+	run(`cp $0 main && cp /bin/true new && exec ./main rename new main`, program).crashedAt(firstCrash)
+	const withLibrary = `cp $0 libcrasher.so && cp $0 new && g++ -o main ./libcrasher.so && exec ./main rename new libcrasher.so`
+	run(withLibrary, library).crashedAt("?? in libcrasher.so, which has been rebuilt")
+	const besideIt = `cp $1 libother.so && cp $1 new && LD_PRELOAD="$LD_PRELOAD ./libother.so" exec $0 rename new libother.so`
+	run(besideIt, program, library).crashedAt(firstCrash).says("main at crasher.cpp")
+}
+
+func TestSuspensionWhileGdbRunsKeepsAScriptsStack(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, "-v", "--stacks", "-np", "1", "sh", "-c", "$0 first || exit 1", crasher(t)))
+	j.withGdb(`probe await finish; /usr/bin/gdb "$@"; touch traced`).start().awaitReport("rank crashed").signal(unix.SIGTSTP)
+	j.eventually("the ranks to stop", func() bool { return slices.ContainsFunc(j.ranks(), proc.Process.Stopped) })
+	j.write("finish", "").eventually("gdb", func() bool { _, err := os.Stat(j.path("traced")); return err == nil })
+	time.Sleep(7 * time.Second) // longer than a script has to fail in
+	j.signal(unix.SIGCONT).exits(1).crashedAt(firstCrash)
+}
+
 func TestReportSaysWhyACrashHasNoStack(t *testing.T) {
 	t.Parallel()
 	program := crasher(t)
@@ -284,7 +311,8 @@ func TestReportSaysWhereTheCoreIs(t *testing.T) {
 		}
 		hasCore(cores(p.golaunch(t, 1, script("kill -SEGV $$")...)), "")
 		moves := script("mkdir sub; cd sub; kill -SEGV $$")
-		cores(p.golaunch(t, 1, moves...)).says("its core should be core", "in the directory that it had changed to")
+		cores(p.golaunch(t, 1, moves...)).says("its core should be /", "unless it had changed its directory")
+		cores(p.golaunch(t, 1, script("sh -c 'kill -SEGV $$'; mkdir sub; cd sub; kill -SEGV $$")...)).omits("its core is")
 		hasCore(cores(p.golaunch(t, 1, with("--stacks", moves)...).withGdb("true")), "sub")
 		anothers := script(`env -i sh -c 'kill -SEGV $$'; ulimit -c 0; sh -c 'kill -SEGV $$'; exit $?`)
 		cores(p.golaunch(t, 1, with("--stacks", anothers)...).withGdb("true")).omits("its core")

@@ -33,6 +33,7 @@ type Notice struct {
 	Ticket      int // from its environment
 	Signal      syscall.Signal
 	Pid, Parent int
+	Fault       bool // the kernel has sent the signal, and no process
 
 	Copy         int    // the process to take the stack from
 	Program, Dir string // the copy's, if they can be read
@@ -113,10 +114,10 @@ func receive(conn *net.UnixConn, take func(*Notice)) {
 
 // readNotice reads a struct notice of handler.c.
 func readNotice(r io.Reader) (*Notice, error) {
-	var data [5 * 4]byte
+	var data [6 * 4]byte
 	_, err := io.ReadFull(r, data[:])
 	field := func(i int) int { return int(int32(binary.NativeEndian.Uint32(data[4*i:]))) }
-	return &Notice{Ticket: field(0), Signal: syscall.Signal(field(1)), Pid: field(2), Parent: field(3), Copy: field(4)}, err
+	return &Notice{Ticket: field(0), Signal: syscall.Signal(field(1)), Pid: field(2), Parent: field(3), Copy: field(4), Fault: field(5) > 0}, err
 }
 
 // Handles reports whether a signal is among the crash_signals of handler.c.

@@ -53,6 +53,7 @@ enum { pause_signal = 33 };
 struct notice {
 	int32_t ticket, signal, pid, parent;
 	int32_t copy; // its process id, or minus the errno of fork
+	int32_t code; // the signal's si_code
 };
 
 static struct sockaddr_un address;
@@ -174,12 +175,12 @@ static void outlast(long daemon, long copy)
 
 // leave_copy returns when the daemon knows of the crash, so that it does before it sees the death.
 // If the daemon says so it stays longer, since its parent may need what the copy holds.
-static void leave_copy(int sig, int pid)
+static void leave_copy(int sig, int code, int pid)
 {
 	long daemon = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (daemon < 0 || syscall(SYS_connect, daemon, &address, address_size) < 0)
 		return;
-	struct notice n = {ticket, sig, pid, syscall(SYS_getppid), 0};
+	struct notice n = {ticket, sig, pid, syscall(SYS_getppid), 0, code};
 	long copy = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); // fork would run handlers that take locks
 	if (copy == 0)
 		be_copy(daemon, &n);
@@ -202,7 +203,7 @@ static void handle(int sig, siginfo_t *info, void *context)
 	static int crashed; // a process id, since a child of vfork shares our memory
 	int pid = syscall(SYS_getpid);
 	if (__atomic_exchange_n(&crashed, pid, __ATOMIC_SEQ_CST) != pid)
-		leave_copy(sig, pid);
+		leave_copy(sig, info->si_code, pid);
 	else // another thread was first, and is about to end the process
 		await(-1, 0, &(struct timespec){2 * debugger_seconds, 0});
 

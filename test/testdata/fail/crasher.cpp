@@ -1,9 +1,9 @@
 // Crashes in the way that its argument names.
 #include <csignal>
 #include <cstdlib>
+#include <cstdio>
 #include <cstring>
 #include <pthread.h>
-
 static int *volatile nothing;
 
 static void *first(void *) { return (void *)(long)*nothing; } // line 9
@@ -32,6 +32,8 @@ int main(int, char **argv)
 		signal(SIGSEGV, [](int) { abort(); });
 	if (is("restore"))
 		signal(SIGSEGV, [](int sig) { signal(sig, SIG_DFL); });
+	if (is("rename")) // as make does while it runs
+		rename(argv[2], argv[3]);
 	if (is("second"))
 		second();
 	first(nullptr);
