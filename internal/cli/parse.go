@@ -163,7 +163,8 @@ func (o *Options) applyVariables() error {
 			if err := f.set(o, value); err != nil {
 				return fmt.Errorf("%s: %w; change or unset that setting", name, err)
 			}
-			if s := cmp.Or(findSetting(placementSettings, keyOf(name)), findSetting(launchSettings, keyOf(name))); s != nil && f.names != "" {
+			s := findSetting(placementSettings, keyOf(name))
+			if s != nil && f.names != "" && !s.defaultHosts && !s.isUsual(value) && !o.overrides(s.unless, nil) {
 				o.Followed = append(o.Followed, name+" stands for "+strings.Fields(s.means)[0])
 			}
 		}
