@@ -91,11 +91,8 @@ func (p *placer) placeApart(b *batch, n int) (places []int) {
 		places = append(places, slices.Repeat([]int{place}, more)...)
 	}
 	for _, place := range p.nextHosts(b, n, true) {
-		if h := b.list.hosts[place]; p.count(&b.mapping, h) > h.Slots { // the count replaces them
-			add(place, n)
-		} else {
-			add(place, free(place))
-		}
+		h := b.list.hosts[place]
+		add(place, free(place)+max(0, p.count(&b.mapping, h)-h.Slots)) // a count above the slots replaces them
 	}
 	if len(places) < n {
 		places = nil
