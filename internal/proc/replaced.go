@@ -38,10 +38,10 @@ func replacedLibraries(pid int) (found []replacedLibrary) {
 	return found
 }
 
-// addressMark starts each line that listAddresses has gdb print, one for each frame.
+// With the command listAddresses, gdb prints a backtrace with a line after each frame that starts with addressMark.
 const (
 	addressMark   = "golaunch-address "
-	listAddresses = `frame apply %d -q printf "` + addressMark + `%%lx\n", $pc`
+	listAddresses = `frame apply %d printf "` + addressMark + `%%lx\n", $pc`
 )
 
 // cutAtReplaced ends gdb's backtrace with the first frame that lies in one of the

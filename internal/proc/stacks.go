@@ -123,16 +123,16 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	dir := fmt.Sprintf("/proc/%d/cwd", pid) // for libraries that it has loaded by a relative path
 	// Arguments and addresses differ from rank to rank, and may be secrets.
 	args := []string{gdb, "-nx", "-batch", "-iex", "set auto-load off", "-cd", dir, "-p", strconv.Itoa(pid),
-		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo " + gdbMark + `\n`,
-		"-ex", "backtrace " + strconv.Itoa(2*maxFrames)}
+		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo " + gdbMark + `\n`}
 	exe := fmt.Sprintf("/proc/%d/exe", pid)
 	if path, _ := os.Readlink(exe); strings.HasSuffix(path, deletedSuffix) {
 		args = append(args, "-se", exe)
 	}
-	replaced := replacedLibraries(pid)
+	backtrace, replaced := "backtrace %d", replacedLibraries(pid)
 	if len(replaced) > 0 {
-		args = append(args, "-ex", fmt.Sprintf(listAddresses, 2*maxFrames))
+		backtrace = listAddresses
 	}
+	args = append(args, "-ex", fmt.Sprintf(backtrace, 2*maxFrames))
 	out, err := runTool(ctx, args...)
 	return cutAtReplaced(out, replaced), err
 }
