@@ -211,13 +211,19 @@ func (c *Conn) Splice(other *Conn) {
 	back.Wait()
 }
 
-// passTo gives dst all that the peer of c writes, and then its close.
+// passTo gives dst all that the peer of c writes, and then its close. That the peer reads
+// no more is told at once, since the other may never take the bytes that would come first.
 func (c *Conn) passTo(dst *Conn) {
+	var closing sync.WaitGroup
+	closing.Go(func() {
+		select {
+		case <-c.PeerClosed():
+			dst.stopReading(c.peerReads.reason())
+		case <-c.closed.done:
+		}
+	})
 	c.copyTo(dst)
-	select {
-	case <-c.PeerClosed():
-	case <-c.closed.done:
-	}
+	closing.Wait()
 	dst.Fail(c.peerReads.reason())
 	c.Fail(nil)
 }

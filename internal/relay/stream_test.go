@@ -156,9 +156,14 @@ func TestClosingOneEndUnblocksTheOtherAndLosesNothing(t *testing.T) {
 func TestAnIdleEndLearnsThatTheOtherHasClosed(t *testing.T) {
 	tr, served := streamTree(t, 0)
 	for _, closer := range []int{0, 1} {
-		ends := []*wire.Conn{tr.open(2, "test"), await(t, served)}
-		_ = ends[closer].Close()
-		await(t, ends[1-closer].PeerClosed())
+		for _, unread := range []int{0, 6 << 20} { // more than a window
+			ends := []*wire.Conn{tr.open(2, "test"), await(t, served)}
+			if _, err := ends[closer].Write(make([]byte, unread)); err != nil {
+				t.Fatal(err)
+			}
+			_ = ends[closer].Close()
+			await(t, ends[1-closer].PeerClosed())
+		}
 	}
 }
 
