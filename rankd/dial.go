@@ -100,9 +100,12 @@ func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
 
 // checkRoomToDial keeps connections from taking the descriptors with which a rank would be replaced.
 func checkRoomToDial(connections, ranks int) error {
-	const margin = 64 // for a relay's children, and the like
+	const (
+		perRank = 3  // stdout, stderr and a PMI socket
+		margin  = 64 // for a start, a relay's children, and the like
+	)
 	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && uint64(connections+descriptorsFor(ranks)+margin) >= limit.Max {
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && uint64(connections+perRank*ranks+margin) >= limit.Max {
 		return rankLives("%d connections are open to the host's ranks, and its hard limit of %d open files allows no more; close some first, or raise it (ulimit -Hn)", connections, limit.Max)
 	}
 	return nil

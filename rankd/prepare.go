@@ -185,13 +185,10 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	return proto.PrepareError{}
 }
 
-// descriptorsFor returns how many files the daemon may have open for so many ranks.
-// Each costs its stdout and stderr, two PMI sockets, and maybe its stdin.
-func descriptorsFor(ranks int) int { return 5*ranks + 32 }
-
 // reserveDescriptors readies the process for more ranks, which make load in all.
 func reserveDescriptors(ranks, load int) error {
-	need := descriptorsFor(load)
+	// Each rank costs us its stdout and stderr, two PMI sockets, and maybe its stdin.
+	need := 5*load + 32
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && limit.Cur < uint64(need) {
 		return fmt.Errorf("%d ranks need %d open files, but the hard limit is %d; raise it (ulimit -Hn) or run fewer ranks there", ranks, need, limit.Max)
