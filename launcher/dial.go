@@ -80,7 +80,7 @@ func (d *driver) awaitProcess(ctx context.Context, rank int) (*process, error) {
 	d.post(func() { answer <- d.process(rank) })
 	var p *process
 	var found <-chan struct{}
-	why, givenUp := make(chan string, 1), ctx.Done()
+	failed, ended := make(chan error, 1), ctx.Done()
 	for {
 		select {
 		case p = <-answer:
@@ -92,11 +92,11 @@ func (d *driver) awaitProcess(ctx context.Context, rank int) (*process, error) {
 			return p, nil
 		case <-d.done:
 			return nil, d.errors.clone().absence(d.run.FindProcess(rank))
-		case <-givenUp:
-			givenUp = nil
-			d.post(func() { why <- d.whyAbsent(rank) })
-		case text := <-why:
-			return nil, fmt.Errorf("%s: %w", text, ctx.Err())
+		case <-ended:
+			ended = nil
+			d.post(func() { failed <- d.givenUp(rank, ctx.Err()) })
+		case err := <-failed:
+			return nil, err
 		}
 	}
 }
@@ -108,6 +108,16 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	notListening := func() error {
 		return fmt.Errorf("it is not accepting connections at its GOLAUNCH_SOCKET; allow it more time, or check that it listens there: %w", ctx.Err())
 	}
+	unanswered := func() error {
+		select {
+		case <-p.listened:
+		default:
+			if p.reached.Load() { // so the time went in waiting for a turn
+				return notListening()
+			}
+		}
+		return fmt.Errorf("the host has not answered; allow more time, or check the host and its network: %w", ctx.Err())
+	}
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
@@ -115,14 +125,15 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	case <-p.ended:
 		return nil, errors.New(proto.ProcessEnded)
 	case <-ctx.Done():
-		return nil, notListening()
+		return nil, unanswered()
 	}
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
 	if err != nil && ctx.Err() != nil {
-		return nil, fmt.Errorf("the host has not answered; allow more time, or check the host and its network: %w", ctx.Err())
+		return nil, unanswered()
 	} else if err != nil {
 		return nil, cmp.Or(errors.Unwrap(err), err) // without the host's number
 	}
+	p.reached.Store(true)
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
 	_ = binary.Write(stream, binary.BigEndian, p.place.Process) // the read fails too
 	_, err = io.ReadFull(stream, make([]byte, 1))

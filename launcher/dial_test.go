@@ -397,6 +397,13 @@ func TestDialThatGivesUpSaysWhatItWaitedFor(t *testing.T) {
 
 	w := startWorkers(t, func(j *launcher.Job) { j.Grace = time.Hour })
 	w.answers(0, "ignore", "")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 100 {
+		if _, err := w.Dial(ctx, 0); !errors.Is(err, context.Canceled) || strings.Contains(err.Error(), " not ") {
+			t.Fatalf("got %v for a rank that listens", err)
+		}
+	}
 	if err := w.RestartRank(0); err != nil {
 		t.Fatal(err)
 	}

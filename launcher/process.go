@@ -3,6 +3,7 @@ package launcher
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -22,7 +23,8 @@ type process struct {
 	// counts against the limit of a link, which other ranks share.
 	turn     chan struct{} // holds one
 	listened chan struct{}
-	listens  func() // closes listened
+	listens  func()      // closes listened
+	reached  atomic.Bool // its host has accepted a stream
 
 	next *process // if Dial has asked while this one was being stopped
 }
@@ -119,14 +121,17 @@ func (c *errorCache) absence(place control.Place) error {
 	return fmt.Errorf("%w: %w", place.Err, c.convert(place.Cause))
 }
 
-// whyAbsent says what a rank that has no process is waiting for.
-func (d *driver) whyAbsent(rank int) string {
+// givenUp returns the error of a Dial whose context has ended with err while it waited for a process.
+func (d *driver) givenUp(rank int, err error) error {
 	if d.status.State == Waiting {
-		return "the job is waiting for free slots in its pool"
+		return fmt.Errorf("the job is waiting for free slots in its pool: %w", err)
 	}
-	why, cause := d.run.WhyAbsent(rank)
-	if cause != nil {
-		why += fmt.Sprintf(" (%v)", d.errors.convert(cause))
+	switch why, cause := d.run.WhyAbsent(rank); {
+	case why == "":
+		return err
+	case cause == nil:
+		return fmt.Errorf("%s: %w", why, err)
+	default:
+		return fmt.Errorf("%s (%s): %w", why, d.errors.convert(cause).Error(), err)
 	}
-	return why
 }

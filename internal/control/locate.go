@@ -44,10 +44,12 @@ func (r *Run) FindProcess(rank int) Place {
 	return Place{}
 }
 
-// WhyAbsent says what a rank is waiting for, when [Run.FindProcess] finds that
-// it may yet get a process, and the failure that has led to that, if any.
+// WhyAbsent says what a rank that may yet get a process is waiting for, and the
+// failure that has led to that, if any. For any other rank it returns "".
 func (r *Run) WhyAbsent(rank int) (why string, cause *Failure) {
 	switch k, causes := r.attempt.rank(proto.Proc{Rank: rank}), r.restart.causes; {
+	case r.FindProcess(rank) != Place{}:
+		return "", nil
 	case k != nil && k.move != nil:
 		return "it is waiting for a host", k.move.cause
 	case r.state == Stopping:
