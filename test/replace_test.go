@@ -126,6 +126,22 @@ func TestPoolsRelayThatIsBackLeavesTheSpareToADeadHostBehindIt(t *testing.T) {
 	p.command("--pool-stop", "p").exits(0)
 }
 
+func TestHostThatIsBackLeavesTheLastGoodSpareToOneThatIsDown(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	flags := fmt.Sprintf("-v --replace-ranks 2 --host-timeout 4 -H %s --spare-hosts %s", g[:2].names(), g[2:4].names())
+	j := golaunch(t, with(flags, script(sayStart))...).start().await(2, "restart 0")
+	restoreSpare, restore := cutOff(t, g[2]), cutOff(t, g[1])
+	defer restoreSpare()
+	defer restore()
+	j.awaitReport("ranks may still be running") // so the dead spare is being tried
+	signalling(isDaemon, unix.SIGKILL)(t, g[0])
+	j.starts(1, g[3], 1).starts(0, g[0], 1).write("end", "").exits(0)
+	restoreSpare()
+	restore()
+	g.isLeftBy(j)
+}
+
 func TestHostsBehindAPoolsLostRelayTakeNoSpare(t *testing.T) {
 	for _, flag := range []string{"--replace-ranks", "--max-restarts"} {
 		t.Run(flag, func(t *testing.T) {

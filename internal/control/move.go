@@ -180,11 +180,11 @@ func (r *Run) sparesNeeded() (n int) {
 	return n
 }
 
-// spareInDoubt reports whether a failed host that is up again would take a spare which a host
-// behind a lost relay may need. Those cannot be counted, since most will prove alive.
+// spareInDoubt reports whether a failed host that is up again would take a spare which one that is
+// down may need. They cannot be counted, since any spare may prove dead too. One that is leaving may take long.
 func (r *Run) spareInDoubt(m *hostMove) bool {
 	return r.prefersSpare(m) && m.from.state == hostUp && slices.ContainsFunc(r.attempt.moves, func(other *hostMove) bool {
-		return !other.useSpare && other.state != moveEnded && other.from.state != hostUp
+		return other.state != moveEnded && other.from.state != hostUp && other.from.state != hostLeaving
 	})
 }
 
