@@ -236,7 +236,7 @@ func (c *Conn) copyTo(dst *Conn) {
 			dst.stopWriting(nil)
 			return
 		} else if err != nil {
-			dst.Fail(err)
+			dst.stopWriting(err) // the peer of c may still read, and dst have more for it
 			return
 		}
 		if _, err := dst.Write(buf[:n]); err != nil {

@@ -137,7 +137,8 @@ func TestALostLinkIsAnErrorAtBothEndsOfAStream(t *testing.T) {
 
 func TestClosingOneEndUnblocksTheOtherAndLosesNothing(t *testing.T) {
 	tr, served := streamTree(t, 0)
-	for _, closer := range []int{0, 1} {
+	for turn := range 20 { // each relay may learn of the close before or after its write has failed
+		closer := turn % 2
 		ends := []*wire.Conn{tr.open(2, "test"), await(t, served)}
 		own, other := ends[closer], ends[1-closer]
 		failed := flood(other)
