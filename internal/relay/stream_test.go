@@ -193,7 +193,13 @@ func TestAStreamSurvivesAReconnection(t *testing.T) {
 func TestAbandonedStreamsToASilentHostLeaveItsRelayUsable(t *testing.T) {
 	tr, _ := streamTree(t, time.Hour)
 	tr.mu.Lock() // no login gets through, so the link stays broken
-	defer tr.mu.Unlock()
+	// The host would otherwise wait out its hour.
+	defer func() {
+		tr.mu.Unlock()
+		for restored := false; !restored; {
+			restored = expect[proto.Reconnecting](tr, 0).Restored
+		}
+	}()
 	_ = tr.hosts[1].conn.Close()
 	for range 1100 { // more than a link carries
 		conn, err := request{2, "echo"}.send(tr.link)
