@@ -75,14 +75,14 @@ func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
 	}
 	maxprocs.Economize() // a second thread would add a fifth to each round trip
 	c := &dialed{stream: stream}
-	var others, ranks int
+	var others, ofRanks int
 	d.locked(func() {
 		if c.rank = d.process(req); c.rank != nil {
 			if c.rank.ended == nil {
 				c.rank.ended = make(chan struct{})
 			}
 			c.ended = c.rank.ended
-			others, ranks = d.dialed, len(c.rank.job.attempt.running)+len(c.rank.job.attempt.queued)
+			others, ofRanks = d.dialed, c.rank.job.descriptors()
 			d.dialed++
 			d.streams.Add(1)
 		}
@@ -92,20 +92,26 @@ func (d *daemon) serveSocket(_ context.Context, stream *wire.Conn) error {
 	}
 	defer d.streams.Done()
 	defer d.locked(func() { d.dialed-- })
-	if err := checkRoomToDial(others, ranks); err != nil {
+	if err := checkRoomToDial(others, ofRanks); err != nil {
 		return err
 	}
 	return c.serve()
 }
 
+// descriptors returns how many the daemon holds for the ranks of j's attempt, if they are like j's.
+func (j *job) descriptors() int {
+	each := 3 // stdout, stderr and a PMI socket
+	if j.Stdin == proto.StdinAll {
+		each++
+	}
+	return each * (len(j.attempt.running) + len(j.attempt.queued))
+}
+
 // checkRoomToDial keeps connections from taking the descriptors with which a rank would be replaced.
-func checkRoomToDial(connections, ranks int) error {
-	const (
-		perRank = 3  // stdout, stderr and a PMI socket
-		margin  = 64 // for a start, a relay's children, and the like
-	)
+func checkRoomToDial(connections, ofRanks int) error {
+	const margin = 64 // for a start, a relay's children, and the like
 	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && uint64(connections+perRank*ranks+margin) >= limit.Max {
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err == nil && uint64(connections+ofRanks+margin) >= limit.Max {
 		return rankLives("%d connections are open to the host's ranks, and its hard limit of %d open files allows no more; close some first, or raise it (ulimit -Hn)", connections, limit.Max)
 	}
 	return nil

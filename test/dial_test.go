@@ -84,9 +84,11 @@ func TestConnectionCrossesTheTreeAndOutlastsABreak(t *testing.T) {
 
 func TestConnectionsLeaveTheDaemonEnoughFilesToReplaceARank(t *testing.T) {
 	t.Parallel()
-	d := asDialer(newDialer(t, "-replace-ranks 1 -H localhost:2").within(`ulimit -n 200; exec "$@"`))
-	d.gets("dial 1", "ok").gets("fill 0", "its hard limit of 200 open files allows no more; close some first")
-	d.gets("say panic no plan", "RankError rank 1").gets("dial 1", "ok").gets("say who", "restart 1").ends()
+	for _, flags := range []string{"-H localhost:2", "-stdin -H localhost:60"} {
+		d := asDialer(newDialer(t, "-replace-ranks 1 "+flags).within(`ulimit -n 400; exec "$@"`))
+		d.gets("dial 1", "ok").gets("fill 0", "its hard limit of 400 open files allows no more; close some first")
+		d.gets("say panic no plan", "RankError rank 1").gets("dial 1", "ok").gets("say who", "restart 1").ends()
+	}
 }
 
 func TestLastBytesOfARankCrossASlowRelay(t *testing.T) {

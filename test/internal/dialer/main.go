@@ -52,9 +52,14 @@ func main() {
 	flag.IntVar(&job.MaxRestarts, "max-restarts", 0, "Job.MaxRestarts")
 	flag.IntVar(&job.FanOut, "fan-out", 0, "Job.FanOut")
 	flag.DurationVar(&job.Reconnect, "reconnect", 0, "Job.Reconnect")
+	stdin := flag.Bool("stdin", false, "give all ranks a stdin that stays open")
 	quiet := flag.Bool("quiet", false, "print no events")
 	flag.Parse()
 	job.Stderr = os.Stderr
+	if *stdin {
+		job.Stdin, _ = io.Pipe()
+		job.StdinRank = launcher.AllRanks
+	}
 	if !*quiet {
 		job.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
 		job.Notify = func(e launcher.Event) {
