@@ -118,6 +118,7 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 		}
 		return fmt.Errorf("the host has not answered; allow more time, or check the host and its network: %w", ctx.Err())
 	}
+	waited := len(p.turn) > 0
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
@@ -129,6 +130,9 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	}
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
 	if err != nil && ctx.Err() != nil {
+		if !waited { // the host has had all the time
+			p.reached.Store(false)
+		}
 		return nil, unanswered()
 	} else if err != nil {
 		return nil, cmp.Or(errors.Unwrap(err), err) // without the host's number

@@ -24,7 +24,7 @@ type process struct {
 	turn     chan struct{} // holds one
 	listened chan struct{}
 	listens  func()      // closes listened
-	reached  atomic.Bool // its host has accepted a stream
+	reached  atomic.Bool // its host has accepted a stream, and missed none since
 
 	next *process // if Dial has asked while this one was being stopped
 }

@@ -120,6 +120,7 @@ func (c *Conn) CloseWrite() error {
 }
 
 // CloseRead makes the peer's writes fail. What has been written to it still arrives.
+// Later reads tell nothing, since a [Conn.Splice] on the way may drop what the peer wrote.
 func (c *Conn) CloseRead() error {
 	c.stopReading(nil)
 	return c.link.conn.failure()
