@@ -274,6 +274,7 @@ func (w *crashWatch) whenTraced(c *crashed, m *proto.Exited, report func()) {
 func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Crash) {
 	a, sig := r.job.attempt, unix.SignalNum(m.Signal)
 	dump := crash.Dump{Pid: pid, Signal: sig, Program: filepath.Base(r.app().Args[0]), Dir: r.app().Dir, After: time.Now().Add(-m.Runtime)}
+	own := dump
 	switch {
 	case c != nil:
 		dump = crash.Dump{Pid: c.Pid, Signal: c.Signal, Program: c.Program, Dir: cmp.Or(c.Dir, dump.Dir), After: c.began}
@@ -294,7 +295,13 @@ func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Cr
 		return out
 	}
 	pattern := crash.ReadPattern()
-	out.CoreFile, _ = bounded(a.scratch, func() (string, error) { return pattern.Find(dump), nil })
+	out.CoreFile, _ = bounded(a.scratch, func() (string, error) {
+		core := pattern.Find(dump)
+		if core == "" && m.Core && dump.Pid != pid { // it may have replaced its child's
+			core = pattern.Find(own)
+		}
+		return core, nil
+	})
 	if out.CoreFile == "" {
 		if m.Core || !pattern.IsFile() {
 			out.CoreAdvice = pattern.Advice(dump, a.d.Name)

@@ -238,8 +238,8 @@ func TestStackIsTrueThoughItsFilesAreRebuiltMeanwhile(t *testing.T) {
 		return recorded(golaunch(t, with("--stacks -np 1 sh -c", append([]string{rank}, args...))...)).exits(139)
 	}
 	run(`cp $0 main && cp /bin/true new && exec ./main rename new main`, program).crashedAt(firstCrash)
-	const withLibrary = `cp $0 libcrasher.so && cp $0 new && g++ -o main ./libcrasher.so && exec ./main rename new libcrasher.so`
-	run(withLibrary, library).crashedAt("?? in libcrasher.so, which has been rebuilt")
+	const withLibrary = `cp $0 plugin && cp $0 new && g++ -o main ./plugin && exec ./main rename new plugin`
+	run(withLibrary, library).crashedAt("?? in plugin, which has been rebuilt")
 	const besideIt = `cp $1 libother.so && cp $1 new && LD_PRELOAD="$LD_PRELOAD ./libother.so" exec $0 rename new libother.so`
 	run(besideIt, program, library).crashedAt(firstCrash).says("main at crasher.cpp")
 }
@@ -314,6 +314,7 @@ func TestReportSaysWhereTheCoreIs(t *testing.T) {
 		cores(p.golaunch(t, 1, moves...)).says("its core should be /", "unless it had changed its directory")
 		cores(p.golaunch(t, 1, script("sh -c 'kill -SEGV $$'; mkdir sub; cd sub; kill -SEGV $$")...)).omits("its core is")
 		hasCore(cores(p.golaunch(t, 1, with("--stacks", moves)...).withGdb("true")), "sub")
+		hasCore(cores(p.golaunch(t, 1, with("--stacks", script("sh -c 'kill -SEGV $$'; rm core*; kill -SEGV $$"))...).withGdb("true")), "")
 		anothers := script(`env -i sh -c 'kill -SEGV $$'; ulimit -c 0; sh -c 'kill -SEGV $$'; exit $?`)
 		cores(p.golaunch(t, 1, with("--stacks", anothers)...).withGdb("true")).omits("its core")
 	})

@@ -23,14 +23,16 @@ type replacedLibrary struct {
 	name     string
 }
 
-func replacedLibraries(pid int) (found []replacedLibrary) {
+// replacedLibraries leaves out the program, which is given as /proc names it.
+func replacedLibraries(pid int, program string) (found []replacedLibrary) {
 	maps, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/maps") // if that is refused, gdb will say why
 	for line := range strings.Lines(string(maps)) {
-		line, deleted := strings.CutSuffix(line, deletedSuffix+"\n")
-		l, mode := replacedLibrary{name: filepath.Base(line)}, ""
-		if !deleted || !strings.Contains(l.name, ".so") {
+		path := line[max(0, strings.Index(line, "/")):]
+		name, deleted := strings.CutSuffix(path, deletedSuffix+"\n")
+		if !deleted || path == program+"\n" || strings.HasPrefix(path, "/memfd:") || strings.HasPrefix(path, "/dev/zero") { // those never were files
 			continue
 		}
+		l, mode := replacedLibrary{name: filepath.Base(name)}, ""
 		if _, err := fmt.Sscanf(line, "%x-%x %s", &l.from, &l.to, &mode); err == nil && strings.Contains(mode, "x") {
 			found = append(found, l)
 		}

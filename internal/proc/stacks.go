@@ -125,10 +125,11 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	args := []string{gdb, "-nx", "-batch", "-iex", "set auto-load off", "-cd", dir, "-p", strconv.Itoa(pid),
 		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo " + gdbMark + `\n`}
 	exe := fmt.Sprintf("/proc/%d/exe", pid)
-	if path, _ := os.Readlink(exe); strings.HasSuffix(path, deletedSuffix) {
+	program, _ := os.Readlink(exe)
+	if strings.HasSuffix(program, deletedSuffix) {
 		args = append(args, "-se", exe)
 	}
-	backtrace, replaced := "backtrace %d", replacedLibraries(pid)
+	backtrace, replaced := "backtrace %d", replacedLibraries(pid, program)
 	if len(replaced) > 0 {
 		backtrace = listAddresses
 	}
