@@ -71,10 +71,13 @@ func (r *Run) obstacle(failures ...*Failure) string {
 			}
 		}
 	}
-	if !r.restartsLeft() && !r.sameRestart(failures) && !r.attempt.requested {
-		return fmt.Sprintf("the %d restart(s) that %v allows are used up", r.MaxRestarts, setting.MaxRestarts)
+	switch {
+	case r.restartsLeft() || r.sameRestart(failures) || r.attempt.requested:
+		return ""
+	case r.MaxRestarts == 0:
+		return fmt.Sprintf("no restart after a failure is allowed; allow some with %v", setting.MaxRestarts)
 	}
-	return ""
+	return fmt.Sprintf("the %d restart(s) that %v allows are used up", r.MaxRestarts, setting.MaxRestarts)
 }
 
 // sameRestart reports whether failures only keep a restart from starting its
