@@ -87,7 +87,9 @@ func (t *poolJob) plan(j *Job, programs []Program, c *control.Config) error {
 		}
 	}
 	c.Hosts, c.HostTimeout = t.Hosts, cmp.Or(j.HostTimeout, t.HostTimeout)
-	c.Reconnect = max(c.Reconnect, t.Reconnect)
+	if c.Reconnect = max(c.Reconnect, t.Reconnect); len(t.spares) == 0 { // the job's own is only for its own logins
+		c.Reconnect = t.Reconnect
+	}
 
 	// The pool is told no more than it needs to place the ranks.
 	r := &t.request
@@ -226,7 +228,11 @@ func (t *poolJob) loan(index int, h control.Host) *pool.Loan {
 	if share.Own {
 		return &pool.Loan{Allotment: share.Allotment, Hold: t.Socket()}
 	}
-	return &pool.Loan{Allotment: share.Allotment, Patience: t.Reconnect, Open: func(ctx context.Context, stderr io.Writer) (io.ReadWriteCloser, error) {
+	patience := t.Reconnect
+	if t.Tree { // so that the pool notices a silence first, since only it can tell whose that is
+		patience += t.HostTimeout / 2
+	}
+	return &pool.Loan{Allotment: share.Allotment, Patience: patience, Open: func(ctx context.Context, stderr io.Writer) (io.ReadWriteCloser, error) {
 		return t.Open(ctx, t.grant, index, stderr)
 	}}
 }

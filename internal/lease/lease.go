@@ -45,6 +45,7 @@ type Info struct {
 
 	Hosts                  []control.Host
 	HostTimeout, Reconnect time.Duration
+	Tree                   bool              // some hosts may be reached through others
 	Slurm                  bool              // the daemons run in a step, which passes the head's limits on
 	Settings               map[string]string // the flags that say how hosts are reached, for a job to compare with its own
 }

@@ -99,6 +99,7 @@ func New(c pool.Config, o Options) *Pool {
 		info: Info{Build: o.Build, Hosts: c.Hosts, HostTimeout: c.HostTimeout, Reconnect: c.Reconnect, Slurm: c.Slurm != nil, Settings: o.Settings},
 		jobs: make(map[int]*job), done: make(chan struct{}), changed: make(chan struct{}),
 	}
+	p.info.Tree = c.FanOut > 0 && len(c.Hosts) > c.FanOut
 	if p.Closing = func() {}; o.Closing != nil {
 		p.Closing = sync.OnceFunc(o.Closing)
 	}
