@@ -157,6 +157,36 @@ func TestHostsBehindAPoolsLostRelayTakeNoSpare(t *testing.T) {
 	}
 }
 
+func TestPoolsSilentRelayIsBlamedAndNotTheHostBehindIt(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	p := newPool(t).open("--fan-out 2 --host-timeout 8 -H " + g[:6].names())
+	j := p.job(fmt.Sprintf("--replace-ranks 1 -H %s --spare-hosts %s", g[1:3].names(), g[5].Name), script(sayStart)...)
+	j.start().await(2, "restart 0")
+	restore := cutOff(t, g[0])
+	defer restore()
+	j.starts(0, g[1], 1).starts(1, g[2], 1).warns("reached through " + g[0].Name)
+	restore()
+	j.write("end", "").exits(0)
+	p.command("--pool-stop", "p").exits(0)
+}
+
+func TestPoolsRelayThatWasToldToEndHoldsUpNoJob(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)
+	p := newPool(t).open("--fan-out 2 -H " + g[:6].names())
+	j := p.job(fmt.Sprintf("--max-restarts 1 -H %s --spare-hosts %s", g[1].Name+","+g[4].Name, g[0].Name+","+g[5].Name), script(sayStart)...)
+	j.start().await(2, "restart 0")
+	signalling(isDaemon, unix.SIGTERM)(t, g[0])
+	waiting := p.job("-v -H "+g[0].Name, "true").start().awaitReport("waiting for free slots")
+	signalling(isDaemon, unix.SIGKILL)(t, g[4])
+	j.starts(1, g[5], 1).warns("the spare "+g[0].Name+" is passed over", "jobs run on the hosts behind it")
+	j.write("end", "").exits(0)
+	waiting.exits(0)
+	p.job("-H "+g[:3].names(), "true").exits(0)
+	p.command("--pool-stop", "p").exits(0)
+}
+
 func TestGracePeriodOfOneHostHoldsUpNoOthersReplacement(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)

@@ -35,6 +35,7 @@ type host struct {
 	paused    bool // that long has not passed since it went down
 
 	login *login // while it is up or leaving
+	relay *host  // through which that login is reached, if any
 
 	slots, used int
 	cpus        map[int]bool // that jobs hold
@@ -105,6 +106,8 @@ func (p *Pool) handle(e control.Event) {
 		h.state, h.fresh, h.hasBeenUp, h.failedAt = up, false, true, 0
 		h.login = &login{surveys: make(map[string]*survey)}
 		p.tend(h)
+	case control.HostBehind:
+		p.hosts[e.Host].relay = p.hosts[e.Relay]
 	case control.HostLost:
 		h := p.hosts[e.Host]
 		p.lose(h, e.Err, end{Ended: e.Ended})
@@ -159,7 +162,7 @@ func (p *Pool) lose(h *host, err error, e end) {
 	if p.state != closing && h.mergedInto == nil {
 		p.log.Debug("the pool goes on without a host", "host", h.Name, "error", h.err)
 	}
-	h.state, h.fresh, h.login, h.paused = down, false, nil, true
+	h.state, h.fresh, h.login, h.relay, h.paused = down, false, nil, nil, true
 	time.AfterFunc(h.pause, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -101,7 +102,10 @@ func (p *Pool) carry(ctx context.Context, j *job, h *host, in io.Reader, out io.
 
 // reach waits until a host is up, and logs in once if need be.
 func (p *Pool) reach(ctx context.Context, h *host) error {
-	p.await(ctx, func() bool { return h.state != leaving })
+	p.await(ctx, func() bool { return h.state != leaving || p.relaysForJobs(h) })
+	if h.state == leaving && ctx.Err() == nil { // one of those may be this job, which would wait for itself
+		return fmt.Errorf("%w, and the pool cannot log in again while jobs run on the hosts behind it; run the job again when they have ended", h.err)
+	}
 	p.dial(h)
 	p.await(ctx, func() bool { return h.state != dialing })
 	switch {

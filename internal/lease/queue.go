@@ -104,6 +104,7 @@ func (p *Pool) refuse(j *job, why *Refusal) {
 
 // schedule starts the jobs that can start, and refuses those that never could.
 func (p *Pool) schedule() {
+	p.leaveWithRelays()
 	claimed := make(map[*host]bool)
 	p.queue = slices.DeleteFunc(p.queue, func(j *job) bool {
 		if why := p.try(j, claimed); why != nil {
@@ -133,6 +134,9 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 			}
 			return hostRefusal(failed)
 		} else if len(failed) < len(absent) {
+			if p.claimBehind(absent, claimed) {
+				j.tellWaiting()
+			}
 			p.dial(slices.DeleteFunc(absent, func(h *host) bool { return !untried(h) })...)
 			return nil
 		}
@@ -158,14 +162,18 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 			claimed[h] = true
 		}
 		p.dial(slices.DeleteFunc(absent, func(h *host) bool { return h.paused })...)
-		if !j.told {
-			j.told = true
-			j.notify(Notice{Waiting: true})
-		}
+		j.tellWaiting()
 	case !slices.ContainsFunc(choice.Shares, isAwaited):
 		p.give(j, choice, absent)
 	}
 	return nil
+}
+
+func (j *job) tellWaiting() {
+	if !j.told {
+		j.told = true
+		j.notify(Notice{Waiting: true})
+	}
 }
 
 // place works out where the job would run in an empty pool. It reports whether

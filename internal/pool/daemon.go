@@ -82,13 +82,17 @@ func (p *Pool) connected(d *daemon) {
 		p.config.Log.Debug("daemon connected", "host", d.host.Name, "parent", d.parent.host.Name)
 	}
 	if !p.config.UpWhenIdentified {
-		p.emit(control.HostUp{Host: d.host.index})
-		if d.parent != nil {
-			p.emit(control.HostBehind{Host: d.host.index, Relay: d.parent.host.index})
-		}
+		p.tellUp(d)
 	}
 	for _, child := range d.liveChildren() {
 		p.dial(child)
+	}
+}
+
+func (p *Pool) tellUp(d *daemon) {
+	p.emit(control.HostUp{Host: d.host.index})
+	if d.parent != nil {
+		p.emit(control.HostBehind{Host: d.host.index, Relay: d.parent.host.index})
 	}
 }
 

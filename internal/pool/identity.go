@@ -35,7 +35,7 @@ func (p *Pool) identify(d *daemon, id string) error {
 	}
 	d.identified = true
 	if p.config.UpWhenIdentified {
-		defer p.emit(control.HostUp{Host: d.host.index})
+		defer p.tellUp(d)
 	}
 	known, h := &p.identities, d.host
 	if known.of == nil {
