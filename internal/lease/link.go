@@ -14,6 +14,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // This file carries a job's link to one of its daemons. What comes from the daemon
@@ -104,7 +105,7 @@ func (p *Pool) carry(ctx context.Context, j *job, h *host, in io.Reader, out io.
 func (p *Pool) reach(ctx context.Context, h *host) error {
 	p.await(ctx, func() bool { return h.state != leaving || p.relaysForJobs(h) })
 	if h.state == leaving && ctx.Err() == nil { // one of those may be this job, which would wait for itself
-		return fmt.Errorf("%w, and the pool cannot log in again while jobs run on the hosts behind it; run the job again when they have ended", h.err)
+		return fmt.Errorf("%w, and the pool cannot log in again while jobs run on the hosts behind it; name a spare with %v, or run the job again", h.err, setting.SpareHosts)
 	}
 	p.dial(h)
 	p.await(ctx, func() bool { return h.state != dialing })

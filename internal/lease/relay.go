@@ -51,8 +51,10 @@ func (h *host) leavingRelay() *host {
 // and reports whether a job is to be waited for there.
 func (p *Pool) claimBehind(hosts []*host, claimed map[*host]bool) (inUse bool) {
 	for _, h := range p.hosts {
-		if relay := h.leavingRelay(); relay != nil && slices.Contains(hosts, relay) {
-			claimed[h], inUse = true, inUse || h.inUse()
+		for relay := h.leavingRelay(); relay != nil; relay = relay.leavingRelay() {
+			if slices.Contains(hosts, relay) {
+				claimed[h], inUse = true, inUse || h.inUse()
+			}
 		}
 	}
 	return inUse
