@@ -32,6 +32,8 @@ type poolJob struct {
 	request lease.Request
 	spares  []control.Host // those that the pool lacks, to which the job logs in itself
 
+	patience time.Duration // as in [pool.Loan]
+
 	// These belong to the driver's loop.
 	waiting bool
 	grant   *lease.Grant // set before any host is dialed, and then constant
@@ -87,6 +89,10 @@ func (t *poolJob) plan(j *Job, programs []Program, c *control.Config) error {
 		}
 	}
 	c.Hosts, c.HostTimeout = t.Hosts, cmp.Or(j.HostTimeout, t.HostTimeout)
+	t.patience = t.Reconnect
+	if t.Tree && c.HostTimeout >= t.HostTimeout { // the pool must notice a silence first, since only it can tell whose that is
+		t.patience += t.HostTimeout / 2
+	}
 	if c.Reconnect = max(c.Reconnect, t.Reconnect); len(t.spares) == 0 { // the job's own is only for its own logins
 		c.Reconnect = t.Reconnect
 	}
@@ -228,11 +234,7 @@ func (t *poolJob) loan(index int, h control.Host) *pool.Loan {
 	if share.Own {
 		return &pool.Loan{Allotment: share.Allotment, Hold: t.Socket()}
 	}
-	patience := t.Reconnect
-	if t.Tree { // so that the pool notices a silence first, since only it can tell whose that is
-		patience += t.HostTimeout / 2
-	}
-	return &pool.Loan{Allotment: share.Allotment, Patience: patience, Open: func(ctx context.Context, stderr io.Writer) (io.ReadWriteCloser, error) {
+	return &pool.Loan{Allotment: share.Allotment, Patience: t.patience, Open: func(ctx context.Context, stderr io.Writer) (io.ReadWriteCloser, error) {
 		return t.Open(ctx, t.grant, index, stderr)
 	}}
 }

@@ -112,7 +112,7 @@ func receiveAll(link *wire.Link, receive func(proto.Header, proto.Message)) erro
 
 // explainLoss adds the daemon's last output to the error of its link, or else advice.
 func (d *Daemon) explainLoss(err, closeErr error) error {
-	err = explain(nameTimeout(err), closeErr, d.stderr)
+	err = explain(d.nameTimeout(err), closeErr, d.stderr)
 	if d.Setup.Remote && !d.Lent && d.Setup.Reconnect == 0 && len(d.stderr.Lines(1)) == 0 {
 		err = fmt.Errorf("%w; check the host and its network, or ride out such breaks with %v", err, setting.Reconnect)
 	}
@@ -120,12 +120,16 @@ func (d *Daemon) explainLoss(err, closeErr error) error {
 }
 
 // nameTimeout adds to an error of a link which setting has judged a silence too long.
-func nameTimeout(err error) error {
+func (d *Daemon) nameTimeout(err error) error {
 	silence, ok := errors.AsType[wire.SilenceError](err)
 	if !ok {
 		return err
 	}
-	return errors.New(strings.Replace(err.Error(), silence.Error(), fmt.Sprintf("%v, which is the %v", silence, setting.HostTimeout), 1))
+	relation := "is"
+	if d.Setup.Patience > 0 {
+		relation = "is more than"
+	}
+	return errors.New(strings.Replace(err.Error(), silence.Error(), fmt.Sprintf("%v, which %s the %v", silence, relation, setting.HostTimeout), 1))
 }
 
 // hasEnded reports whether the errors of a link show that its daemon knows of the end.
