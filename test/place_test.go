@@ -21,8 +21,8 @@ var commonUser = sync.OnceValues(func() (*cluster.User, error) {
 	return site.AddUser(cluster.Account{})
 })
 
-// cacheDaemon fills the common user's cache. To pack a build with the race
-// detector can take longer than a test's --host-timeout.
+// cacheDaemon fills the common user's cache. To upload a build with the race
+// detector can take longer than a test's time limits.
 var cacheDaemon sync.Once
 
 // needHosts makes sure of node1 to node8. All tests share them, so a test that

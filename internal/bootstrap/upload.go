@@ -10,11 +10,20 @@ import (
 // backlog costs the square of its size. Smaller pieces would cost more round trips.
 const pieceSize = 1600 << 10
 
+// A pauser is a connection with a time limit for its host. Packing the daemon
+// takes seconds on a busy head, and that is not the host's time.
+type pauser interface{ Pause() (resume func()) }
+
 // upload sends bin, and returns a function that waits for the script's verdict.
 // The script reports that bytes arrive, and would stop reading if nobody
 // listened meanwhile. After an error, the listening ends with the connection.
 func upload(w io.Writer, lines *lineReader, bin *binary, e encoding) (verdict func() (string, error), err error) {
+	resume := func() {}
+	if p, ok := w.(pauser); ok {
+		resume = p.Pause()
+	}
 	content, size, err := bin.open(e)
+	resume()
 	if err != nil {
 		return nil, fmt.Errorf("uploading the daemon: %w", err)
 	}

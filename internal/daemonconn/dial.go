@@ -175,8 +175,14 @@ const ticks = 8
 // A watchedConn tells a slow upload from one that has stalled.
 type watchedConn struct {
 	io.ReadWriteCloser
-	maxWrite     int
-	wrote, moved atomic.Bool
+	maxWrite             int
+	wrote, moved, paused atomic.Bool
+}
+
+// Pause keeps the watch from counting, while the delay is this end's.
+func (c *watchedConn) Pause() (resume func()) {
+	c.paused.Store(true)
+	return func() { c.paused.Store(false) }
 }
 
 // maxWrite returns how much to write at once. SSH makes a packet of each write,
@@ -227,7 +233,7 @@ func (c *watchedConn) watch(ctx context.Context, timeout time.Duration) (stop fu
 			case <-ctx.Done():
 			case <-ticker.C:
 				idle++
-				if c.moved.Swap(false) {
+				if c.moved.Swap(false) || c.paused.Load() {
 					idle = 0
 				}
 			}

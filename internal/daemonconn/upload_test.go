@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"os/exec"
 	"runtime"
 	"strings"
@@ -78,13 +79,8 @@ func bashShipper(t *testing.T) *bootstrap.Shipper {
 
 func TestUploadMayOutlastTheTimeoutWhileBytesMove(t *testing.T) {
 	t.Parallel()
-	shipper := bashShipper(t)
-	// It compresses only once, which on a busy machine could pass for a stall.
-	if err := uploadSlowly(t, shipper, time.Minute, 0, 1<<12); err != nil {
-		t.Fatal(err)
-	}
 	// Compressed, bash is some 80 writes, so this takes twice the timeout.
-	if err := uploadSlowly(t, shipper, 3*time.Second, 75*time.Millisecond, 1<<12); err != nil {
+	if err := uploadSlowly(t, bashShipper(t), 3*time.Second, 75*time.Millisecond, 1<<12); err != nil {
 		t.Error(err)
 	}
 }
@@ -94,4 +90,20 @@ func TestUploadThatStallsTimesOut(t *testing.T) {
 	if err := uploadSlowly(t, bashShipper(t), time.Second, 0, 10); err == nil || !strings.Contains(err.Error(), "nothing happened") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestOurOwnWorkDoesNotCountAgainstTheHost(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
+		for _, then := range []time.Duration{time.Second / 2, 2 * time.Second} {
+			near, _ := net.Pipe()
+			c := &watchedConn{ReadWriteCloser: near}
+			stop, resume := c.watch(t.Context(), time.Second), c.Pause()
+			time.Sleep(time.Minute)
+			resume()
+			time.Sleep(then)
+			if silent := stop(); silent != (then > time.Second) {
+				t.Errorf("%v after the pause, the host counts as silent: %v", then, silent)
+			}
+		}
+	})
 }
