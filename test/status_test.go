@@ -136,3 +136,10 @@ func TestProgramIsFoundFromTheWorkingDirectory(t *testing.T) {
 		j.succeeds().prints(j.path("sub"), j.path("sub"))
 	})
 }
+
+func TestStatusFindsAJobThatHasOnlyJustStarted(t *testing.T) {
+	t.Parallel()
+	j := watched(golaunch(t, script("echo up; probe await end")...)).start().await(1, "up")
+	j.status(j.number()).exits(0)
+	j.write("end", "").exits(0)
+}

@@ -117,6 +117,8 @@ func Show(pid int, kept *store.Job, stacks, asJSON bool) (string, error) {
 		} else if summary.State != silent {
 			return showWithoutHead(summary, kept, asJSON)
 		}
+	} else {
+		_, _ = Head(pid) // only to wait for a young job; the query tells what is wrong
 	}
 	var view jobView
 	summary, err := query(dir, pid, request{View: true, Stacks: stacks}, &view)
