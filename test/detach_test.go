@@ -440,11 +440,7 @@ func TestStopEndsTheRanksOfAKilledHead(t *testing.T) {
 		d := detaching(golaunch(t, with("--grace 0.1", script(`trap "" TERM; setsid sleep 3600 & echo up; wait`))...))
 		d.setenv("TMPDIR=" + d.Dir) // a dead daemon's files stay until the next job
 		follower := d.launch().attach().start().await(1, "up")
-		ours := d.daemonsAndKeepers()
-		d.suspend(ours...)
-		d.killHead()
-		signalAll(unix.SIGKILL, ours...)
-		d.awaitEnd(ours...)
+		d.killTogether(append(d.daemonsAndKeepers(), proc.Process(d.listed().Job))...)
 		if len(d.processes()) == 0 {
 			d.fatalf("nothing was left to stop")
 		}
