@@ -270,6 +270,7 @@ func (j *job) named(name string) (found []proc.Process) {
 func (term *terminal) breakIn() {
 	term.t.Helper()
 	term.press(ctrlC).await(1, "SIGINT")
-	term.press("backtrace\n").await(1, "in main")
+	// Any thread may have taken the signal, such as while gdb was still resuming the first.
+	term.press("thread apply 1 backtrace\n").await(1, "in main")
 	term.shows("in exchange")
 }
