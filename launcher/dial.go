@@ -105,19 +105,6 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	notListening := func() error {
-		return fmt.Errorf("it is not accepting connections at its GOLAUNCH_SOCKET; allow it more time, or check that it listens there: %w", ctx.Err())
-	}
-	unanswered := func() error {
-		select {
-		case <-p.listened:
-		default:
-			if p.reached.Load() { // so the time went in waiting for a turn
-				return notListening()
-			}
-		}
-		return fmt.Errorf("the host has not answered; allow more time, or check the host and its network: %w", ctx.Err())
-	}
 	waited := len(p.turn) > 0
 	select {
 	case p.turn <- struct{}{}:
@@ -126,30 +113,51 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	case <-p.ended:
 		return nil, errors.New(proto.ProcessEnded)
 	case <-ctx.Done():
-		return nil, unanswered()
+		return nil, p.unanswered(ctx.Err())
 	}
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
 	if err != nil && ctx.Err() != nil {
 		if !waited { // the host has had all the time
 			p.reached.Store(false)
 		}
-		return nil, unanswered()
+		return nil, p.unanswered(ctx.Err())
 	} else if err != nil {
 		return nil, cmp.Or(errors.Unwrap(err), err) // without the host's number
 	}
 	p.reached.Store(true)
-	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
-	_ = binary.Write(stream, binary.BigEndian, p.place.Process) // the read fails too
-	_, err = io.ReadFull(stream, make([]byte, 1))
-	if !stop() {
-		err = notListening()
-	}
-	if err != nil {
+	if err := awaitAccept(ctx, stream, p); err != nil {
 		_ = stream.Close() // always nil
 		return nil, err
 	}
 	p.listens()
 	return stream, nil
+}
+
+// awaitAccept names p to its daemon, which answers once it has connected to the socket.
+func awaitAccept(ctx context.Context, stream *wire.Conn, p *process) error {
+	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
+	_ = binary.Write(stream, binary.BigEndian, p.place.Process) // the read fails too
+	_, err := io.ReadFull(stream, make([]byte, 1))
+	if !stop() {
+		return notListening(ctx.Err())
+	}
+	return err
+}
+
+func notListening(err error) error {
+	return fmt.Errorf("it is not accepting connections at its GOLAUNCH_SOCKET; allow it more time, or check that it listens there: %w", err)
+}
+
+// unanswered is the error of a Dial whose context has ended with err before it had a stream.
+func (p *process) unanswered(err error) error {
+	select {
+	case <-p.listened:
+	default:
+		if p.reached.Load() { // so the time went in waiting for a turn
+			return notListening(err)
+		}
+	}
+	return fmt.Errorf("the host has not answered; allow more time, or check the host and its network: %w", err)
 }
 
 // hasEnded reports whether a stream's error is due to the end of p. The news of
