@@ -93,7 +93,7 @@ func (t *poolJob) plan(j *Job, programs []Program, c *control.Config) error {
 	if t.Tree && c.HostTimeout >= t.HostTimeout { // the pool must notice a silence first, since only it can tell whose that is
 		t.patience += t.HostTimeout / 2
 	}
-	if c.Reconnect = max(c.Reconnect, t.Reconnect); len(t.spares) == 0 { // the job's own is only for its own logins
+	if len(t.spares) == 0 || c.Reconnect < t.Reconnect { // the job's own is only for its own logins
 		c.Reconnect = t.Reconnect
 	}
 

@@ -104,7 +104,7 @@ func (p *Pool) carry(ctx context.Context, j *job, h *host, in io.Reader, out io.
 // reach waits until a host is up, and logs in once if need be.
 func (p *Pool) reach(ctx context.Context, h *host) error {
 	p.await(ctx, func() bool { return h.state != leaving || p.relaysForJobs(h) })
-	if h.state == leaving && ctx.Err() == nil { // one of those may be this job, which would wait for itself
+	if h.state == leaving && ctx.Err() == nil { // this may be one of the jobs behind it, and would wait for itself
 		return fmt.Errorf("%w, and the pool cannot log in again while jobs run on the hosts behind it; name a spare with %v, or run the job again", h.err, setting.SpareHosts)
 	}
 	p.dial(h)
