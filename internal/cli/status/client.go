@@ -42,31 +42,38 @@ func Knows(number int) bool {
 	return !errors.Is(err, ErrNoJob) || len(Records(number)) > 0
 }
 
-// Head returns the process id of a running job's head, which need not answer.
-// It waits for a job that is too young to have a socket.
-func Head(number int) (pid int, err error) {
-	dir := userDir()
+// dialNamed is dial for a number that the user has given. It waits for a job
+// that is too young to have a socket.
+func dialNamed(dir socketDir, number int) (conn net.Conn, pid int, err error) {
 	for deadline := time.Now().Add(2 * listenDelay); ; time.Sleep(20 * time.Millisecond) {
 		if err := dir.verify(); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return 0, err
+			return nil, 0, err
 		}
-		conn, pid, err := dial(dir, number)
-		if err == nil {
-			conn.Close()
-			if pid == 0 {
-				return 0, errors.New("its head runs in another container; stop it from there")
-			}
-			return pid, nil
-		}
+		conn, pid, err = dial(dir, number)
 		if !errors.Is(err, ErrNoJob) || syscall.Kill(number, 0) != nil || time.Now().After(deadline) {
-			return 0, err
+			return conn, pid, err
 		}
 	}
 }
 
+// Head returns the process id of a running job's head, which need not answer.
+func Head(number int) (pid int, err error) {
+	conn, pid, err := dialNamed(userDir(), number)
+	if err != nil {
+		return 0, err
+	}
+	conn.Close()
+	if pid == 0 {
+		return 0, errors.New("its head runs in another container; stop it from there")
+	}
+	return pid, nil
+}
+
+type dialer func(dir socketDir, number int) (conn net.Conn, pid int, err error)
+
 // query calls a job's head. It reads a view into view unless that is nil.
-func query(dir socketDir, pid int, req request, view *jobView) (summary jobSummary, err error) {
-	conn, _, err := dial(dir, pid)
+func query(dial dialer, dir socketDir, number int, req request, view *jobView) (summary jobSummary, err error) {
+	conn, _, err := dial(dir, number)
 	if err != nil {
 		return summary, err
 	}
@@ -89,11 +96,8 @@ func query(dir socketDir, pid int, req request, view *jobView) (summary jobSumma
 
 // Restart asks a running job's head to restart it, or only one rank.
 func Restart(number int, rank *int) error {
-	if _, err := Head(number); err != nil {
-		return err
-	}
 	var view jobView
-	switch _, err := query(userDir(), number, request{View: true, Restart: rank == nil, RestartRank: rank}, &view); {
+	switch _, err := query(dialNamed, userDir(), number, request{View: true, Restart: rank == nil, RestartRank: rank}, &view); {
 	case err != nil:
 		return err
 	case view.Err != "":
@@ -110,18 +114,18 @@ func Show(pid int, kept *store.Job, stacks, asJSON bool) (string, error) {
 	if _, err := dir.jobs(); err != nil {
 		return "", err
 	}
+	connect := dialNamed
 	if kept != nil {
+		connect = dial // a detached head listens at once
 		summary, err := summarize(kept)
 		if err != nil {
 			return "", err
 		} else if summary.State != silent {
 			return showWithoutHead(summary, kept, asJSON)
 		}
-	} else {
-		_, _ = Head(pid) // only to wait for a young job; the query tells what is wrong
 	}
 	var view jobView
-	summary, err := query(dir, pid, request{View: true, Stacks: stacks}, &view)
+	summary, err := query(connect, dir, pid, request{View: true, Stacks: stacks}, &view)
 	if kept != nil {
 		summary.addFrom(kept)
 		if now, lookErr := summarize(kept); (err != nil || view.Err != "") && lookErr == nil && (now.State != silent || errors.Is(err, ErrNoJob)) {

@@ -26,10 +26,7 @@ var errOtherRelease = errors.New("its head is another release of golaunch; enter
 
 // Enter returns a stream on which to run a command beside a rank of a job.
 func Enter(number, rank int) (io.ReadWriteCloser, error) {
-	if _, err := Head(number); err != nil {
-		return nil, err
-	}
-	conn, _, err := dial(userDir(), number)
+	conn, _, err := dialNamed(userDir(), number)
 	if err != nil {
 		return nil, err
 	}

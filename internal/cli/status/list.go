@@ -70,7 +70,7 @@ func askHeads() (jobTable, error) {
 	var calls sync.WaitGroup
 	for i, pid := range pids {
 		calls.Go(func() {
-			if summary, err := query(dir, pid, request{}, nil); err == nil {
+			if summary, err := query(dial, dir, pid, request{}, nil); err == nil {
 				jobs[i] = summary
 			} else if !errors.Is(err, ErrNoJob) {
 				jobs[i] = jobSummary{Job: pid, State: silent}
