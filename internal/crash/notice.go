@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -104,8 +103,8 @@ func receive(conn *net.UnixConn, take func(*Notice)) {
 	case n.Pid != pid:
 		n.Err = errors.New("it ran in another PID namespace, as in a container; ask for a core with ulimit -c unlimited")
 	default:
-		exe, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", n.Copy)) // if that is refused, gdb will say why
-		_, n.Program = filepath.Split(strings.TrimSuffix(exe, " (deleted)"))
+		program, _ := proc.Program(n.Copy)
+		_, n.Program = filepath.Split(program)
 		n.Dir, _ = os.Readlink(fmt.Sprintf("/proc/%d/cwd", n.Copy))
 	}
 	n.NoCore = proc.SoftLimit(pid, "Max core file size") == "0"

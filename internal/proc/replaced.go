@@ -3,6 +3,7 @@ package proc
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,19 +18,26 @@ const (
 	replacedNote  = ", which has been rebuilt or removed since the process loaded it"
 )
 
+// Program returns the path from which a process was started, or "" if it may not
+// be known, and whether that file has since been removed or replaced.
+func Program(pid int) (path string, deleted bool) {
+	path, _ = os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	return strings.CutSuffix(path, deletedSuffix)
+}
+
 // A replacedLibrary is code that a process has mapped from a file which has since lost its name.
 type replacedLibrary struct {
 	from, to uint64
 	name     string
 }
 
-// replacedLibraries leaves out the program, which is given as /proc names it.
+// replacedLibraries leaves out the program.
 func replacedLibraries(pid int, program string) (found []replacedLibrary) {
 	maps, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/maps") // if that is refused, gdb will say why
 	for line := range strings.Lines(string(maps)) {
 		path := line[max(0, strings.Index(line, "/")):]
 		name, deleted := strings.CutSuffix(path, deletedSuffix+"\n")
-		if !deleted || path == program+"\n" || strings.HasPrefix(path, "/memfd:") || strings.HasPrefix(path, "/dev/zero") { // those never were files
+		if !deleted || name == program || strings.HasPrefix(path, "/memfd:") || strings.HasPrefix(path, "/dev/zero") { // those never were files
 			continue
 		}
 		l, mode := replacedLibrary{name: filepath.Base(name)}, ""

@@ -124,10 +124,9 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	// Arguments and addresses differ from rank to rank, and may be secrets.
 	args := []string{gdb, "-nx", "-batch", "-iex", "set auto-load off", "-cd", dir, "-p", strconv.Itoa(pid),
 		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo " + gdbMark + `\n`}
-	exe := fmt.Sprintf("/proc/%d/exe", pid)
-	program, _ := os.Readlink(exe)
-	if strings.HasSuffix(program, deletedSuffix) {
-		args = append(args, "-se", exe)
+	program, deleted := Program(pid)
+	if deleted {
+		args = append(args, "-se", fmt.Sprintf("/proc/%d/exe", pid))
 	}
 	backtrace, replaced := "backtrace %d", replacedLibraries(pid, program)
 	if len(replaced) > 0 {

@@ -1,7 +1,7 @@
 // Crashes in the way that its argument names.
 #include <csignal>
-#include <cstdlib>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <pthread.h>
 static int *volatile nothing;
