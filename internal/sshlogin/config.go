@@ -94,7 +94,9 @@ func (c *Client) askSSH(ctx context.Context, t Target) *answer {
 	if err == nil {
 		ans.settings, err = parseSettings(stdout)
 		ans.settings.target = t
-		readRules(ans).markOrders(&ans.settings)
+		rules := readRules(ans)
+		rules.markOrders(&ans.settings)
+		rules.paths.settle(&ans.settings, c.account())
 		if _, rest, ok := strings.Cut(stdout, "\ncontrolpath "); ok {
 			ans.controlPath, _, _ = strings.Cut(rest, "\n")
 		}

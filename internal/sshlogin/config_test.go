@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -128,13 +129,35 @@ func TestBadNamesNeverReachSSH(t *testing.T) {
 
 func TestAnswerIsParsed(t *testing.T) {
 	h := newHome(t)
-	h.write("config", "UserKnownHostsFile \"/a b/c\" /d\nAddressFamily inet6\n")
+	h.write("config", "UserKnownHostsFile /c /d\nAddressFamily inet6\n")
 	out, err := exec.Command(testenv.Program(t, "ssh"), "-G", "-F", h.path("config"), "-l", "none", "::1").Output()
 	must(t, err)
 	s, err := parseSettings(string(out))
 	must(t, err)
-	if got := fmt.Sprintf("%s %s %s %q", s.user, s.network, s.address(), s.userKnownHosts); got != `none tcp6 [::1]:22 ["/a b/c" "/d"]` {
+	if got := fmt.Sprintf("%s %s %s %q", s.user, s.network, s.address(), s.userKnownHosts); got != `none tcp6 [::1]:22 ["/c" "/d"]` {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestKnownHostsFilesAreThoseThatTheConfigNames(t *testing.T) {
+	testenv.Program(t, "ssh")
+	h := newHome(t)
+	t.Setenv("PROJECT", "my project")
+	usual := currentAccount().passwdHome + "/.ssh/known_hosts" // which is only named here
+	for list, want := range map[string][]string{
+		`"/a b/c" /d`:                         {"/a b/c", "/d"},
+		`~/.ssh/known_hosts project`:          {h.path("known_hosts"), "project"},
+		`/a "b c" 'd e f' g\ h`:               {"/a", "b c", "d e f", "g h"},
+		`/a hosts.%h ${PROJECT}/hosts`:        {"/a", "hosts.ash", "my project/hosts"},
+		`"%d/.ssh/old hosts" ` + usual + " b": {h.path("old hosts"), usual, "b"},
+	} {
+		h.write("config", "UserKnownHostsFile "+list+"\n")
+		c := New(Options{})
+		s, err := c.resolve(t.Context(), Target{Host: "ash"})
+		must(t, c.Close())
+		if err != nil || !slices.Equal(s.userKnownHosts, want) {
+			t.Errorf("%s gives %q and %v, want %q", list, s.userKnownHosts, err, want)
+		}
 	}
 }
 
@@ -154,7 +177,8 @@ func TestJumpListsSurviveFormatting(t *testing.T) {
 			}
 			want, specs = append(want, target), append(specs, []string{"", "ssh://"}[random.IntN(2)]+spec)
 		}
-		if got, err := parseJumps(strings.Join(specs, ",")); !reflect.DeepEqual(got, want) {
+		quote := []string{"", `"`}[random.IntN(2)]
+		if got, err := parseJumps(quote + strings.Join(specs, ",") + quote); !reflect.DeepEqual(got, want) {
 			t.Fatalf("%q: got %v, %v", specs, got, err)
 		}
 	}
@@ -185,6 +209,7 @@ func FuzzConfig(f *testing.F) {
 		r.scan(text)
 		r.classOf(Target{Host: "a"})
 		if s, err := parseSettings(text); err == nil {
+			r.paths.settle(&s, account{})
 			s.paths(s.identityFiles, account{})
 		}
 		jumps, _ := parseJumps(text)

@@ -41,7 +41,7 @@ func (c *Client) newHostCheck(ctx context.Context, s *settings) (*hostCheck, err
 		h.name = s.knownName(h.bare)
 	}
 	for i, path := range slices.Concat(s.userKnownHosts, s.globalKnownHosts) {
-		path = c.account().rehome(path)
+		path = c.account().path(path)
 		file, err := c.known.get(ctx, c.tasks, path, func(context.Context) (*knownHosts, error) {
 			file, err := readKnownHosts(path)
 			if err != nil {

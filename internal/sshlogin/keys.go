@@ -85,7 +85,7 @@ func agentSocket(setting string, a account) string {
 	case setting[0] == '$':
 		return os.Getenv(setting[1:])
 	}
-	return a.rehome(setting)
+	return a.path(setting)
 }
 
 // agentKeys returns the agent's keys. The connection lasts until ctx ends.

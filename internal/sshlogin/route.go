@@ -59,7 +59,7 @@ func (r route) key() string {
 // parseJumps reads a list of [user@]host[:port], separated by commas.
 func parseJumps(list string) ([]Target, error) {
 	var jumps []Target
-	for spec := range strings.SplitSeq(list, ",") {
+	for spec := range strings.SplitSeq(strings.Trim(list, `"'`), ",") { // ssh leaves the quotes to a shell
 		t := Target{Host: strings.TrimPrefix(spec, "ssh://")}
 		if i := strings.LastIndex(t.Host, "@"); i >= 0 {
 			t.User, t.Host = t.Host[:i], t.Host[i+1:]

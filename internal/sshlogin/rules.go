@@ -19,6 +19,7 @@ type rules struct {
 	literals  map[string]bool // its other values
 
 	orders map[string][]string // by keyword, each list of algorithms that sets an order
+	paths  spelledPaths
 }
 
 // A class is a set of targets that get the same settings, but for the host name.
@@ -101,6 +102,9 @@ func assigns(line, keyword string) bool {
 
 func (r *rules) note(keyword string, args []string, tricky bool) {
 	text := strings.Join(args, " ")
+	if strings.HasSuffix(keyword, "knownhostsfile") || keyword == "identityagent" {
+		r.paths.add(args)
+	}
 	switch keyword {
 	case "host":
 		r.opaque = r.opaque || tricky

@@ -111,9 +111,9 @@ func parseSettings(output string) (settings, error) {
 		case "identitiesonly":
 			s.identitiesOnly = value == "yes"
 		case "userknownhostsfile":
-			s.userKnownHosts = splitPaths(value)
+			s.userKnownHosts = strings.Fields(value)
 		case "globalknownhostsfile":
-			s.globalKnownHosts = splitPaths(value)
+			s.globalKnownHosts = strings.Fields(value)
 		case "hostkeyalias":
 			s.hostKeyAlias = value
 		case "hostkeyalgorithms":
@@ -158,20 +158,6 @@ func number(value string) int {
 	word, _, _ := strings.Cut(value, " ")
 	n, _ := strconv.Atoi(word)
 	return max(n, 0)
-}
-
-// splitPaths separates a list that ssh prints without quotes. A word that does
-// not look like the start of a path continues one that has a space in it.
-func splitPaths(list string) []string {
-	var paths []string
-	for word := range strings.FieldsSeq(list) {
-		if len(paths) == 0 || word[0] == '/' || word[0] == '~' {
-			paths = append(paths, word)
-		} else {
-			paths[len(paths)-1] += " " + word
-		}
-	}
-	return paths
 }
 
 func (s *settings) address() string { return net.JoinHostPort(s.hostName, s.port) }

@@ -132,7 +132,7 @@ func (c *Client) programOptions(ctx context.Context, s *settings) []string {
 		}
 		var known []string
 		for _, path := range s.userKnownHosts {
-			known = append(known, quotePath(a.rehome(path)))
+			known = append(known, quotePath(a.path(path)))
 		}
 		if known != nil {
 			options = append(options, "UserKnownHostsFile="+strings.Join(known, " "))
