@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"strings"
-	"unicode"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
 )
@@ -27,14 +25,12 @@ func (o *Options) readAppFile() error {
 	path, report := o.appFile, o.Report
 	o.appFile = ""
 	return hostlist.ReadFile("app file", path, func(r io.Reader) error {
-		var continued strings.Builder
+		var split splitter
 		err := hostlist.RawLines(r, func(_ int, line string) error {
-			if start, ok := strings.CutSuffix(line, `\`); ok && !strings.HasPrefix(strings.TrimSpace(line), "#") {
-				continued.WriteString(start)
-				return nil
+			if err := split.addLine(line); err != nil || split.continued {
+				return err
 			}
-			words, err := splitWords(continued.String() + line)
-			continued.Reset()
+			words, err := split.end()
 			if err == nil {
 				err = o.parseSegments(words)
 			}
@@ -46,55 +42,11 @@ func (o *Options) readAppFile() error {
 		switch {
 		case err != nil:
 			return err
-		case continued.Len() > 0:
+		case split.continued:
 			return errors.New("its last line ends with a backslash; remove that")
 		case len(o.segments) == 0 || o.trailingFlags:
 			return errors.New(`it does not end with a program; write each line as in "-n 2 ./program"`)
 		}
 		return nil
 	})
-}
-
-// splitWords splits a line as a shell would, but expands nothing.
-func splitWords(line string) ([]string, error) {
-	var (
-		words           []string
-		word            strings.Builder
-		quote           byte
-		inWord, escaped bool
-	)
-	endWord := func() {
-		if inWord {
-			words = append(words, word.String())
-		}
-		word.Reset()
-		inWord = false
-	}
-	for i, c := range []byte(line) {
-		switch {
-		case escaped:
-			word.WriteByte(c)
-			escaped = false
-		case c == '\\' && i+1 < len(line) && (quote == 0 || quote == '"' && strings.IndexByte(`"\$`, line[i+1]) >= 0):
-			escaped, inWord = true, true
-		case quote != 0 && c == quote:
-			quote = 0
-		case quote != 0:
-			word.WriteByte(c)
-		case c == '"' || c == '\'':
-			quote, inWord = c, true
-		case c == '#' && !inWord:
-			return words, nil
-		case c <= unicode.MaxASCII && unicode.IsSpace(rune(c)):
-			endWord()
-		default:
-			word.WriteByte(c)
-			inWord = true
-		}
-	}
-	if quote != 0 {
-		return nil, errors.New("a quote is never closed; close it, or put a backslash before it")
-	}
-	endWord()
-	return words, nil
 }

@@ -220,6 +220,8 @@ func TestMistakesAreExplainedWithoutShowingSecrets(t *testing.T) {
 		"typo":   "-n 1 a\n-x KEY=hunter2 -nq 1 b\n",
 		"quote":  "-x 'KEY=hunter2 a\n",
 		"nested": "--app nested\n",
+		"spaces": "a \\ \nb\n",
+		"joined": strings.Repeat(strings.Repeat("a", 1<<15)+"\\\n", 1<<10),
 	})
 	for line, want := range map[string]string{
 		"--hostfiel pool a":          "did you mean --hostfile?",
@@ -255,6 +257,8 @@ func TestMistakesAreExplainedWithoutShowingSecrets(t *testing.T) {
 		"HYDRA_HOST_FILE=absent a":   "default host file absent: no such file",
 		"--app typo":                 "app file typo: line 2: unknown flag -nq",
 		"--app quote":                "line 1: a quote is never closed",
+		"--app spaces":               "line 1: spaces follow its last backslash",
+		"--app joined":               "line 512: the lines that backslashes join",
 		"--app nested":               "belong on the command line",
 		"--app a.d":                  "does not end with a program",
 		"--app typo a":               "from the command line",
