@@ -24,7 +24,7 @@ type access struct {
 // attempts, as Kubeflow's do. Its pods appear in DNS late, which ssh never retries.
 const podWait = time.Minute
 
-// setShell takes Open MPI's list of alternatives too, as in "ssh : rsh".
+// setShell takes Open MPI's list of alternatives too, as in "ssh : rsh" or "ssh:rsh".
 func (o *Options) setShell(v string) error {
 	if o.fromEnv && o.access.launcher == "slurm" {
 		return nil
@@ -32,6 +32,9 @@ func (o *Options) setShell(v string) error {
 	command, err := splitWords(v)
 	if err != nil {
 		return err
+	}
+	if len(command) == 1 && strings.Contains(v, ":") && !exists(command[0]) { // a colon in a path or an argument stays
+		command = strings.Fields(strings.ReplaceAll(command[0], ":", " : "))
 	}
 	for i := slices.Index(command, ":"); i > 0; i = slices.Index(command, ":") {
 		if _, err := exec.LookPath(command[0]); err == nil {

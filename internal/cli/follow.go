@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -130,11 +131,17 @@ func (s *peerSetting) isUsual(value string) bool {
 	value = strings.ToLower(strings.ReplaceAll(value, " ", ""))
 	if isOff(value) {
 		value = "0"
-	} else if slices.Contains([]string{"true", "yes", "on", "enable", "enabled"}, value) {
+	} else if isOn(value) {
 		value = "1"
 	}
-	isSwitch := s.means != "" && !strings.Contains(s.means, "VALUE")
-	return slices.Contains(strings.Fields(s.usual), value) || isSwitch && value == "0"
+	return slices.Contains(strings.Fields(s.usual), value) || s.isSwitch() && value == "0"
+}
+
+func (s *peerSetting) isSwitch() bool { return s.means != "" && !strings.Contains(s.means, "VALUE") }
+
+func isNonZero(value string) bool {
+	n, _ := strconv.Atoi(strings.TrimSpace(value))
+	return n != 0
 }
 
 // overrides reports whether any of some flags was given, or is among those decided.
@@ -163,6 +170,9 @@ func (o *Options) followOne(s *peerSetting, e entry) bool {
 		return false
 	case e.ofSite:
 		o.warnOf(e.label, adviceSite+"use "+name+", or copy the line to ~/"+userParameterFile)
+		return false
+	case s.isSwitch() && !isOn(e.value) && !isNonZero(e.value):
+		o.warnOf(e.label, "its value is neither yes nor no; write 1 or 0, and nothing after it")
 		return false
 	}
 	o.fromEnv = !s.combines // under which the setters yield to related flags

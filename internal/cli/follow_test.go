@@ -55,6 +55,8 @@ func TestSettingsOfOtherLaunchersDoWhatTheirFlagsDo(t *testing.T) {
 		"PRTE_MCA_state_base_error_non_zero_exit=0":                                  "--keep-going",
 		"OMPI_MCA_mca_base_param_files=absent,mine.conf":                             "--map-by node",
 		"OMPI_MCA_rmaps_base_bynode=0 OMPI_MCA_rmaps_base_n_pernode=0 display=map":   "",
+		"OMPI_MCA_orte_tag_output=f OMPI_MCA_orte_timestamp_output=2":                "--timestamp-output",
+		"OMPI_MCA_plm_rsh_agent=absent:env":                                          "--remote-shell env",
 		"OMPI_MCA_rmaps_base_bynode=1 --map-by slot":                                 "--map-by slot",
 		"OMPI_MCA_rmaps_base_bynode=1 --mca rmaps_base_bynode 0":                     "",
 		"OMPI_MCA_rmaps_base_mapping_policy=node --prtemca mapby ppr:2:node":         "--map-by ppr:2:node",
@@ -105,6 +107,7 @@ func TestSettingThatWouldStopAJobGetsAWarningInstead(t *testing.T) {
 	inFolder(t, nil)
 	for setting, cause := range map[string]string{
 		"OMPI_MCA_rmaps_base_no_oversubscribe=1":    "room for 1",
+		"'OMPI_MCA_orte_do_not_launch=0 # off'":     "neither yes nor no",
 		"HYDRA_BINDING=ib0":                         "cannot bind to",
 		"OMPI_MCA_rmaps_base_cpus_per_rank=100000":  "100000 cores",
 		"OMPI_MCA_plm_rsh_num_concurrent=few":       "--fan-out",
@@ -116,7 +119,7 @@ func TestSettingThatWouldStopAJobGetsAWarningInstead(t *testing.T) {
 		if got, want := summary(t, line), summary(t, "--tag-output -n 2 true"); got != want {
 			t.Errorf("%s gives\n%s, want\n%s", line, got, want)
 		}
-		name, _, _ := strings.Cut(setting, "=")
+		name, _, _ := strings.Cut(strings.Trim(setting, "'"), "=")
 		if w := mustPrepare(t, line).Warnings; len(w) != 1 || !strings.Contains(w[0], name) || !strings.Contains(w[0], cause) {
 			t.Errorf("%s: the warnings are %q, want one that says %q", line, w, cause)
 		}
@@ -201,6 +204,8 @@ func TestParameterFilesOfTheUserAreFollowedAndOthersNamed(t *testing.T) {
 		"kim/.openmpi/mca-params.conf":    "\ufeff# mine\r\nrmaps_base_mapping_policy = slot\r\nrmaps_base_mapping_policy = \"node\"\r\nbtl = ^openib\r\nmca_base_env_list=A=1;B=2",
 		"lee/.prte/mca-params.conf":       "\nplm_slurm_args = --mem=1G\n",
 		"liv/.openmpi/mca-params.conf":    "-x A=1\n--mca btl self -mca rmaps_base_mapping_policy 'node'\n",
+		"mia/.openmpi/mca-params.conf":    "/* no more:\norte_do_not_launch = 1\n*/ /**/ orte_tag_output = 1\npath = /*\norte_default_hostfile = ~/hosts\n",
+		"mia/hosts":                       "ash\n",
 		"max/.mpiexec.hydra.conf":         "-ppn 2\n",
 		"ned/.mpiexec.conf":               "# nothing\n",
 		"mpi/bin/ompi_info":               "",
@@ -224,6 +229,7 @@ func TestParameterFilesOfTheUserAreFollowedAndOthersNamed(t *testing.T) {
 		{"HOME=kim --noconf", "", ""},
 		{"HOME=lee", "", "plm_slurm_args in line 2 of lee/.prte/mca-params.conf has no effect"},
 		{"HOME=liv", "--map-by node", "-x in line 1 of liv/.openmpi/mca-params.conf has no effect"},
+		{"HOME=mia", "--tag-output -H ash", ""},
 		{"HOME=max", "", "max/.mpiexec.hydra.conf has no effect"},
 		{"HOME=ned", "", ""},
 		{path, "", "line 3 of " + dir + "/mpi/etc/openmpi-mca-params.conf has no effect"},

@@ -252,5 +252,10 @@ func duration(v string) (time.Duration, error) {
 
 // isOff reports whether v is one of the ways in which MPI settings say no.
 func isOff(v string) bool {
-	return slices.Contains([]string{"0", "false", "no", "off", "disable", "disabled"}, strings.ToLower(v))
+	return slices.Contains([]string{"0", "false", "f", "no", "n", "off", "disable", "disabled"}, strings.ToLower(v))
+}
+
+// isOn is like isOff, for yes.
+func isOn(v string) bool {
+	return slices.Contains([]string{"1", "true", "t", "yes", "y", "on", "enable", "enabled"}, strings.ToLower(v))
 }

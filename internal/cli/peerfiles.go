@@ -29,6 +29,9 @@ func (o *Options) readParameterFiles(site string) (entries []entry) {
 					o.warnOf(label, "golaunch takes only keys from that file; put it on the command line, or in mca_base_env_list")
 					continue
 				}
+				if name, ok := strings.CutPrefix(p.value, "~/"); ok {
+					p.value = cmp.Or(o.under("HOME", name), p.value)
+				}
 				found = append(found, entry{name: keyOf("OMPI_MCA_" + p.key), value: p.value, label: label, ofSite: ofSite})
 			}
 		})
@@ -154,8 +157,9 @@ func (o *Options) eachLine(path string, each func(number int, line string)) {
 		return
 	}
 	err := hostlist.ReadFile("the settings in", path, func(r io.Reader) error {
+		inComment := false
 		return hostlist.RawLines(r, func(number int, line string) error {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.HasPrefix(line, "//") {
+			if line, inComment = skipBlockComments(line, inComment); line != "" && line[0] != '#' && !strings.HasPrefix(line, "//") {
 				each(number, line)
 			}
 			return nil
@@ -163,5 +167,21 @@ func (o *Options) eachLine(path string, each func(number int, line string)) {
 	})
 	if err != nil {
 		o.Warnings = append(o.Warnings, "cannot read "+err.Error())
+	}
+}
+
+// skipBlockComments trims a line, and any /* */ at its start. Later on, those signs may be in a path.
+func skipBlockComments(line string, inComment bool) (string, bool) {
+	for {
+		if !inComment {
+			if line, inComment = strings.CutPrefix(strings.TrimSpace(line), "/*"); !inComment {
+				return line, false
+			}
+		}
+		_, rest, closed := strings.Cut(line, "*/")
+		if !closed {
+			return "", true
+		}
+		line, inComment = rest, false
 	}
 }
