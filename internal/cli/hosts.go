@@ -36,9 +36,13 @@ func (o *Options) resolveHosts() error {
 	if err != nil && !named {
 		return err
 	}
+	unread := err
 	used, err := o.assignHosts(c, all)
 	if err != nil {
 		return err
+	}
+	if unread != nil && len(o.common.hostFiles) == 0 {
+		o.Warnings = append(o.Warnings, "the named hosts get no slots or logins from elsewhere: "+unread.Error())
 	}
 	if o.rankFile != "" {
 		o.Job.Pins, err = launcher.ReadRankFile(o.rankFile, used)

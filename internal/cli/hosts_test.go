@@ -91,3 +91,23 @@ func TestPlanningGrowsInProportionToItsInput(t *testing.T) {
 		})
 	}
 }
+
+func TestDefaultHostsThatCannotBeReadAreWarnedOfUnlessAFileReplacesThem(t *testing.T) {
+	inFolder(t, map[string]string{"typo": "ash slot=2\n", "hosts": "ash\n"})
+	if w := mustPrepare(t, "--default-hostfile typo -H ash true").Warnings; len(w) != 1 || !strings.Contains(w[0], "typo: line 1") {
+		t.Errorf("with a list, the warnings are %q", w)
+	}
+	if w := mustPrepare(t, "--default-hostfile typo -f hosts -H ash true").Warnings; w != nil {
+		t.Errorf("with a file, the warnings are %q", w)
+	}
+}
+
+func TestHostThatIsListedForTwoUsersKeepsThePortAndSlotsOfEach(t *testing.T) {
+	inFolder(t, map[string]string{"hosts": "kim@ash port=1 slots=2\nlee@ash port=2 slots=3\n", "ranks": "rank 0=lee@ash\n"})
+	if h := mustPrepare(t, "-f hosts -H lee@ash true").Job.Hosts[0]; h.Port != 2 || h.Slots != 3 {
+		t.Errorf("the list gives %+v", h)
+	}
+	if h := mustPrepare(t, "-f hosts --rankfile ranks true").Job.Pins[0].Host; h.Port != 2 {
+		t.Errorf("the rankfile gives %+v", h)
+	}
+}

@@ -174,7 +174,7 @@ func (l *List) Narrow(larger *Index) (missing []string) {
 	}
 	for i := range l.hosts {
 		h := &l.hosts[i]
-		p, ok := larger.Find(h.Name)
+		p, ok := larger.FindLogin(h.User, h.Name)
 		if !ok {
 			missing = append(missing, h.Name)
 			continue

@@ -32,6 +32,7 @@ type Index struct {
 	hosts    []Host
 	resolver Resolver
 	byName   map[string]int // the first of each name
+	byLogin  map[Host]int   // and of each name and user, once that is needed
 
 	// These are made when a name is first missing.
 	byStart   map[string]int // by each short form
@@ -66,6 +67,24 @@ func (x *Index) Find(name string) (Host, bool) {
 		return Host{}, false
 	}
 	return x.hosts[i], true
+}
+
+// FindLogin is like Find, but of several hosts with one name it prefers the user's.
+func (x *Index) FindLogin(user, name string) (Host, bool) {
+	h, ok := x.Find(name)
+	if !ok || user == "" || user == h.User {
+		return h, ok
+	}
+	if x.byLogin == nil {
+		x.byLogin = make(map[Host]int)
+		for i, h := range slices.Backward(x.hosts) {
+			x.byLogin[Host{Name: Fold(h.Name), User: h.User}] = i
+		}
+	}
+	if i, ok := x.byLogin[Host{Name: Fold(h.Name), User: user}]; ok {
+		h = x.hosts[i]
+	}
+	return h, true
 }
 
 func (x *Index) findOther(name string) int {

@@ -101,7 +101,7 @@ func rankHost(word string, known *Index) (Host, error) {
 	if err := CheckName(h.Name); err != nil || len(hosts) == 0 {
 		return h, err
 	}
-	listed, ok := known.Find(h.Name)
+	listed, ok := known.FindLogin(h.User, h.Name)
 	if !ok {
 		return h, fmt.Errorf("host %s is not among the job's hosts; add it to them, or spell it as they do", h.Name)
 	}
