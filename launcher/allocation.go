@@ -11,7 +11,7 @@ import (
 	"github.com/golaunch/golaunch/internal/sshlogin"
 )
 
-// Allocation returns the hosts and slots that Slurm, PBS, LSF or Grid Engine
+// Allocation returns the hosts and slots that Slurm, PBS, LSF, Grid Engine or Cobalt
 // has given this process, or nil outside an allocation.
 //
 // Under Slurm, a [Job] with t as its Transport runs as one step, on the caller's

@@ -13,6 +13,7 @@ func TestSchedulersVariablesNameTheHosts(t *testing.T) {
 		file      string
 	}{
 		"PBS":                  {[]string{"PBS_NODEFILE=nodes"}, "node2\nnode1\nnode2\n"},
+		"Cobalt":               {[]string{"COBALT_NODEFILE=nodes"}, "node2\nnode1\nnode2\n"},
 		"LSF":                  {[]string{"LSB_MCPU_HOSTS=node2 2 node1 1 ", "LSB_HOSTS=node3"}, ""},
 		"LSF's list":           {[]string{"LSB_HOSTS=node2 node2 node1"}, ""},
 		"LSF's file":           {[]string{"LSB_DJOB_HOSTFILE=nodes"}, "node2\nnode2\nnode1\n"},

@@ -30,6 +30,7 @@ var sources = []struct {
 	{"LSB_DJOB_HOSTFILE", inFile(slotLine), "LSB_JOBID LSB_JOBINDEX"},
 	{"LSB_HOSTS", slotWords, "LSB_JOBID LSB_JOBINDEX"},
 	{"PE_HOSTFILE", inFile(queueLine), "JOB_ID SGE_TASK_ID"},
+	{"COBALT_NODEFILE", inFile(slotLine), "COBALT_JOBID"},
 }
 
 // Identify returns the name of the allocation's job, or "" if there is none. If
