@@ -88,6 +88,13 @@ func TestFaultTolerantJobFailsUnlessItsSurvivorsSucceed(t *testing.T) {
 	})
 }
 
+func TestReplacementThatHasEndedMakesUpForNoLaterDeath(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
+		j := borrowGroup(t)[:1].tolerant(t, "-v", "kill=1", "spawn", "kill=0").start().await(1, "spawned")
+		j.awaitReport("code=0").write("ended", "").exits(137).omits("has succeeded")
+	})
+}
+
 func TestRankKilledAfterFinalizingLeavesTheOthersToFinish(t *testing.T) {
 	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
 		borrowGroup(t)[:1].tolerant(t, "", "late=1").exits(0).prints(append(counts(0, 1), "done")...).warns("succeeded without rank 1")

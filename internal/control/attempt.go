@@ -46,11 +46,12 @@ type attempt struct {
 	requested     bool           // the caller wants it restarted
 	overdue       bool           // ranks have outlived SIGKILL
 
-	deaths          []*Failure // that a fault-tolerant job has gone on after
-	crashed         bool       // one of them is more than an exit with code 0
-	deathsShown     int
-	jobsBeforeDeath int           // the first
-	untold          []proto.Range // deaths that the survivors have yet to hear of
+	deaths           []*Failure // that a fault-tolerant job has gone on after
+	crashed          bool       // one of them is more than an exit with code 0
+	deathsShown      int
+	jobsBeforeDeath  int           // the first
+	endedBeforeDeath int           // ranks, before the last in the first job
+	untold           []proto.Range // deaths that the survivors have yet to hear of
 
 	refusalsShown int                 // to replace a rank
 	moves         []*hostMove         // under way

@@ -4,6 +4,7 @@
 //	wait                     all say "ready", and then wait for any rank to die
 //	late=R                   rank R is killed after MPI_Finalize, before the rest say "done"
 //	fail                     the survivors exit 3 after MPI_Finalize
+//	spawn                    rank 0 spawns a job, and all go on once the file "ended" exists
 //	fatal                    errors are left fatal
 //
 // After each death the rest revoke, shrink and count themselves.
@@ -32,6 +33,12 @@ int main(int argc, char **argv) {
 	int rank, victim, late = -1, status = 0, one = 1, count;
 	signal(SIGPIPE, SIG_IGN); // Open MPI may write to a dead rank's socket
 	MPI_Init(&argc, &argv);
+	MPI_Comm other;
+	MPI_Comm_get_parent(&other);
+	if (other != MPI_COMM_NULL) {
+		MPI_Comm_disconnect(&other);
+		return MPI_Finalize();
+	}
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_dup(MPI_COMM_WORLD, &comm);
 	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
@@ -41,6 +48,14 @@ int main(int argc, char **argv) {
 			status = 3;
 			continue;
 		} else if (sscanf(step, "late=%d", &late) == 1) {
+			continue;
+		} else if (strcmp(step, "spawn") == 0) {
+			if (rank == 0 && MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE) == MPI_SUCCESS)
+				MPI_Comm_disconnect(&other);
+			puts("spawned");
+			fflush(stdout);
+			while (access("ended", F_OK) != 0)
+				usleep(10000);
 			continue;
 		} else if (strcmp(step, "fatal") == 0) {
 			MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
