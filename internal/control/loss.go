@@ -303,7 +303,7 @@ func (r *Run) judgeOutput() {
 	}
 }
 
-// rankNames returns a phrase such as "ranks 0-3 and rank 0 of job 1".
+// rankNames returns a phrase such as "ranks 0-3 of job 0 and rank 0 of job 1".
 func rankNames(ranks []*Rank) string {
 	byJob := make(map[int][]int)
 	for _, k := range ranks {

@@ -123,7 +123,11 @@ func JobRanks(job int, ranks ...int) string {
 func RanksByJob(ranks map[int][]int) string {
 	var parts []string
 	for _, job := range slices.Sorted(maps.Keys(ranks)) {
-		parts = append(parts, JobRanks(job, ranks[job]...))
+		part := JobRanks(job, ranks[job]...)
+		if job == 0 && len(ranks) > 1 { // or else it would seem to be of the next job
+			part += " of job 0"
+		}
+		parts = append(parts, part)
 	}
 	return strings.Join(parts, " and ")
 }
