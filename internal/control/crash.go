@@ -9,6 +9,9 @@ import "slices"
 func (a *attempt) keepPlace(k *Rank) {
 	a.places++
 	k.place = a.places
+	if k.Job != 0 {
+		k.world.cancel.crashed = append(k.world.cancel.crashed, k)
+	}
 	for _, f := range slices.Backward(a.failures) {
 		if f.place != 0 {
 			break
@@ -23,12 +26,14 @@ func (a *attempt) awaitsStack() bool {
 		return false
 	}
 	for k := range a.ranks {
-		if k.place != 0 && k.State == RankRunning {
+		if k.awaitsStack() {
 			return true
 		}
 	}
 	return false
 }
+
+func (k *Rank) awaitsStack() bool { return k.place != 0 && k.State == RankRunning }
 
 // takePlace moves the failure of k, if that is the latest, to the place that was kept.
 func (a *attempt) takePlace(k *Rank) {

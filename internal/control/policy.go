@@ -103,7 +103,7 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 		case k.Job == 0:
 			r.requestStop(syscall.SIGTERM)
 		default:
-			r.cancel(k.world)
+			r.requestCancel(k.world, k.Failure)
 		}
 	}
 }
@@ -186,7 +186,8 @@ func (r *Run) missed(p proto.Proc) (tell bool) {
 	if k.Exit != nil && !k.Exit.Evidence.StopRequested {
 		r.deserted(k, "while other ranks wait for it in a barrier")
 	}
-	return r.KeepGoing || k.world.state == worldCancelled || k.world.state == worldDiscarded
+	w := k.world
+	return r.KeepGoing && (w.state != worldJoining || !w.failing()) || w.state == worldCancelled || w.state == worldDiscarded
 }
 
 func (r *Run) deserted(k *Rank, how string) {

@@ -78,6 +78,7 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 		return r.withRank(h, m.Proc, func(k *Rank) error {
 			if m.Survived {
 				k.place = 0
+				r.advanceCancel(k.world)
 				return nil
 			}
 			r.debug("rank crashed; waiting for its stack", "rank", k.Rank, "host", k.host.Name)

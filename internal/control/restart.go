@@ -334,10 +334,11 @@ func (r *Run) advanceClearing() {
 // useSpares gives the ranks of each host that failed in an attempt to a spare.
 // With none left, the host is tried again, since it may be only its daemon that died.
 func (r *Run) useSpares(old *attempt) {
-	for _, h := range old.check.hosts {
-		if h.listed && old.hasFailed(h) {
-			r.useSpare(h, old.failed[h])
-		}
+	failed := func(h *host) bool { return h.listed && old.hasFailed(h) }
+	hosts := filter(old.check.hosts, failed)
+	spawnedOn := r.hosts.where(func(h *host) bool { return failed(h) && !old.check.has(h) && old.uses[h] != nil && old.uses[h].started })
+	for _, h := range append(hosts, spawnedOn...) {
+		r.useSpare(h, old.failed[h])
 	}
 }
 

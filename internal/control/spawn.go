@@ -243,7 +243,7 @@ func (r *Run) startSpawn(w *world) {
 // joined counts a rank that has reached PMI for the first time.
 func (r *Run) joined(w *world) {
 	w.joined++
-	if w.joined == len(w.ranks) && w.state == worldJoining {
+	if w.joined == len(w.ranks) && w.state == worldJoining && !w.failing() {
 		r.grantSpawn(w)
 	}
 }
@@ -252,26 +252,6 @@ func (r *Run) grantSpawn(w *world) {
 	move(&w.state, worldRunning, worldTransitions)
 	if caller := w.request.caller; caller.State == RankRunning {
 		r.send(&proto.Reply{Call: w.request.call, Job: w.job}, caller.host)
-	}
-}
-
-// childFailed tells the job that spawned w, if any did and goes on. If the call
-// has had no reply, it fails, and whatever of w has started is killed.
-func (r *Run) childFailed(w *world, f *Failure) {
-	switch {
-	case w.job == 0 || !r.active():
-	case w.state == worldJoining:
-		r.cancel(w)
-		r.refuseSpawn(w.request, f)
-	default:
-		r.tellParent(w.request, f)
-	}
-}
-
-func (r *Run) cancel(w *world) {
-	if w.state == worldJoining || w.state == worldRunning {
-		move(&w.state, worldCancelled, worldTransitions)
-		r.send(&proto.Cancel{Job: w.job}, w.hosts...)
 	}
 }
 

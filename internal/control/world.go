@@ -33,6 +33,7 @@ type world struct {
 
 	request spawnRequest // unless it is the first job
 	joined  int          // ranks that have reached PMI
+	cancel  cancellation
 
 	live      int
 	inMPI     int   // live ranks that are initialized and not finalized
@@ -316,6 +317,7 @@ func (r *Run) retire(k *Rank) {
 	k.endOrder, k.move = a.ended, nil
 	a.live--
 	w.live--
+	r.advanceCancel(w)
 	if k.missable() {
 		r.tellOfDeath(k)
 	}
