@@ -321,6 +321,8 @@ func (d *daemon) handle(number int, m proto.Message) {
 		d.open(number, m)
 	case *proto.Finish:
 		d.finish()
+	case *proto.Collect:
+		go d.transfer.finish() // ends with the link
 	case *proto.Check:
 		go func() { reply(d.check(m)) }()
 	case *proto.AskTime:

@@ -46,6 +46,7 @@ var kinds = map[byte]Message{
 	21: (*Check)(nil),
 	22: (*AskTime)(nil),
 	23: (*Survey)(nil),
+	24: (*Collect)(nil),
 	28: (*SignalRank)(nil),
 
 	32: (*Prepared)(nil),
@@ -287,6 +288,9 @@ type Cleared struct {
 
 // Finish tells a daemon to close its sessions, deliver the remaining output and end.
 type Finish struct{}
+
+// Collect tells a daemon that gets no more ranks to send its results now, and go on relaying.
+type Collect struct{}
 
 // A Stage is how far a running rank has come.
 type Stage int
