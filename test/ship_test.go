@@ -178,7 +178,7 @@ func TestResultsThatCannotBeWrittenStayAndFailTheJob(t *testing.T) {
 	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
 	j := g.golaunch(t, "--ship . --collect out --collect-to /proc/absent", script("echo result >out; echo $PWD")...).as(user).unseen().exits(125)
 	dir := j.stdout.lines()[0]
-	j.warns(g[0].Name, "not collected", "they stay in "+dir)
+	j.warns(g[0].Name, "not collected", "they stay in "+dir).warns("their folder cannot be written")
 	if text, err := os.ReadFile(dir + "/out"); string(text) != "result\n" {
 		t.Errorf("the host has %q, %v", text, err)
 	}

@@ -179,15 +179,23 @@ func (s *stream) place(files string) error {
 		name = r.folder
 	})
 	folder := filepath.Join(s.CollectTo, name)
-	for n := 1; exists(folder); n++ {
-		if aside := fmt.Sprintf("%s.~%d~", folder, n); !exists(aside) {
-			if err := os.Rename(folder, aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	for n := 1; ; n++ { // other jobs may be doing the same
+		if !exists(folder) {
+			if err := os.Rename(files, folder); !errors.Is(err, fs.ErrExist) {
 				return err
 			}
+		}
+		aside := fmt.Sprintf("%s.~%d~", folder, n)
+		if exists(aside) {
+			continue
+		}
+		switch err := os.Rename(folder, aside); {
+		case err == nil:
 			s.Log.Warn(fmt.Sprintf("the earlier results in %s are now in %s", folder, aside))
+		case !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist):
+			return err
 		}
 	}
-	return os.Rename(files, folder)
 }
 
 // folderName returns one that no other host of the run has. The caller holds mu.

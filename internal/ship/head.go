@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
 )
 
@@ -35,11 +36,12 @@ type Config struct {
 // A Head is the head's end of all of a run's streams.
 type Head struct {
 	Config
-	key      []byte
-	snapshot func() (*snapshot, error)
-	moved    atomic.Int64 // of results
-	note     note
-	tidy     sync.Once // CollectTo
+	key        []byte
+	snapshot   func() (*snapshot, error)
+	moved      atomic.Int64 // of results
+	note       note
+	tidy       sync.Once // CollectTo
+	unwritable sync.Once // the warning that it is
 
 	mu      sync.Mutex
 	size    int64                // of the snapshot, once known
@@ -184,7 +186,7 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 	if err != nil {
 		return "", nil, err
 	}
-	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, Dir: s.Dir, Lasts: s.Lasts}
+	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, Dir: s.Dir, CollectTo: []byte(s.CollectTo), Lasts: s.Lasts}
 	for _, p := range s.Collect {
 		o.Collect = append(o.Collect, []byte(p))
 	}
@@ -198,12 +200,14 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 		return "", nil, err
 	}
 	for _, dir := range hello.Abandoned[:min(len(hello.Abandoned), maxAbandoned)] {
-		s.Log.Warn(words.Printable(fmt.Sprintf("host %s: results of an earlier job were not collected, and stay in %s there; copy what you need, and remove that folder", s.Name, dir)))
+		s.Log.Warn(words.Printable(fmt.Sprintf("host %s: results of an earlier job were not collected, and stay in %s there; if that job has ended, copy what you need, and remove that folder", s.Name, dir)))
 	}
 	if s.Files != nil && len(s.Collect) > 0 {
 		writers.Go(func() { // since the head's file system may hang
 			if err := s.note.add(noteLine(s.Name, string(hello.Dir))); err != nil {
-				s.Log.Debug("cannot note where the results are", "error", err)
+				s.unwritable.Do(func() {
+					s.Log.Warn(fmt.Sprintf("the results may have to stay on the hosts, since their folder cannot be written; mend that, or choose another with %v", setting.CollectTo), "error", err)
+				})
 			}
 		})
 	}

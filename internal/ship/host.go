@@ -242,10 +242,14 @@ var ErrNotShipped = errors.New("the job's files have not been shipped")
 
 // Starting must be called before ranks start. From then on the directory may hold results.
 func (h *Host) Starting() error {
-	if h == nil || h.work == nil || len(h.order.Collect) == 0 {
-		return nil
+	switch {
+	case h == nil || h.work == nil:
+	case len(h.order.Collect) > 0:
+		return h.work.mark(hasResults)
+	case h.Lasts:
+		return h.work.mark(lasting)
 	}
-	return h.work.mark(hasResults)
+	return nil
 }
 
 // Collect sends the results, and removes the working directory if the head says that it may.
@@ -303,6 +307,9 @@ func (h *Host) sendResults(ran bool) error {
 		return nil
 	}
 	list.unreadable = problem
+	if to, err := resolve(string(h.CollectTo)); err == nil && h.work == nil { // it may be the head's, with the earlier results
+		list.except = []string{to}
+	}
 	paths := h.resultPaths()
 	var present []int
 	for i, from := range paths {
@@ -319,6 +326,9 @@ func (h *Host) sendResults(ran bool) error {
 		if err := list.Add(name(i), paths[i]); err != nil {
 			_ = problem(err)
 		}
+	}
+	for _, text := range list.Warnings {
+		h.Log.Warn(text)
 	}
 	if ran && h.work != nil {
 		first.Untouched = h.work.untouched(paths)

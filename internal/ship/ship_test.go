@@ -18,6 +18,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -333,16 +334,66 @@ func TestDirectoryStaysIfRanksOnlyEmptiedTheResults(t *testing.T) {
 	}
 }
 
-func TestNextJobRemovesADeadOnesDirectory(t *testing.T) {
+func TestDirectoryOfAJobThatMayRestartIsRemovedOnlyADayAfterItIsFound(t *testing.T) {
 	cache, source := ownCache(t), plant(t, t.TempDir(), "file=text")
 	live, dead := startRun(t, Config{}, nil, source), startRun(t, Config{Lasts: true}, nil, source)
 	must(t, dead.host.Leave(true))
-	if !exists(dead.dir()) {
-		t.Error("the directory has not lasted for a restart")
+	age := func() {
+		must(t, os.Chtimes(filepath.Join(dead.host.work.path, lockName), time.Time{}, time.Now().Add(-2*claimTime)))
 	}
+	age() // as after a long run
+	for range 2 {
+		must(t, startRun(t, Config{}, nil, source).finish())
+	}
+	if !exists(dead.dir()) {
+		t.Fatal("the directory has not lasted for a restart")
+	}
+	age()
 	must(t, startRun(t, Config{}, nil, source).finish())
 	if left := workDirs(cache); len(left) != 1 || !exists(live.dir()) {
 		t.Errorf("the host has %q", left)
+	}
+}
+
+func TestNextJobRemovesADeadOnesDirectory(t *testing.T) {
+	cache, source := ownCache(t), plant(t, t.TempDir(), "file=text")
+	startRun(t, Config{}, nil, source).host.work.release()
+	must(t, startRun(t, Config{}, nil, source).finish())
+	if left := workDirs(cache); len(left) != 0 {
+		t.Errorf("the host has %q", left)
+	}
+}
+
+func TestJobsThatCollectIntoOneFolderAtOnceAllKeepTheirResults(t *testing.T) {
+	const jobs = 40
+	ownCache(t)
+	from, to := plant(t, t.TempDir(), "out=text"), t.TempDir()
+	var runs []*run
+	for range jobs {
+		runs = append(runs, startRun(t, Config{Dir: from, Collect: []string{"out"}, CollectTo: to}, nil))
+	}
+	var all sync.WaitGroup
+	for _, r := range runs {
+		all.Go(func() {
+			if err := r.finish(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	all.Wait()
+	if found, _ := filepath.Glob(to + "/host*/out"); len(found) != jobs {
+		t.Errorf("%d jobs have left %q", jobs, found)
+	}
+}
+
+func TestResultsDoNotIncludeEarlierOnesOnASharedDisk(t *testing.T) {
+	ownCache(t)
+	dir := plant(t, t.TempDir(), "out=text")
+	for range 2 {
+		must(t, startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/collected"}, nil).finish())
+	}
+	if !exists(dir+"/collected/host/out") || exists(dir+"/collected/host/collected") {
+		t.Errorf("the folder has %q", slices.Sorted(maps.Keys(describe(t, dir))))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 )
 
 // A workDir is a run's private folder on a host. Its daemon holds the lock on a file
@@ -30,6 +31,11 @@ const (
 
 	disposable = "disposable\n"
 	hasResults = "results\n"
+	lasting    = "lasting\n"   // its job may restart
+	unclaimed  = "unclaimed\n" // another job has found it so, at the time of this mark
+
+	// claimTime is how long an unclaimed folder waits for its job's next daemon.
+	claimTime = 24 * time.Hour
 )
 
 // openWorkDir makes the folder, or takes over that of the host's last daemon.
@@ -69,21 +75,26 @@ func tryLock(f *os.File) bool {
 	return syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
 }
 
-// reclaim removes the folder if its daemon is dead, unless it holds results.
+// reclaim removes the folder if its daemon is dead, unless it holds results or its job may yet restart.
 func (w *workDir) reclaim() (holdsResults bool) {
 	var err error
 	if w.lock, err = os.OpenFile(filepath.Join(w.path, lockName), os.O_RDWR, 0); err != nil {
 		return false
 	}
 	defer w.release()
-	if info, err := w.lock.Stat(); err != nil || info.Size() == 0 || !tryLock(w.lock) { // a new daemon is about to lock an empty one
+	info, err := w.lock.Stat()
+	if err != nil || info.Size() == 0 || !tryLock(w.lock) { // a new daemon is about to lock an empty one
 		return false
 	}
 	state, _ := io.ReadAll(io.LimitReader(w.lock, 64))
 	_, err = os.Lstat(w.files())
-	if string(state) == disposable || errors.Is(err, fs.ErrNotExist) { // or the user has removed them
+	expired := string(state) == unclaimed && time.Since(info.ModTime()) > claimTime
+	if string(state) == disposable || expired || errors.Is(err, fs.ErrNotExist) { // or the user has removed them
 		_ = w.remove() // the next job tries again
 		return false
+	}
+	if string(state) == lasting {
+		_ = w.mark(unclaimed) // likewise
 	}
 	return string(state) == hasResults
 }
