@@ -91,7 +91,7 @@ func (j *Job) checkCollect(programs []Program) error {
 			return fmt.Errorf("%v: %q has no place within a host's folder; give the path without .., from the working directory or in full", setting.Collect, p)
 		case strings.ContainsAny(p, "*?"):
 			return fmt.Errorf("%v takes no pattern such as %q; name each path, or a folder that holds them", setting.Collect, p)
-		case len(dirs) > 1 && !filepath.IsAbs(p) && !ship.InHome(p):
+		case len(dirs) > 1 && !j.ships() && !filepath.IsAbs(p) && !ship.InHome(p):
 			return fmt.Errorf("%v: %q could be in any of the programs' directories; give them all the same, or the path in full", setting.Collect, p)
 		}
 	}
@@ -118,9 +118,14 @@ func newTransfer(d *driver) *transfer {
 	t := &transfer{d: d}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	to, _ := filepath.Abs(j.resultsFolder()) // without a directory, nothing can be made either
+	apps := d.run.Plan.Apps
+	dir := apps[0].Dir
+	if d.files != nil && slices.ContainsFunc(apps, func(a proto.App) bool { return a.Dir != dir }) {
+		dir = "."
+	}
 	t.head = ship.NewHead(t.ctx, ship.Config{
 		Run: d.run.ID, Files: d.files, Lasts: j.MaxRestarts > 0 || j.ReplaceRanks > 0,
-		Dir: d.run.Plan.Apps[0].Dir, Collect: j.Collect, CollectTo: to,
+		Dir: dir, Collect: j.Collect, CollectTo: to,
 		Log: d.log, Failed: func(err error) { d.postEvent(control.Fail{Err: err}) },
 	})
 	if collecting := hook.From(j.ctx).Collecting; collecting != nil && len(j.Collect) > 0 {

@@ -309,7 +309,7 @@ func (r *rank) describeCrash(m *proto.Exited, pid int, c *crashed) (out proto.Cr
 	} else if name, ok := a.d.transfer.host.Collects(out.CoreFile); ok {
 		out.CoreAdvice = fmt.Sprintf("%v brings it to the head, as %s among that host's results", setting.Collect, name)
 	} else if name, ok := a.d.transfer.host.Holds(out.CoreFile); ok {
-		out.CoreAdvice = fmt.Sprintf("it is removed with the shipped files, unless %v names %s", setting.Collect, name)
+		out.CoreAdvice = fmt.Sprintf("it may be removed with the shipped files, unless %v names %s", setting.Collect, name)
 	}
 	return out
 }

@@ -124,6 +124,16 @@ func (t *transfer) rootOf(dir string) string {
 	return root
 }
 
+// makeRelative rewrites the arguments that are full paths among the shipped files,
+// which are elsewhere on each host. Top is the way to those from the program's directory.
+func (t *transfer) makeRelative(args []string, top string) {
+	for i, arg := range args {
+		if name, shipped := t.host.Holds(arg); shipped {
+			args[i] = top + "/" + name
+		}
+	}
+}
+
 // locateApp is like locate, for an app whose directory has yet to be resolved. In a run
 // that only tries its hosts, what would have been shipped is taken for granted.
 func (t *transfer) locateApp(app proto.App, env []string) (dir, program string, problem proto.PrepareError) {

@@ -124,3 +124,33 @@ func TestHostsBehindARelayThatShutsDownKeepTheirDirectories(t *testing.T) {
 		}
 	}
 }
+
+func TestRelayThatShutsDownDeliversItsResultsWhileTheJobGoesOn(t *testing.T) {
+	t.Parallel()
+	g, user, gate := borrowGroup(t), newUser(t, cluster.Account{}), golaunch(t)
+	j := g.golaunch(t, "--keep-going --ship . --collect out", script("echo text >out; echo wrote; probe await "+gate.path("end")+"; echo done")...)
+	j.as(user).unseen().start().await(len(g), "wrote")
+	terminatingDaemon(t, g[0])
+	j.until("the relay's results", func() bool { return len(workDirs(g[0], user)) == len(g)-1 }) // the hosts share the home
+	j.holds("collected/"+g[0].Name+"/out", "text\n")
+	gate.write("end", "")
+	j.exits(125).await(len(g)-1, "done").omits("not collected").holds("collected/"+g[len(g)-1].Name+"/out", "text\n")
+}
+
+func TestShippedProgramsWithDifferentDirectoriesCollectFromTheTop(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
+	j := g.golaunch(t, "--ship . --collect a/out -n 1 -wdir a", "sh", "-c", "echo text >out", ":", "-n", "1", "true").as(user).unseen()
+	check(t, os.Mkdir(j.path("a"), 0o755))
+	j.exits(0).holds("collected/"+g[0].Name+"/a/out", "text\n")
+}
+
+func TestSpawnFindsShippedFilesByTheirFullPathsOnAnotherHost(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:2], newUser(t, cluster.Account{})
+	step := spawnStep("host", g[1].Name, "HERE/child", "HERE/input")
+	j := g[:1].golaunch(t, "--ship .", "bash", "-c", `exec probe pmi init "${1//HERE/$PWD}" finalize`, "bash", step).as(user).unseen()
+	j.write("input", "").write("child", "#!/bin/sh\n[ $0 -ef child -a $1 -ef input ] && exec probe pmi init finalize\n")
+	check(t, os.Chmod(j.path("child"), 0o755))
+	j.exits(0).spawned(true)
+}

@@ -325,7 +325,7 @@ func TestCoreAmongShippedFilesComesWithAWarning(t *testing.T) {
 	needHosts(t)
 	needCoreFiles(t)
 	j := golaunch(t, with("-H node1 --ship input", script("ulimit -c unlimited; kill -SEGV $$"))...).write("input", "")
-	j.exits(139).says("it is removed with the shipped files, unless --collect names core")
+	j.exits(139).says("it may be removed with the shipped files, unless --collect names core")
 	j = golaunch(t, with("--stacks -H node1 --ship input --collect out", script("mkdir out; cd out; ulimit -c unlimited; kill -SEGV $$"))...)
 	j.write("input", "").withGdb("true").exits(139).says("--collect brings it to the head, as out/core")
 }
