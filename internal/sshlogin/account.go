@@ -49,3 +49,11 @@ func (a account) path(p string) string {
 	}
 	return p
 }
+
+// rehome corrects a path whose tilde ssh has already expanded.
+func (a account) rehome(p string) string {
+	if rest, ok := strings.CutPrefix(p, filepath.Join(a.passwdHome, ".ssh")+"/"); ok {
+		return filepath.Join(a.home, ".ssh", rest)
+	}
+	return p
+}

@@ -96,7 +96,7 @@ func (c *Client) askSSH(ctx context.Context, t Target) *answer {
 		ans.settings.target = t
 		rules := readRules(ans)
 		rules.markOrders(&ans.settings)
-		rules.paths.settle(&ans.settings, c.account())
+		rules.settlePaths(&ans.settings, c.account())
 		if _, rest, ok := strings.Cut(stdout, "\ncontrolpath "); ok {
 			ans.controlPath, _, _ = strings.Cut(rest, "\n")
 		}

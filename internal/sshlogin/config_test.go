@@ -145,11 +145,13 @@ func TestKnownHostsFilesAreThoseThatTheConfigNames(t *testing.T) {
 	t.Setenv("PROJECT", "my project")
 	usual := currentAccount().passwdHome + "/.ssh/known_hosts" // which is only named here
 	for list, want := range map[string][]string{
-		`"/a b/c" /d`:                         {"/a b/c", "/d"},
-		`~/.ssh/known_hosts project`:          {h.path("known_hosts"), "project"},
-		`/a "b c" 'd e f' g\ h`:               {"/a", "b c", "d e f", "g h"},
-		`/a hosts.%h ${PROJECT}/hosts`:        {"/a", "hosts.ash", "my project/hosts"},
-		`"%d/.ssh/old hosts" ` + usual + " b": {h.path("old hosts"), usual, "b"},
+		`"/a b/c" /d`:                                               {"/a b/c", "/d"},
+		`~/.ssh/known_hosts project`:                                {h.path("known_hosts"), "project"},
+		`/a "b c" 'd e f' g\ h`:                                     {"/a", "b c", "d e f", "g h"},
+		`/a hosts.%h ${PROJECT}/hosts`:                              {"/a", "hosts.ash", "my project/hosts"},
+		`"%d/.ssh/old hosts" ` + usual + " b":                       {h.path("old hosts"), usual, "b", h.path("known_hosts")},
+		"~/.ssh/known_hosts\nHost elm\nUserKnownHostsFile " + usual: {usual, h.path("known_hosts")},
+		"~/.ssh/known_hosts\nHost elm\nUserKnownHostsFile %C":       {h.path("known_hosts")},
 	} {
 		h.write("config", "UserKnownHostsFile "+list+"\n")
 		c := New(Options{})
@@ -209,7 +211,7 @@ func FuzzConfig(f *testing.F) {
 		r.scan(text)
 		r.classOf(Target{Host: "a"})
 		if s, err := parseSettings(text); err == nil {
-			r.paths.settle(&s, account{})
+			r.settlePaths(&s, account{})
 			s.paths(s.identityFiles, account{})
 		}
 		jumps, _ := parseJumps(text)

@@ -1,7 +1,6 @@
 package sshlogin
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -28,16 +27,29 @@ func (p *spelledPaths) add(words []string) {
 
 func (p spelledPaths) has(path string) bool {
 	word, _, _ := strings.Cut(path, " ")
-	return slices.ContainsFunc(p, func(pattern string) bool { return match(pattern, word) })
+	return slices.ContainsFunc(p, func(pattern string) bool {
+		return match(pattern, word) && strings.Count(pattern, "/") == strings.Count(word, "/") // no token brings one
+	})
 }
 
-// settle corrects the paths in s, whose lists have been split at every space.
-func (p spelledPaths) settle(s *settings, a account) {
-	s.userKnownHosts, s.globalKnownHosts = p.join(s.userKnownHosts), p.join(s.globalKnownHosts)
-	for i, path := range s.userKnownHosts {
-		s.userKnownHosts[i] = p.rehome(path, a)
+// settlePaths corrects those in s, whose lists have been split at every space.
+func (r *rules) settlePaths(s *settings, a account) {
+	s.globalKnownHosts = r.knownHosts.join(s.globalKnownHosts)
+	if !r.agents.has(s.identityAgent) {
+		s.identityAgent = a.rehome(s.identityAgent)
 	}
-	s.identityAgent = p.rehome(s.identityAgent, a)
+
+	// The line that spells a path out may be for another host. So both files
+	// are read then, since to miss one would let a changed key pass as new.
+	var files, doubtful []string
+	for _, path := range r.knownHosts.join(s.userKnownHosts) {
+		if moved := a.rehome(path); moved != path && r.knownHosts.has(path) {
+			files, doubtful = append(files, path), append(doubtful, moved)
+		} else {
+			files = append(files, moved)
+		}
+	}
+	s.userKnownHosts = append(files, doubtful...)
 }
 
 // join adds each word that starts no path to the one before it.
@@ -50,12 +62,4 @@ func (p spelledPaths) join(words []string) (paths []string) {
 		}
 	}
 	return paths
-}
-
-// rehome corrects a path whose tilde ssh has expanded to another home than ours.
-func (p spelledPaths) rehome(path string, a account) string {
-	if rest, ok := strings.CutPrefix(path, filepath.Join(a.passwdHome, ".ssh")+"/"); ok && !p.has(path) {
-		return filepath.Join(a.home, ".ssh", rest)
-	}
-	return path
 }

@@ -19,7 +19,8 @@ type rules struct {
 	literals  map[string]bool // its other values
 
 	orders map[string][]string // by keyword, each list of algorithms that sets an order
-	paths  spelledPaths
+
+	knownHosts, agents spelledPaths
 }
 
 // A class is a set of targets that get the same settings, but for the host name.
@@ -102,8 +103,10 @@ func assigns(line, keyword string) bool {
 
 func (r *rules) note(keyword string, args []string, tricky bool) {
 	text := strings.Join(args, " ")
-	if strings.HasSuffix(keyword, "knownhostsfile") || keyword == "identityagent" {
-		r.paths.add(args)
+	if strings.HasSuffix(keyword, "knownhostsfile") {
+		r.knownHosts.add(args)
+	} else if keyword == "identityagent" {
+		r.agents.add(args)
 	}
 	switch keyword {
 	case "host":
