@@ -39,6 +39,12 @@ func TestChildsCrashIsTheCauseThoughItsSiblingEndsBeforeGdb(t *testing.T) {
 	})
 }
 
+func TestSpawnIsOnlyRefusedThoughAChildsHelperHasCrashed(t *testing.T) {
+	t.Parallel()
+	j := spawningTwo(t, "-v --stacks", except(1, crasher(t)+" first; touch crashed; exec probe pmi init barrier", "probe await crashed"))
+	j.exits(0).spawned(false).reports("without calling MPI_Init")
+}
+
 func TestParentIsToldOfTheChildThatFailedAndNotOfOneThatLostIt(t *testing.T) {
 	t.Parallel()
 	j := spawningTwo(t, "--keep-going", except(1, "probe await lost; sleep 0.2; exit 7", "touch lost; kill -PIPE $$"))

@@ -28,6 +28,13 @@ func (r *Run) childFailed(w *world, f *Failure) {
 	}
 }
 
+// noteCrash has the cancellation of its job wait for the stack of k, unless its cause is known already.
+func (k *Rank) noteCrash() {
+	if w := k.world; k.Job != 0 && (!w.failing() || !w.cancel.explained) {
+		w.cancel.crashed = append(w.cancel.crashed, k)
+	}
+}
+
 // failing reports whether w is about to be cancelled.
 func (w *world) failing() bool { return len(w.cancel.causes) > 0 }
 
@@ -39,6 +46,12 @@ func (r *Run) requestCancel(w *world, f *Failure) {
 	if !w.failing() && !c.explained {
 		r.afterInAttempt(culpritWait, func() {
 			c.explained = true
+			r.advanceCancel(w)
+		})
+	}
+	if !w.failing() && (!c.explained || len(c.crashed) > 0) { // a rank whose helpers go on crashing never reports
+		r.afterInAttempt(culpritWait+proto.StackTime+killWait, func() {
+			c.crashed = nil
 			r.advanceCancel(w)
 		})
 	}

@@ -9,9 +9,7 @@ import "slices"
 func (a *attempt) keepPlace(k *Rank) {
 	a.places++
 	k.place = a.places
-	if k.Job != 0 {
-		k.world.cancel.crashed = append(k.world.cancel.crashed, k)
-	}
+	k.noteCrash()
 	for _, f := range slices.Backward(a.failures) {
 		if f.place != 0 {
 			break

@@ -183,11 +183,13 @@ func (r *Run) watchEarlyExit(w *world) {
 // ranks are about to be stopped, an error reply would only make them crash.
 func (r *Run) missed(p proto.Proc) (tell bool) {
 	k := r.attempt.rank(p)
+	if k.world.state == worldJoining && k.world.failing() {
+		return false
+	}
 	if k.Exit != nil && !k.Exit.Evidence.StopRequested {
 		r.deserted(k, "while other ranks wait for it in a barrier")
 	}
-	w := k.world
-	return r.KeepGoing && (w.state != worldJoining || !w.failing()) || w.state == worldCancelled || w.state == worldDiscarded
+	return r.KeepGoing || k.world.state == worldCancelled || k.world.state == worldDiscarded
 }
 
 func (r *Run) deserted(k *Rank, how string) {

@@ -336,7 +336,7 @@ func (r *Run) advanceClearing() {
 func (r *Run) useSpares(old *attempt) {
 	failed := func(h *host) bool { return h.listed && old.hasFailed(h) }
 	hosts := filter(old.check.hosts, failed)
-	spawnedOn := r.hosts.where(func(h *host) bool { return failed(h) && !old.check.has(h) && old.uses[h] != nil && old.uses[h].started })
+	spawnedOn := r.hosts.where(func(h *host) bool { return failed(h) && !old.check.has(h) && old.uses[h] != nil && len(old.worlds) > 1 })
 	for _, h := range append(hosts, spawnedOn...) {
 		r.useSpare(h, old.failed[h])
 	}
