@@ -54,6 +54,7 @@ type daemon struct {
 	attempts int              // ever made
 	clean    <-chan struct{}  // closed when all that has been ended so far is gone
 	sweeping bool             // a sweep does the reaping
+	oneSweep sync.Mutex       // held during it, and taken before mu
 	sockets  map[int]*socket
 	dialed   int // connections to the ranks' own sockets
 	commands map[*command]bool
@@ -280,6 +281,8 @@ func (d *daemon) reap() (left bool) {
 // sweep kills every descendant, so no session may have a rank meanwhile.
 // The caller does not hold mu.
 func (d *daemon) sweep() error {
+	d.oneSweep.Lock()
+	defer d.oneSweep.Unlock()
 	d.locked(func() { d.sweeping = true })
 	defer d.locked(func() { d.sweeping = false })
 	return d.machine.sweep()
@@ -322,7 +325,7 @@ func (d *daemon) handle(number int, m proto.Message) {
 	case *proto.Finish:
 		d.finish()
 	case *proto.Collect:
-		go d.transfer.finish() // ends with the link
+		go d.transfer.finishEarly() // ends with the link
 	case *proto.Check:
 		go func() { reply(d.check(m)) }()
 	case *proto.AskTime:

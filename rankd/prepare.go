@@ -25,8 +25,9 @@ const maxRanks = 1 << 22
 // A plan is what preparing a job has found out.
 type plan struct {
 	env                  []string
-	programs, dirs       map[int]string // by app
-	roots                map[int]string // of those dirs that are elsewhere on each host
+	programs, dirs       map[int]string   // by app
+	roots                map[int]string   // of those dirs that are elsewhere on each host
+	args                 map[int][]string // of a spawned job
 	bindings             []topology.Binding
 	allowed              []int // the daemon's CPUs, if ranks are bound
 	tempDir, shmDir      string
@@ -116,6 +117,9 @@ func (j *job) prepared(p plan, reply *proto.Prepared) {
 				j.Apps[app].Dir = dir
 			}
 		}
+		for app, args := range p.args {
+			j.Apps[app].Args = args
+		}
 		j.ranks[0].self.Job.TempDir = p.tempDir
 		for i, b := range p.bindings {
 			j.ranks[i].cpus, j.ranks[i].gpus = b.CPUs, gpuIDs(b)
@@ -141,11 +145,17 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
 	p.programs, p.dirs, p.roots = make(map[int]string), make(map[int]string), make(map[int]string)
+	p.args = make(map[int][]string)
 	for _, r := range j.ranks {
 		if p.dirs[r.self.App] != "" {
 			continue
 		}
-		dir, path, problem := d.transfer.locateApp(*r.app(), p.env)
+		app := *r.app()
+		if j.Job > 0 {
+			app = d.transfer.ownPaths(app)
+			p.args[r.self.App] = app.Args
+		}
+		dir, path, problem := d.transfer.locateApp(app, p.env)
 		if problem.Code != 0 {
 			return problem
 		}

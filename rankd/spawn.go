@@ -27,11 +27,7 @@ const (
 func (b backend) Spawn(s *pmi.Spawn, done func(*pmi.Job, error)) {
 	if root := b.r.job.roots[b.r.self.App]; root != "" {
 		for i := range s.Apps {
-			app, callers := &s.Apps[i], b.r.app().Dir
-			if app.Dir = portableDir(app.Dir, callers, root); !filepath.IsAbs(app.Dir) {
-				top, _ := filepath.Rel(filepath.Join(callers, app.Dir), root) // both are absolute
-				b.r.job.attempt.d.transfer.makeRelative(app.Args, top)
-			}
+			s.Apps[i].Dir = portableDir(s.Apps[i].Dir, b.r.app().Dir, root)
 		}
 	}
 	names := spawnkey.Files(s.Info)

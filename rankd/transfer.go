@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/golaunch/golaunch/internal/proc"
@@ -103,6 +104,14 @@ func (t *transfer) finish() {
 	}
 }
 
+// finishEarly is finish for a daemon whose session goes on, as that of a relay must.
+func (t *transfer) finishEarly() {
+	if t.d.Transfers {
+		_ = t.d.sweep() // what the ranks have left may be writing; the session's end names any that survive
+		t.finish()
+	}
+}
+
 // resolve returns where a job's directory is on this host, once the files have come.
 func (t *transfer) resolve(dir string) (string, error) {
 	<-t.shipped
@@ -124,14 +133,14 @@ func (t *transfer) rootOf(dir string) string {
 	return root
 }
 
-// makeRelative rewrites the arguments that are full paths among the shipped files,
-// which are elsewhere on each host. Top is the way to those from the program's directory.
-func (t *transfer) makeRelative(args []string, top string) {
-	for i, arg := range args {
-		if name, shipped := t.host.Holds(arg); shipped {
-			args[i] = top + "/" + name
-		}
+// ownPaths returns a spawned app with this host's shipped files in place of another's.
+func (t *transfer) ownPaths(app proto.App) proto.App {
+	<-t.shipped
+	app.Dir, app.Args = t.host.OwnPath(app.Dir), slices.Clone(app.Args)
+	for i, arg := range app.Args {
+		app.Args[i] = t.host.OwnPath(arg)
 	}
+	return app
 }
 
 // locateApp is like locate, for an app whose directory has yet to be resolved. In a run

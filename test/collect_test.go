@@ -128,7 +128,7 @@ func TestHostsBehindARelayThatShutsDownKeepTheirDirectories(t *testing.T) {
 func TestRelayThatShutsDownDeliversItsResultsWhileTheJobGoesOn(t *testing.T) {
 	t.Parallel()
 	g, user, gate := borrowGroup(t), newUser(t, cluster.Account{}), golaunch(t)
-	j := g.golaunch(t, "--keep-going --ship . --collect out", script("echo text >out; echo wrote; probe await "+gate.path("end")+"; echo done")...)
+	j := g.golaunch(t, "--keep-going --ship . --collect out", script("echo text >out; setsid sh -c 'while mkdir d$((n+=1)); do sleep 0.01; done' >&- 2>&- & echo wrote; probe await "+gate.path("end")+"; echo done")...)
 	j.as(user).unseen().start().await(len(g), "wrote")
 	terminatingDaemon(t, g[0])
 	j.until("the relay's results", func() bool { return len(workDirs(g[0], user)) == len(g)-1 }) // the hosts share the home
@@ -148,6 +148,7 @@ func TestShippedProgramsWithDifferentDirectoriesCollectFromTheTop(t *testing.T) 
 func TestSpawnFindsShippedFilesByTheirFullPathsOnAnotherHost(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:2], newUser(t, cluster.Account{})
+	g.ownCaches(t, user, "64m")
 	step := spawnStep("host", g[1].Name, "HERE/child", "HERE/input")
 	j := g[:1].golaunch(t, "--ship .", "bash", "-c", `exec probe pmi init "${1//HERE/$PWD}" finalize`, "bash", step).as(user).unseen()
 	j.write("input", "").write("child", "#!/bin/sh\n[ $0 -ef child -a $1 -ef input ] && exec probe pmi init finalize\n")

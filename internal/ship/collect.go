@@ -200,14 +200,19 @@ func (s *stream) place(files string) error {
 
 // folderName returns one that no other host of the run has. The caller holds mu.
 func (s *stream) folderName() string {
-	name := strings.ReplaceAll(s.Name, "/", "_")
-	if strings.HasPrefix(name, ".") {
-		name = "_" + name
-	}
+	name := plainFolderName(s.Name)
 	for _, other := range s.results {
 		if other.folder == name { // another user or port
 			return fmt.Sprint(name, "-", s.Index)
 		}
+	}
+	return name
+}
+
+func plainFolderName(host string) string {
+	name := strings.ReplaceAll(host, "/", "_")
+	if strings.HasPrefix(name, ".") {
+		return "_" + name
 	}
 	return name
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -186,9 +187,15 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 	if err != nil {
 		return "", nil, err
 	}
-	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, Dir: s.Dir, CollectTo: []byte(s.CollectTo), Lasts: s.Lasts}
+	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, Dir: s.Dir, Lasts: s.Lasts}
 	for _, p := range s.Collect {
 		o.Collect = append(o.Collect, []byte(p))
+	}
+	if s.Files == nil {
+		earlier := filepath.Join(s.CollectTo, plainFolderName(s.Name))
+		if info, err := os.Stat(earlier); err == nil {
+			o.Earlier, o.EarlierTime = []byte(earlier), info.ModTime().UnixNano()
+		}
 	}
 	if s.Peers {
 		o.Key = s.key

@@ -224,6 +224,23 @@ func (h *Host) Holds(path string) (name string, ok bool) {
 	return strings.CutPrefix(path, h.work.files()+"/")
 }
 
+// OwnPath returns the full path here of a shipped file that has been named by its path on
+// another host of the run, if that leads nowhere. It returns any other text as it is.
+func (h *Host) OwnPath(text string) string {
+	if h == nil || h.work == nil || !filepath.IsAbs(text) {
+		return text
+	}
+	run := strings.TrimRight(h.Name, digits) // without the host's number
+	_, rest, ofRun := strings.Cut(text, "/"+run)
+	rest, inFiles := strings.CutPrefix(strings.TrimLeft(rest, digits), "/"+filesName)
+	if own := h.work.files() + rest; ofRun && inFiles && !exists(text) && exists(own) {
+		return own
+	}
+	return text
+}
+
+const digits = "0123456789"
+
 // Collects reports whether a path lies among the results, and its name there.
 func (h *Host) Collects(path string) (name string, ok bool) {
 	if h == nil {
@@ -307,8 +324,9 @@ func (h *Host) sendResults(ran bool) error {
 		return nil
 	}
 	list.unreadable = problem
-	if to, err := resolve(string(h.CollectTo)); err == nil && h.work == nil { // it may be the head's, with the earlier results
-		list.except = []string{to}
+	if info, err := os.Stat(string(h.Earlier)); err == nil && info.ModTime().UnixNano() == h.EarlierTime {
+		folder, _ := resolve(filepath.Dir(string(h.Earlier))) // it has just been found
+		list.except = []string{folder}
 	}
 	paths := h.resultPaths()
 	var present []int

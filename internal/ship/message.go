@@ -17,10 +17,13 @@ type order struct {
 	Sums []byte // of the chunks; none if nothing is shipped
 	Key  []byte // for talking to other hosts; none if there are none
 
-	Dir       string   // what Collect is relative to, as in [Host.Resolve]
-	Collect   [][]byte // paths, which need not be UTF-8
-	CollectTo []byte   // on the head
-	Lasts     bool     // a later daemon may want the directory
+	Dir     string   // what Collect is relative to, as in [Host.Resolve]
+	Collect [][]byte // paths, which need not be UTF-8
+	Lasts   bool     // a later daemon may want the directory
+
+	// The host's earlier results on the head, if any, and their time. By that it knows a disk that both share.
+	Earlier     []byte
+	EarlierTime int64
 }
 
 // A peer is where a host serves its chunks. The zero value is none.

@@ -386,6 +386,15 @@ func TestJobsThatCollectIntoOneFolderAtOnceAllKeepTheirResults(t *testing.T) {
 	}
 }
 
+func TestHostsOwnFolderAtThePathOfTheResultsIsCollected(t *testing.T) {
+	ownCache(t)
+	dir := plant(t, t.TempDir(), "collected/answer=text")
+	must(t, startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/collected"}, nil).finish())
+	if !exists(dir + "/collected/host/collected/answer") {
+		t.Errorf("the folder has %q", slices.Sorted(maps.Keys(describe(t, dir))))
+	}
+}
+
 func TestResultsDoNotIncludeEarlierOnesOnASharedDisk(t *testing.T) {
 	ownCache(t)
 	dir := plant(t, t.TempDir(), "out=text")
