@@ -166,6 +166,8 @@ func (t *reportText) others() {
 		case e != nil && e == t.cause:
 		case e != nil && likeness(e) == causeKey && !e.crashedElsewhere(t.cause), res.printed != Exception{} && res.printed.likeness() == causeKey:
 			same = append(same, res)
+		case e != nil && e.Consequence && e.faulted():
+			join(e.Signal+e.Stack, "also died of "+e.Signal+e.crashPlace()+", after it had lost a connection", res)
 		case e != nil && e.Consequence:
 			victims = append(victims, res)
 		case e != nil:
@@ -202,12 +204,20 @@ func (t *reportText) others() {
 	if len(lines) > limit {
 		t.add("and %d more kinds of failure, which %v lists", len(lines)-limit, setting.Report)
 	}
-	if unexplained && len(finished) > 0 {
+	if unexplained && t.cause.faulted() {
+		t.add("that is a lost connection, which it may have handled; look first at the %s", t.cause.Signal)
+	} else if unexplained && len(finished) > 0 {
 		t.add("that is a lost connection, not a fault of its own: %s had exited with code 0, perhaps too soon", resultNames(finished))
 	} else if unexplained {
 		t.add("that is a lost connection, but no other rank failed first; look at what it was connected to")
 	}
 	t.consequences(victims, stopped)
+}
+
+// faulted reports whether the rank died of a signal that its own instructions raise. An
+// exception on its stderr may be one that it had handled, or may have led to that.
+func (e *RankError) faulted() bool {
+	return slices.Contains([]string{"SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE"}, e.Signal)
 }
 
 func (t *reportText) consequences(victims, stopped []Result) {

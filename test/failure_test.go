@@ -240,6 +240,13 @@ func TestExceptionThatTERMProvokesIsNeverTheCause(t *testing.T) {
 	recorded(j).write("raise", throws("got a signal")).exits(9).says("rank 1 had printed this", "got a signal").blames("exit", 0, "")
 }
 
+func TestCrashAfterALostConnectionIsInTheReport(t *testing.T) {
+	t.Parallel()
+	const crash = `printf 'Traceback (most recent call last):\n  File "a.py", line 1\nConnectionResetError: [Errno 104] Connection reset by peer\n' >&2; kill -SEGV $$`
+	golaunch(t, with("-np 2 --keep-going", except(1, crash, "exit 3"))...).exits(3).reports("rank 1 also died of SIGSEGV")
+	golaunch(t, script(crash)...).exits(139).reports("look first at the SIGSEGV")
+}
+
 func TestKilledRankIsNotBlamedOnAnErrorThatItHadHandled(t *testing.T) {
 	t.Parallel()
 	j := recorded(golaunch(t, with("-np 1", script("("+throws("Connection reset by peer")+"); kill -KILL $$"))...))
