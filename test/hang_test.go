@@ -173,6 +173,12 @@ func TestTimeoutLooksAtTheRanksBeforeStoppingThem(t *testing.T) {
 	}
 }
 
+func TestReplacedRankGetsTheWholeStallTimeout(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "a stall timeout")
+	golaunch(t, with("--stall-timeout 3s --replace-ranks 9", script("sleep 0.4; [ $GOLAUNCH_RESTART = 9 ]"))...).exits(0)
+}
+
 func TestStallIsExplainedAndThenRestarted(t *testing.T) {
 	t.Parallel()
 	j, stall := stalling(t, "-np 2 --max-restarts 1", "[ $GOLAUNCH_RESTART = 1 ] && exit; [ $RANK = 1 ] && kill -STOP $$; "+forever)

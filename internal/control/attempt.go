@@ -53,6 +53,7 @@ type attempt struct {
 	endedBeforeDeath int           // ranks, before the last in the first job
 	untold           []proto.Range // deaths that the survivors have yet to hear of
 
+	renewals      int                 // of ranks, with new processes
 	refusalsShown int                 // to replace a rank
 	moves         []*hostMove         // under way
 	asked         map[*host]*hostMove // hosts that have yet to answer the Prepare of one
@@ -164,6 +165,9 @@ func (c *Config) FirstJob(units map[int][]int) (*proto.Prepare, []int, error) {
 
 func (r *Run) placeFirstJob(a *attempt) error {
 	spec, hostOf, err := r.FirstJob(r.units)
+	if err == nil && a.restart == 0 {
+		err = r.checkHostCount()
+	}
 	if err != nil {
 		return r.explainMerges(err)
 	}

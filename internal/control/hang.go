@@ -33,7 +33,7 @@ func (r *Run) watchTimeout() {
 
 // watchStall ends the attempt when its ranks have been silent for StallTimeout.
 // A rank that waits for a slow reader is not silent, nor is one behind a broken link,
-// or one whose stack gdb is taking.
+// one whose stack gdb is taking, or one that is being replaced.
 // MayBeBreak allows for a break that has yet to be noticed.
 func (r *Run) watchStall(mayBeBreak bool) {
 	if r.StallTimeout <= 0 {
@@ -42,12 +42,13 @@ func (r *Run) watchStall(mayBeBreak bool) {
 	a, written := r.attempt, r.output.Written
 	broken := r.watchLinks()
 	wanted := func() bool { return r.attempt == a && r.active() && r.interruption == nil }
-	places := a.places
+	places, renewals := a.places, a.renewals
 	disturbed := func() bool {
 		broke, crashed := broken(), a.places != places || a.awaitsStack()
-		places = a.places
+		replacing := a.renewals != renewals || len(a.moves) > 0
+		places, renewals = a.places, a.renewals
 		mayBeBreak = mayBeBreak || broke || r.output.Written != written
-		return broke || crashed
+		return broke || crashed || replacing
 	}
 	r.watchQuiet(quietWatch{limit: r.StallTimeout, wanted: wanted, disturbed: disturbed, expire: func() {
 		if r.Reconnect == 0 || !mayBeBreak {

@@ -271,7 +271,7 @@ func (r *Run) completeMove(m *hostMove) {
 	}
 	start := *w.start
 	for _, k := range m.ranks {
-		k.renew()
+		r.attempt.renew(k)
 		k.State, k.host, k.move = RankRunning, to, nil
 		start.Only = append(start.Only, proto.Replacement{Rank: k.Rank, Replacements: k.Replacements, Failures: k.failures})
 	}

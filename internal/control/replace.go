@@ -77,7 +77,7 @@ func (r *Run) replaced(k *Rank, m *proto.Exited) {
 		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("replacing rank %d, %d of %d times", k.Rank, k.failures, r.ReplaceRanks), Failure: cause})
 	}
 	r.endProcess(past)
-	k.renew()
+	r.attempt.renew(k)
 	r.notify(RankReplaced{*k, cause})
 }
 
@@ -91,7 +91,8 @@ func (k *Rank) past(state RankState) *Rank {
 	return &past
 }
 
-func (k *Rank) renew() {
+func (a *attempt) renew(k *Rank) {
+	a.renewals++
 	k.Pid, k.Exit, k.Failure, k.stage, k.restarting, k.loss, k.place = 0, nil, nil, 0, false, nil, 0
 	k.signalled = ""
 	k.Replacements++
