@@ -108,6 +108,7 @@ func (j *Job) runConfig(programs []Program) (control.Config, error) {
 	case j.ReadHosts != nil:
 		c.Listed, c.MaxHosts = slices.Clone(hosts.all), hook.From(j.ctx).MaxHosts
 	}
+	c.FewestHosts = hook.From(j.ctx).FewestHosts
 	if c.Spares, err = hosts.addSpares(j.SpareHosts); err != nil {
 		return c, err
 	}

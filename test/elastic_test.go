@@ -136,6 +136,17 @@ func TestTorchResumesOnFewerHostsAndThenOnMore(t *testing.T) {
 	j.exits(0)
 }
 
+func TestJobNeverHasFewerHostsThanNnodes(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	j := golaunch(t, with("--hostfile hosts --nnodes 2", script(sayPlace))...).write("hosts", hostFile(g)).start().runsOn(0, g...)
+	j.write("hosts", hostFile(g[:1])+"absent.invalid\n").restart().runsOn(1, g...)
+	j.write("end", "").exits(0)
+	for _, flags := range []string{"-H " + g[0].Name + "," + g[0].Address, "--nolocal -H localhost," + g.names()} {
+		golaunch(t, with("--nnodes 2 "+flags, script("echo started"))...).exits(125).prints().warns("is to have 2 hosts, and only 1")
+	}
+}
+
 func TestTorchrunsCommandLineRuns(t *testing.T) {
 	t.Parallel()
 	const python = "#!/bin/sh\necho \"$RANK/$WORLD_SIZE $*\"; echo said >&2\n"
@@ -153,6 +164,13 @@ func TestTorchrunsCommandLineRuns(t *testing.T) {
 	run("--nnodes 1 --no_python ./own.py").exits(0).prints("itself")
 	run("--log-dir logs --tee 1 fit.py").exits(0).prints("[default0]:0/1 fit.py").holds("logs/0/stdout.log", "0/1 fit.py\n")
 	run("--log_dir logs --redirects 3 fit.py").succeeds().prints().holds("logs/0/stderr.log", "said\n")
+	again := run("--log-dir . --redirects 3 fit.py")
+	check(t, os.Mkdir(again.path("0"), 0o777))
+	check(t, os.Chmod(again.path("0"), 0o777))
+	again.write("0/stderr.log", "crash\n").succeeds().holds("0/stderr.log", "said\n").holds("0/stderr.log.~1~", "crash\n")
+	run("fit.py").setenv("PET_NPROC_PER_NODE=2", "PET_NODE_RANK=0").exits(0).warns("PET_NPROC_PER_NODE", "--nproc-per-node").warns("PET_NODE_RANK")
+	run("--nproc-per-node 1 fit.py").setenv("PET_NPROC_PER_NODE=2", "PET_NAME=rex").exits(0).omits("PET_")
+	run("--max-restarts 1 --min-hosts 1 fit.py").setenv("MASTER_ADDR=head").exits(0).warns("MASTER_ADDR", "will not follow")
 	run("--nnodes 2 fit.py").exits(125).warns("asks for 2 hosts, and the job has 1", "-H")
 	run("--nnodes 2 --node-rank 0 fit.py").exits(125).warns("--node-rank", "run golaunch once")
 

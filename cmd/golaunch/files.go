@@ -192,12 +192,31 @@ func (f *rankFiles) append(s launcher.Source, data []byte) {
 	if path == "" || f.err != nil {
 		return
 	}
+	if d, _ := f.destination(s); d.KeepsEarlier && !f.created[path] {
+		if err := moveAside(path); err != nil {
+			f.err = fileError(err)
+			return
+		}
+	}
 	file, err := f.file(path)
 	if err == nil && len(data) > 0 {
 		_, err = file.Write(data)
 	}
 	if err != nil {
 		f.err = fileError(err)
+	}
+}
+
+// moveAside gives a file that is not empty the next name of the form PATH.~N~.
+func moveAside(path string) error {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil //nolint:nilerr // opening it tells what is wrong
+	}
+	for n := 1; ; n++ {
+		aside := fmt.Sprintf("%s.~%d~", path, n)
+		if _, err := os.Lstat(aside); err != nil {
+			return os.Rename(path, aside)
+		}
 	}
 }
 

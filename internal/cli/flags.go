@@ -129,7 +129,7 @@ var groups = []group{
 	{"Ending and failure", []flag{
 		{names: "timeout", env: "MPIEXEC_TIMEOUT I_MPI_JOB_TIMEOUT", value: "TIME", basic: true, help: "end the job after this long, as in 90 or 2h30m",
 			set: (*Options).setTimeout},
-		{names: "grace", env: "OMPI_MCA_odls_base_sigkill_timeout", value: "TIME", help: "time from SIGTERM to SIGKILL (default: 10s)",
+		{names: "grace", also: "shutdown-timeout shutdown_timeout", env: "OMPI_MCA_odls_base_sigkill_timeout", value: "TIME", help: "time from SIGTERM to SIGKILL (default: 10s)",
 			set: (*Options).setGrace},
 		{names: "keep-going", also: "disable-auto-cleanup dac", help: "let the other ranks run on when one fails",
 			set: on(func(o *Options) *bool { return &o.Job.KeepGoing })},

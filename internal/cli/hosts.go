@@ -60,7 +60,7 @@ func (o *Options) resolveHosts() error {
 	if listed := o.Job.Hosts; len(listed) > 0 && o.Job.ReadHosts == nil && o.Job.MinHosts > 0 && o.torchrun.maxNodes > 0 {
 		o.Job.ReadHosts = func() ([]launcher.Host, error) { return listed, nil } // those beyond --nnodes may get a place
 	}
-	o.Hooks.MaxHosts = o.torchrun.maxNodes
+	o.Hooks.FewestHosts, o.Hooks.MaxHosts = o.torchrun.minNodes, o.torchrun.maxNodes
 	if o.Job.Hosts, err = o.torchrun.chooseNodes(o.Job.Hosts); err != nil { // only now, since a pool's later jobs may want more
 		return err
 	}
@@ -93,7 +93,7 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 		return nil, err
 	}
 	o.Job.Hosts = all.hosts
-	if files := o.common.hostFiles; len(files) > 0 && !slices.ContainsFunc(files, func(path string) bool { return !hostlist.IsRegular(path) }) {
+	if files := o.common.hostFiles; len(files) > 0 && !slices.ContainsFunc(files, func(path string) bool { return !hostlist.CanReadAgain(path) }) {
 		o.Job.ReadHosts = o.readHostsAgain
 	}
 

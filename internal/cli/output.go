@@ -28,6 +28,8 @@ type Destination struct {
 	Path   func(launcher.Source) string
 	Dir    string // the folder that all the paths are under
 	Shared bool   // several ranks have the same path
+
+	KeepsEarlier bool // an earlier run's file is renamed, and not emptied
 }
 
 func rankLabel(s launcher.Source) string {
@@ -126,7 +128,7 @@ func (out *Output) redirect(stream int, pattern string) error {
 	}
 	fixed, _, _ := strings.Cut(pattern, "%")
 	shared := path(launcher.Source{Rank: 0}) == path(launcher.Source{Rank: 1})
-	out.Files[stream], out.Silent[stream] = Destination{path, filepath.Dir(fixed), shared}, true
+	out.Files[stream], out.Silent[stream] = Destination{Path: path, Dir: filepath.Dir(fixed), Shared: shared}, true
 	return nil
 }
 

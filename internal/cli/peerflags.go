@@ -53,7 +53,10 @@ var refusedFlags = []flag{
 	{names: "rmk", refusal: adviceScheduler},
 	{names: "node-rank", also: "node_rank rdzv-endpoint rdzv_endpoint rdzv-backend rdzv_backend rdzv-id rdzv_id rdzv-conf rdzv_conf local-addr local_addr",
 		refusal: "it is for one torchrun on each host; run golaunch once, as in golaunch -H node1,node2 --nproc-per-node gpu fit.py"},
-	{names: "role", also: "run-path run_path start-method start_method local-ranks-filter local_ranks_filter numa-binding numa_binding",
+	{names: "role", also: "run-path run_path start-method start_method local-ranks-filter local_ranks_filter numa-binding numa_binding " +
+		"event-log-handler event_log_handler log-line-prefix-template log_line_prefix_template logs-specs logs_specs " +
+		"duplicate-stdout-filters duplicate_stdout_filters duplicate-stderr-filters duplicate_stderr_filters " +
+		"signals-to-handle signals_to_handle virtual-local-rank virtual_local_rank print-completion print_completion",
 		refusal: "it is a flag of torchrun that golaunch lacks; see -l, --bind-to and docs/migrating.md"},
 	{names: "master-addr", also: "master_addr master-port master_port", refusal: "it is a flag of torchrun; golaunch chooses both, unless -x sets MASTER_ADDR or MASTER_PORT"},
 }

@@ -12,6 +12,9 @@ func unknownFlag(word string) error {
 			return fmt.Errorf("unknown flag %s; did you mean %s %s?", word, name, word[len(name):])
 		}
 	}
+	if name := map[string]string{"-r": "--redirects", "-t": "--tee"}[word]; name != "" {
+		return fmt.Errorf("unknown flag %s; if that is torchrun's, write %s", word, name)
+	}
 	if name := closestFlag(strings.TrimLeft(word, "-")); name != "" {
 		return fmt.Errorf("unknown flag %.80s; did you mean %s?", word, dashed(name))
 	}

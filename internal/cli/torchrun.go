@@ -107,7 +107,39 @@ func (o *Options) applyTorchrun() error {
 		o.addPython(&o.segments[i].Program)
 	}
 	o.logAsTorchrun()
+	if t.minNodes < t.maxNodes && o.Job.MaxRestarts > 0 && o.Pool != "" {
+		o.warnOf("the lower number of --nnodes", "a job in a pool keeps the slots that it was given; name a spare with --spare-hosts")
+	}
+	if o.usesTorchrun() || slices.ContainsFunc(o.segments[0].Args, isPythonScript) {
+		o.warnOfTorchrunVariables()
+	}
 	return nil
+}
+
+func isPythonScript(arg string) bool { return strings.HasSuffix(arg, ".py") }
+
+// warnOfTorchrunVariables names those that torchrun would obey, or would replace for the ranks.
+func (o *Options) warnOfTorchrunVariables() {
+	for _, pair := range o.environ {
+		name, value, _ := strings.Cut(pair, "=")
+		option, isFlag := strings.CutPrefix(name, "PET_")
+		option = "--" + strings.ReplaceAll(strings.ToLower(option), "_", "-")
+		switch f := lookup(option); {
+		case value == "":
+		case name == "TORCH_ELASTIC_SHUTDOWN_TIMEOUT" && !o.given["grace"]:
+			o.warnOf(name, "it is a setting of torchrun; use --grace")
+		case name == "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE" && o.torchrun.tee != 0:
+			o.warnOf(name, "it is a setting of torchrun; use --prepend-pattern")
+		case !isFlag || f == nil || o.given[f.names]:
+		case f.refusal != "":
+			o.warnOf(name, "it stands for "+option+", which is not supported: "+f.refusal)
+		default:
+			o.warnOf(name, "it is a setting of torchrun; use "+option)
+		}
+	}
+	if _, set := rankenv.Lookup(o.environ, "MASTER_ADDR"); set && (len(o.Job.SpareHosts) > 0 || o.Job.MinHosts > 0) {
+		o.Warnings = append(o.Warnings, "MASTER_ADDR is set, and will not follow rank 0 to another host; unset it, and golaunch chooses it for each attempt")
+	}
 }
 
 // addPython puts the interpreter before a module or a script. Without torchrun's
@@ -147,7 +179,7 @@ func (o *Options) logAsTorchrun() {
 	for i := range out.Files {
 		if bit := 1 << i; t.logDir != "" && logged&bit != 0 {
 			out.Silent[i] = t.redirects&^t.tee&bit != 0
-			out.Files[i] = Destination{Dir: filepath.Clean(t.logDir), Path: func(s launcher.Source) string {
+			out.Files[i] = Destination{Dir: filepath.Clean(t.logDir), KeepsEarlier: true, Path: func(s launcher.Source) string {
 				rank := strconv.Itoa(s.Rank)
 				if s.Job > 0 {
 					rank = strconv.Itoa(s.Job) + "." + rank

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -72,7 +73,19 @@ func (r *Run) mayDrop(h *host, others int) bool {
 	return r.Plan.Resizable() && left >= r.fewestHosts() && (r.MinHosts > 0 || h.joining)
 }
 
-func (r *Run) fewestHosts() int { return max(r.MinHosts, 1) }
+func (r *Run) fewestHosts() int { return cmp.Or(r.MinHosts, r.FewestHosts, 1) }
+
+// checkHostCount is for the first attempt, whose list may have shrunk since it was counted.
+func (r *Run) checkHostCount() error {
+	if r.FewestHosts == 0 {
+		return nil
+	}
+	usable := r.hosts.where(func(h *host) bool { return h.listed && (!h.isHead || !r.Plan.AvoidsHead()) })
+	if len(usable) < r.fewestHosts() {
+		return fmt.Errorf("the job is to have %d hosts, and only %d of the first that are listed can have ranks; list others first", r.FewestHosts, len(usable))
+	}
+	return nil
+}
 
 // dropHosts takes those out of the job that have failed in an attempt, and got no spare.
 func (r *Run) dropHosts(old *attempt) {

@@ -67,6 +67,21 @@ func IsRegular(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
+// CanReadAgain reports whether the file that [WithFile] has read will be there later.
+// That of a copy is not if this host has another at its path.
+func CanReadAgain(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	} else if c := copies.Load(); c != nil && c.replaying {
+		if info.Size() != int64(len(c.files[path])) {
+			return false
+		}
+		data, err := os.ReadFile(path)
+		return err == nil && bytes.Equal(data, c.files[path])
+	}
+	return true
+}
+
 // WithFile passes a file, or its copy, to read.
 func WithFile(path string, read func(io.Reader) error) error {
 	c := copies.Load()
