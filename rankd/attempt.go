@@ -173,10 +173,11 @@ func (a *attempt) stop(sig syscall.Signal) {
 	a.stopTracing() // debuggers would keep signals from the ranks
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
 	a.catchUp() // whoever is dead already did not die of this
+	again := a.state == attemptStopping && a.stopSignal == sig // for this host, and now for the whole job
 	a.state, a.stopSignal = attemptStopping, sig
 	a.crashes.noteStop()
 	a.crashes.hurry(sig)
-	if !a.d.step.alreadySent(sig) {
+	if (!again || sig == syscall.SIGKILL) && !a.d.step.alreadySent(sig) {
 		a.signal(sig)
 	}
 	a.signal(syscall.SIGCONT) // a stopped rank must wake to die

@@ -240,3 +240,15 @@ func TestOneRankIsRestartedOnRequest(t *testing.T) {
 	golaunch(t, "--restart", number, "--rank", "1").succeeds()
 	j.await(1, "1 in 1").write("end", "").exits(0).prints("0 in 0", "1 in 0", "1 in 1")
 }
+
+func TestRankOfAHostThatShutsDownGetsOneSIGTERMThoughTheJobThenEnds(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:3]
+	const saves = `trap 'trap - TERM; echo saving; probe await saved; echo saved; exit' TERM; echo up; while :; do sleep 0.05; done`
+	const tells = `trap 'echo stopped; exit' TERM; echo up; while [ $RANK = 2 -o ! -e fail ]; do sleep 0.05; done; exit 3`
+	j := watched(g.golaunch(t, "--fan-out 9 --grace 1h --replace-ranks 1", except(1, saves, tells)...)).start().await(3, "up")
+	terminatingDaemon(t, g[1])
+	j.await(1, "saving").write("fail", "").await(1, "stopped")
+	j.shows("the host to have heard of the stop", func(snapshot) bool { return true })
+	j.write("saved", "").await(1, "saved").wait()
+}
