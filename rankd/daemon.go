@@ -187,6 +187,9 @@ func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) er
 			return d.unlessFinishing(err)
 		case sig := <-terminated:
 			signalled = errors.New("its daemon was sent " + words.Signal(sig.(syscall.Signal)))
+			if d.step != nil {
+				signalled = fmt.Errorf("%w, as by scancel or Slurm's time limit; see sacct", signalled)
+			}
 			d.fail("%v", signalled)
 			d.locked(func() { d.wasTold = true })
 			d.lender.signal(sig.(syscall.Signal))

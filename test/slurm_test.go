@@ -86,6 +86,7 @@ func TestSlurm(t *testing.T) {
 	t.Run("OtherNamesOfNodesGoThroughSrun", s.otherNamesGoThroughSrun)
 	t.Run("ScancelLetsRanksSaveTheirWork", s.scancelLetsRanksSave)
 	t.Run("SignalsReachEachRankOnce", s.signalsReachEachRankOnce)
+	t.Run("NoRestartOutlivesTheAllocation", s.noRestartOutlivesTheAllocation)
 	t.Run("KilledHeadLeavesNothing", s.killedHeadLeavesNothing)
 	t.Run("DetachedJobIsStopped", s.detachedJobIsStopped)
 	t.Run("DetachedHeadOnANodeUsesTheAllocation", s.headOnANodeUsesTheAllocation)
@@ -245,6 +246,16 @@ func (s slurm) scancelLeavesNothing(t *testing.T) {
 }
 
 func isStepd(p proc.Process) bool { return strings.Contains(strings.Join(p.Args(), " "), "slurmstepd") }
+
+// Under salloc nothing ends a head that outlives its allocation, and its own node needs no step.
+func (s slurm) noRestartOutlivesTheAllocation(t *testing.T) {
+	s.login = s.first
+	j := s.salloc(t, "--nodes=1 --nodelist="+s.first.Name, `trap '' HUP TERM; echo $SLURM_JOB_ID >id
+		golaunch -n 1 --max-restarts 9 --restart-delay 1s sh -c 'echo up; `+forever+`'; echo status $?`).start().await(1, "up")
+	s.command(t, "scancel", strings.TrimSpace(readText(t, j.path("id")))).exits(0)
+	j.await(1, "status").wait()
+	j.prints("up", "status 125").reports("not restarting: the job's allocation has ended")
+}
 
 func (s slurm) isLeftBy(j *job) {
 	j.t.Helper()

@@ -18,6 +18,9 @@ import (
 // but was reached through one that the run does not know as its relay: a pool's.
 var ErrRelayLost = errors.New("the relay of the host was lost")
 
+// ErrRevoked is in the error of a [HostLost] whose host a scheduler has taken back, with all others.
+var ErrRevoked = errors.New("it may no longer be used")
+
 func (r *Run) hostUp(h *host) {
 	if h.state != hostDialing {
 		return // it has been released meanwhile

@@ -63,6 +63,8 @@ func (r *Run) obstacle(failures ...*Failure) string {
 		}
 		for _, hf := range f.Hosts {
 			switch h := hf.host; {
+			case errors.Is(hf.Err, ErrRevoked):
+				return "the job's allocation has ended"
 			case h.spareOf != nil, h.joining, f.Spawner == "" && (hf.how != unfit || r.attempt.restart > 0) && r.mayDrop(h, 0):
 			case hf.how == unfit && (r.attempt.restart == 0 || f.Spawner != "" || len(r.restart.spares) == 0):
 				return "host " + h.Name + " cannot run the job"

@@ -2,6 +2,8 @@ package pool
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -56,6 +58,9 @@ func (p *Pool) nodeOf(h control.Host) string {
 func (p *Pool) openInStep(h control.Host, node string, setup *proto.Setup) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
 	return func(ctx context.Context, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
 		conn, err := p.steps.Open(ctx, node, as, stderr)
+		if errors.Is(err, step.ErrJobEnded) && setup.Generation > 0 { // the node may be another user's by now
+			return nil, fmt.Errorf("%w: %w", control.ErrRevoked, err)
+		}
 		if err == nil || !h.Local || ctx.Err() != nil {
 			return conn, err
 		}

@@ -155,6 +155,8 @@ func (s *srun) launch(tasks []*task) error {
 	}.Start(ctx, preamble+bootstrap.GroupScript(script, "SLURM_PROCID"), nil)
 	if err != nil && errors.Is(context.Cause(ctx), errNoPorts) {
 		return fmt.Errorf("%w; wait for other steps to end, or log in with %v", errNoPorts, setting.RemoteShellSSH)
+	} else if err != nil && errors.Is(context.Cause(ctx), ErrJobEnded) {
+		return fmt.Errorf("%w%s; ask Slurm for a new one", ErrJobEnded, aside(s.words))
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("srun did not start its step within %v%s; raise %v, or %s", c.Timeout, aside(s.words), setting.HostTimeout, c.Job.Advice())
 	}
@@ -277,6 +279,9 @@ func (s *srun) readOutput(helpers *sync.WaitGroup) {
 	}
 }
 
+// ErrJobEnded is in the error of a step whose allocation is over.
+var ErrJobEnded = errors.New("the Slurm job has ended")
+
 var (
 	errSrunEnded = errors.New("srun has ended")
 	errNoPorts   = errors.New("too few ports of SrunPortRange are free for srun")
@@ -340,6 +345,9 @@ func (s *srun) hearSrun(line string) {
 		s.giveUp(errNoPorts)
 	} else if len(s.refused) > 0 && strings.Contains(line, "Application launch failed") { // which follows all refusals
 		s.giveUp(errRefused)
+	}
+	if strings.Contains(line, "job "+c.Job.ID+" has expired") || strings.Contains(line, "already completing or completed") {
+		s.giveUp(ErrJobEnded)
 	}
 	if match := launchFailure().FindStringSubmatch(line); match != nil && s.tasks[match[2]] != nil {
 		s.number = match[1]
