@@ -45,7 +45,13 @@ type console struct {
 	noProgress bool
 }
 
-func newConsole() *console { return &console{err: os.Stderr} }
+var (
+	fd0 = pipes.Inherited{File: os.Stdin}
+	fd1 = pipes.Inherited{File: os.Stdout}
+	fd2 = pipes.Inherited{File: os.Stderr}
+)
+
+func newConsole() *console { return &console{err: fd2} }
 
 // A source is one of those whose lines a console keeps apart.
 type source int
@@ -87,7 +93,7 @@ func (c *console) diagnostics() io.Writer {
 }
 
 // ownStdout is for all that we print on stdout ourselves, and not for the ranks.
-var ownStdout io.Writer = printable{os.Stdout}
+var ownStdout io.Writer = printable{fd1}
 
 // A printable writer spells out control codes, which come with the names of
 // files, hosts and programs. Each Write must hold whole characters.
@@ -238,7 +244,7 @@ type terminalReader struct{}
 
 func newStdin() io.Reader {
 	if !term.IsTerminal(0) {
-		return os.Stdin
+		return fd0
 	}
 	signal.Ignore(syscall.SIGTTIN) // makes such a read fail with EIO
 	return terminalReader{}
@@ -246,7 +252,7 @@ func newStdin() io.Reader {
 
 func (terminalReader) Read(p []byte) (int, error) {
 	for {
-		n, err := os.Stdin.Read(p)
+		n, err := fd0.Read(p)
 		if !errors.Is(err, syscall.EIO) {
 			return n, err
 		}

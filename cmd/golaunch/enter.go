@@ -91,7 +91,7 @@ func (q *query) runCommand(conn io.ReadWriter) (*call.Result, error) {
 	go func() { // after a signal, it ends with the process
 		client, err := remoteio.NewClient(conn, req)
 		if err == nil {
-			exit, err = client.Wait(func() { sendInput(client, t) }, os.Stdout, os.Stderr)
+			exit, err = client.Wait(func() { sendInput(client, t) }, fd1, fd2)
 		}
 		ended <- err
 	}()

@@ -44,9 +44,9 @@ func lendTerminal(opts *cli.Options, con *console, files *rankFiles) error {
 	}
 	in := &interactive{rank: *opts.Interactive, con: con, screen: terminal.NewScreen(out), files: files}
 	if term.IsTerminal(2) {
-		con.err = in.screen.Others(os.Stderr)
+		con.err = in.screen.Others(fd2)
 	} else if term.IsTerminal(1) {
-		con.out = in.screen.Others(os.Stdout)
+		con.out = in.screen.Others(fd1)
 	}
 	con.terminal = terminal.New(newStdin(), true, opts.Job.Logger)
 	opts.Job.StdinRank = launcher.NoRank

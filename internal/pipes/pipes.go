@@ -29,7 +29,7 @@ func (w *Widening) Write(p []byte) (int, error) {
 		w.widened = true
 		WidenFile(w.File, 1<<20)
 	}
-	return w.File.Write(p)
+	return Inherited{w.File}.Write(p)
 }
 
 // WidenFile is [Widen] for a file.

@@ -18,7 +18,7 @@ func Splice(dst, src *os.File, n int) error {
 		}
 		// An ordinary write waits for room, or says what is wrong.
 		read, readErr := io.ReadFull(src, page[:min(n, len(page))])
-		_, err := dst.Write(page[:read])
+		_, err := Inherited{dst}.Write(page[:read])
 		if n -= read; n == 0 || err != nil || readErr != nil {
 			_, _ = io.CopyN(io.Discard, src, int64(n)) // the first error says enough
 			return cmp.Or(err, readErr)
