@@ -33,6 +33,7 @@ type rankFiles struct {
 	mu      sync.Mutex
 	open    map[string]*os.File
 	created map[string]bool
+	emptied outputFiles
 	held    map[launcher.Source][]byte // unfinished lines
 	begun   map[stream]begunLine
 	err     error
@@ -67,6 +68,7 @@ func newRankFiles(out *cli.Output) (*rankFiles, error) {
 		label:   out.FileLabeller(),
 		open:    make(map[string]*os.File),
 		created: make(map[string]bool),
+		emptied: make(outputFiles),
 		held:    make(map[launcher.Source][]byte),
 		begun:   make(map[stream]begunLine),
 	}, nil
@@ -233,14 +235,10 @@ func (f *rankFiles) file(path string) (*os.File, error) {
 			return nil, err
 		}
 	}
-	mode := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	if !f.created[path] {
-		mode |= os.O_TRUNC
-		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-			return nil, err
-		}
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return nil, err
 	}
-	file, err := os.OpenFile(path, mode, 0o666)
+	file, err := f.emptied.open(path)
 	if err == nil {
 		f.open[path], f.created[path] = file, true
 	}

@@ -87,7 +87,7 @@ func record(path string, run func() *launcher.Report) *launcher.Report {
 // createReport opens the file of --report before the job, so that a bad path
 // costs no work and an old report cannot be taken for this one.
 func createReport(path string) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o666)
+	f, err := make(outputFiles).open(path)
 	if err != nil {
 		return nil, fmt.Errorf("--report: %w; choose a folder that exists and can be written", err)
 	}
