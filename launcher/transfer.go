@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
@@ -39,11 +41,31 @@ func (j *Job) workDir(p Program) (string, error) {
 	case j.ships():
 		return filepath.Clean(dir), nil
 	}
-	dir, err := filepath.Abs(dir)
+	dir, err := absolute(dir)
 	if err != nil {
 		return "", fmt.Errorf("cannot tell the working directory: %w; choose one with %v", err, setting.Dir)
 	}
 	return dir, nil
+}
+
+// absolute is like filepath.Abs, but knows that the parent of a working directory
+// that was entered through a link is not that of the link.
+func absolute(path string) (string, error) {
+	spelled, err := filepath.Abs(path)
+	if err != nil || filepath.IsAbs(path) || filepath.IsLocal(path) {
+		return spelled, err
+	}
+	up := "." // the folder to which the path first climbs
+	for rest := filepath.Clean(path) + "/"; strings.HasPrefix(rest, "../"); rest = rest[3:] {
+		up += "/.."
+	}
+	byName, _ := filepath.Abs(up)
+	named, _ := os.Stat(byName)
+	if actual, err := os.Stat(up); err != nil || os.SameFile(actual, named) {
+		return spelled, nil //nolint:nilerr // other hosts may know it only by that name
+	}
+	dir, err := syscall.Getwd() // unlike $PWD, it has no links
+	return filepath.Join(dir, path), err
 }
 
 // listFiles returns what the job ships, if anything, and its programs as hosts will find them.
@@ -117,7 +139,7 @@ func newTransfer(d *driver) *transfer {
 	}
 	t := &transfer{d: d}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	to, _ := filepath.Abs(j.resultsFolder()) // without a directory, nothing can be made either
+	to, _ := absolute(j.resultsFolder()) // without a directory, nothing can be made either
 	apps := d.run.Plan.Apps
 	dir := apps[0].Dir
 	if d.files != nil && slices.ContainsFunc(apps, func(a proto.App) bool { return a.Dir != dir }) {

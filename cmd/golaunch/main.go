@@ -77,7 +77,7 @@ func run(args []string) int {
 func conclude(result *call.Result, con *console) int {
 	if result.Answer != "" {
 		if _, err := io.WriteString(ownStdout, result.Answer); err != nil {
-			result = failure(fmt.Errorf("cannot print %.60q: %w", result.Answer, err))
+			result = failure(fmt.Errorf("the command has been carried out, but its answer %.60q cannot be printed: %w", result.Answer, err))
 		}
 	}
 	if result.Message != "" {

@@ -37,6 +37,7 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 		var sig syscall.Signal
 		select {
 		case <-ctx.Done():
+			followLateSignals(signals, con)
 			return
 		case s := <-signals:
 			sig = s.(syscall.Signal)
@@ -58,6 +59,17 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 			_ = job.Stop(sig)
 		case sig == syscall.SIGINT:
 			_ = job.Stop(syscall.SIGKILL)
+		}
+	}
+}
+
+// followLateSignals lets the user end us while the report waits for a stalled stderr. It ends with the process.
+func followLateSignals(signals <-chan os.Signal, con *console) {
+	for sig := range signals {
+		if sig == syscall.SIGTSTP {
+			stopSelf()
+		} else if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+			con.interrupted.Store(true)
 		}
 	}
 }
