@@ -149,9 +149,9 @@ func TestSpawnFindsShippedFilesByTheirFullPathsOnAnotherHost(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:2], newUser(t, cluster.Account{})
 	g.ownCaches(t, user, "64m")
-	step := spawnStep("host", g[1].Name, "HERE/child", "HERE/input")
+	step := spawnStep("host", g[1].Name, "HERE/child", "HERE/input", "HERE/new")
 	j := g[:1].golaunch(t, "--ship .", "bash", "-c", `exec probe pmi init "${1//HERE/$PWD}" finalize`, "bash", step).as(user).unseen()
-	j.write("input", "").write("child", "#!/bin/sh\n[ $0 -ef child -a $1 -ef input ] && exec probe pmi init finalize\n")
+	j.write("input", "").write("child", "#!/bin/sh\n[ $0 -ef child -a $1 -ef input ] && touch $2 && exec probe pmi init finalize\n")
 	check(t, os.Chmod(j.path("child"), 0o755))
 	j.exits(0).spawned(true)
 }

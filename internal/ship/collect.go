@@ -200,19 +200,14 @@ func (s *stream) place(files string) error {
 
 // folderName returns one that no other host of the run has. The caller holds mu.
 func (s *stream) folderName() string {
-	name := plainFolderName(s.Name)
+	name := strings.ReplaceAll(s.Name, "/", "_")
+	if strings.HasPrefix(name, ".") {
+		name = "_" + name
+	}
 	for _, other := range s.results {
 		if other.folder == name { // another user or port
 			return fmt.Sprint(name, "-", s.Index)
 		}
-	}
-	return name
-}
-
-func plainFolderName(host string) string {
-	name := strings.ReplaceAll(host, "/", "_")
-	if strings.HasPrefix(name, ".") {
-		return "_" + name
 	}
 	return name
 }
@@ -232,6 +227,7 @@ type Left struct {
 // Finish returns what is left, and leaves only that in the note. All calls of Serve have returned.
 func (h *Head) Finish() Left {
 	left := Left{Errs: make(map[string]error), Kept: make(map[string]string)}
+	h.marker.remove()
 	var lines strings.Builder
 	for _, index := range slices.Sorted(maps.Keys(h.results)) {
 		switch r := h.results[index]; {

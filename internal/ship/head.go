@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -41,6 +40,7 @@ type Head struct {
 	snapshot   func() (*snapshot, error)
 	moved      atomic.Int64 // of results
 	note       note
+	marker     marker
 	tidy       sync.Once // CollectTo
 	unwritable sync.Once // the warning that it is
 
@@ -191,12 +191,7 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 	for _, p := range s.Collect {
 		o.Collect = append(o.Collect, []byte(p))
 	}
-	if s.Files == nil {
-		earlier := filepath.Join(s.CollectTo, plainFolderName(s.Name))
-		if info, err := os.Stat(earlier); err == nil {
-			o.Earlier, o.EarlierTime = []byte(earlier), info.ModTime().UnixNano()
-		}
-	}
+	o.Marker = []byte(s.marker.path(&s.Config))
 	if s.Peers {
 		o.Key = s.key
 	}

@@ -224,8 +224,8 @@ func (h *Host) Holds(path string) (name string, ok bool) {
 	return strings.CutPrefix(path, h.work.files()+"/")
 }
 
-// OwnPath returns the full path here of a shipped file that has been named by its path on
-// another host of the run, if that leads nowhere. It returns any other text as it is.
+// OwnPath returns the full path here of a file in the working directory of another host
+// of the run, if that directory cannot be seen. It returns any other text as it is.
 func (h *Host) OwnPath(text string) string {
 	if h == nil || h.work == nil || !filepath.IsAbs(text) {
 		return text
@@ -233,8 +233,8 @@ func (h *Host) OwnPath(text string) string {
 	run := strings.TrimRight(h.Name, digits) // without the host's number
 	_, rest, ofRun := strings.Cut(text, "/"+run)
 	rest, inFiles := strings.CutPrefix(strings.TrimLeft(rest, digits), "/"+filesName)
-	if own := h.work.files() + rest; ofRun && inFiles && !exists(text) && exists(own) {
-		return own
+	if theirs := strings.TrimSuffix(text, rest); ofRun && inFiles && !exists(theirs) {
+		return h.work.files() + rest
 	}
 	return text
 }
@@ -302,9 +302,17 @@ func (h *Host) Leave(ran bool) error {
 }
 
 // resultPaths returns where what is to be collected is on this host. One that is nowhere is empty.
-func (h *Host) resultPaths() (paths []string) {
-	for _, p := range h.order.Collect {
-		dir, name := h.Dir, string(p)
+func (h *Host) resultPaths() []string {
+	var names []string
+	for _, name := range h.order.Collect {
+		names = append(names, string(name))
+	}
+	return h.pathsOf(h.Dir, names)
+}
+
+func (h *Host) pathsOf(start string, names []string) (paths []string) {
+	for _, name := range names {
+		dir := start
 		if filepath.IsAbs(name) || InHome(name) {
 			dir, name = name, ""
 		}
@@ -324,8 +332,8 @@ func (h *Host) sendResults(ran bool) error {
 		return nil
 	}
 	list.unreadable = problem
-	if info, err := os.Stat(string(h.Earlier)); err == nil && info.ModTime().UnixNano() == h.EarlierTime {
-		folder, _ := resolve(filepath.Dir(string(h.Earlier))) // it has just been found
+	if exists(string(h.Marker)) {
+		folder, _ := resolve(filepath.Dir(string(h.Marker))) // it has just been found
 		list.except = []string{folder}
 	}
 	paths := h.resultPaths()

@@ -21,9 +21,8 @@ type order struct {
 	Collect [][]byte // paths, which need not be UTF-8
 	Lasts   bool     // a later daemon may want the directory
 
-	// The host's earlier results on the head, if any, and their time. By that it knows a disk that both share.
-	Earlier     []byte
-	EarlierTime int64
+	// Marker, if set, is a path within the head's folder of results. A host that has it shares that folder.
+	Marker []byte
 }
 
 // A peer is where a host serves its chunks. The zero value is none.

@@ -389,7 +389,9 @@ func TestJobsThatCollectIntoOneFolderAtOnceAllKeepTheirResults(t *testing.T) {
 func TestHostsOwnFolderAtThePathOfTheResultsIsCollected(t *testing.T) {
 	ownCache(t)
 	dir := plant(t, t.TempDir(), "collected/answer=text")
-	must(t, startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/collected"}, nil).finish())
+	r := startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/collected"}, nil)
+	must(t, os.RemoveAll(string(r.host.Marker))) // as on another disk
+	must(t, r.finish())
 	if !exists(dir + "/collected/host/collected/answer") {
 		t.Errorf("the folder has %q", slices.Sorted(maps.Keys(describe(t, dir))))
 	}
@@ -397,11 +399,9 @@ func TestHostsOwnFolderAtThePathOfTheResultsIsCollected(t *testing.T) {
 
 func TestResultsDoNotIncludeEarlierOnesOnASharedDisk(t *testing.T) {
 	ownCache(t)
-	dir := plant(t, t.TempDir(), "out=text")
-	for range 2 {
-		must(t, startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/collected"}, nil).finish())
-	}
-	if !exists(dir+"/collected/host/out") || exists(dir+"/collected/host/collected") {
+	dir := plant(t, t.TempDir(), "out=text", "collected/other/out=text")
+	must(t, startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/collected"}, nil).finish())
+	if left, _ := os.ReadDir(dir + "/collected"); len(left) != 2 || !exists(dir+"/collected/host/out") || exists(dir+"/collected/host/collected") {
 		t.Errorf("the folder has %q", slices.Sorted(maps.Keys(describe(t, dir))))
 	}
 }
