@@ -106,10 +106,21 @@ func (t *transfer) finish() {
 
 // finishEarly is finish for a daemon whose session goes on, as that of a relay must.
 func (t *transfer) finishEarly() {
-	if t.d.Transfers {
-		_ = t.d.sweep() // what the ranks have left may be writing; the session's end names any that survive
-		t.finish()
+	d := t.d
+	if !d.Transfers {
+		return
 	}
+	var attempts []*attempt
+	d.locked(func() {
+		for _, s := range d.sessions {
+			attempts = append(attempts, s.attempt)
+		}
+	})
+	for _, a := range attempts {
+		d.output.linger(d.linked, a.openPipes(), lingerBriefly)
+	}
+	_ = d.sweep() // what the ranks have left may be writing; the session's end names any that survive
+	t.finish()
 }
 
 // resolve returns where a job's directory is on this host, once the files have come.
