@@ -116,6 +116,12 @@ func (o *Options) applyTorchrun() error {
 	return nil
 }
 
+// isOfTorchrun reports whether torchrun has a flag too, and it makes a difference here.
+func isOfTorchrun(f *flag) bool {
+	return strings.Contains(f.refusal, "torchrun") || f == lookup("--max-restarts") || f == lookup("--shutdown-timeout") ||
+		slices.ContainsFunc(torchrunFlags, func(g flag) bool { return g.names == f.names })
+}
+
 func isPythonScript(arg string) bool { return strings.HasSuffix(arg, ".py") }
 
 // warnOfTorchrunVariables names those that torchrun would obey, or would replace for the ranks.
@@ -130,7 +136,7 @@ func (o *Options) warnOfTorchrunVariables() {
 			o.warnOf(name, "it is a setting of torchrun; use --grace")
 		case name == "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE" && o.torchrun.tee != 0:
 			o.warnOf(name, "it is a setting of torchrun; use --prepend-pattern")
-		case !isFlag || f == nil || o.given[f.names]:
+		case !isFlag || f == nil || !isOfTorchrun(f) || o.given[f.names] || f.names == "nnodes" && o.torchrun.maxNodes > 0:
 		case f.refusal != "":
 			o.warnOf(name, "it stands for "+option+", which is not supported: "+f.refusal)
 		default:

@@ -48,7 +48,7 @@ type Config struct {
 
 	MinHosts     int
 	MaxHosts     int // if positive, further hosts of the list wait for a place
-	FewestHosts  int // that it must start with, and keep unless it has MinHosts
+	FewestHosts  int // that it must start with and keep, unless it has MinHosts
 	RestartDelay time.Duration
 	Listed       []Host // the host list as it was last read; nil unless each restart reads it again
 

@@ -19,7 +19,7 @@ type Hooks struct {
 	// MaxHosts, if positive, is how many hosts of the job's ReadHosts it may use at once.
 	MaxHosts int
 
-	// FewestHosts is how many hosts the job must start with, and keep unless it has MinHosts.
+	// FewestHosts is how many hosts the job must start with and keep, unless it has MinHosts.
 	FewestHosts int
 
 	// Dialing is called before each daemon is started.
