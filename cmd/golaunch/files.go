@@ -194,13 +194,7 @@ func (f *rankFiles) append(s launcher.Source, data []byte) {
 	if path == "" || f.err != nil {
 		return
 	}
-	if d, _ := f.destination(s); d.KeepsEarlier && !f.created[path] {
-		if err := moveAside(path); err != nil {
-			f.err = fileError(err)
-			return
-		}
-	}
-	file, err := f.file(path)
+	file, err := f.file(s, path)
 	if err == nil && len(data) > 0 {
 		_, err = file.Write(data)
 	}
@@ -222,7 +216,7 @@ func moveAside(path string) error {
 	}
 }
 
-func (f *rankFiles) file(path string) (*os.File, error) {
+func (f *rankFiles) file(s launcher.Source, path string) (*os.File, error) {
 	if file := f.open[path]; file != nil {
 		return file, nil
 	}
@@ -235,8 +229,14 @@ func (f *rankFiles) file(path string) (*os.File, error) {
 			return nil, err
 		}
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return nil, err
+	if !f.created[path] {
+		err := os.MkdirAll(filepath.Dir(path), 0o777)
+		if d, _ := f.destination(s); err == nil && d.KeepsEarlier {
+			err = moveAside(path)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	file, err := f.emptied.open(path)
 	if err == nil {
