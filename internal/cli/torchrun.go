@@ -128,23 +128,32 @@ func isPythonScript(arg string) bool { return strings.HasSuffix(arg, ".py") }
 func (o *Options) warnOfTorchrunVariables() {
 	for _, pair := range o.environ {
 		name, value, _ := strings.Cut(pair, "=")
-		option, isFlag := strings.CutPrefix(name, "PET_")
-		option = "--" + strings.ReplaceAll(strings.ToLower(option), "_", "-")
-		switch f := lookup(option); {
+		switch {
 		case value == "":
 		case name == "TORCH_ELASTIC_SHUTDOWN_TIMEOUT" && !o.given["grace"]:
 			o.warnOf(name, "it is a setting of torchrun; use --grace")
 		case name == "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE" && o.torchrun.tee != 0:
 			o.warnOf(name, "it is a setting of torchrun; use --prepend-pattern")
-		case !isFlag || f == nil || !isOfTorchrun(f) || o.given[f.names] || f.names == "nnodes" && o.torchrun.maxNodes > 0:
-		case f.refusal != "":
-			o.warnOf(name, "it stands for "+option+", which is not supported: "+f.refusal)
-		default:
-			o.warnOf(name, "it is a setting of torchrun; use "+option)
+		case strings.HasPrefix(name, flagVariablePrefix):
+			o.warnOfFlagVariable(name)
 		}
 	}
 	if _, set := rankenv.Lookup(o.environ, "MASTER_ADDR"); set && (len(o.Job.SpareHosts) > 0 || o.Job.MinHosts > 0) {
 		o.Warnings = append(o.Warnings, "MASTER_ADDR is set, and will not follow rank 0 to another host; unset it, and golaunch chooses it for each attempt")
+	}
+}
+
+// flagVariablePrefix starts the variable that torchrun has for each of its flags.
+const flagVariablePrefix = "PET_"
+
+func (o *Options) warnOfFlagVariable(name string) {
+	option := "--" + strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(name, flagVariablePrefix)), "_", "-")
+	switch f := lookup(option); {
+	case f == nil || !isOfTorchrun(f) || o.given[f.names] || f.names == "nnodes" && o.torchrun.maxNodes > 0:
+	case f.refusal != "":
+		o.warnOf(name, "it stands for "+option+", which is not supported: "+f.refusal)
+	default:
+		o.warnOf(name, "it is a setting of torchrun; use "+option)
 	}
 }
 
@@ -160,7 +169,7 @@ func (o *Options) addPython(p *launcher.Program) {
 	switch t := o.torchrun; {
 	case t.module:
 		p.Args = append([]string{python, "-m"}, p.Args...)
-	case t.noPython || !strings.HasSuffix(script, ".py"):
+	case t.noPython || !isPythonScript(script):
 	case o.usesTorchrun() || needsInterpreter(onHead) || len(o.Job.Ship) > 0 && !exists(onHead):
 		p.Args = append([]string{python}, p.Args...)
 	}
