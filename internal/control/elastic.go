@@ -82,7 +82,7 @@ func (r *Run) checkHostCount() error {
 	}
 	usable := r.hosts.where(func(h *host) bool { return h.listed && (!h.isHead || !r.Plan.AvoidsHead()) })
 	if len(usable) < r.fewestHosts() {
-		return fmt.Errorf("the job is to have %d hosts, and only %d of the first that are listed can have ranks; list others first", r.FewestHosts, len(usable))
+		return fmt.Errorf("the job is to have %d hosts, and only %d of the first that are listed can have ranks; list others first", r.fewestHosts(), len(usable))
 	}
 	return nil
 }
