@@ -18,7 +18,7 @@ type marker struct {
 // path makes the marker if the run needs one, and returns its path or "".
 func (m *marker) path(c *Config) string {
 	m.once.Do(func() {
-		if c.Files == nil && slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), func(from string) bool { return isWithin(c.CollectTo, from) }) {
+		if c.Files == nil && slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), func(from string) bool { return within(from, c.CollectTo) }) {
 			m.madeFolder = !exists(c.CollectTo)
 			if dir, err := newPartial(c.CollectTo); err == nil { // collecting will say what is wrong
 				m.dir = dir
@@ -29,11 +29,6 @@ func (m *marker) path(c *Config) string {
 		return ""
 	}
 	return m.dir.path
-}
-
-func isWithin(path, folder string) bool {
-	rest, err := filepath.Rel(folder, path)
-	return err == nil && filepath.IsLocal(rest)
 }
 
 // remove is called when all calls of path have returned.

@@ -72,8 +72,8 @@ func Head(number int) (pid int, err error) {
 type dialer func(dir socketDir, number int) (conn net.Conn, pid int, err error)
 
 // query calls a job's head. It reads a view into view unless that is nil.
-func query(dial dialer, dir socketDir, number int, req request, view *jobView) (summary jobSummary, err error) {
-	conn, _, err := dial(dir, number)
+func query(connect dialer, dir socketDir, number int, req request, view *jobView) (summary jobSummary, err error) {
+	conn, _, err := connect(dir, number)
 	if err != nil {
 		return summary, err
 	}
