@@ -145,6 +145,15 @@ func TestDetachedJobOutlivesItsTerminalAndHoldsNoPipe(t *testing.T) {
 	follower.exits(143).prints("rank 0 ready", "rank 0 got SIGTERM").reports("ended by SIGTERM")
 }
 
+func TestNameThatCannotBePrintedIsInTheError(t *testing.T) {
+	t.Parallel()
+	r, w := blockingPipe(t)
+	check(t, r.Close())
+	d := detaching(golaunch(t, "true"))
+	d.Stdout = w
+	d.exits(125).reports("carried out", `"true-`, "broken pipe")
+}
+
 func TestFailedLaunchIsReportedByDetachAndKeepsNothing(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]int{"no-such-program": 127, "./notes": 126, "./garbled": 126, "--hostfile absent true": 125, "--stdin 5 true": 125} {

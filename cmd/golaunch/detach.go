@@ -27,6 +27,7 @@ import (
 const maxSentFile = 64 << 20
 
 func detach(opts *cli.Options, args []string, con *console) *call.Result {
+	catchBrokenPipe() // the job would run, and nobody know its name
 	result, err := callHead(opts, args, con)
 	if err != nil {
 		return resultOf(record(opts.Report, func() *launcher.Report { return failed(err) }))

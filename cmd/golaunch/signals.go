@@ -18,9 +18,11 @@ import (
 // second must not pass for an impatient user.
 const duplicateWait = 20 * time.Millisecond
 
+// catchBrokenPipe makes a write to a broken stdout fail. Unlike signal.Ignore, it does not reach our children.
+func catchBrokenPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+
 func catchSignals() <-chan os.Signal {
-	// A broken stdout then gives an error, and the ranks are ended in order.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	catchBrokenPipe() // so that the ranks are ended in order
 
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
