@@ -104,3 +104,8 @@ func TestHostThatComesUpLateIsWaitedFor(t *testing.T) {
 		})
 	}
 }
+
+func TestMissingRemoteShellIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "--remote-shell", "./absent", "--wait-for-hosts", "1h", "-H", "ash", "true").exits(125).reports("cannot run ./absent")
+}

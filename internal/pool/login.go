@@ -120,6 +120,7 @@ func (p *Pool) keepDialing(ctx context.Context, conn *daemonconn.Daemon) (*wire.
 		l, err := conn.Dial(ctx)
 		_, unreachable := errors.AsType[net.Error](err) // a wrong key stays wrong
 		unreachable = unreachable || errors.Is(err, io.EOF) || p.config.OpaqueErrors
+		unreachable = unreachable && !errors.Is(err, sshlogin.ErrCannotRun)
 		if err == nil || !conn.Setup.Remote || conn.Lent || !unreachable || time.Now().After(p.retryUntil) {
 			return l, err
 		}

@@ -35,6 +35,9 @@ func (t Target) Args() ([]string, error) {
 	return []string{host}, nil
 }
 
+// ErrCannotRun is in the error of a [Program] that could not be started, whatever the host.
+var ErrCannotRun = errors.New("cannot run")
+
 // A Program runs scripts on a host, as ssh and srun do.
 type Program struct {
 	// Args returns the command line that runs script.
@@ -78,7 +81,7 @@ func (p Program) start(ctx context.Context, script string, stderr io.Writer) (_ 
 	}
 	c, err := startChild(cmd)
 	if err != nil {
-		return nil, "", fmt.Errorf("cannot run %s: %w; %s", args[0], rootCause(err), p.Advice)
+		return nil, "", fmt.Errorf("%w %s: %w; %s", ErrCannotRun, args[0], rootCause(err), p.Advice)
 	}
 
 	stop := context.AfterFunc(ctx, c.abandon)
