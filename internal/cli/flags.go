@@ -2,6 +2,7 @@ package cli
 
 import (
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 )
@@ -180,7 +181,7 @@ var groups = []group{
 		{names: "completion", value: "SHELL", hints: "bash zsh fish", help: "print the completion script for bash, zsh or fish", set: asks("completion")},
 	}},
 	{"Accepted, with no effect", idleFlags},
-	{"Refused", refusedFlags},
+	{"Refused", slices.Concat(refusedFlags, refusedTorchrunFlags)},
 }
 
 // allFlags yields the rows of every group.

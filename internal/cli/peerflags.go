@@ -51,6 +51,10 @@ var refusedFlags = []flag{
 	{names: "ompi-server", also: "nameserver hnp dvm report-uri system-server singleton terminate", refusal: adviceOneRun},
 	{names: "enable-recovery", also: "continuous", refusal: adviceRecovery},
 	{names: "rmk", refusal: adviceScheduler},
+}
+
+// refusedTorchrunFlags are the same of torchrun.
+var refusedTorchrunFlags = []flag{
 	{names: "node-rank", also: "node_rank rdzv-endpoint rdzv_endpoint rdzv-backend rdzv_backend rdzv-id rdzv_id rdzv-conf rdzv_conf local-addr local_addr",
 		refusal: "it is for one torchrun on each host; run golaunch once, as in golaunch -H node1,node2 --nproc-per-node gpu fit.py"},
 	{names: "role", also: "run-path run_path start-method start_method local-ranks-filter local_ranks_filter numa-binding numa_binding " +

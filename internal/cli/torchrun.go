@@ -118,8 +118,9 @@ func (o *Options) applyTorchrun() error {
 
 // isOfTorchrun reports whether torchrun has a flag too, and it makes a difference here.
 func isOfTorchrun(f *flag) bool {
-	return strings.Contains(f.refusal, "torchrun") || f == lookup("--max-restarts") || f == lookup("--shutdown-timeout") ||
-		slices.ContainsFunc(torchrunFlags, func(g flag) bool { return g.names == f.names })
+	same := func(g flag) bool { return g.names == f.names }
+	return slices.ContainsFunc(torchrunFlags, same) || slices.ContainsFunc(refusedTorchrunFlags, same) ||
+		f == lookup("--max-restarts") || f == lookup("--shutdown-timeout")
 }
 
 func isPythonScript(arg string) bool { return strings.HasSuffix(arg, ".py") }
