@@ -87,7 +87,7 @@ type Status struct {
 
 	Restarts int
 
-	// A host that is lost is no longer ready.
+	// A host that is lost is no longer ready. One with only spawned ranks is in neither count.
 	Hosts, HostsReady int
 
 	// Both counts include spawned ranks.
