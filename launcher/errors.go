@@ -169,9 +169,14 @@ func (e *StopError) Error() string { return "the job was ended by " + words.Sign
 type OutputError struct {
 	Stream string // "stdout" or "stderr"
 	Err    error
+
+	ofFunc bool // Err is from Job.Output, of whose destination we know nothing
 }
 
 func (e *OutputError) Error() string {
+	if e.ofFunc {
+		return fmt.Sprintf("cannot write the job's %s: %v", e.Stream, e.Err)
+	}
 	return fmt.Sprintf("cannot write the job's %s: %v; check where it is redirected to", e.Stream, e.Err)
 }
 

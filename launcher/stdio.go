@@ -55,13 +55,15 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 		label = func(dst []byte, from output.Origin) []byte { return append(dst, f(s.source(from))...) }
 	}
 	format := output.Text(label)
+	var t *tee
 	if s.d.job.Output != nil {
-		w, format = s.newTee(w, format)
+		t, format = s.newTee(w, format)
+		w = t
 	} else if own, ok := w.(*pipes.Widening); ok && label == nil && pipes.IsPipe(own.File) {
 		w = pipeWriter{own}
 	}
 	return output.NewMerger(w, format, func(err error) {
-		s.d.postEvent(control.CannotWrite{Err: &OutputError{name, err}})
+		s.d.postEvent(control.CannotWrite{Err: &OutputError{Stream: name, Err: err, ofFunc: t != nil && t.funcFailed}})
 	})
 }
 
@@ -91,9 +93,11 @@ type tee struct {
 	w      io.Writer
 	ended  func(job, rank int, stderr bool) // may be nil
 	pieces []output.Piece
+
+	funcFailed bool // the error of Write was that of Job.Output
 }
 
-func (s *stdio) newTee(w io.Writer, format output.Format) (io.Writer, output.Format) {
+func (s *stdio) newTee(w io.Writer, format output.Format) (*tee, output.Format) {
 	t := &tee{s: s, w: w, ended: hook.From(s.d.job.ctx).OutputEnded}
 	return t, func(batch []byte, p output.Piece) []byte {
 		if (len(p.Data) > 0 || p.End) && t.w != nil {
@@ -115,7 +119,7 @@ func (t *tee) Write(batch []byte) (n int, err error) {
 		}
 	}
 	t.s.outputMu.Unlock()
-	t.pieces = nil
+	t.pieces, t.funcFailed = nil, err != nil
 	if err == nil {
 		n, err = t.w.Write(batch)
 	}

@@ -56,7 +56,7 @@ func TestOutputFileThatCannotBeWrittenIsOurFailure(t *testing.T) {
 	if j.has("started") {
 		j.fatalf("the rank was started")
 	}
-	golaunch(t, with("-outfile-pattern /dev/full", script("echo out; "+forever))...).exits(125).reports("/dev/full", "no space")
+	golaunch(t, with("-outfile-pattern /dev/full", script("echo out; "+forever))...).exits(125).reports("/dev/full", "no space").omits("redirected")
 }
 
 func TestDryRunPrintsThePlanAndStartsNothing(t *testing.T) {
