@@ -191,7 +191,7 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 	for _, p := range s.Collect {
 		o.Collect = append(o.Collect, []byte(p))
 	}
-	o.Marker = []byte(s.marker.path(&s.Config))
+	o.Marker, o.CollectTo = []byte(s.marker.path(&s.Config)), []byte(s.CollectTo)
 	if s.Peers {
 		o.Key = s.key
 	}

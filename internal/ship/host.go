@@ -333,8 +333,7 @@ func (h *Host) sendResults(ran bool) error {
 	}
 	list.unreadable = problem
 	if exists(string(h.Marker)) {
-		folder, _ := resolve(filepath.Dir(string(h.Marker))) // it has just been found
-		list.except = []string{folder}
+		list.except = []string{resolveFuture(string(h.CollectTo))}
 	}
 	paths := h.resultPaths()
 	var present []int

@@ -77,17 +77,37 @@ func NewList(paths []string, limit int64, except ...string) (*List, error) {
 
 // resolve returns an absolute path without links.
 func resolve(p string) (string, error) {
-	p, err := filepath.Abs(p)
-	if err != nil {
-		return "", err
+	if !filepath.IsAbs(p) {
+		dir, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		p = dir + "/" + p // Join would take .. for the parent of a link in dir
 	}
 	return filepath.EvalSymlinks(p)
 }
 
+// nearest splits an absolute path into as much of it as exists, and the rest.
+func nearest(p string) (found, rest string) {
+	for found = p; !exists(found) && found != filepath.Dir(found); found = filepath.Dir(found) {
+		rest = filepath.Join(filepath.Base(found), rest)
+	}
+	return found, rest
+}
+
+// resolveFuture is resolve for an absolute path that may be yet to be made.
+func resolveFuture(p string) string {
+	found, rest := nearest(p)
+	if found, err := resolve(found); err == nil {
+		return filepath.Join(found, rest)
+	}
+	return p
+}
+
 // placeOf returns the name of a path that lies within one of the folders, or "".
 func (l *List) placeOf(p string) string {
-	p, _ = filepath.Abs(p) // the caller has found it
-	parent, _ := resolve(filepath.Dir(p))
+	p = filepath.Clean(p)
+	parent, _ := resolve(filepath.Dir(p)) // the caller has found it
 	for _, folder := range l.folders {
 		if name, err := filepath.Rel(folder, filepath.Join(parent, filepath.Base(p))); err == nil && name != "." && filepath.IsLocal(name) {
 			return name
@@ -170,7 +190,7 @@ func (l *List) walk(name, p string, info fs.FileInfo, ignored map[string]bool) e
 	}
 	for _, child := range children {
 		from := filepath.Join(p, child.Name())
-		if l.useGit && child.Name() == ".git" || ignored[from] || slices.Contains(l.except, from) {
+		if l.useGit && child.Name() == ".git" || isPartial(child.Name()) || ignored[from] || slices.Contains(l.except, from) {
 			continue
 		}
 		info, err := child.Info()

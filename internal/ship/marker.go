@@ -1,26 +1,29 @@
 package ship
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 )
 
-// A marker lies in the folder of results while a run collects a path that holds that folder. A host
-// that sees it shares the head's disk, and leaves the folder out. On any other, it is the host's own.
+// A marker is made while a run collects a path that holds the folder of results. A host that
+// sees it shares the head's disk, and leaves the folder out. On any other, that is the host's own.
+//
+// It lies in the folder, or in its nearest parent that exists: ranks may want to make the others.
 type marker struct {
-	once       sync.Once
-	dir        *workDir // a partial one, which the next job removes if this head is killed
-	madeFolder bool
+	once sync.Once
+	dir  *workDir // a partial one, which the next job removes if this head is killed
 }
 
 // path makes the marker if the run needs one, and returns its path or "".
 func (m *marker) path(c *Config) string {
 	m.once.Do(func() {
-		if c.Files == nil && slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), func(from string) bool { return within(from, c.CollectTo) }) {
-			m.madeFolder = !exists(c.CollectTo)
-			if dir, err := newPartial(c.CollectTo); err == nil { // collecting will say what is wrong
+		holdsResults := func(from string) bool {
+			return from != "" && within(resolveFuture(from), resolveFuture(c.CollectTo))
+		}
+		if c.Files == nil && slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), holdsResults) {
+			parent, _ := nearest(c.CollectTo)
+			removePartials(parent)
+			if dir, err := newPartial(parent); err == nil { // collecting will say what is wrong
 				m.dir = dir
 			}
 		}
@@ -33,11 +36,7 @@ func (m *marker) path(c *Config) string {
 
 // remove is called when all calls of path have returned.
 func (m *marker) remove() {
-	if m.dir == nil {
-		return
-	}
-	_ = m.dir.remove() // or else the next job does
-	if m.madeFolder {
-		_ = os.Remove(filepath.Dir(m.dir.path)) // if it is empty
+	if m.dir != nil {
+		_ = m.dir.remove() // or else the next job does
 	}
 }

@@ -21,8 +21,8 @@ type order struct {
 	Collect [][]byte // paths, which need not be UTF-8
 	Lasts   bool     // a later daemon may want the directory
 
-	// Marker, if set, is a path within the head's folder of results. A host that has it shares that folder.
-	Marker []byte
+	// A host that has the path Marker shares CollectTo, the head's folder of results.
+	Marker, CollectTo []byte
 }
 
 // A peer is where a host serves its chunks. The zero value is none.

@@ -9,11 +9,15 @@ import (
 // This file keeps the folders in which results lie until they are whole. Each is
 // a [workDir] of the head's, so that a later head can tell that of one that was killed.
 
+const partialMark = ".partial@"
+
 // partialPrefix names this host, since another that shares the folder may not see our locks.
 func partialPrefix() string {
 	host, _ := os.Hostname()
-	return ".partial@" + filepath.Base("/"+host) + "@"
+	return partialMark + filepath.Base("/"+host) + "@"
 }
+
+func isPartial(name string) bool { return strings.HasPrefix(name, partialMark) }
 
 func newPartial(parent string) (w *workDir, err error) {
 	if err := os.MkdirAll(parent, 0o777); err != nil {

@@ -406,6 +406,29 @@ func TestResultsDoNotIncludeEarlierOnesOnASharedDisk(t *testing.T) {
 	}
 }
 
+func TestEarlierResultsAreKnownThroughALink(t *testing.T) {
+	ownCache(t)
+	dir := plant(t, t.TempDir(), "real/out=text", "real/all/other/out=text")
+	must(t, os.Symlink("real", dir+"/link"))
+	must(t, startRun(t, Config{Dir: dir, Collect: []string{"link"}, CollectTo: dir + "/real/all"}, nil).finish())
+	if !exists(dir+"/real/all/host/link/out") || exists(dir+"/real/all/host/link/all") {
+		t.Errorf("the folder has %q", slices.Sorted(maps.Keys(describe(t, dir))))
+	}
+}
+
+func TestRanksMayMakeTheParentsOfTheResultsFolder(t *testing.T) {
+	ownCache(t)
+	dir := t.TempDir()
+	r := startRun(t, Config{Dir: dir, Collect: []string{"."}, CollectTo: dir + "/out/all"}, nil)
+	must(t, os.Mkdir(dir+"/out", 0o755))
+	plant(t, dir, "out/all/faster/answer", "out/answer")
+	must(t, r.finish())
+	want := []string{"out", "out/answer"}
+	if got := slices.Sorted(maps.Keys(describe(t, dir+"/out/all/host"))); !slices.Equal(got, want) {
+		t.Errorf("the results are %q, want %q", got, want)
+	}
+}
+
 func TestNextJobRemovesWhatAKilledHeadHadHalfCollected(t *testing.T) {
 	to := t.TempDir()
 	live, err1 := newPartial(to)
