@@ -52,17 +52,48 @@ func TestPipesThatAnotherProcessMakesNonBlockingLoseNothing(t *testing.T) {
 	}
 }
 
+func fullPipe(t *testing.T) *os.File {
+	t.Helper()
+	_, w := blockingPipe(t)
+	size, err := unix.FcntlInt(w.Fd(), unix.F_GETPIPE_SZ, 0)
+	check(t, err)
+	_, err = w.Write(make([]byte, size))
+	check(t, err)
+	return w
+}
+
 func TestSignalEndsAHeadWhoseReportCannotBePrinted(t *testing.T) {
 	t.Parallel()
-	_, full := blockingPipe(t)
-	size, err := unix.FcntlInt(full.Fd(), unix.F_GETPIPE_SZ, 0)
-	check(t, err)
-	_, err = full.Write(make([]byte, size))
-	check(t, err)
 	j := recorded(golaunch(t, script("exit 3")...))
-	j.Stderr = full
+	j.Stderr = fullPipe(t)
 	j.start().until("the report", func() bool { text, _ := os.ReadFile(j.path("report.json")); return len(text) > 0 })
 	j.signal(unix.SIGTERM).exits(3)
+}
+
+func TestSignalEndsAHeadWhoseJSONReportIsNotRead(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, "--report", "/dev/stdout", "touch", "ran")
+	j.Stdout = fullPipe(t)
+	check(t, j.Stdout.(*os.File).Chmod(0o666))
+	j.start().until("the rank's end", func() bool { return j.has("ran") && len(j.daemonsAndKeepers()) == 0 })
+	j.signal(unix.SIGTERM).wait()
+	j.reports("cannot write the report")
+}
+
+func TestReportIsWrittenThoughTheJobHasRemovedItsFile(t *testing.T) {
+	t.Parallel()
+	recorded(golaunch(t, "rm", "report.json")).succeeds().leaves("succeeded")
+}
+
+func TestReportTellsThatAPlanHadNoReader(t *testing.T) {
+	t.Parallel()
+	r, w := blockingPipe(t)
+	check(t, r.Close())
+	j := recorded(golaunch(t, "--dry-run", "true"))
+	j.Stdout = w
+	if j.exits(125); !strings.Contains(readFile(t, j.path("report.json")), "broken pipe") {
+		j.fatalf("the report does not tell of the pipe")
+	}
 }
 
 func TestFileThatIsOurOwnStdoutIsNotEmptied(t *testing.T) {
@@ -78,12 +109,14 @@ func TestFileThatIsOurOwnStdoutIsNotEmptied(t *testing.T) {
 
 func TestParentOfALinkedWorkingDirectoryIsTheRealOne(t *testing.T) {
 	t.Parallel()
-	j := golaunch(t, "-wdir", "../data", "cat", "file")
-	for _, dir := range []string{"real/sub", "real/data", "data"} {
-		check(t, os.MkdirAll(j.path(dir), 0o755))
+	for _, flags := range []string{"-wdir ../data", "--ship ../data", "--preload-files ../data/file"} {
+		j := golaunch(t, with(flags, []string{"cat", "file"})...)
+		for _, dir := range []string{"real/sub", "real/data", "data"} {
+			check(t, os.MkdirAll(j.path(dir), 0o755))
+		}
+		check(t, os.Symlink("real/sub", j.path("link")))
+		j.write("real/data/file", "right\n").write("data/file", "wrong\n")
+		j.Dir = j.path("link")
+		j.setenv("PWD=" + j.Dir).succeeds().prints("right")
 	}
-	check(t, os.Symlink("real/sub", j.path("link")))
-	j.write("real/data/file", "right\n").write("data/file", "wrong\n")
-	j.Dir = j.path("link")
-	j.setenv("PWD=" + j.Dir).succeeds().prints("right")
 }

@@ -60,7 +60,7 @@ func ask(opts *cli.Options, con *console) *call.Result {
 			report = failed(fmt.Errorf("job %v has no report: it has not ended, its head was killed, or its disk was full", ref))
 		}
 		forgetReport(file, result.Report)
-		if err := writeReport(file, report); err != nil {
+		if err := writeReport(file, report, con); err != nil {
 			unwritten := failure(err)
 			result.Code, result.Message = cmp.Or(result.Code, unwritten.Code), result.Message+unwritten.Message
 		}

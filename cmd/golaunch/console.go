@@ -132,21 +132,25 @@ func (c *console) keptStdout() io.Writer {
 	return writerFunc(func(p []byte) (int, error) { return c.write(p, fromStdout) })
 }
 
-// report prints lines of our own, but gives up on a stalled stderr once the
-// user has interrupted us.
+// report prints lines of our own.
 func (c *console) report(text string) {
-	printed := make(chan struct{})
-	go func() {
-		_, _ = io.WriteString(c.diagnostics(), text) // there is nowhere left to complain
-		close(printed)
-	}()
+	_ = c.unlessStalled(func() error { // there is nowhere left to complain
+		_, err := io.WriteString(c.diagnostics(), text)
+		return err
+	})
+}
+
+// unlessStalled calls write, but gives up on a reader that has stalled once the user has interrupted us.
+func (c *console) unlessStalled(write func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- write() }()
 	for {
 		select {
-		case <-printed:
-			return
+		case err := <-done:
+			return err
 		case <-time.After(500 * time.Millisecond):
 			if c.interrupted.Load() {
-				return
+				return errors.New("a signal came while nobody was reading it")
 			}
 		}
 	}

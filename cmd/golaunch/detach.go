@@ -30,7 +30,7 @@ func detach(opts *cli.Options, args []string, con *console) *call.Result {
 	catchBrokenPipe() // the job would run, and nobody know its name
 	result, err := callHead(opts, args, con)
 	if err != nil {
-		return resultOf(record(opts.Report, func() *launcher.Report { return failed(err) }))
+		return resultOf(record(opts.Report, con, func() *launcher.Report { return failed(err) }))
 	}
 	return result
 }

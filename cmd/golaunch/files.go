@@ -238,7 +238,7 @@ func (f *rankFiles) file(s launcher.Source, path string) (*os.File, error) {
 			return nil, err
 		}
 	}
-	file, err := f.emptied.open(path)
+	file, err := f.emptied.open(path, !f.created[path])
 	if err == nil {
 		f.open[path], f.created[path] = file, true
 	}

@@ -44,7 +44,7 @@ func (h *head) run() *call.Result {
 		h.kept, err = s.Create(job.Programs[0].Args[0], status.Command(job), h.opts.Head)
 	}
 	if err != nil {
-		return resultOf(record(h.opts.Report, func() *launcher.Report { return failed(err) }))
+		return resultOf(record(h.opts.Report, h.con, func() *launcher.Report { return failed(err) }))
 	}
 	defer h.kept.Close()
 	_ = debug.SetCrashOutput(h.kept.CrashFile(), debug.CrashOptions{}) // a crash is then only a killed head
@@ -55,7 +55,7 @@ func (h *head) run() *call.Result {
 
 	closeSocket := func() {} // only after the outcome, so that --status always finds one of them
 	defer func() { closeSocket() }()
-	report := record(h.opts.Report, func() *launcher.Report {
+	report := record(h.opts.Report, h.con, func() *launcher.Report {
 		report := launch(h.opts, h.con, h.startPool, func(enter hook.Enter) (stop func()) {
 			closeSocket = status.ServeDetached(job, h.kept.Job, enter)
 			go s.Prune() // it may be cut short anywhere

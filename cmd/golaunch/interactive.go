@@ -14,6 +14,7 @@ import (
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/terminal"
 	"github.com/golaunch/golaunch/internal/hook"
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/remoteio"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -42,7 +43,7 @@ func lendTerminal(opts *cli.Options, con *console, files *rankFiles) error {
 	if err != nil {
 		return fmt.Errorf("--interactive cannot write to the terminal: %w; leave stderr on it, or open stdin with <>/dev/tty", err)
 	}
-	in := &interactive{rank: *opts.Interactive, con: con, screen: terminal.NewScreen(out), files: files}
+	in := &interactive{rank: *opts.Interactive, con: con, screen: terminal.NewScreen(pipes.Inherited{File: out}), files: files}
 	if term.IsTerminal(2) {
 		con.err = in.screen.Others(fd2)
 	} else if term.IsTerminal(1) {

@@ -60,7 +60,7 @@ func run(args []string) int {
 	case err == nil && opts.Detach:
 		result = detach(opts, args, con)
 	default:
-		result = resultOf(record(opts.Report, func() *launcher.Report {
+		result = resultOf(record(opts.Report, con, func() *launcher.Report {
 			if err == nil {
 				err = opts.Prepare()
 			}

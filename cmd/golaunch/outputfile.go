@@ -12,9 +12,9 @@ type outputFiles map[fileID]bool
 
 type fileID struct{ device, inode uint64 }
 
-// open opens a file for appending, and empties it the first time. If the shell has
+// open opens a file for appending, and empties it if both it and its name are new. If the shell has
 // made that file our stdout or stderr, as with /dev/stdout, it keeps the shell's content and offset.
-func (seen outputFiles) open(path string) (*os.File, error) {
+func (seen outputFiles) open(path string, newName bool) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	if err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func (seen outputFiles) open(path string) (*os.File, error) {
 		}
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	if id := (fileID{uint64(stat.Dev), stat.Ino}); !seen[id] { //nolint:unconvert // its type differs on macOS
+	if id := (fileID{uint64(stat.Dev), stat.Ino}); newName && !seen[id] { //nolint:unconvert // its type differs on macOS
 		seen[id] = true
 		if err := f.Truncate(0); err != nil {
 			f.Close()

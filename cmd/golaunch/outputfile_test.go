@@ -12,7 +12,7 @@ func TestFileIsEmptiedOnceUnderAllItsNames(t *testing.T) {
 	}
 	seen := make(outputFiles)
 	for _, name := range []string{"out", "./out"} {
-		f, err := seen.open(name)
+		f, err := seen.open(name, true)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -20,6 +20,21 @@ func TestFileIsEmptiedOnceUnderAllItsNames(t *testing.T) {
 		f.Close()
 	}
 	if got, err := os.ReadFile("out"); string(got) != "out ./out " {
+		t.Errorf("it holds %q, %v", got, err)
+	}
+}
+
+func TestFileThatWasReplacedByACopyIsNotEmptiedAgain(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("out", []byte("copied"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	f, err := make(outputFiles).open("out", false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.Close()
+	if got, err := os.ReadFile("out"); string(got) != "copied" {
 		t.Errorf("it holds %q, %v", got, err)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/call"
+	"github.com/golaunch/golaunch/internal/pipes"
 	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
@@ -71,7 +74,7 @@ func addFailure(report *launcher.Report, err error) {
 }
 
 // record calls run, and writes its report to the file of --report, if any.
-func record(path string, run func() *launcher.Report) *launcher.Report {
+func record(path string, con *console, run func() *launcher.Report) *launcher.Report {
 	if path == "" {
 		return run()
 	}
@@ -79,25 +82,39 @@ func record(path string, run func() *launcher.Report) *launcher.Report {
 	if err != nil {
 		return failed(err)
 	}
+	catchBrokenPipe() // which would leave the file empty
 	report := run()
-	addFailure(report, writeReport(file, report))
+	addFailure(report, writeReport(file, report, con))
 	return report
 }
 
 // createReport opens the file of --report before the job, so that a bad path
 // costs no work and an old report cannot be taken for this one.
 func createReport(path string) (*os.File, error) {
-	f, err := make(outputFiles).open(path)
+	f, err := make(outputFiles).open(path, true)
 	if err != nil {
 		return nil, fmt.Errorf("--report: %w; choose a folder that exists and can be written", err)
 	}
 	return f, nil
 }
 
-func writeReport(f *os.File, report json.Marshaler) error {
+// writeReport closes f. If the job has removed that file, it makes another.
+func writeReport(f *os.File, report json.Marshaler, con *console) (err error) {
+	if _, missing := os.Lstat(f.Name()); errors.Is(missing, fs.ErrNotExist) {
+		f.Close()
+		if f, err = createReport(f.Name()); err != nil {
+			return err
+		}
+	}
 	text, err := words.JSON(report)
-	if err == nil {
-		_, err = f.WriteString(text)
+	write := func() error {
+		_, err := io.WriteString(pipes.Inherited{File: f}, text)
+		return err
+	}
+	if info, statErr := f.Stat(); err == nil && statErr == nil && info.Mode().IsRegular() {
+		err = write() // a slow disk is worth the wait
+	} else if err == nil {
+		err = con.unlessStalled(write)
 	}
 	if err := errors.Join(err, f.Close()); err != nil {
 		return fmt.Errorf("cannot write the report: %w", err)
