@@ -150,7 +150,7 @@ const flagVariablePrefix = "PET_"
 func (o *Options) warnOfFlagVariable(name string) {
 	option := "--" + strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(name, flagVariablePrefix)), "_", "-")
 	switch f := lookup(option); {
-	case f == nil || !isOfTorchrun(f) || o.given[f.names] || f.names == "nnodes" && o.torchrun.maxNodes > 0:
+	case f == nil || !isOfTorchrun(f) || o.given[f.names] || o.torchrun.maxNodes > 0 && (f.names == "nnodes" || f.names == "standalone"):
 	case f.refusal != "":
 		o.warnOf(name, "it stands for "+option+", which is not supported: "+f.refusal)
 	default:
