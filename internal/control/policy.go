@@ -145,7 +145,10 @@ func (k *Rank) describeExit(m *proto.Exited) (kind, reason, summary string) {
 		kind, reason, summary = kindSignal, words.Meaning(m.Signal), "died of "+m.Signal
 	}
 	if m.Signal != "" && m.Signal == k.signalled {
-		reason = m.Signal + ", which Job.SignalRank had sent"
+		reason = m.Signal + ", which Job.Signal had sent"
+		if k.signalledAlone {
+			reason = m.Signal + ", which Job.SignalRank had sent"
+		}
 	}
 	if m.Core {
 		summary += " and dumped core"

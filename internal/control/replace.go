@@ -157,10 +157,23 @@ func (r *Run) CannotRestartRank(rank int) error {
 	return nil
 }
 
+func (r *Run) signalAll(sig syscall.Signal) {
+	hosts := r.hosts.connected()
+	r.send(&proto.Signal{Name: words.Signal(sig)}, hosts...)
+	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 {
+		return // the command passes these on, and a death by one is blamed on no outsider
+	}
+	for _, h := range hosts {
+		for _, k := range r.attempt.liveRanks(h) {
+			k.signalled, k.signalledAlone = words.Signal(sig), false
+		}
+	}
+}
+
 func (r *Run) signalRank(e SignalRank) {
 	if r.CannotSignalRank(e.Rank) == nil {
 		k := r.attempt.rank(proto.Proc{Rank: e.Rank})
-		k.signalled = words.Signal(e.Signal)
+		k.signalled, k.signalledAlone = words.Signal(e.Signal), true
 		r.send(&proto.SignalRank{Rank: k.Rank, Replacements: k.Replacements, Name: k.signalled}, k.host)
 	}
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/internal/words"
 )
 
 // A Config is what a run is asked to do. Fields without a comment are those of
@@ -121,7 +120,7 @@ func (r *Run) handle(e Event) {
 		r.watchTimeout()
 		r.beginAttempt()
 	case Signal:
-		r.send(&proto.Signal{Name: words.Signal(e.Signal)}, r.hosts.connected()...)
+		r.signalAll(e.Signal)
 	case SignalRank:
 		r.signalRank(e)
 	case RestartRank:

@@ -76,12 +76,13 @@ type Rank struct {
 	endOrder   int  // from 1, among the attempt's ranks
 	place      int  // from 1, among those that have sent Crashed
 
-	failures   int    // that it has been replaced after
-	exchanged  bool   // it has sent Joined
-	signalled  string // the last signal that the caller has sent it alone
-	restarting bool   // the caller wants another process
-	move       *hostMove
-	loss       *Failure // of its host, if that has ended it
+	failures       int    // that it has been replaced after
+	exchanged      bool   // it has sent Joined
+	signalled      string // the last signal that the caller has sent it
+	signalledAlone bool   // and not with all the others
+	restarting     bool   // the caller wants another process
+	move           *hostMove
+	loss           *Failure // of its host, if that has ended it
 }
 
 // Host returns the name of the rank's host.
