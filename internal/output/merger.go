@@ -365,7 +365,10 @@ func (m *Merger) batchSize() int {
 
 func (m *Merger) flush() {
 	m.write(0, func(batch []byte) error {
-		_, err := m.w.Write(batch)
+		n, err := m.w.Write(batch)
+		if err == nil && n < len(batch) {
+			return io.ErrShortWrite
+		}
 		return err
 	})
 }
