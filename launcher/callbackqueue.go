@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 )
 
 // maxBacklog is how many log records may wait. More are dropped. Events never
@@ -59,6 +60,22 @@ func (c *callbackQueue) wait() {
 	c.mu.Unlock()
 	if idle != nil {
 		<-idle
+	}
+}
+
+// waitUnlessBlocked is like wait, but abandons the calls if one takes longer than limit.
+func (c *callbackQueue) waitUnlessBlocked(limit time.Duration) {
+	done := make(chan struct{})
+	go func() {
+		c.wait()
+		close(done)
+	}()
+	delivered := func() int64 {
+		n, _ := c.Progress()
+		return n
+	}
+	if !awaitQuiet(done, delivered, limit) {
+		c.Abandon()
 	}
 }
 

@@ -114,7 +114,7 @@ func (d *driver) loop() {
 	config.Mergers, config.Log, config.Transfers = d.stdio.mergers, d.log, d.transfer != nil
 	if d.inPool != nil { // its hosts come with the grant
 		config.Hosts, config.FanOut, config.Loan = nil, 0, d.inPool.loan
-		config.Reconnect = max(d.job.Reconnect, 0)
+		config.Reconnect = d.job.baseConfig().Reconnect
 	}
 	d.pool = pool.New(config)
 	d.session = d.pool.Open(session)
@@ -272,9 +272,12 @@ func (d *driver) flush() {
 	d.postEvent(control.Flushed{})
 }
 
-// flushWait is how long a writer may stay blocked once the caller has ended the
-// job and the grace period is over.
-const flushWait = 500 * time.Millisecond
+// Once the caller has ended the job and the grace period is over, a writer may stay
+// blocked for flushWait. A listener gets longer, since it may have work to do for an event.
+const (
+	flushWait    = 500 * time.Millisecond
+	listenerWait = 5 * time.Second
+)
 
 // A blockingSink is a way out to the caller's code, which may block.
 type blockingSink interface {
@@ -284,13 +287,18 @@ type blockingSink interface {
 
 // watchWriters abandons each sink as soon as one call has blocked it for long.
 func (d *driver) watchWriters() {
-	for _, sink := range []blockingSink{d.stdio.mergers[0], d.stdio.mergers[1], d.logQueue, &d.listener} {
-		before, wasBusy := sink.Progress()
-		d.clock.after(flushWait, func() {
-			if done, busy := sink.Progress(); wasBusy && busy && done == before {
-				sink.Abandon()
-			}
-		})
-	}
-	d.clock.after(flushWait, d.watchWriters)
+	d.watchSink(d.stdio.mergers[0], flushWait)
+	d.watchSink(d.stdio.mergers[1], flushWait)
+	d.watchSink(d.logQueue, flushWait)
+	d.watchSink(&d.listener, listenerWait)
+}
+
+func (d *driver) watchSink(sink blockingSink, limit time.Duration) {
+	before, wasBusy := sink.Progress()
+	d.clock.after(limit, func() {
+		if done, busy := sink.Progress(); wasBusy && busy && done == before {
+			sink.Abandon()
+		}
+		d.watchSink(sink, limit)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -145,6 +146,7 @@ type Job struct {
 	Stdout, Stderr io.Writer
 
 	// Label, if set, returns the start of each line written to those two.
+	// Calls never overlap. It must not block.
 	Label func(Source) string
 
 	// Output, if set, also gets each rank's bytes, unchanged. It must not keep
@@ -234,7 +236,8 @@ type Job struct {
 
 	// Notify, if set, is called with each event, in order, from a goroutine of
 	// its own. A slow listener does not slow the job, but Wait waits for it,
-	// so it must not call Wait itself.
+	// so it must not call Wait itself. Once the job has been stopped, a call
+	// that takes over 5 seconds may be the last, and may outlast Wait.
 	Notify func(Event)
 
 	// Placed, if set, is called once with the place of each rank, when their
@@ -360,7 +363,7 @@ func (j *Job) Plan() ([]Assignment, error) {
 
 func (d *driver) assignments() (plan []Assignment) {
 	for k := range d.run.Ranks {
-		plan = append(plan, Assignment{k.Rank, k.Host(), k.Binding.CPUs, k.Binding.GPUs, k.Args()})
+		plan = append(plan, Assignment{k.Rank, k.Host(), k.Binding.CPUs, k.Binding.GPUs, slices.Clone(k.Args())})
 	}
 	return plan
 }

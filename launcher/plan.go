@@ -73,15 +73,18 @@ func (j *Job) programs() []Program {
 	return []Program{{Args: j.Args, Ranks: j.Ranks}}
 }
 
+// forever stands for any longer time, such as math.MaxInt64, to which nothing could be added.
+const forever = 5 * 365 * 24 * time.Hour
+
 // baseConfig returns those settings of a run that do not depend on its hosts.
 func (j *Job) baseConfig() control.Config {
 	return control.Config{
 		ID: newID(), Session: session, Job: j.describe(), HasInput: j.Stdin != nil,
-		Grace: cmp.Or(j.Grace, defaultGrace), HostTimeout: cmp.Or(j.HostTimeout, defaultHostTimeout),
-		Timeout: j.Timeout, StallTimeout: j.StallTimeout, Reconnect: max(j.Reconnect, 0), MaxRestarts: j.MaxRestarts,
+		Grace: min(cmp.Or(j.Grace, defaultGrace), forever), HostTimeout: min(cmp.Or(j.HostTimeout, defaultHostTimeout), forever),
+		Timeout: min(j.Timeout, forever), StallTimeout: min(j.StallTimeout, forever), Reconnect: min(max(j.Reconnect, 0), forever), MaxRestarts: j.MaxRestarts,
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
 		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
-		MinHosts: max(j.MinHosts, 0), RestartDelay: j.RestartDelay, ReplaceRanks: max(j.ReplaceRanks, 0), Ships: j.ships(),
+		MinHosts: max(j.MinHosts, 0), RestartDelay: min(j.RestartDelay, forever), ReplaceRanks: max(j.ReplaceRanks, 0), Ships: j.ships(),
 	}
 }
 

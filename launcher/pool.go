@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/lease"
 )
@@ -75,9 +74,9 @@ func (p *Pool) open(o lease.Options) (*lease.Pool, error) {
 	if _, err := hosts.add(p.Hosts); err != nil {
 		return nil, err
 	}
-	c := j.poolConfig(&control.Config{
-		ID: newID(), Hosts: hosts.all, HostTimeout: cmp.Or(p.HostTimeout, defaultHostTimeout), Reconnect: max(p.Reconnect, 0),
-	})
+	run := j.baseConfig()
+	run.Hosts = hosts.all
+	c := j.poolConfig(&run)
 	c.Limits = nil // each job brings its own
 	if p.Logger != nil {
 		c.Log, p.logQueue = queuedLogger(p.Logger)
@@ -111,7 +110,7 @@ func (p *Pool) Close() error {
 		shared.Close()
 	}
 	if queue != nil {
-		queue.wait()
+		queue.waitUnlessBlocked(listenerWait)
 	}
 	return nil
 }

@@ -88,7 +88,7 @@ func (t *poolJob) plan(j *Job, programs []Program, c *control.Config) error {
 			return fmt.Errorf("%s cannot be a spare, since it is one of the job's hosts", t.Hosts[index].Name)
 		}
 	}
-	c.Hosts, c.HostTimeout = t.Hosts, cmp.Or(j.HostTimeout, t.HostTimeout)
+	c.Hosts, c.HostTimeout = t.Hosts, min(cmp.Or(j.HostTimeout, t.HostTimeout), forever)
 	t.patience = t.Reconnect
 	if t.Tree && c.HostTimeout >= t.HostTimeout { // the pool must notice a silence first, since only it can tell whose that is
 		t.patience += t.HostTimeout / 2

@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"errors"
 	"time"
 )
 
@@ -70,10 +69,11 @@ type Result struct {
 // Report waits as Wait does, and returns all that is known of how the job
 // ended. It returns nil if the job has not been started.
 func (j *Job) Report() *Report {
-	if errors.Is(j.Wait(), errNotStarted) {
+	d := j.driver.Load()
+	if d == nil {
 		return nil
 	}
-	d := j.driver.Load()
+	_ = j.Wait() // the report has the error
 	report := *d.report
 	errs := d.errors.clone()
 	for k := range d.run.Ranks {

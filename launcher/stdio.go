@@ -24,6 +24,7 @@ type stdio struct {
 	mergers  [2]*output.Merger // for stdout and stderr; may be the same
 	hosts    sync.Map          // by job, the name of each rank's host
 	reading  atomic.Bool       // some host still wants input
+	labelMu  sync.Mutex        // held during Job.Label
 	outputMu sync.Mutex        // held during Job.Output
 
 	noticeMu sync.Mutex
@@ -52,7 +53,11 @@ func (s *stdio) newMerger(name string, w io.Writer) *output.Merger {
 	}
 	var label func([]byte, output.Origin) []byte
 	if f := s.d.job.Label; f != nil {
-		label = func(dst []byte, from output.Origin) []byte { return append(dst, f(s.source(from))...) }
+		label = func(dst []byte, from output.Origin) []byte {
+			s.labelMu.Lock()
+			defer s.labelMu.Unlock()
+			return append(dst, f(s.source(from))...)
+		}
 	}
 	format := output.Text(label)
 	var t *tee

@@ -201,7 +201,7 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 			if e.Kind == launcher.RankStarted && files != nil {
 				files.started(e)
 			}
-			if e.Kind == launcher.RankStarted && o.ReportBindings {
+			if e.Kind == launcher.RankStarted && o.ReportBindings && !con.interrupted.Load() { // or each would wait for a stalled stderr
 				con.report(binding(e))
 			}
 			if next != nil {

@@ -1,0 +1,144 @@
+package launcher_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+	"github.com/golaunch/golaunch/launcher"
+)
+
+// startUntilOutput returns once the job has written something.
+func startUntilOutput(t *testing.T, job *launcher.Job) {
+	t.Helper()
+	written := make(chan struct{}, 1)
+	job.Output = func(launcher.Source, []byte) error {
+		select {
+		case written <- struct{}{}:
+		default:
+		}
+		return nil
+	}
+	if err := job.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = job.Stop(syscall.SIGKILL); _ = job.Wait() })
+	<-written
+}
+
+const idleRank = "echo up; while :; do sleep 0.05; done"
+
+func TestSlowListenerGetsEveryEventOfAStoppedJob(t *testing.T) {
+	testenv.Long(t, "a slow listener")
+	t.Parallel()
+	job := launcher.Command(t.Context(), "sh", "-c", idleRank)
+	exits := 0
+	job.Ranks, job.Notify = 2, func(e launcher.Event) {
+		if e.Kind == launcher.RankExited {
+			time.Sleep(1200 * time.Millisecond)
+			exits++
+		}
+	}
+	startUntilOutput(t, job)
+	_ = job.Stop(syscall.SIGKILL)
+	if err := job.Wait(); exits != 2 {
+		t.Errorf("the listener has heard of %d exits, and the job says %v", exits, err)
+	}
+}
+
+func TestLongestGraceIsNotTheShortest(t *testing.T) {
+	t.Parallel()
+	job := launcher.Command(t.Context(), "sh", "-c", "trap 'sleep 0.3; echo saved; exit' TERM; "+idleRank)
+	var out bytes.Buffer
+	job.Stdout, job.Grace, job.HostTimeout, job.Timeout = &out, math.MaxInt64, math.MaxInt64, math.MaxInt64
+	startUntilOutput(t, job)
+	_ = job.Stop(syscall.SIGTERM)
+	if err := job.Wait(); out.String() != "up\nsaved\n" {
+		t.Errorf("the rank has written %q, and the job says %v", &out, err)
+	}
+}
+
+func TestDeathByTheCallersSignalIsNotBlamedOnAnOutsider(t *testing.T) {
+	t.Parallel()
+	job := launcher.Command(t.Context(), "sh", "-c", idleRank)
+	startUntilOutput(t, job)
+	_ = job.Signal(syscall.SIGKILL)
+	if err := job.Wait(); err == nil || !strings.Contains(err.Error(), "Job.Signal had sent") {
+		t.Errorf("the job says %v", err)
+	}
+}
+
+// The race detector is the judge too.
+func TestLabelNeedsNoLock(t *testing.T) {
+	t.Parallel()
+	job := launcher.Command(t.Context(), "sh", "-c", "seq 5000 >&2 & seq 5000; wait")
+	calls := 0
+	job.Stdout, job.Stderr = new(bytes.Buffer), new(bytes.Buffer)
+	job.Label = func(launcher.Source) string { calls++; return "" }
+	if err := job.Run(); err != nil || calls < 2 {
+		t.Errorf("after %d calls, the job says %v", calls, err)
+	}
+}
+
+type shortWriter struct{}
+
+func (shortWriter) Write([]byte) (int, error) { return 0, nil }
+
+func TestShortWriteIsLostOutput(t *testing.T) {
+	t.Parallel()
+	job := launcher.Command(t.Context(), "echo", "text")
+	job.Stdout = shortWriter{}
+	if err := job.Run(); !errors.Is(err, io.ErrShortWrite) {
+		t.Errorf("the job says %v", err)
+	}
+}
+
+func TestChangeToAPlanLeavesTheJobAlone(t *testing.T) {
+	job := launcher.Command(t.Context(), "echo", "secret")
+	plan, err := job.Plan()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if plan[0].Args[1] = "hidden"; job.Args[1] != "secret" {
+		t.Errorf("the job would run %q", job.Args)
+	}
+}
+
+func TestJobThatWasCancelledForAnUnstartedOneHasAReport(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancelCause(t.Context())
+	job := launcher.Command(ctx, "sh", "-c", idleRank)
+	startUntilOutput(t, job)
+	cancel(launcher.Command(t.Context(), "true").Wait())
+	if report := job.Report(); report == nil || !errors.Is(report.Err, context.Canceled) {
+		t.Errorf("the report is %v", report)
+	}
+}
+
+func TestPoolClosesThoughItsLoggerIsBlocked(t *testing.T) {
+	testenv.Long(t, "a blocked logger")
+	t.Parallel()
+	r, w := io.Pipe()
+	defer r.Close()
+	pool := &launcher.Pool{
+		Hosts: []launcher.Host{{Name: "ash"}}, Transport: launcher.RemoteShell("false"),
+		Logger: slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug})),
+	}
+	job := launcher.Command(t.Context(), "true")
+	job.Pool = pool
+	if err := job.Run(); err == nil {
+		t.Error("the job has run without a login")
+	}
+	_ = pool.Close()
+	if _, err := r.Read(make([]byte, 1)); err != nil { // so it was blocked
+		t.Error(err)
+	}
+}
