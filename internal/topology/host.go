@@ -8,7 +8,6 @@
 package topology
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,7 +44,7 @@ type Host struct {
 	owner map[string]map[int]int // by unit and CPU, the logical number of its part
 }
 
-// A position says where a CPU is. Its numbers only group and order CPUs.
+// A position says where a CPU is. It knows each part by its first CPU.
 type position struct {
 	socket, numa, core, cpu int
 	caches                  [3]int // from level 1
@@ -63,13 +62,45 @@ func Read(root fs.FS, allowed []int, gpus []gpu.Device) (*Host, error) {
 	if len(positions) == 0 {
 		return nil, fmt.Errorf("none of the allowed CPUs (%s) is online", Format(allowed))
 	}
-	slices.SortFunc(positions, func(a, b position) int {
-		return cmp.Or(a.socket-b.socket, a.numa-b.numa, a.core-b.core, a.cpu-b.cpu)
-	})
 	if err := readCaches(root, positions); err != nil {
 		return nil, fmt.Errorf("cannot read the layout of the caches: %w", err)
 	}
+	sortPositions(positions)
 	return newHost(positions, gpus), nil
+}
+
+// parts returns the first CPU of each part that holds p, as a rule from the outside in.
+func (p position) parts() [7]int {
+	cache := func(level int) int {
+		if first := p.caches[level-1]; first >= 0 {
+			return first
+		}
+		return p.core // a stand-in must not group cores
+	}
+	return [...]int{p.socket, p.numa, cache(3), cache(2), cache(1), p.core, p.cpu}
+}
+
+// sortPositions gives CPUs hwloc's order, which the peers' numbers follow: each part's
+// together, and parts by their first CPU. A NUMA node may be larger or smaller than a cache.
+func sortPositions(positions []position) {
+	var levels, count []int
+	for level := range len(position{}.parts()) {
+		distinct := make(map[int]bool)
+		for _, p := range positions {
+			distinct[p.parts()[level]] = true
+		}
+		levels, count = append(levels, level), append(count, len(distinct))
+	}
+	slices.SortStableFunc(levels, func(a, b int) int { return count[a] - count[b] })
+	slices.SortFunc(positions, func(a, b position) int {
+		ofA, ofB := a.parts(), b.parts()
+		for _, level := range levels {
+			if ofA[level] != ofB[level] {
+				return ofA[level] - ofB[level]
+			}
+		}
+		return 0
+	})
 }
 
 func newHost(positions []position, gpus []gpu.Device) *Host {
@@ -154,6 +185,7 @@ func readPositions(root fs.FS, cpus []int) ([]position, error) {
 		return nil, err
 	}
 	var positions []position
+	sockets := make(map[int]int) // by id, the first CPU
 	for _, cpu := range cpus {
 		if online != nil && !slices.Contains(online, cpu) {
 			continue
@@ -167,12 +199,17 @@ func readPositions(root fs.FS, cpus []int) ([]position, error) {
 		}
 		// The id is -1 where the firmware does not say, as on some Arm and POWER machines.
 		id, _ := fs.ReadFile(root, dir+"physical_package_id")
-		p.socket, err = strconv.Atoi(strings.TrimSpace(string(id)))
-		if err != nil || p.socket < 0 {
+		n, err := strconv.Atoi(strings.TrimSpace(string(id)))
+		if first, known := sockets[n]; err == nil && known {
+			p.socket = first
+		} else if err == nil && n >= 0 {
+			p.socket, err = readFirst(root, dir+"core_siblings_list", cpu)
+			sockets[n] = p.socket
+		} else {
 			p.socket, err = readFirst(root, dir+"core_siblings_list", 0)
-			if err != nil {
-				return nil, err
-			}
+		}
+		if err != nil {
+			return nil, err
 		}
 		positions = append(positions, p)
 	}
@@ -208,7 +245,7 @@ func readCaches(root fs.FS, positions []position) error {
 	return nil
 }
 
-// readNodes returns the NUMA node of each CPU.
+// readNodes returns, by CPU, the first of its NUMA node.
 func readNodes(root fs.FS) (map[int]int, error) {
 	const dir = "sys/devices/system/node"
 	entries, err := fs.ReadDir(root, dir)
@@ -217,8 +254,7 @@ func readNodes(root fs.FS) (map[int]int, error) {
 	}
 	nodes := make(map[int]int)
 	for _, entry := range entries {
-		node, err := strconv.Atoi(strings.TrimPrefix(entry.Name(), "node"))
-		if err != nil {
+		if _, err := strconv.Atoi(strings.TrimPrefix(entry.Name(), "node")); err != nil {
 			continue
 		}
 		cpus, err := readList(root, dir+"/"+entry.Name()+"/cpulist")
@@ -226,7 +262,7 @@ func readNodes(root fs.FS) (map[int]int, error) {
 			return nil, err
 		}
 		for _, cpu := range cpus {
-			nodes[cpu] = node
+			nodes[cpu] = cpus[0]
 		}
 	}
 	return nodes, nil

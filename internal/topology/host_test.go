@@ -110,6 +110,17 @@ func TestMachinesAreReadInLogicalOrder(t *testing.T) {
 	small := shape{sockets: 2, nodes: 1, cores: 2, threads: 1}
 	memoryOnly := small.sysfs()
 	memoryOnly[nodeDir+"node10/cpulist"] = text("")
+	backwards := small.sysfs()
+	for cpu := range 4 {
+		backwards[fmt.Sprint(cpuDir, "cpu", cpu, "/topology/physical_package_id")] = text(fmt.Sprint(1 - cpu/2))
+	}
+	backwards[nodeDir+"node0/cpulist"], backwards[nodeDir+"node1/cpulist"] = text("2-3"), text("0-1")
+	alternating := shape{sockets: 1, nodes: 1, cores: 4, threads: 1}.sysfs()
+	for cpu := range 4 {
+		dir := fmt.Sprint(cpuDir, "cpu", cpu, "/cache/index0/")
+		alternating[dir+"level"], alternating[dir+"type"] = text("3"), text("Unified")
+		alternating[dir+"shared_cpu_list"] = text(fmt.Sprint(cpu%2, ",", cpu%2+2))
+	}
 	noIDs := func() fstest.MapFS { return change(small.sysfs(), "physical_package_id", text("-1")) }
 
 	for _, tt := range []struct {
@@ -122,6 +133,9 @@ func TestMachinesAreReadInLogicalOrder(t *testing.T) {
 		{"adjacent threads", shape{1, 1, 2, 4, false, true}.sysfs(), "0-7", "0-7", "0-7", "0-3 4-7"},
 		{"interleaved", shape{2, 1, 2, 2, true, false}.sysfs(), "0-7", "0,2,4,6 1,3,5,7", "0,2,4,6 1,3,5,7", "0,4 2,6 1,5 3,7"},
 		{"two nodes a socket", shape{2, 2, 1, 1, false, false}.sysfs(), "0-3", "0-1 2-3", "0 1 2 3", "0 1 2 3"},
+		{"ids that fall", backwards, "0-3", "0-1 2-3", "0-1 2-3", "0 1 2 3"},
+		{"alternating caches", alternating, "0-3", "0-3", "0-3", "0 2 1 3"},
+		{"interleaved, without the first CPU", shape{2, 1, 2, 1, true, false}.sysfs(), "1-3", "2 1,3", "2 1,3", "2 1 3"},
 		{"partial cpuset", twoSockets.sysfs(), "3-4,10,12", "3,10 4,12", "3,10 4,12", "10 3 4,12"},
 		{"cpuset in one socket", twoSockets.sysfs(), "6-7", "6-7", "6-7", "6 7"},
 		{"node without CPUs", memoryOnly, "0-3", "0-1 2-3", "0-1 2-3", "0 1 2 3"},
