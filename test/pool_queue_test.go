@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/test/internal/proc"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 // inTurn runs tests one after another in a pool of three hosts with two slots each.
@@ -393,6 +394,23 @@ func TestPoolGivesEachJobItsOwnCPUsAndGPUs(t *testing.T) {
 		first.release()
 	}
 	p.job("-n 1 --gpus-per-rank 3", "true").exits(125).reports(host.Name, "GPU")
+
+	check(t, tools.Run(host.Command("rm", "-r", "/proc/driver/nvidia/gpus/0000:01:00.0")))
+	p.job("-n 1 --gpus-per-rank 1 --bind-to gpu", script(showCPUs)...).succeeds().prints(fmt.Sprint(0, b))
+}
+
+func TestPoolDoesNotGiveAGPUTwiceUnderTwoNames(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	host := confinedHost(t, a, b)
+	fakeGPUs(t, host, a, b)
+	check(t, tools.Run(host.Command("sed", "-i", "s/X1/X2/", "/proc/driver/nvidia/gpus/0000:02:00.0/information")))
+	p := newPool(t).open("-H " + host.Name + ":4")
+	ranks := script("echo up; probe await go")
+	byUUID := p.job("-n 1 --gpus-per-rank 1", ranks...).start().await(1, "up")
+	byIndex := p.queue("-n 1 --gpus-per-rank 1 -x CUDA_VISIBLE_DEVICES=0,1", ranks...)
+	byUUID.release()
+	byIndex.release().prints("up")
 }
 
 func TestJobOnThePoolsOwnHostIsBoundWithinItsOwnCPUs(t *testing.T) {

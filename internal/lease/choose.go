@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/golaunch/golaunch/internal/binding"
 	"github.com/golaunch/golaunch/internal/placement"
@@ -78,13 +79,26 @@ func (j *job) allot(h *host, ranks []binding.Rank) (proto.Allotment, error) {
 	}
 	bindings, err := binding.Assign(topology, j.spec, ranks, nil, &binding.Usable{
 		CPU: func(cpu int) bool { return !h.cpus[cpu] },
-		GPU: func(id string) bool { return !h.gpus[id] },
+		GPU: func(id string) bool { return !h.mayHoldGPU(id) },
 	})
 	if !errors.Is(err, binding.ErrNoRoom) {
 		err = nil // no wait would help, and the job's daemon will say so as it would without a pool
 	}
 	return binding.Uses(bindings), err
 }
+
+// mayHoldGPU reports whether a job may hold a GPU. Among mixed models, one
+// that is known only by its index may be any that is known by its UUID.
+func (h *host) mayHoldGPU(id string) bool {
+	for held := range h.gpus {
+		if held == id || isIndex(held) != isIndex(id) {
+			return true
+		}
+	}
+	return false
+}
+
+func isIndex(id string) bool { return strings.Trim(id, "0123456789") == "" }
 
 // mostThatFit returns how many of the first of some ranks h has CPUs and GPUs for.
 func (j *job) mostThatFit(h *host, ranks []binding.Rank) int {

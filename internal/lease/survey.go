@@ -20,7 +20,7 @@ type survey struct {
 	done     bool
 	topology *topology.Host
 	err      error
-	askedAt  int // the pool's clock; a failure is the answer only for jobs that had come by then
+	askedAt  int // the pool's clock; a failure, or a list of idle GPUs, is the answer only for jobs that had come by then
 }
 
 // surveyOf returns what the job asks of a host, and the key of the answer.
@@ -41,7 +41,8 @@ func (p *Pool) surveyed(j *job) bool {
 		}
 		request, key := j.surveyOf(h)
 		s := h.login.surveys[key]
-		if s == nil || s.err != nil && s.askedAt < j.number {
+		// GPUs fail and are repaired while a host stays up. Its jobs hold them by the names in the last answer.
+		if s == nil || s.askedAt < j.number && (s.err != nil || s.done && request.GPUs && len(h.gpus) == 0) {
 			if len(h.login.surveys) >= max(maxSurveys, 2*len(p.jobs)) {
 				clear(h.login.surveys)
 			}
