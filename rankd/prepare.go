@@ -73,7 +73,11 @@ func (a *attempt) prepare(m *proto.Prepare) {
 			return r
 		})
 		if !ok {
-			r.reply.Err = hung("the program, its working directory and the temporary folder could not be checked", d.Timeout)
+			what := "the program, its working directory and the temporary folder"
+			if j.Binding.NeedsGPUs() || slices.ContainsFunc(j.AppBindings, proto.Binding.NeedsGPUs) {
+				what = "the GPUs (try nvidia-smi there), " + what
+			}
+			r.reply.Err = hung(what+" could not be checked", d.Timeout)
 		}
 		d.locked(func() { j.prepared(r.plan, &r.reply) })
 	}()
