@@ -59,6 +59,32 @@ func TestMPIAbortSetsTheStatus(t *testing.T) {
 	})
 }
 
+func TestRankThatAbortsACopyOfTheWorldIsBlamed(t *testing.T) {
+	each(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library) {
+		program := lib.program(t, "library")
+		recorded(golaunch(t, "-np", "3", program, "abort")).exits(42).blamesRank(2)
+		j := recorded(golaunch(t, "-np", "3", program, "error"))
+		j.wait()
+		j.blamesRank(2)
+	})
+}
+
+func TestSilentExitYieldsOnlyToAnAbortWithItsCode(t *testing.T) {
+	t.Parallel()
+	const line = "Abort(1007339527) on node 1 (rank 1 in comm 496): Fatal error in internal_Send: Invalid rank"
+	for code, culprit := range map[int]int{7: 1, 8: 0} {
+		ranks := except(1, "echo '"+line+"' >&2; touch said; "+forever, fmt.Sprint("probe pmi init; probe await said; exit ", code))
+		recorded(golaunch(t, with("-np 2", ranks)...)).exits(code).blamesRank(culprit)
+	}
+}
+
+func (j *job) blamesRank(rank int) {
+	j.t.Helper()
+	if cause := j.report().Cause; cause == nil || *cause.Rank != rank {
+		j.fatalf("the cause is not rank %d", rank)
+	}
+}
+
 func TestMPIRankThatSkipsFinalizeFailsTheJob(t *testing.T) {
 	eachPlace(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library, p place) {
 		p.golaunch(t, 2, lib.program(t, "quit"), "desert").exits(1).reports(p.blame(1, 2))

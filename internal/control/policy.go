@@ -80,6 +80,7 @@ func (r *Run) failRank(f RankFailure) {
 
 func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 	f := RankFailure{Rank: k, Code: m.Code, Evidence: m.Evidence}
+	k.aborted = k.aborted || m.Kind == proto.FaultAbort
 	switch {
 	case m.Kind == proto.FaultStart && k.world.state == worldJoining:
 		r.childFailed(k.world, &Failure{Kind: HeadFailed, Err: fmt.Errorf("rank %d on %s could not be started: %s", k.Rank, k.host.Name, m.Text)})
@@ -112,6 +113,7 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 	w := k.world
 	switch {
 	case k.Failure != nil:
+	case r.blameAborter(k, m):
 	// If the cause is still open, a rank that we are stopping must not take the
 	// blame: a handler of our signal may have raised its exception.
 	case m.Evidence.StopRequested && (!diedAnyway(m) || blame(r.attempt.failures).consequence()):

@@ -1,6 +1,10 @@
 package exception
 
-import "strings"
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
 
 // Both families get the same types, so that a script need not know which ran.
 const (
@@ -20,6 +24,18 @@ func mpiRole(message string) role {
 // MPICH, and with it MVAPICH and Intel MPI.
 
 const mpichAbort = "application called MPI_Abort("
+
+// AbortCode returns the exit status with which stderr says that MPICH has aborted, or 0.
+func AbortCode(stderr string) int {
+	for _, line := range slices.Backward(splitLines(stderr)) {
+		rest, _ := after(line, "Abort(")
+		if number, _, ok := strings.Cut(rest, ") on node "); ok {
+			code, _ := strconv.Atoi(number)
+			return code & 0xff
+		}
+	}
+	return 0
+}
 
 func startsMPICH(lines []string, i int) bool {
 	_, ok := mpichError(lines[i])
