@@ -114,5 +114,5 @@ func (t *transport) explain(err error) error {
 		return cause
 	}
 	// Not wrapped, because it may be the EOF that must not pass for an orderly end.
-	return errors.New("the link carried damaged data: " + err.Error())
+	return errors.New("the link carried damaged data: " + err.Error() + "; look for something that a shell's start-up file leaves running, and that prints")
 }

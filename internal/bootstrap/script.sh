@@ -112,7 +112,7 @@ fetch() (
 
 	# When the disk fills, the rest must still be taken off the input.
 	{ take | receive | { "$@" >"$gl_tmp"; cat >/dev/null; }; } 3>&1;
-	intact "$gl_tmp" || skip "is full, or the upload was damaged";
+	intact "$gl_tmp" || skip "is full, or the upload was damaged or could not be unpacked";
 
 	# Linking never replaces a file. On NFS, replacing a good copy would crash
 	# the hosts that already run it. Renaming is for a bad copy, and for file
