@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -44,7 +45,7 @@ const placeholder = "/bin/sh"
 // Check tries the job's hosts, spares included, and starts no rank. The
 // program's name may be empty. Unlike Start, it waits for every host even when
 // some have failed, and it returns them all, in order, along with an error that
-// wraps each one's Err. A host that has several names comes once, under the first.
+// wraps each one's Err, or else ErrTimeout. A host that has several names comes once, under the first.
 func (j *Job) Check() ([]HostInfo, error) {
 	j = j.withoutPool()
 	programs := slices.Clone(j.programs())
@@ -63,12 +64,22 @@ func (j *Job) Check() ([]HostInfo, error) {
 	if err != nil {
 		return nil, printable(err)
 	}
-	reports, err := j.checkHosts(&config)
-	if err != nil {
+	ctx := j.ctx
+	if j.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, j.Timeout)
+		defer cancel()
+	}
+	reports, err := j.checkHosts(ctx, &config)
+	timedOut := ctx.Err() != nil
+	if j.ctx.Err() != nil {
+		return nil, contextError(j.ctx)
+	} else if err != nil {
 		return nil, printable(err)
 	}
 	var infos []HostInfo
 	var errs hostErrors
+	var silent []string
 	for i, r := range reports {
 		if r.Merged {
 			continue
@@ -83,13 +94,18 @@ func (j *Job) Check() ([]HostInfo, error) {
 		if !nameless {
 			info.Digests = r.Digests
 		}
+		if errors.Is(r.Failure, pool.ErrUnanswered) {
+			silent = append(silent, info.Host)
+		}
 		if r.Failure != nil {
 			errs = append(errs, &HostError{info.Host, printable(r.Failure)})
 			info.Err = errs[len(errs)-1]
 		}
 		infos = append(infos, info)
 	}
-	if len(errs) == 0 {
+	if timedOut {
+		return infos, j.timeoutError(silent)
+	} else if len(errs) == 0 {
 		return infos, nil
 	}
 	// The first decides the exit status, and a bad host is worse than a bad program.
@@ -97,23 +113,11 @@ func (j *Job) Check() ([]HostInfo, error) {
 	return infos, errs
 }
 
-func (j *Job) checkHosts(config *control.Config) ([]pool.HostReport, error) {
-	ctx := j.ctx
-	if j.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, j.Timeout)
-		defer cancel()
-	}
+func (j *Job) checkHosts(ctx context.Context, config *control.Config) ([]pool.HostReport, error) {
 	log, queue := queuedLogger(j.Logger)
 	c := j.poolConfig(config)
 	c.Log = log
 	reports, err := pool.Check(ctx, c, config)
-	switch {
-	case j.ctx.Err() != nil:
-		return nil, contextError(j.ctx)
-	case ctx.Err() != nil:
-		return nil, j.timeoutError()
-	}
 	defer context.AfterFunc(ctx, queue.Abandon)()
 	queue.wait()
 	return reports, err

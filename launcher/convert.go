@@ -34,7 +34,7 @@ func (c *errorCache) convert(f *control.Failure) (err error) {
 	case control.HostsFailed:
 		err = hostsError(f.Hosts)
 	case control.TimedOut:
-		err = hangError(c.job.timeoutError(), f.Hang)
+		err = hangError(c.job.timeoutError(f.Silent), f.Hang)
 	case control.Stalled:
 		err = hangError(fmt.Errorf("%w: %w for %v; raise %v if that is normal", ErrTimeout, ErrStalled, c.job.StallTimeout, setting.StallTimeout), f.Hang)
 	default:
@@ -46,7 +46,11 @@ func (c *errorCache) convert(f *control.Failure) (err error) {
 	return err
 }
 
-func (j *Job) timeoutError() error {
+// timeoutError names the hosts for whose answers the launch was still waiting.
+func (j *Job) timeoutError(silent []string) error {
+	if len(silent) > 0 {
+		return fmt.Errorf("%w after %v, while it waited for %s; look for a slow login there, or raise %v", ErrTimeout, j.Timeout, words.Hosts(silent), setting.Timeout)
+	}
 	return fmt.Errorf("%w after %v; raise %v if it needs longer", ErrTimeout, j.Timeout, setting.Timeout)
 }
 

@@ -3,11 +3,14 @@ package rankd
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"os/user"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -107,5 +110,22 @@ func (d *daemon) describeProgram(app proto.App, env []string) (p proto.Program) 
 	if _, err := io.Copy(sum, f); err == nil {
 		p.Digest = hex.EncodeToString(sum.Sum(nil))
 	}
+	if name := interpreterOf(f); filepath.IsAbs(name) {
+		if _, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) {
+			p.Err = prepareError(proto.CodeNotFound, "the interpreter %q that %s names was not found; check its #! line, also for Windows line ends", name, p.Path)
+		}
+	}
 	return p
+}
+
+// interpreterOf reads a script's #! line as the kernel does, to which a carriage return is no space.
+func interpreterOf(f io.ReaderAt) string {
+	start := make([]byte, 256)
+	n, _ := f.ReadAt(start, 0) // a script may be shorter
+	line, isScript := strings.CutPrefix(string(start[:n]), "#!")
+	line = strings.TrimLeft(line, " \t")
+	if end := strings.IndexAny(line, " \t\n"); isScript && end >= 0 {
+		return line[:end]
+	}
+	return ""
 }

@@ -73,3 +73,45 @@ func TestCheckRefusesWhatALaunchWould(t *testing.T) {
 	golaunch(t, "--check", "-wdir", "/absent").exits(125).mentions(" NO ").reports("working directory")
 	golaunch(t, "--check", "--gpus-per-rank", "1000", "true").exits(125).mentions(" NO ").reports("GPU")
 }
+
+func TestCheckBindsRanksThatHostsCount(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		flags := "--check --map-by ppr:1:hwthread"
+		if p.remote {
+			flags += " -H node1,node2"
+		}
+		golaunch(t, with(flags, nil)...).succeeds()
+		golaunch(t, with(flags+" --gpus-per-rank 99", nil)...).exits(125).mentions(" NO ").reports("GPU")
+		golaunch(t, with(flags+" -n 99999", nil)...).exits(125).reports("99999")
+	})
+}
+
+func TestCheckTriesASpareInAHostsPlace(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	large, small, spare := confinedHost(t, a, b), confinedHost(t, a), confinedHost(t, a, b)
+	golaunch(t, "--check", "--bind-to", "hwthread", "--max-restarts", "1", "-H", large.Name+":2", "--spare-hosts", small.Name+","+spare.Name).
+		exits(125).row(large.Name, "yes").row(small.Name, "NO").row(spare.Name, "yes")
+}
+
+func TestCheckFindsThatAScriptsInterpreterIsMissing(t *testing.T) {
+	t.Parallel()
+	for line, code := range map[string]int{"#! /bin/sh -e\n": 0, "#!/bin/sh\r\n": 127, "#!/absent/python\n": 127} {
+		for _, flags := range []string{"--check", ""} {
+			j := golaunch(t, with(flags, []string{"./script"})...).write("script", line)
+			check(t, os.Chmod(j.path("script"), 0o755))
+			j.exits(code)
+		}
+	}
+}
+
+func TestTimeoutNamesTheHostThatWasNotReached(t *testing.T) {
+	t.Parallel()
+	for _, flags := range []string{"--check", ""} {
+		j := golaunch(t, with(flags+" --timeout 0.3 -H ash --remote-shell ./stuck", []string{"true"})...).write("stuck", "#!/bin/sh\nexec sleep 3600\n")
+		check(t, os.Chmod(j.path("stuck"), 0o755))
+		if j.exits(124).reports("ran out of time", "waited for", "ash"); flags != "" {
+			j.row("ash", "NO", "failed")
+		}
+	}
+}

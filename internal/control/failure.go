@@ -26,10 +26,11 @@ const (
 type Failure struct {
 	Kind Kind
 
-	Rank  *RankFailure  // for RankFailed
-	Hosts []HostFailure // for HostsFailed
-	Hang  *Hang         // for TimedOut and Stalled, if ranks were running
-	Err   error         // for HeadFailed, WriterFailed, Interrupted and Requested
+	Rank   *RankFailure  // for RankFailed
+	Hosts  []HostFailure // for HostsFailed
+	Hang   *Hang         // for TimedOut and Stalled, if ranks were running
+	Silent []string      // for TimedOut in a launch: the hosts that had yet to answer
+	Err    error         // for HeadFailed, WriterFailed, Interrupted and Requested
 
 	// Spawner, if set, names the rank whose spawn failed in this way, and
 	// whose MPI library cannot be told.

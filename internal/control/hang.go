@@ -14,6 +14,9 @@ func (r *Run) watchTimeout() {
 	}
 	r.afterResults(r.Timeout, func() {
 		f := &Failure{Kind: TimedOut}
+		if c := r.attempt.check; r.state == Preparing && c != nil {
+			f.Silent = names(filter(c.hosts, func(h *host) bool { return c.pending[h] }))
+		}
 		if r.state != Running || !r.active() || r.interruption != nil {
 			r.interrupt(f, syscall.SIGTERM)
 			return

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
@@ -17,6 +18,9 @@ import (
 
 // timings is how often a host's clock is read. The quickest answer counts.
 const timings = 3
+
+// ErrUnanswered is the failure of a host that was still being checked.
+var ErrUnanswered = errors.New("it had not answered yet")
 
 // A HostReport is what Check has found out about a host.
 type HostReport struct {
@@ -33,9 +37,11 @@ type checker struct {
 	session *Session
 	run     *control.Config
 	first   proto.Message // the run's first question: Survey or Prepare
+	hostOf  []int         // by rank, once that is a Prepare
+	units   map[int][]int // by host, the answers to a Survey
 	hosts   []hostCheck
 	open    int  // hosts that have yet to finish this part
-	asking  bool // the second part has begun
+	asking  bool // the first part is over
 	notDown int
 }
 
@@ -52,7 +58,7 @@ type hostCheck struct {
 }
 
 // Check makes a pool, tries every host of it for a run, and closes it.
-// If ctx ends first, the reports are incomplete.
+// If ctx ends first, the hosts that have yet to answer fail with [ErrUnanswered], and the others' reports are incomplete.
 func Check(ctx context.Context, config Config, run *control.Config) ([]HostReport, error) {
 	c, err := newChecker(run)
 	if err != nil {
@@ -70,10 +76,20 @@ func Check(ctx context.Context, config Config, run *control.Config) ([]HostRepor
 	c.session.Do(control.Connect{Hosts: all})
 	c.handleUntil(ctx, func() bool { return c.open == 0 })
 	c.mergeHosts(config.Log)
-	err = c.place()
-	if err == nil {
-		c.ask()
-		c.handleUntil(ctx, func() bool { return c.open == 0 })
+	if err = c.place(); err != nil {
+		err = fmt.Errorf("names of one host count once: %w", err)
+	} else {
+		c.ask(ctx)
+	}
+	if err == nil && c.surveyed() {
+		if err = c.place(); err == nil {
+			c.ask(ctx)
+		}
+	}
+	for i, h := range c.hosts {
+		if !h.finished {
+			c.finish(i, ErrUnanswered)
+		}
 	}
 	c.session.Do(control.Release{Hosts: all})
 	ending, cancel := context.WithTimeout(ctx, config.HostTimeout)
@@ -85,7 +101,7 @@ func Check(ctx context.Context, config Config, run *control.Config) ([]HostRepor
 	c.handleUntil(context.Background(), func() bool { return c.session == nil })
 
 	if err != nil {
-		return nil, fmt.Errorf("names of one host count once: %w", err)
+		return nil, err
 	}
 	reports := make([]HostReport, len(c.hosts))
 	for i, h := range c.hosts {
@@ -96,7 +112,7 @@ func Check(ctx context.Context, config Config, run *control.Config) ([]HostRepor
 
 func newChecker(run *control.Config) (*checker, error) {
 	n := len(run.Hosts)
-	c := &checker{run: run, hosts: make([]hostCheck, n), open: n, notDown: n}
+	c := &checker{run: run, hosts: make([]hostCheck, n), units: make(map[int][]int), open: n, notDown: n}
 	for i := range c.hosts {
 		c.hosts[i].same = i
 	}
@@ -123,23 +139,33 @@ func (c *checker) mergeHosts(log *slog.Logger) {
 	c.run.Plan.Move(moves)
 }
 
-// place finds the first question, and the hosts that would get it.
+// surveyed reports whether all hosts that were asked a survey have answered it.
+func (c *checker) surveyed() bool {
+	for i, h := range c.hosts {
+		if _, answered := c.units[i]; h.asked && !answered {
+			return false
+		}
+	}
+	return len(c.units) > 0
+}
+
+// place finds the next question, and the hosts that would get it.
 func (c *checker) place() error {
 	run, n := c.run, len(c.hosts)
 	for i := range c.hosts {
 		c.hosts[i].asked, c.hosts[i].apps = false, nil
 	}
-	if run.Plan.NeedsSurvey() {
+	if run.Plan.NeedsSurvey() && len(c.units) == 0 {
 		c.first = run.Survey()
 		for i := range n - run.Spares {
 			c.hosts[i].asked = !c.hosts[i].Merged
 		}
 	} else {
-		spec, hostOf, err := run.FirstJob(nil)
+		spec, hostOf, err := run.FirstJob(c.units)
 		if err != nil {
 			return err
 		}
-		c.first = spec
+		c.first, c.hostOf = spec, hostOf
 		for a, app := range spec.Apps {
 			for _, index := range hostOf[:app.Ranks] {
 				h := &c.hosts[index]
@@ -158,19 +184,58 @@ func (c *checker) place() error {
 	return nil
 }
 
-// ask puts the first question to those hosts that have no fault so far.
-func (c *checker) ask() {
+// ask puts the question to those hosts that have no fault so far, and waits for their answers.
+func (c *checker) ask(ctx context.Context) {
 	c.asking = true
+	begin := func(h *hostCheck) bool {
+		if !h.finished || h.Failure != nil || ctx.Err() != nil {
+			return false
+		}
+		h.finished = false
+		c.open++
+		return true
+	}
 	var hosts []int
 	for i := range c.hosts {
 		h := &c.hosts[i]
 		c.judgePrograms(h)
-		if h.asked && h.finished && h.Failure == nil {
-			h.finished, hosts = false, append(hosts, i)
-			c.open++
+		if h.asked && begin(h) {
+			hosts = append(hosts, i)
 		}
 	}
 	c.session.Do(control.Send{Message: c.first, Hosts: hosts})
+
+	// After a survey, a spare's own answer would decide how many ranks it gets.
+	if spec, ok := c.first.(*proto.Prepare); ok && len(c.units) == 0 {
+		least := c.leastLoaded()
+		for i := len(c.hosts) - c.run.Spares; i < len(c.hosts); i++ {
+			if !c.hosts[i].Merged && begin(&c.hosts[i]) {
+				c.send(i, withSpare(*spec, c.hostOf, least, i))
+			}
+		}
+	}
+	c.handleUntil(ctx, func() bool { return c.open == 0 })
+}
+
+// leastLoaded returns the host that a spare could most easily replace.
+func (c *checker) leastLoaded() int {
+	load := make(map[int]int)
+	for _, host := range c.hostOf {
+		load[host]++
+	}
+	return slices.MinFunc(c.hostOf, func(a, b int) int { return load[a] - load[b] })
+}
+
+// withSpare returns the job as it would be if a spare had replaced a host.
+func withSpare(spec proto.Prepare, hostOf []int, host, spare int) *proto.Prepare {
+	hostOf = slices.Clone(hostOf)
+	for rank := range hostOf {
+		if hostOf[rank] == host {
+			hostOf[rank] = spare
+		}
+	}
+	spec.Layout = proto.NewLayout(hostOf)
+	return &spec
 }
 
 func (c *checker) question() *proto.Check {
@@ -243,6 +308,9 @@ func (c *checker) receive(host int, m proto.Message) {
 	case *proto.Prepared:
 		c.finish(host, unfit(m.Err))
 	case *proto.Surveyed:
+		if m.Err.Code == 0 {
+			c.units[host] = m.Units
+		}
 		c.finish(host, unfit(m.Err))
 	default:
 		c.finish(host, proto.Invalid(m, errors.New("it was not asked for")))
