@@ -35,6 +35,7 @@ type Session struct {
 	version2 bool
 	spawning *spawnRequest // with more blocks to come
 	waiting  bool          // in a barrier
+	aborted  bool
 	open     int
 }
 
@@ -81,7 +82,8 @@ func (s *Session) serveLine(data []byte) (int, error) {
 	if !complete {
 		return 0, nil
 	}
-	if err := s.serve1(string(line)); err != nil {
+	// MVAPICH does not escape the line ends in the message of an abort.
+	if err := s.serve1(string(line)); err != nil && !s.aborted {
 		return 0, fmt.Errorf("its PMI request %s %w", excerpt(string(line)), err)
 	}
 	return len(line) + 1, nil
@@ -171,5 +173,6 @@ func (s *Session) abort(code, message string) {
 	if err != nil {
 		n = 1
 	}
+	s.aborted = true
 	s.backend.Abort(n, message)
 }

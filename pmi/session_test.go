@@ -105,7 +105,7 @@ var conversations = map[string][]string{
 		"cmd=lookup_name service=my name\n", "cmd=lookup_result rc=0 port=p\n",
 		"cmd=unpublish_name service=my name\n", "cmd=unpublish_result rc=0\n",
 		"cmd=lookup_name service=my name\n", "cmd=lookup_result rc=-1 msg=not_found\n",
-		"cmd=abort exitcode=7 message=no more\n", "<abort 7 no more>",
+		"cmd=abort exitcode=7 message=no more\nof this\n", "<abort 7 no more>",
 		"cmd=finalize\n", "<finalize>cmd=finalize_ack rc=0\n",
 	},
 	"PMI-1 spawn": {

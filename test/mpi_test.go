@@ -63,9 +63,16 @@ func TestRankThatAbortsACopyOfTheWorldIsBlamed(t *testing.T) {
 	each(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library) {
 		program := lib.program(t, "library")
 		recorded(golaunch(t, "-np", "3", program, "abort")).exits(42).blamesRank(2)
-		j := recorded(golaunch(t, "-np", "3", program, "error"))
-		j.wait()
-		j.blamesRank(2)
+		recorded(golaunch(t, "-np", "3", program, "error")).blamesRank(2)
+	})
+}
+
+func TestFatalErrorOfMPIIsTheRanksException(t *testing.T) {
+	each(t, libraries, func(t *testing.T, lib library) {
+		j := recorded(golaunch(t, "-np", "2", lib.program(t, "library"), "world"))
+		if j.blamesRank(1); j.report().Cause.Exception.Type != "MPI error" {
+			j.fatalf("the cause is %+v", j.report().Cause)
+		}
 	})
 }
 

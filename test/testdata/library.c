@@ -1,4 +1,7 @@
-/* The last rank fails on a copy of the world, as a library would: "abort" calls MPI_Abort, and "error" sends to nobody. */
+/*
+ * The last rank fails on a copy of the world, as a library would: "abort" calls
+ * MPI_Abort, and "error" sends to nobody. "world" does that on the world itself.
+ */
 #include <mpi.h>
 #include <string.h>
 
@@ -15,7 +18,7 @@ int main(int argc, char **argv)
 	if (rank == size - 1 && strcmp(argv[1], "abort") == 0)
 		MPI_Abort(own, 42);
 	if (rank == size - 1)
-		MPI_Send(&rank, 1, MPI_INT, size, 0, own);
+		MPI_Send(&rank, 1, MPI_INT, size, 0, strcmp(argv[1], "world") == 0 ? MPI_COMM_WORLD : own);
 	MPI_Barrier(own);
 	return MPI_Finalize();
 }
