@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os/exec"
 
+	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
@@ -113,11 +114,13 @@ func (f *Failure) consequence() bool { return f != nil && f.Kind == RankFailed &
 //
 // The first failure is the cause, unless it is a consequence and a later one,
 // of a rank or a host, is not. What the teardown provokes never is, so the
-// search ends where the caller ended the run.
+// search ends where the caller ended the run. If there are only consequences, a lost
+// peer yields to a lost connection that may have been to something else.
 func blame(failures []*Failure) *Failure {
 	if len(failures) == 0 {
 		return nil
 	}
+	cause := failures[0]
 	for _, f := range failures {
 		if f.Kind != RankFailed && f.Kind != HostsFailed {
 			break
@@ -125,6 +128,9 @@ func blame(failures []*Failure) *Failure {
 		if !f.consequence() {
 			return f
 		}
+		if exception.IsOfPeer(cause.Rank.Exception) && f.Rank.Exception != (proto.Exception{}) && !exception.IsOfPeer(f.Rank.Exception) {
+			cause = f
+		}
 	}
-	return failures[0]
+	return cause
 }

@@ -30,6 +30,11 @@ func IsConsequence(e Exception, stderr string) bool {
 	return saysPeerLeft(e.Type+": "+gist(e.Message)) || slices.ContainsFunc(causes(e.Stack), saysPeerLeft)
 }
 
+// IsOfPeer reports whether a lost connection was surely to another rank, since a library for those tells of it.
+func IsOfPeer(e Exception) bool {
+	return e.Type == mpiError || containsAny(strings.ToLower(e.Type+" "+gist(e.Message)), "gloo", "nccl", "torch.distributed", "jax distributed")
+}
+
 // lastWords returns the last few lines, or all of a final box of Open MPI's.
 func lastWords(lines []string) []string {
 	const few, box = 3, 20
@@ -113,6 +118,9 @@ var peerLeft = []string{
 
 	// Torch's TCPStore.
 	"connection was likely closed",
+
+	// JAX.
+	"distributed service detected fatal errors",
 
 	// MPICH's family.
 	"communication error with rank",

@@ -31,6 +31,7 @@ var recognisers = []recogniser{
 	oneLine(parseAssertion),
 	oneLine(parseLoader),
 	oneLine(parseHeap),
+	oneLine(parseFatalLog),
 }
 
 // oneLine makes a recogniser of reports that are a single line.
@@ -48,7 +49,18 @@ type report struct {
 	// own is the number of lines that surely belong to it. A message in free
 	// form is not sure: nothing marks its end.
 	own int
+
+	catcher catcher
 }
+
+// A catcher is who has caught a Python exception, as the first frame of its traceback tells.
+type catcher int
+
+const (
+	anybody   catcher = iota
+	aFunction         // which has logged it
+	likelyNobody
+)
 
 // A role is the part that a report plays in a death.
 type role int
@@ -89,8 +101,11 @@ func Find(stderr string) Exception {
 
 // displaces reports whether r is a better cause than an earlier report. Of two
 // that are fatal, the first evidently was not. Of two others, the first is
-// nearer to the root.
+// nearer to the root. What exit handlers and threads log after the death is no cause.
 func (r report) displaces(earlier report) bool {
+	if r.catcher == aFunction && earlier.catcher == likelyNobody {
+		return false
+	}
 	return r.role == fatal || r.role < earlier.role
 }
 

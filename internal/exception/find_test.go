@@ -181,12 +181,17 @@ func TestOtherFormsGiveTheirException(t *testing.T) {
 		"terminate called after throwing an instance of 'c10::Error'\n  what():  bad\nException raised from f at a.cpp:1:\nframe #0: f\n": {
 			"c10::Error", "bad", "Exception raised from…frame #0: f", false,
 		},
-		"thread 'main' panicked at 'no\nshard', src/main.rs:2:5\nnote: run with …\n": {"panic", "no\nshard", "at src/main.rs:2:5", false},
-		"thread 'main' has overflowed its stack\n":                                   {"fatal runtime error", "stack overflow", "", false},
-		"Assertion failed: n > 0 (a.c: main: 5)\n":                                   {"assertion failed", "n > 0 (a.c: main: 5)", "", false},
-		"Assertion failed in file a.c at line 5: n > 0\n":                            {"assertion failed", "n > 0 (a.c at line 5)", "", false},
-		"./a: libc.so.6: version `GLIBC_2.38' not found (required by ./a)\n":         {"version lookup error", "libc.so.6: version …", "", false},
-		frames + "ImportError: libc.so.6: version `X' not found (required by a)\n":   {"ImportError", "libc.so.6: …", pythonStack, false},
+		"thread 'main' panicked at 'no\nshard', src/main.rs:2:5\nnote: run with …\n":                             {"panic", "no\nshard", "at src/main.rs:2:5", false},
+		"thread 'main' has overflowed its stack\n":                                                               {"fatal runtime error", "stack overflow", "", false},
+		"Assertion failed: n > 0 (a.c: main: 5)\n":                                                               {"assertion failed", "n > 0 (a.c: main: 5)", "", false},
+		"Assertion failed in file a.c at line 5: n > 0\n":                                                        {"assertion failed", "n > 0 (a.c at line 5)", "", false},
+		"./a: libc.so.6: version `GLIBC_2.38' not found (required by ./a)\n":                                     {"version lookup error", "libc.so.6: version …", "", false},
+		frames + "ImportError: libc.so.6: version `X' not found (required by a)\n":                               {"ImportError", "libc.so.6: …", pythonStack, false},
+		"v.h:11: T& at(int) [with T = int]: Assertion 'n < size()' failed.\n":                                    {"assertion failed", "n < size() (v.h:11)", "", false},
+		"F0101 10:52:41.385577 124 a.h:80] The JAX distributed service detected fatal errors.\n1\n2\n3\n":        {"fatal error", "The JAX …", "", true},
+		frames + "RuntimeError: Rank 1 failed\n Original exception: \n[pair.cc:561] Connection closed by peer\n": {"RuntimeError", "Rank 1 …peer", pythonStack, true},
+		frames + "AssertionError\nwaiting for the upload\n":                                                      {"AssertionError", "", traceback + "…AssertionError", false},
+		"--- Logging error ---\n" + frames + "TypeError: %d format\nloss diverged\n":                             {},
 		"ERROR STOP\n": {"ERROR STOP", "", "", false},
 		"50%panic: bad\n\ngoroutine 1 [running]:\nmain.f()\n\ta.go:1\nexit status 2\n":       {"panic", "bad", "goroutine 1…a.go:1", false},
 		"SIGABRT: abort\nPC=0x1 m=0\n\ngoroutine 0 [idle]:\nmain.f()\n\ta.go:1\n":            {"SIGABRT", "abort", "goroutine 0…a.go:1", false},
@@ -214,6 +219,14 @@ func TestOrdinaryOutputHoldsNoException(t *testing.T) {
 func TestTheLaterOfTwoFatalReportsWins(t *testing.T) {
 	check(t, stderrOf(t, "python-key")+stderrOf(t, "c-assert"), captured["c-assert"])
 	check(t, stderrOf(t, "go-index")+stderrOf(t, "python-key"), captured["python-key"])
+}
+
+func TestWhatAnExitHandlerLogsDoesNotHideTheException(t *testing.T) {
+	const logged = "ERROR:root:no upload\n" + frames + "ConnectionResetError: reset\n"
+	check(t, stderrOf(t, "python-key")+logged, captured["python-key"])
+
+	const optional = traceback + "\n  File \"a.py\", line 1, in <module>\nModuleNotFoundError: no module\n"
+	check(t, optional+logged, outcome{"ConnectionResetError", "reset", pythonStack, true})
 }
 
 func TestAFollowUpNeverHidesTheException(t *testing.T) {

@@ -78,7 +78,7 @@ func parseMPICH(lines []string) report {
 			break
 		}
 	}
-	return report{Exception{mpiError, message, join(lines[1:end])}, mpiRole(message), end}
+	return report{Exception: Exception{mpiError, message, join(lines[1:end])}, role: mpiRole(message), own: end}
 }
 
 // Open MPI. Its lines may begin with "[host:pid] ".
@@ -103,7 +103,7 @@ func parseOpenMPI(lines []string) report {
 			message += ": " + class
 		}
 	}
-	return report{Exception{Type: mpiError, Message: message}, mpiRole(message), end}
+	return report{Exception: Exception{Type: mpiError, Message: message}, role: mpiRole(message), own: end}
 }
 
 func startsOpenMPIAbort(lines []string, i int) bool {

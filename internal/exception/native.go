@@ -73,6 +73,9 @@ func parseAssertion(line string) report {
 	if place, rest, ok := strings.Cut(line, ": Assertion `"); ok && strings.HasSuffix(rest, " failed.") {
 		_, place, _ = strings.Cut(place, ": ") // the program's name
 		message = strings.TrimSuffix(rest, "' failed.") + " (" + place + ")"
+	} else if place, rest, ok := strings.Cut(line, ": Assertion '"); ok && strings.HasSuffix(rest, "' failed.") { // libstdc++
+		place, _, _ = strings.Cut(place, ": ") // a long signature follows
+		message = strings.TrimSuffix(rest, "' failed.") + " (" + place + ")"
 	} else if rest, ok := strings.CutPrefix(line, "Assertion failed in file "); ok {
 		place, condition, _ := strings.Cut(rest, ": ")
 		message = condition + " (" + place + ")"
@@ -82,6 +85,18 @@ func parseAssertion(line string) report {
 		return report{}
 	}
 	return report{Exception: Exception{Type: "assertion failed", Message: message}}
+}
+
+// parseFatalLog knows the last line of glog and Abseil, as in JAX: "F0101 10:52:41.385577 124 client.h:80] text".
+// It is a follow-up, since a library may give up as the process exits after an exception.
+func parseFatalLog(line string) report {
+	rest, fatal := strings.CutPrefix(line, "F")
+	date, rest := span(rest, isDigit)
+	_, message, ok := strings.Cut(rest, "] ")
+	if !fatal || len(date) != 4 || !strings.HasPrefix(rest, " ") || !ok {
+		return report{}
+	}
+	return report{Exception: Exception{Type: "fatal error", Message: message}, role: followUp}
 }
 
 func parseLoader(line string) report {

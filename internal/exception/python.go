@@ -37,7 +37,7 @@ func isErrorLine(line string) bool {
 }
 
 func isIgnoredHeading(line string) bool {
-	return hasAnyPrefix(line, "Exception ignored ", "Error in atexit._run_exitfuncs:")
+	return hasAnyPrefix(line, "Exception ignored ", "Error in atexit._run_exitfuncs:", "--- Logging error ---")
 }
 
 func isThreadHeading(line string) bool {
@@ -85,13 +85,17 @@ func parseTraceback(lines []string) report {
 		r.Type, r.Message = parseGroup(lines[i+1 : end])
 		r.own = end
 	} else {
+		outermost := at(lines, i+1)
 		i = skip(lines, i+1, isIndented)
 		name, first, ok := cutType(at(lines, i))
 		if !ok {
 			return report{}
 		}
-		message, n := freeForm(first, lines[i+1:])
-		r.Type, r.Message, r.own, end = name, message, i+1, i+1+n
+		r.Type, r.own, end, r.catcher = name, i+1, i+1, catcherOf(outermost, name)
+		if lines[i] != name { // or else there is no message, as after a plain assert
+			message, n := freeForm(first, lines[i+1:])
+			r.Message, end = message, end+n
+		}
 	}
 	heading := lines[0]
 	if strings.HasSuffix(heading, groupTraceback) {
@@ -101,6 +105,19 @@ func parseTraceback(lines []string) report {
 	}
 	r.Stack = join([]string{heading, strings.Join(lines[1:end], "\n")})
 	return r
+}
+
+// catcherOf takes the first frame of a traceback. Modules often try an import, and log its failure.
+func catcherOf(frame, name string) catcher {
+	switch {
+	case !strings.HasPrefix(frame, pythonFrame), name == "ImportError", name == "ModuleNotFoundError":
+		return anybody
+	case strings.HasSuffix(frame, " in <module>"), strings.HasSuffix(frame, " in _run_module_as_main"):
+		return likelyNobody
+	case strings.Contains(frame, ", in "):
+		return aFunction
+	}
+	return anybody
 }
 
 func isGroupLine(line string) bool {
@@ -158,5 +175,5 @@ func parsePythonFatal(lines []string) report {
 		return line == "" || isIndented(line) ||
 			hasAnyPrefix(line, "Thread 0x", "Current thread", "Stack (most", "Python runtime state:", "Extension modules:")
 	})
-	return report{Exception{pythonFatal, message, join(lines[1:end])}, followUp, end}
+	return report{Exception: Exception{pythonFatal, message, join(lines[1:end])}, role: followUp, own: end}
 }

@@ -35,7 +35,7 @@ func parseSignal(lines []string) report {
 	end := skip(lines, 1, func(line string) bool {
 		return isOpenMPIStack(line) || isUCXStack(line) || isFortranStack(line)
 	})
-	r := report{Exception{signal, name, join(lines[:end])}, followUp, end}
+	r := report{Exception: Exception{signal, name, join(lines[:end])}, role: followUp, own: end}
 	if name == "" {
 		r.Message = "Aborted"
 	}

@@ -73,9 +73,11 @@ func isIndented(line string) bool { return hasAnyPrefix(line, " ", "\t") }
 
 // freeForm returns a message that begins with first and goes on in more, and
 // the number of those that it takes. Nothing marks the end of such a message,
-// so it runs until a line that is plainly something else.
+// so it runs until a line that is plainly something else, and that no colon announces.
 func freeForm(first string, more []string) (message string, n int) {
-	n = skip(more, 0, func(line string) bool { return !isLog(line) })
+	for last := first; n < len(more) && (!isLog(more[n]) || strings.HasSuffix(last, ":")); n++ {
+		last = more[n]
+	}
 	return strings.TrimSpace(first + "\n" + strings.Join(more[:n], "\n")), n
 }
 
@@ -97,6 +99,6 @@ func isLog(line string) bool {
 		return true
 	}
 	return hasAnyPrefix(line, "INFO", "WARN", "ERROR", "DEBUG", openMPIRule, sanitizerRule,
-		"Aborted", "Segmentation fault") ||
+		"Aborted", "Segmentation fault", "Task exception was never retrieved") ||
 		containsAny(line, "Warning: ", " NCCL INFO ", " NCCL WARN ", "%|")
 }
