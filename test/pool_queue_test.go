@@ -396,7 +396,10 @@ func TestPoolGivesEachJobItsOwnCPUsAndGPUs(t *testing.T) {
 	p.job("-n 1 --gpus-per-rank 3", "true").exits(125).reports(host.Name, "GPU")
 
 	check(t, tools.Run(host.Command("rm", "-r", "/proc/driver/nvidia/gpus/0000:01:00.0")))
-	p.job("-n 1 --gpus-per-rank 1 --bind-to gpu", script(showCPUs)...).succeeds().prints(fmt.Sprint(0, b))
+	p.first.eventually("the pool to hear of the loss", func() bool {
+		j := p.job("-n 1 --gpus-per-rank 1 --bind-to gpu", script(showCPUs)...)
+		return j.wait() == 0 && j.stdout.String() == fmt.Sprintln(0, b)
+	})
 }
 
 func TestPoolDoesNotGiveAGPUTwiceUnderTwoNames(t *testing.T) {

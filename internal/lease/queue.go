@@ -233,6 +233,7 @@ func (p *Pool) give(j *job, g *Grant, absent []*host) {
 		h := p.hosts[s.Host]
 		s.Own, s.Allotment.Limited = h.own, s.Slots < h.slots
 		h.hold(s)
+		p.renewSurvey(j, h)
 		j.held = append(j.held, true)
 	}
 	j.grant, j.links, j.plan, j.want, j.units, j.hosts = g, make([]*link, len(g.Shares)), nil, nil, nil, nil

@@ -20,7 +20,8 @@ type survey struct {
 	done     bool
 	topology *topology.Host
 	err      error
-	askedAt  int // the pool's clock; a failure, or a list of idle GPUs, is the answer only for jobs that had come by then
+	askedAt  int // the pool's clock; a failure is the answer only for jobs that had come by then
+	renewing bool
 }
 
 // surveyOf returns what the job asks of a host, and the key of the answer.
@@ -41,8 +42,7 @@ func (p *Pool) surveyed(j *job) bool {
 		}
 		request, key := j.surveyOf(h)
 		s := h.login.surveys[key]
-		// GPUs fail and are repaired while a host stays up. Its jobs hold them by the names in the last answer.
-		if s == nil || s.askedAt < j.number && (s.err != nil || s.done && request.GPUs && len(h.gpus) == 0) {
+		if s == nil || s.err != nil && s.askedAt < j.number {
 			if len(h.login.surveys) >= max(maxSurveys, 2*len(p.jobs)) {
 				clear(h.login.surveys)
 			}
@@ -53,6 +53,19 @@ func (p *Pool) surveyed(j *job) bool {
 		all = all && s.done
 	}
 	return all
+}
+
+// renewSurvey asks a host again for the GPUs that a job has been judged by, since they fail and
+// are repaired while it stays up. No job waits for the answer. The pool's mutex is held.
+func (p *Pool) renewSurvey(j *job, h *host) {
+	request, key := j.surveyOf(h)
+	if !request.GPUs || h.state != up {
+		return
+	}
+	if s := h.login.surveys[key]; s != nil && s.topology != nil && s.err == nil && !s.renewing {
+		s.renewing = true
+		p.tasks.Go(func() { p.ask(h, request, s) })
+	}
 }
 
 func (p *Pool) ask(h *host, request proto.TopologyRequest, s *survey) {
@@ -68,7 +81,10 @@ func (p *Pool) ask(h *host, request proto.TopologyRequest, s *survey) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s.done, s.topology, s.err = true, answer, err
+	if err == nil || !s.renewing {
+		s.done, s.topology, s.err = true, answer, err
+	}
+	s.renewing = false
 	p.schedule()
 }
 
@@ -88,6 +104,7 @@ func (p *Pool) count(j *job) (map[int][]int, *Refusal) {
 			units[h.index], err = binding.Count(host, h.index, counts)
 		}
 		if err != nil {
+			p.renewSurvey(j, h)
 			why.Hosts = append(why.Hosts, HostFailure{h.Name, err.Error()})
 		}
 	}
