@@ -172,7 +172,10 @@ func (a *attempt) signal(sig syscall.Signal) {
 func (a *attempt) stop(sig syscall.Signal) {
 	a.stopTracing() // debuggers would keep signals from the ranks
 	a.tracing, a.stopTracing = context.WithCancel(context.Background())
-	a.catchUp()                                                // whoever is dead already did not die of this
+	a.catchUp() // whoever is dead already did not die of this
+	if a.state == attemptRunning {
+		a.noteAborts()
+	}
 	again := a.state == attemptStopping && a.stopSignal == sig // for this host, and now for the whole job
 	a.state, a.stopSignal = attemptStopping, sig
 	a.crashes.noteStop()

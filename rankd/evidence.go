@@ -46,6 +46,15 @@ func (r *rank) evidence(code int, stopRequested bool) proto.Evidence {
 	return e
 }
 
+// noteAborts is called before the ranks get a stop's signal, whose handlers may abort too.
+func (a *attempt) noteAborts() {
+	for _, r := range a.running {
+		if r.job.usesPMI && r.stderr != nil {
+			r.abortCodeAtStop = exception.AbortCode(r.stderr.readTail())
+		}
+	}
+}
+
 // killedExternally reports whether an exit code stands for a signal that no runtime
 // raises to end a failing program. An exception on such a rank's stderr is one
 // that it had handled, and says nothing of its death.

@@ -4,6 +4,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/words"
 )
@@ -85,8 +86,14 @@ func (r *rank) exited(m *proto.Exited) {
 	if m.Code != 0 {
 		now := time.Now()
 		r.job.failed = true
+		told, atStop := r.aborted, r.abortCodeAtStop
 		gather = func() {
 			m.Evidence = r.evidence(m.Code, m.Evidence.StopRequested)
+			if !told && m.Evidence.StopRequested {
+				m.AbortCode = atStop
+			} else if !told {
+				m.AbortCode = exception.AbortCode(m.Evidence.Stderr)
+			}
 			m.Evidence.Crash = r.describeCrash(m, pid, crashed)
 			m.OOM = diedOf(m, syscall.SIGKILL) && !m.KilledByUs && a.d.oom.Claim()
 			if !m.Evidence.StopRequested && (diedOf(m, syscall.SIGTERM) || diedOf(m, syscall.SIGINT) || diedOf(m, syscall.SIGQUIT)) {

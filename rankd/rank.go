@@ -30,14 +30,15 @@ type rank struct {
 	restarting   restartState
 	ended        chan struct{} // closed when it has exited; nil until something waits for that
 
-	state   rankState
-	pid     int
-	began   time.Time
-	missed  []syscall.Signal // that came while it was starting
-	held    []proto.Message  // about it, from that time
-	aborted bool
-	exit    *proto.Exited // while it is draining
-	suspect *suspect      // while it is watched for crashes
+	state           rankState
+	pid             int
+	began           time.Time
+	missed          []syscall.Signal // that came while it was starting
+	held            []proto.Message  // about it, from that time
+	aborted         bool
+	abortCodeAtStop int           // see noteAborts
+	exit            *proto.Exited // while it is draining
+	suspect         *suspect      // while it is watched for crashes
 
 	stdin          *os.File // our end, if it gets input
 	stdout, stderr *rankPipe

@@ -83,6 +83,8 @@ func TestSilentExitYieldsOnlyToAnAbortWithItsCode(t *testing.T) {
 		ranks := except(1, "echo '"+line+"' >&2; touch said; "+forever, fmt.Sprint("probe pmi init; probe await said; exit ", code))
 		recorded(golaunch(t, with("-np 2", ranks)...)).exits(code).blamesRank(culprit)
 	}
+	handler := except(1, `trap "echo '`+line+`' >&2; exit 7" TERM; touch ready; while :; do sleep 0.05; done`, "probe pmi init; probe await ready; exit 7")
+	recorded(golaunch(t, with("-np 2", handler)...)).exits(7).blamesRank(0)
 }
 
 func (j *job) blamesRank(rank int) {

@@ -80,7 +80,6 @@ func (r *Run) failRank(f RankFailure) {
 
 func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 	f := RankFailure{Rank: k, Code: m.Code, Evidence: m.Evidence}
-	k.aborted = k.aborted || m.Kind == proto.FaultAbort
 	switch {
 	case m.Kind == proto.FaultStart && k.world.state == worldJoining:
 		r.childFailed(k.world, &Failure{Kind: HeadFailed, Err: fmt.Errorf("rank %d on %s could not be started: %s", k.Rank, k.host.Name, m.Text)})

@@ -80,7 +80,6 @@ type Rank struct {
 	exchanged      bool   // it has sent Joined
 	signalled      string // the last signal that the caller has sent it
 	signalledAlone bool   // and not with all the others
-	aborted        bool   // through its daemon
 	restarting     bool   // the caller wants another process
 	move           *hostMove
 	loss           *Failure // of its host, if that has ended it

@@ -1,7 +1,6 @@
 package exception
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -27,14 +26,13 @@ const mpichAbort = "application called MPI_Abort("
 
 // AbortCode returns the exit status with which stderr says that MPICH has aborted, or 0.
 func AbortCode(stderr string) int {
-	for _, line := range slices.Backward(splitLines(stderr)) {
-		rest, _ := after(line, "Abort(")
-		if number, _, ok := strings.Cut(rest, ") on node "); ok {
-			code, _ := strconv.Atoi(number)
-			return code & 0xff
-		}
+	end := strings.LastIndex(stderr, ") on node ")
+	start := strings.LastIndex(stderr[:max(end, 0)], "Abort(")
+	if start < 0 {
+		return 0
 	}
-	return 0
+	code, _ := strconv.Atoi(stderr[start+len("Abort(") : end]) // other text gives 0
+	return code & 0xff
 }
 
 func startsMPICH(lines []string, i int) bool {

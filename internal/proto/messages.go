@@ -339,6 +339,7 @@ type Exited struct {
 	OOM        bool // the out-of-memory killer was the likely sender of a SIGKILL
 	KilledByUs bool // it ended as a signal that the daemon sent would end it
 	Replaced   bool // the daemon is starting another
+	AbortCode  int  // of an abort that only its stderr has told of, before any stop
 	Evidence   Evidence
 }
 
