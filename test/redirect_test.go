@@ -80,9 +80,20 @@ func TestSignalEndsAHeadWhoseJSONReportIsNotRead(t *testing.T) {
 	j.reports("cannot write the report")
 }
 
-func TestReportIsWrittenThoughTheJobHasRemovedItsFile(t *testing.T) {
+func TestReportIsWrittenThoughTheJobHasMovedItsFile(t *testing.T) {
 	t.Parallel()
-	recorded(golaunch(t, "rm", "report.json")).succeeds().leaves("succeeded")
+	for change, path := range map[string]string{
+		"rm -r out":                      "out/report",
+		"touch copy; mv copy out/report": "out/report",
+		"mv out done":                    "done/report",
+	} {
+		j := golaunch(t, with("--report out/report", script(change))...)
+		check(t, os.Mkdir(j.path("out"), 0o755))
+		check(t, os.Chmod(j.path("out"), 0o777)) // the job is another user's
+		if j.succeeds(); !strings.Contains(readFile(t, j.path(path)), "succeeded") {
+			j.fatalf("%s has no report", path)
+		}
+	}
 }
 
 func TestReportTellsThatAPlanHadNoReader(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -138,6 +139,20 @@ func (c *console) report(text string) {
 		_, err := io.WriteString(c.diagnostics(), text)
 		return err
 	})
+}
+
+// writeUnlessStalled writes in pieces, so that a slow reader is not taken for one that has stalled.
+func (c *console) writeUnlessStalled(w io.Writer, text string) error {
+	for piece := range slices.Chunk([]byte(text), 4<<10) {
+		err := c.unlessStalled(func() error {
+			_, err := w.Write(piece)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // unlessStalled calls write, but gives up on a reader that has stalled once the user has interrupted us.

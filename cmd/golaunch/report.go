@@ -5,9 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -99,22 +98,21 @@ func createReport(path string) (*os.File, error) {
 }
 
 // writeReport closes f. If the job has removed that file, it makes another.
-func writeReport(f *os.File, report json.Marshaler, con *console) (err error) {
-	if _, missing := os.Lstat(f.Name()); errors.Is(missing, fs.ErrNotExist) {
+func writeReport(f *os.File, report json.Marshaler, con *console) error {
+	info, err := f.Stat()
+	regular := err == nil && info.Mode().IsRegular()
+	if named, _ := os.Stat(f.Name()); regular && info.Sys().(*syscall.Stat_t).Nlink == 0 && !os.SameFile(info, named) {
 		f.Close()
+		_ = os.MkdirAll(filepath.Dir(f.Name()), 0o777) // opening tells what is wrong
 		if f, err = createReport(f.Name()); err != nil {
 			return err
 		}
 	}
 	text, err := words.JSON(report)
-	write := func() error {
-		_, err := io.WriteString(pipes.Inherited{File: f}, text)
-		return err
-	}
-	if info, statErr := f.Stat(); err == nil && statErr == nil && info.Mode().IsRegular() {
-		err = write() // a slow disk is worth the wait
+	if err == nil && regular {
+		_, err = f.WriteString(text) // a slow disk is worth the wait
 	} else if err == nil {
-		err = con.unlessStalled(write)
+		err = con.writeUnlessStalled(pipes.Inherited{File: f}, text)
 	}
 	if err := errors.Join(err, f.Close()); err != nil {
 		return fmt.Errorf("cannot write the report: %w", err)
