@@ -130,7 +130,7 @@ func (s *stream) record(change func(*hostResults)) {
 
 // receiveResults gives the host's folder its name only once the archive is whole.
 func (s *stream) receiveResults() error {
-	s.tidy.Do(func() { removePartials(s.CollectTo) })
+	s.tidy.Do(s.removeLeftovers)
 	// An archive with no entries has only zeros, and no folder is made for it.
 	if first, err := s.r.Peek(1); err == nil && first[0] == 0 {
 		var last report

@@ -21,8 +21,8 @@ func (m *marker) path(c *Config) string {
 			return from != "" && within(resolveFuture(from), resolveFuture(c.CollectTo))
 		}
 		if c.Files == nil && slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), holdsResults) {
+			c.removeLeftovers()
 			parent, _ := nearest(c.CollectTo)
-			removePartials(parent)
 			if dir, err := newPartial(parent); err == nil { // collecting will say what is wrong
 				m.dir = dir
 			}

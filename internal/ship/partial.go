@@ -30,6 +30,19 @@ func newPartial(parent string) (w *workDir, err error) {
 	return w, w.claim()
 }
 
+// removeLeftovers removes what killed heads have left in the folder of results, and their markers above it.
+func (c *Config) removeLeftovers() {
+	dir, _ := nearest(c.CollectTo)
+	for {
+		removePartials(dir)
+		parent := filepath.Dir(dir)
+		if parent == dir || !within(c.Dir, parent) {
+			return
+		}
+		dir = parent
+	}
+}
+
 // removePartials removes those whose heads are dead. Their hosts have kept the results.
 func removePartials(parent string) {
 	entries, _ := os.ReadDir(parent) // it need not exist
