@@ -3,6 +3,7 @@ package launcher
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -104,7 +105,12 @@ func (j *Job) Check() ([]HostInfo, error) {
 		infos = append(infos, info)
 	}
 	if timedOut {
-		return infos, j.timeoutError(silent)
+		err := j.timeoutError(silent)
+		errs = slices.DeleteFunc(errs, func(e *HostError) bool { return errors.Is(e, pool.ErrUnanswered) })
+		if len(errs) > 0 { // as text, which leaves the exit status that of a timeout
+			err = fmt.Errorf("%w\n%s", err, errs.Error())
+		}
+		return infos, err
 	} else if len(errs) == 0 {
 		return infos, nil
 	}

@@ -108,10 +108,10 @@ func TestCheckFindsThatAScriptsInterpreterIsMissing(t *testing.T) {
 func TestTimeoutNamesTheHostThatWasNotReached(t *testing.T) {
 	t.Parallel()
 	for _, flags := range []string{"--check", ""} {
-		j := golaunch(t, with(flags+" --timeout 0.3 -H ash --remote-shell ./stuck", []string{"true"})...).write("stuck", "#!/bin/sh\nexec sleep 3600\n")
+		j := golaunch(t, with(flags+" --timeout 0.3 -H ash,localhost --remote-shell ./stuck", []string{"true"})...).write("stuck", "#!/bin/sh\nexec sleep 3600\n")
 		check(t, os.Chmod(j.path("stuck"), 0o755))
 		if j.exits(124).reports("ran out of time", "waited for", "ash"); flags != "" {
-			j.row("ash", "NO", "failed")
+			j.row("ash", "NO", "failed").row("localhost", "NO")
 		}
 	}
 }

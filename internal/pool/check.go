@@ -22,6 +22,8 @@ const timings = 3
 // ErrUnanswered is the failure of a host that was still being checked.
 var ErrUnanswered = errors.New("it had not answered yet")
 
+var errUntried = errors.New("the login works, but no time was left to try the job there")
+
 // A HostReport is what Check has found out about a host.
 type HostReport struct {
 	proto.Checked
@@ -58,7 +60,7 @@ type hostCheck struct {
 }
 
 // Check makes a pool, tries every host of it for a run, and closes it.
-// If ctx ends first, the hosts that have yet to answer fail with [ErrUnanswered], and the others' reports are incomplete.
+// If ctx ends first, the hosts that have yet to answer fail with [ErrUnanswered].
 func Check(ctx context.Context, config Config, run *control.Config) ([]HostReport, error) {
 	c, err := newChecker(run)
 	if err != nil {
@@ -188,7 +190,10 @@ func (c *checker) place() error {
 func (c *checker) ask(ctx context.Context) {
 	c.asking = true
 	begin := func(h *hostCheck) bool {
-		if !h.finished || h.Failure != nil || ctx.Err() != nil {
+		if !h.finished || h.Failure != nil {
+			return false
+		} else if ctx.Err() != nil {
+			h.Failure = errUntried
 			return false
 		}
 		h.finished = false
