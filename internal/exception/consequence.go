@@ -18,6 +18,10 @@ func IsConsequence(e Exception, stderr string) bool {
 		// The program, or a library, said why before it gave up.
 		all := sections(splitLines(stderr))
 		return len(all) > 1 && slices.ContainsFunc(lastWords(all[len(all)-2].lines), saysPeerLeft)
+	case e.Type == fatalLog:
+		lines := splitLines(stderr)
+		i := slices.IndexFunc(lines, func(line string) bool { return parseFatalLog(line).Type != "" })
+		return slices.ContainsFunc(slices.Concat(lastWords(lines[:i+1]), lastWords(lines)), saysPeerLeft)
 	case e.Type == mpiError:
 		text := e.Message + "\n" + e.Stack
 		return saysPeerLeft(text) || isLostTransfer(text)

@@ -77,13 +77,23 @@ const (
 // counts as handled. Exit handlers and destructors log a few of their own.
 const maxStray = 40
 
+// maxBeforeExit is how many may come before what an exit handler logs. After more, the program had gone on.
+const maxBeforeExit = 4
+
 // Find returns the exception that killed a process, given the end of its
 // stderr, free of control codes. The text may start in the middle of a line.
 func Find(stderr string) Exception {
 	var cause report
-	stray := 0
+	stray, previous := 0, ""
 	for _, s := range sections(splitLines(stderr)) {
 		r := s.parse(s.lines)
+		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "WARN", "CRITICAL") { // a logger's heading
+			r.catcher = anybody
+		}
+		if stray > maxBeforeExit {
+			cause.catcher = anybody
+		}
+		previous = at(s.lines, len(s.lines)-1)
 		switch {
 		case r.Type == "" || r.role == ignored:
 		case cause.Type == "" || r.displaces(cause):

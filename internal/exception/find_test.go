@@ -188,7 +188,8 @@ func TestOtherFormsGiveTheirException(t *testing.T) {
 		"./a: libc.so.6: version `GLIBC_2.38' not found (required by ./a)\n":                                     {"version lookup error", "libc.so.6: version …", "", false},
 		frames + "ImportError: libc.so.6: version `X' not found (required by a)\n":                               {"ImportError", "libc.so.6: …", pythonStack, false},
 		"v.h:11: T& at(int) [with T = int]: Assertion 'n < size()' failed.\n":                                    {"assertion failed", "n < size() (v.h:11)", "", false},
-		"F0101 10:52:41.385577 124 a.h:80] The JAX distributed service detected fatal errors.\n1\n2\n3\n":        {"fatal error", "The JAX …", "", true},
+		"F0101 10:52:41.385577 124 a.h:80] The JAX distributed service detected fatal errors.\n1\n2\n3\n":        {fatalLog, "The JAX …", "", true},
+		"E0101 1:2:3 4 a.h:8] Connection reset by peer\nF0101 1:2:3 4 a.h:9] Check failed\n1\n2\n3\n":            {fatalLog, "Check failed", "", true},
 		frames + "RuntimeError: Rank 1 failed\n Original exception: \n[pair.cc:561] Connection closed by peer\n": {"RuntimeError", "Rank 1 …peer", pythonStack, true},
 		frames + "AssertionError\nwaiting for the upload\n":                                                      {"AssertionError", "", traceback + "…AssertionError", false},
 		"--- Logging error ---\n" + frames + "TypeError: %d format\nloss diverged\n":                             {},
@@ -226,7 +227,9 @@ func TestWhatAnExitHandlerLogsDoesNotHideTheException(t *testing.T) {
 	check(t, stderrOf(t, "python-key")+logged, captured["python-key"])
 
 	const optional = traceback + "\n  File \"a.py\", line 1, in <module>\nModuleNotFoundError: no module\n"
-	check(t, optional+logged, outcome{"ConnectionResetError", "reset", pythonStack, true})
+	for _, handled := range []string{optional, "ERROR:root:no rate\n" + stderrOf(t, "python-key"), stderrOf(t, "python-key") + strings.Repeat("step\n", maxBeforeExit)} {
+		check(t, handled+logged, outcome{"ConnectionResetError", "reset", pythonStack, true})
+	}
 }
 
 func TestAFollowUpNeverHidesTheException(t *testing.T) {

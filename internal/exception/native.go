@@ -87,6 +87,8 @@ func parseAssertion(line string) report {
 	return report{Exception: Exception{Type: "assertion failed", Message: message}}
 }
 
+const fatalLog = "fatal log message"
+
 // parseFatalLog knows the last line of glog and Abseil, as in JAX: "F0101 10:52:41.385577 124 client.h:80] text".
 // It is a follow-up, since a library may give up as the process exits after an exception.
 func parseFatalLog(line string) report {
@@ -96,7 +98,7 @@ func parseFatalLog(line string) report {
 	if !fatal || len(date) != 4 || !strings.HasPrefix(rest, " ") || !ok {
 		return report{}
 	}
-	return report{Exception: Exception{Type: "fatal error", Message: message}, role: followUp}
+	return report{Exception: Exception{Type: fatalLog, Message: message}, role: followUp}
 }
 
 func parseLoader(line string) report {
