@@ -52,12 +52,25 @@ func (s *Screen) Write(p []byte) (int, error) {
 		} else if len(s.prompt) <= maxPrompt {
 			s.prompt = append(s.prompt, b)
 		}
+		if (b == 'H' || b == 'J' || b == 'c') && endsWithClear(s.prompt) {
+			s.prompt = s.prompt[:0]
+		}
 	}
 	s.shown, s.othersMidLine = true, false
 	if _, err := s.w.Write(out); err != nil {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// endsWithClear knows the control codes of clear, reset and Ctrl-L. To repeat
+// them with a prompt would erase the lines above it.
+func endsWithClear(text []byte) bool {
+	switch string(text[max(bytes.LastIndexByte(text, '\x1b'), 0):]) {
+	case "\x1b[H", "\x1b[2J", "\x1b[3J", "\x1bc":
+		return true
+	}
+	return false
 }
 
 // EndLine follows the last output of a process.

@@ -47,6 +47,7 @@ func TestOthersWriteAboveThePrompt(t *testing.T) {
 		{[]string{"> ", "|50%", "|!\n"}, "> " + erase + "50%!\n> "},
 		{[]string{"> ", "|50%", "x"}, "> " + erase + "50%\n> x"},
 		{[]string{"0123456789", "|b\n", "x"}, "0123456789\nb\nx"},
+		{[]string{"> ", "\x1b[H\x1b[2J> ", "|b\n"}, "> \x1b[H\x1b[2J> " + erase + "b\n> "},
 		{[]string{"\x1b[6n", "|b\n"}, "\x1b[6n\nb\n"},
 	} {
 		var got strings.Builder
