@@ -232,14 +232,18 @@ func (d *driver) do(a control.Action) {
 	}
 }
 
-// logAction adds the stack of a crash that the job outlives, which the report's text will not show.
+// logAction adds the core and stack of a crash that the job outlives, which the report's text will not show.
 func (d *driver) logAction(a control.Log) {
 	err := d.errors.convert(a.Failure)
 	if err != nil {
 		a.Args = append(a.Args, "error", err)
 	}
 	d.log.Log(context.Background(), a.Level, a.Text, a.Args...)
-	if e, ok := errors.AsType[*RankError](err); ok && e.Stack != "" && e.Stack != d.lastStack {
+	e, ofRank := errors.AsType[*RankError](err)
+	if ofRank && e.CoreFile != "" {
+		d.log.Log(context.Background(), a.Level, fmt.Sprintf("  its core is %s on %s", e.CoreFile, e.Host))
+	}
+	if ofRank && e.Stack != "" && e.Stack != d.lastStack {
 		d.lastStack = e.Stack
 		for _, frame := range firstLines(e.Stack, stackLines) {
 			d.log.Log(context.Background(), a.Level, "  "+shorten(frame, lineWidth))

@@ -114,7 +114,9 @@ func (j *job) assignRanks(p *plan) error {
 		ranks[i] = binding.Rank{Rank: r.Rank, App: r.self.App}
 	}
 	bindings, err := binding.Assign(host, j.Prepare, ranks, held, binding.Allotted(a.d.Allotment))
-	if errors.Is(err, binding.ErrNoRoom) {
+	if errors.Is(err, binding.ErrNoRoom) && j.Job == 0 && j.Restart == 0 {
+		err = errors.New("its CPUs or GPUs have changed since the pool listed them; run the job again")
+	} else if errors.Is(err, binding.ErrNoRoom) {
 		err = fmt.Errorf("%w; in a pool, a spawn shares those that its job was given, unless that holds all the host's slots", err)
 	}
 	if err != nil {

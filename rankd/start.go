@@ -191,8 +191,19 @@ func (r *rank) start() (pid int, err error) {
 		pid, err = proc.Start(ctx, j.programs[r.self.App], r.app().Args, attr)
 		return err
 	})
+	if errors.Is(err, syscall.ENOENT) { // a replacement starts long after the program was found
+		app := proto.App{Dir: r.app().Dir, Args: []string{j.programs[r.self.App]}}
+		if _, problem := locate(app, nil, pathOrigin{}); problem.Code != 0 {
+			err = goneError(problem)
+		}
+	}
 	return pid, err
 }
+
+// A goneError says that a program, or its directory, is no longer there.
+type goneError proto.PrepareError
+
+func (e goneError) Error() string { return e.Text }
 
 // openStdio connects a rank to the daemon, and returns the rank's descriptors in
 // order. All are blocking. The caller closes them, also after an error.
@@ -270,10 +281,13 @@ func (r *rank) forward(fd, stream int) *rankPipe {
 	return p
 }
 
-// explainStart puts an error from starting a program that exists into words.
+// explainStart puts an error from starting a program that was found into words.
 func explainStart(err error, path string, timeout time.Duration) proto.PrepareError {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return hung(path+" could not be loaded", timeout)
+	}
+	if gone, ok := errors.AsType[goneError](err); ok {
+		return proto.PrepareError(gone)
 	}
 	errno, _ := err.(syscall.Errno) //nolint:errorlint // a wrapped one is about a pipe, not the program
 	switch errno {

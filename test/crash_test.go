@@ -310,6 +310,8 @@ func TestReportSaysWhereTheCoreIs(t *testing.T) {
 			j.says("and dumped core", "its core is "+found[0]+" on ")
 		}
 		hasCore(cores(p.golaunch(t, 1, script("kill -SEGV $$")...)), "")
+		recorded(p.golaunch(t, 1, with("--replace-ranks 1", script(`[ $GOLAUNCH_RESTART = 1 ] || kill -SEGV $$`))...)).
+			within(`ulimit -Sc unlimited; exec "$@"`).exits(0).reports("its core is /")
 		moves := script("mkdir sub; cd sub; kill -SEGV $$")
 		cores(p.golaunch(t, 1, moves...)).says("its core should be /", "unless it had changed its directory")
 		cores(p.golaunch(t, 1, script("sh -c 'kill -SEGV $$'; mkdir sub; cd sub; kill -SEGV $$")...)).omits("its core is")

@@ -4,6 +4,7 @@ package test
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -42,6 +43,13 @@ func TestRestartFollowsWhenReplacementsAreUsedUp(t *testing.T) {
 	if r := j.report(); len(r.Replaced) != 2 {
 		j.fatalf("got %+v, want the replacements of both attempts", r.Replaced)
 	}
+}
+
+func TestReplacementSaysThatItsProgramIsGone(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, "--replace-ranks", "1", "./once").write("once", "#!/bin/sh\nrm once; exit 3\n")
+	check(t, os.Chmod(j.path("once"), 0o755))
+	j.exits(127).reports("once not found").omits("interpreter")
 }
 
 func TestRankOfAnMPIWorldIsNotReplaced(t *testing.T) {

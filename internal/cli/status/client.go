@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -98,6 +99,8 @@ func query(connect dialer, dir socketDir, number int, req request, view *jobView
 func Restart(number int, rank *int) error {
 	var view jobView
 	switch _, err := query(dialNamed, userDir(), number, request{View: true, Restart: rank == nil, RestartRank: rank}, &view); {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("it does not answer; if it is suspended, continue it with fg or kill -CONT %d", number)
 	case err != nil:
 		return err
 	case view.Err != "":
