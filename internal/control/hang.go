@@ -65,7 +65,7 @@ func (r *Run) watchStall(mayBeBreak bool) {
 				r.watchStall(true)
 			case slices.ContainsFunc(ranks, func(k RankActivity) bool { return k.Activity == Unknown }):
 				// If that is a break, it is known within the host's timeout.
-				r.after(r.HostTimeout, func() { r.watchStall(false) })
+				r.afterInAttempt(r.HostTimeout, func() { r.watchStall(false) })
 			default:
 				r.confirmStall(wanted)
 			}

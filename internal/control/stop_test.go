@@ -115,3 +115,21 @@ func TestOnlyResultsMakeTheEndWaitForABrokenLink(t *testing.T) {
 		}
 	}
 }
+
+func TestStallOfOneAttemptIsNotHeldAgainstTheNext(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Reconnect: time.Hour, StallTimeout: time.Second, MaxRestarts: 1})
+	hangFor := func(d time.Duration) {
+		s.machines[0].daemon.hung = true
+		passed := false
+		s.after(d, func() { passed = true })
+		for !passed && (s.move() || s.tick()) {
+		}
+	}
+	hangFor(s.run.HostTimeout / 2) // it has not answered for its ranks, and may be behind a break
+	s.lose(s.machines[0].daemon, true)
+	s.until(Preparing)
+	hangFor(s.run.HostTimeout)
+	if cause := s.run.Outcome().Cause; cause != nil {
+		t.Errorf("ranks that have yet to start have failed: %+v", cause)
+	}
+}
