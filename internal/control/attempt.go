@@ -45,6 +45,7 @@ type attempt struct {
 	signalled     syscall.Signal // as sent
 	requested     bool           // the caller wants it restarted
 	overdue       bool           // ranks have outlived SIGKILL
+	explained     bool           // its wait for a broken link has been
 
 	deaths           []*Failure // that a fault-tolerant job has gone on after
 	crashed          bool       // one of them is more than an exit with code 0

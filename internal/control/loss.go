@@ -139,6 +139,8 @@ func (r *Run) linkChanged(h *host, e LinkChanged) {
 	r.hosts.setBroken(h, e.Broken)
 	if e.Broken && r.ending.urgent {
 		r.after(0, r.explainWait)
+	} else if e.Broken {
+		r.explainBreak()
 	}
 }
 

@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"syscall"
@@ -55,6 +56,7 @@ func (r *Run) stopRanks() {
 	a.signalled = a.stopWith
 	r.debug("stopping the ranks", "signal", words.Signal(a.signalled))
 	r.send(stopMessage(a.signalled), r.hosts.connected()...)
+	r.explainBreak()
 	if a.signalled == syscall.SIGKILL {
 		r.afterInAttempt(killWait, func() { a.overdue = true })
 	} else {
@@ -116,6 +118,24 @@ func (r *Run) explainWait() {
 	r.ending.explained = true
 	r.warn(fmt.Sprintf("waiting for the results of %s until the connection is back, or has been broken for %v, which is the %v; Ctrl-C, twice at most, gives up on them",
 		words.Hosts(names(broken)), r.Reconnect, setting.Reconnect))
+}
+
+// explainBreak says, once, that an attempt which has failed cannot end while a link is broken.
+func (r *Run) explainBreak() {
+	a := r.attempt
+	if r.Reconnect == 0 || a.signalled == 0 || len(a.failures) == 0 {
+		return
+	}
+	r.afterInAttempt(culpritWait, func() { // most breaks are repaired sooner
+		broken := r.hosts.where(func(h *host) bool { return h.broken && a.liveOn(h) > 0 })
+		if len(broken) == 0 || a.explained || r.interruption != nil {
+			return
+		}
+		a.explained = true
+		r.do(Log{Level: slog.LevelWarn, Failure: blame(a.failures), Text: fmt.Sprintf(
+			"waiting to stop the ranks of %s until the connection is back, or has been broken for %v, which is the %v",
+			words.Hosts(names(broken)), r.Reconnect, setting.Reconnect)})
+	})
 }
 
 func (r *Run) isEnding() bool { return r.state == Finishing || r.ending.urgent }
