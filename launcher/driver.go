@@ -170,6 +170,7 @@ func (d *driver) do(a control.Action) {
 	case control.PauseClock:
 		d.suspended = a.Paused
 		d.clock.pause(a.Paused)
+		d.pool.ExcuseLogins()
 
 	case control.StartInput:
 		d.stdio.startInput(d.pool.Inputs(a.Hosts))

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
 // shapes runs test flat, and as a tree. Host 1 of the group is then an inner
@@ -152,6 +153,27 @@ func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
 	signalling(isDaemon, unix.SIGKILL)(t, g[1]) // it would wait out the hour
 	j.exits(143)
 	g.isLeftBy(j)
+}
+
+func TestFailedJobSaysThatItWaitsForABrokenLink(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	j := golaunch(t, with(reconnecting+" -H localhost,"+host.Name, except(0, "probe await fail; exit 3", "echo up; "+forever))...).start().await(1, "up")
+	check(t, host.Cut())
+	j.write("fail", "").awaitReport("waiting to stop the ranks of host " + host.Name)
+	check(t, host.Restore())
+	j.exits(3)
+}
+
+func TestLoginThatASuspensionHasSpoiledIsTriedAgain(t *testing.T) {
+	t.Parallel()
+	const shell = "#!/bin/sh\nif mkdir tried; then probe await fail; exit 1; fi; exec ssh \"$@\"\n"
+	j := golaunch(t, "--remote-shell", "./shell", "-H", newHost(t).Name, "true").write("shell", shell)
+	check(t, os.Chmod(j.path("shell"), 0o755))
+	j.start().until("the login", func() bool { return j.has("tried") })
+	head := proc.Process(j.Process.Pid)
+	j.signal(unix.SIGTSTP).until("the head to stop", head.Stopped)
+	j.write("fail", "").signal(unix.SIGCONT).exits(0)
 }
 
 func TestOnlyTheJobItselfCanAttach(t *testing.T) {

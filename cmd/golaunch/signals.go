@@ -35,6 +35,7 @@ func catchSignals() <-chan os.Signal {
 
 // relaySignals ignores the errors of the job's methods, which fail only before Start.
 func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.Job, con *console) {
+	early := 0 // how many of the waiting signals came before we last stopped
 	for {
 		var sig syscall.Signal
 		select {
@@ -44,13 +45,14 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 		case s := <-signals:
 			sig = s.(syscall.Signal)
 		}
+		repeated := early > 0 && sig == syscall.SIGTSTP
+		early = max(early-1, 0)
 		switch {
+		case repeated: // by a user to whom the first seemed to do nothing
 		case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2:
 			_ = job.Signal(sig)
 		case sig == syscall.SIGTSTP:
-			_ = job.Suspend()
-			con.terminal.WhileRestored(stopSelf)
-			_ = job.Resume()
+			early = suspend(job, con, signals)
 		case !con.interrupted.Swap(true):
 			if sig == syscall.SIGINT {
 				select {
@@ -63,6 +65,22 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 			_ = job.Stop(syscall.SIGKILL)
 		}
 	}
+}
+
+// suspend returns when the job runs again. It tells how many signals were waiting as we stopped.
+func suspend(job *launcher.Job, con *console, signals <-chan os.Signal) (waiting int) {
+	continued := make(chan os.Signal, 1)
+	signal.Notify(continued, syscall.SIGCONT)
+	defer signal.Stop(continued)
+	_ = job.Suspend() // which waits for hosts, so that SIGCONT may come first
+	con.terminal.WhileRestored(func() {
+		if len(continued) == 0 {
+			waiting = len(signals)
+			stopSelf()
+		}
+	})
+	_ = job.Resume()
+	return waiting
 }
 
 // followLateSignals lets the user end us while the report waits for a stalled stderr. It ends with the process.

@@ -113,15 +113,21 @@ func (p *Pool) newConn(h control.Host, loan *Loan, setup *proto.Setup) *daemonco
 	return conn
 }
 
+// ExcuseLogins gives those under way another try if they fail. This process
+// may have been stopped meanwhile, and the time limits of both ends have run on.
+func (p *Pool) ExcuseLogins() { p.excuses.Add(1) }
+
 // keepDialing retries a host that may still be coming up.
 func (p *Pool) keepDialing(ctx context.Context, conn *daemonconn.Daemon) (*wire.Link, error) {
 	pauses := backoff.New(100*time.Millisecond, 2*time.Second)
 	for {
+		excuses := p.excuses.Load()
 		l, err := conn.Dial(ctx)
 		_, unreachable := errors.AsType[net.Error](err) // a wrong key stays wrong
 		unreachable = unreachable || errors.Is(err, io.EOF) || p.config.OpaqueErrors
 		unreachable = unreachable && !errors.Is(err, sshlogin.ErrCannotRun)
-		if err == nil || !conn.Setup.Remote || conn.Lent || !unreachable || time.Now().After(p.retryUntil) {
+		again := unreachable && time.Now().Before(p.retryUntil) || p.excuses.Load() != excuses
+		if err == nil || !conn.Setup.Remote || conn.Lent || !again {
 			return l, err
 		}
 		conn.Log.Debug("will try the host again", "host", conn.Setup.Name, "error", err)

@@ -14,6 +14,7 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
@@ -80,6 +81,7 @@ type Pool struct {
 	warmSSH    sync.Once
 	shipper    *bootstrap.Shipper
 	retryUntil time.Time
+	excuses    atomic.Int64  // calls of ExcuseLogins
 	steps      *step.Manager // nil without Slurm
 	headInStep bool          // the head's own host gets a task too, if it is a node
 
