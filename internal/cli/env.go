@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/golaunch/golaunch/internal/rankenv"
 )
@@ -37,12 +39,26 @@ func (o *Options) export(env *[]string, pair string) error {
 	return nil
 }
 
+func (o *Options) listDelimiter() string {
+	_, delimiter := o.firstSet([]string{"OMPI_MCA_mca_base_env_list_delimiter"})
+	return cmp.Or(delimiter, ";")
+}
+
+// exportList yields to the flags, since the list is mostly a variable.
 func (o *Options) exportList(v string) error {
-	for pair := range strings.FieldsFuncSeq(v, func(c rune) bool { return c == ';' }) {
-		if err := o.export(&o.Job.ForceEnv, strings.TrimSpace(pair)); err != nil {
+	var env []string
+	for pair := range strings.SplitSeq(v, o.listDelimiter()) {
+		if pair = strings.TrimLeftFunc(pair, unicode.IsSpace); !strings.Contains(pair, "=") {
+			pair = strings.TrimSpace(pair)
+		}
+		if pair == "" {
+			continue
+		}
+		if err := o.export(&env, pair); err != nil {
 			return err
 		}
 	}
+	o.Job.ForceEnv = append(env, o.Job.ForceEnv...)
 	return nil
 }
 
@@ -83,7 +99,10 @@ func (o *Options) keepOnly(names string) error {
 		o.Job.Env = []string{}
 	}
 	for name := range strings.SplitSeq(names, ",") {
-		if value, ok := rankenv.Lookup(o.environ, name); ok {
+		value, ok := rankenv.Lookup(o.environ, name)
+		if ok && rankenv.DescribesHost(name) { // which is not inherited on other hosts
+			o.Job.ForceEnv = slices.Insert(o.Job.ForceEnv, 0, name+"="+value)
+		} else if ok {
 			o.Job.Env = append(o.Job.Env, name+"="+value)
 		}
 	}
@@ -97,15 +116,23 @@ func (o *Options) keepPath() {
 	}
 }
 
-func (o *Options) setPrefix(dir string) error {
-	for _, v := range [][2]string{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
-		name, path := v[0], filepath.Join(dir, v[1])
-		if old, _ := rankenv.Lookup(o.environ, name); old != "" {
-			path += ":" + old
-		}
-		o.Job.ForceEnv = append(o.Job.ForceEnv, name+"="+path)
+// applyPrefix comes when the variables are complete, since -x PATH must not undo it.
+func (o *Options) applyPrefix() {
+	if o.prefix == "" {
+		return
 	}
-	return nil
+	for _, v := range [][2]string{{"PATH", "bin"}, {"LD_LIBRARY_PATH", "lib"}} {
+		before := func(old string) string {
+			return strings.TrimSuffix(v[0]+"="+filepath.Join(o.prefix, v[1])+":"+old, ":")
+		}
+		old, _ := rankenv.Lookup(slices.Concat(o.environ, o.Job.ForceEnv), v[0])
+		o.Job.ForceEnv = append(o.Job.ForceEnv, before(old))
+		for i := range o.segments {
+			if old, ok := rankenv.Lookup(o.segments[i].ForceEnv, v[0]); ok {
+				o.segments[i].ForceEnv = append(o.segments[i].ForceEnv, before(old))
+			}
+		}
+	}
 }
 
 func (o *Options) setRankEnv(v string) error {

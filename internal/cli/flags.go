@@ -102,7 +102,7 @@ var groups = []group{
 			set: on(func(o *Options) *bool { return &o.noConf })},
 		{names: "iface", env: "HYDRA_IFACE I_MPI_HYDRA_IFACE", value: "NAME", help: "network interface for the TCP traffic of MPI, NCCL and Gloo",
 			set: text(func(o *Options) *string { return &o.iface })},
-		{names: "prefix", value: "DIR", help: "put DIR/bin first on PATH, and DIR/lib on LD_LIBRARY_PATH", set: (*Options).setPrefix},
+		{names: "prefix", value: "DIR", help: "put DIR/bin first on PATH, and DIR/lib on LD_LIBRARY_PATH", set: text(func(o *Options) *string { return &o.prefix })},
 		{names: "rank-env", env: "GOLAUNCH_RANK_ENV", value: "LIST", hints: "all none own pmi pmix torch",
 			help: "which of own,pmi,pmix,torch variables ranks get (default: all)", set: (*Options).setRankEnv},
 	}},

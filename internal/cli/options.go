@@ -51,7 +51,7 @@ type Options struct {
 	mapping         mapping
 	access          access
 	torchrun        torchrun
-	iface           string
+	iface, prefix   string
 	noConf          bool
 
 	question, topic string // such as "help" and "all", in place of a job

@@ -230,7 +230,11 @@ func (o *Options) prepare() error {
 		}
 	}
 	o.warnOfSettings()
+	if o.given["genvall envall"] && o.Job.Env != nil && !o.Job.LoginEnv {
+		o.warnOf("--envall", "all programs inherit what --genvnone or --genvlist has left; add to that with --env")
+	}
 	o.keepPath()
+	o.applyPrefix()
 	o.Job.Args = nil
 	o.Job.ForceEnv = append(o.interfaceEnv(), o.Job.ForceEnv...)
 	for _, s := range o.segments {

@@ -46,8 +46,8 @@ func isIdentity(name string) bool {
 		slices.ContainsFunc(identityPrefixes, func(p string) bool { return strings.HasPrefix(name, p) })
 }
 
-// describesHost reports whether the head's value would be wrong on another host.
-func describesHost(name string) bool {
+// DescribesHost reports whether the head's value would be wrong on another host.
+func DescribesHost(name string) bool {
 	switch name {
 	case "HOME", "USER", "LOGNAME", "HOSTNAME", "DISPLAY", "XDG_RUNTIME_DIR", "CUDA_VISIBLE_DEVICES",
 		"ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
@@ -85,7 +85,7 @@ func Inherit(env []string) []string {
 func BeforeLogin(env []string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
 		name := nameOf(pair)
-		return !describesHost(name) && name != "SHELL" && !strings.HasPrefix(name, "SLURM_")
+		return !DescribesHost(name) && name != "SHELL" && !strings.HasPrefix(name, "SLURM_")
 	})
 	return append(env, "PATH=/usr/local/bin:/usr/bin:/bin")
 }
@@ -93,9 +93,9 @@ func BeforeLogin(env []string) []string {
 // Relocate returns the head's environment with those variables that describe
 // a host taken from the environment of a login on another.
 func Relocate(head, login []string) []string {
-	env := slices.DeleteFunc(slices.Clone(head), func(pair string) bool { return describesHost(nameOf(pair)) })
+	env := slices.DeleteFunc(slices.Clone(head), func(pair string) bool { return DescribesHost(nameOf(pair)) })
 	for _, pair := range login {
-		if describesHost(nameOf(pair)) {
+		if DescribesHost(nameOf(pair)) {
 			env = append(env, pair)
 		}
 	}

@@ -62,7 +62,7 @@ func InStep(head, task []string, remote bool) []string {
 		if h := hash(pair); given[h] || script[h] || !tellsOfNode(name) {
 			continue
 		}
-		if describesHost(name) {
+		if DescribesHost(name) {
 			if _, ok := Lookup(head, name); ok {
 				continue
 			}
