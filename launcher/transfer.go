@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
@@ -48,24 +47,26 @@ func (j *Job) workDir(p Program) (string, error) {
 	return dir, nil
 }
 
-// absolute is like filepath.Abs, but knows that the parent of a working directory
-// that was entered through a link is not that of the link.
+// absolute is like filepath.Abs, but knows that .. after a link, or in a working
+// directory that was entered through one, is not the parent of the link.
 func absolute(path string) (string, error) {
 	spelled, err := filepath.Abs(path)
-	if err != nil || filepath.IsAbs(path) || filepath.IsLocal(path) {
+	last := strings.LastIndex("/"+path+"/", "/../")
+	if err != nil || last < 0 {
 		return spelled, err
 	}
-	up := "." // the folder to which the path first climbs
-	for rest := filepath.Clean(path) + "/"; strings.HasPrefix(rest, "../"); rest = rest[3:] {
-		up += "/.."
-	}
+	up, rest := path[:last+2], path[last+2:]
 	byName, _ := filepath.Abs(up)
 	named, _ := os.Stat(byName)
 	if actual, err := os.Stat(up); err != nil || os.SameFile(actual, named) {
 		return spelled, nil //nolint:nilerr // other hosts may know it only by that name
 	}
-	dir, err := syscall.Getwd() // unlike $PWD, it has no links
-	return filepath.Join(dir, path), err
+	if !filepath.IsAbs(up) {
+		dir, _ := os.Getwd() // as Abs has
+		up = dir + "/" + up
+	}
+	up, err = filepath.EvalSymlinks(up)
+	return filepath.Join(up, rest), err
 }
 
 // listFiles returns what the job ships, if anything, and its programs as hosts will find them.
