@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/golaunch/golaunch/internal/cli/call"
@@ -271,6 +272,11 @@ func newStdin() io.Reader {
 
 func (terminalReader) Read(p []byte) (int, error) {
 	for {
+		// A Read that was waiting would take a line from the shell, if that has got the terminal back since.
+		_, err := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLIN}}, -1)
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		}
 		n, err := fd0.Read(p)
 		if !errors.Is(err, syscall.EIO) {
 			return n, err

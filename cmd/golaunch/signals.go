@@ -21,42 +21,70 @@ const duplicateWait = 20 * time.Millisecond
 // catchBrokenPipe makes a write to a broken stdout fail. Unlike signal.Ignore, it does not reach our children.
 func catchBrokenPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
-func catchSignals() <-chan os.Signal {
+// caught holds the signals that we have yet to act on.
+type caught struct {
+	jobControl chan os.Signal // SIGTSTP and SIGCONT, of which only the last counts
+	others     chan os.Signal
+}
+
+func catchSignals() caught {
 	catchBrokenPipe() // so that the ranks are ended in order
 
-	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP)
+	c := caught{make(chan os.Signal, 16), make(chan os.Signal, 16)}
+	signal.Notify(c.jobControl, syscall.SIGTSTP, syscall.SIGCONT)
+	signal.Notify(c.others, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
+		signal.Notify(c.others, syscall.SIGHUP)
 	}
-	return signals
+	return c
+}
+
+// next waits for a signal, and returns 0 if done is closed first.
+func (c caught) next(done <-chan struct{}) syscall.Signal {
+	select {
+	case <-done:
+		return 0
+	case sig := <-c.jobControl:
+		return sig.(syscall.Signal)
+	case sig := <-c.others:
+		return sig.(syscall.Signal)
+	}
+}
+
+// continued takes what has followed a SIGTSTP, and reports whether that cancels it.
+func (c caught) continued() bool {
+	var last os.Signal
+	for len(c.jobControl) > 0 {
+		last = <-c.jobControl
+	}
+	return last == syscall.SIGCONT
+}
+
+func (c caught) stopUnlessContinued() {
+	if !c.continued() {
+		stopSelf()
+	}
 }
 
 // relaySignals ignores the errors of the job's methods, which fail only before Start.
-func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.Job, con *console) {
-	early := 0 // how many of the waiting signals came before we last stopped
+func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *console) {
 	for {
-		var sig syscall.Signal
-		select {
-		case <-ctx.Done():
+		sig := signals.next(ctx.Done())
+		switch {
+		case sig == 0:
 			followLateSignals(signals, con)
 			return
-		case s := <-signals:
-			sig = s.(syscall.Signal)
-		}
-		repeated := early > 0 && sig == syscall.SIGTSTP
-		early = max(early-1, 0)
-		switch {
-		case repeated: // by a user to whom the first seemed to do nothing
+		case sig == syscall.SIGCONT:
 		case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2:
 			_ = job.Signal(sig)
 		case sig == syscall.SIGTSTP:
-			early = suspend(job, con, signals)
+			_ = job.Suspend() // which waits for the hosts
+			con.terminal.WhileRestored(signals.stopUnlessContinued)
+			_ = job.Resume()
 		case !con.interrupted.Swap(true):
 			if sig == syscall.SIGINT {
 				select {
-				case <-signals:
+				case <-signals.others:
 				case <-time.After(duplicateWait):
 				}
 			}
@@ -67,28 +95,14 @@ func relaySignals(ctx context.Context, signals <-chan os.Signal, job *launcher.J
 	}
 }
 
-// suspend returns when the job runs again. It tells how many signals were waiting as we stopped.
-func suspend(job *launcher.Job, con *console, signals <-chan os.Signal) (waiting int) {
-	continued := make(chan os.Signal, 1)
-	signal.Notify(continued, syscall.SIGCONT)
-	defer signal.Stop(continued)
-	_ = job.Suspend() // which waits for hosts, so that SIGCONT may come first
-	con.terminal.WhileRestored(func() {
-		if len(continued) == 0 {
-			waiting = len(signals)
-			stopSelf()
-		}
-	})
-	_ = job.Resume()
-	return waiting
-}
-
 // followLateSignals lets the user end us while the report waits for a stalled stderr. It ends with the process.
-func followLateSignals(signals <-chan os.Signal, con *console) {
-	for sig := range signals {
-		if sig == syscall.SIGTSTP {
-			stopSelf()
-		} else if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+func followLateSignals(signals caught, con *console) {
+	for {
+		switch signals.next(nil) {
+		case syscall.SIGTSTP:
+			signals.stopUnlessContinued()
+		case syscall.SIGCONT, syscall.SIGUSR1, syscall.SIGUSR2:
+		default:
 			con.interrupted.Store(true)
 		}
 	}
