@@ -87,7 +87,7 @@ func Find(stderr string) Exception {
 	stray, previous := 0, ""
 	for _, s := range sections(splitLines(stderr)) {
 		r := s.parse(s.lines)
-		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "WARN", "CRITICAL") { // a logger's heading
+		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
 			r.catcher = anybody
 		}
 		if stray > maxBeforeExit {

@@ -225,6 +225,7 @@ func TestTheLaterOfTwoFatalReportsWins(t *testing.T) {
 func TestWhatAnExitHandlerLogsDoesNotHideTheException(t *testing.T) {
 	const logged = "ERROR:root:no upload\n" + frames + "ConnectionResetError: reset\n"
 	check(t, stderrOf(t, "python-key")+logged, captured["python-key"])
+	check(t, "WARNING:root:slow\n"+stderrOf(t, "python-key")+logged, captured["python-key"])
 
 	const optional = traceback + "\n  File \"a.py\", line 1, in <module>\nModuleNotFoundError: no module\n"
 	for _, handled := range []string{optional, "ERROR:root:no rate\n" + stderrOf(t, "python-key"), stderrOf(t, "python-key") + strings.Repeat("step\n", maxBeforeExit)} {
