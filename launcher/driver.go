@@ -242,7 +242,7 @@ func (d *driver) logAction(a control.Log) {
 	d.log.Log(context.Background(), a.Level, a.Text, a.Args...)
 	e, ofRank := errors.AsType[*RankError](err)
 	if ofRank && e.CoreFile != "" {
-		d.log.Log(context.Background(), a.Level, fmt.Sprintf("  its core is %s on %s", e.CoreFile, e.Host))
+		d.log.Log(context.Background(), a.Level, "  "+e.whereCoreIs())
 	}
 	if ofRank && e.Stack != "" && e.Stack != d.lastStack {
 		d.lastStack = e.Stack

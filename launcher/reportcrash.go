@@ -9,13 +9,8 @@ import (
 // crash adds where the cause's core is, and its stack. It reports whether it has one.
 func (t *reportText) crash() bool {
 	e := t.cause
-	switch {
-	case e.CoreFile != "" && e.coreAdvice != "":
-		t.add("its core is %s on %s; %s", e.CoreFile, e.Host, e.coreAdvice)
-	case e.CoreFile != "":
-		t.add("its core is %s on %s", e.CoreFile, e.Host)
-	case e.coreAdvice != "":
-		t.add("%s", e.coreAdvice)
+	if line := e.whereCoreIs(); line != "" {
+		t.add("%s", line)
 	}
 	title := "stack"
 	if e.crashedProcess != "" {
@@ -62,4 +57,12 @@ func (e *RankError) crashPlace() string {
 // crashedElsewhere reports whether two ranks have stacks, and those differ.
 func (e *RankError) crashedElsewhere(other *RankError) bool {
 	return e.Stack != "" && other.Stack != "" && e.Stack != other.Stack
+}
+
+// whereCoreIs returns a line about the rank's core file, or "".
+func (e *RankError) whereCoreIs() string {
+	if e.CoreFile == "" {
+		return e.coreAdvice
+	}
+	return strings.TrimSuffix("its core is "+e.CoreFile+" on "+e.Host+"; "+e.coreAdvice, "; ")
 }
