@@ -123,11 +123,11 @@ func groupBy[K comparable](ranks []RankActivity, key func(RankActivity) K) [][]R
 }
 
 // stacks returns the ranks that share each stack, or each reason to have none.
-// The stack of the first rank leads, and the rarest follow.
+// That of the first rank leads if it is more suspect than others, and the rarest follow.
 func (s *Snapshot) stacks() [][]RankActivity {
 	ranks := slices.DeleteFunc(slices.Concat(s.Groups...), func(k RankActivity) bool { return k.Stack+k.NoStack == "" })
 	groups := groupBy(ranks, func(k RankActivity) [2]string { return [2]string{k.Stack, k.NoStack} })
-	if len(s.Groups) > 1 && len(groups) > 0 {
+	if len(groups) > 0 && s.Groups[0][0].suspicion() < s.Groups[len(s.Groups)-1][0].suspicion() {
 		slices.SortStableFunc(groups[1:], bySize)
 	} else {
 		slices.SortStableFunc(groups, bySize) // only its stack can tell the odd one

@@ -81,3 +81,15 @@ func TestAHangFitsOneScreenAtAnySize(t *testing.T) {
 		}
 	}
 }
+
+func TestChanceOfBeingSeenAsleepPutsNoStackFirst(t *testing.T) {
+	ranks := spinningRanks(4)
+	for i := range ranks {
+		ranks[i].Stack = strings.Repeat("poll\n", frameLines) + "train"
+	}
+	ranks[0].Activity, ranks[2].Stack = ActivitySleeping, strings.Repeat("poll\n", frameLines)+"save"
+	text := newSnapshot(ranks).String()
+	if odd, usual := strings.Index(text, "... save"), strings.Index(text, "... train"); odd < 0 || usual < odd {
+		t.Errorf("got\n%s", text)
+	}
+}

@@ -37,6 +37,9 @@ func (s *Snapshot) String() string {
 		fmt.Fprintf(&b, "stack of %s:\n", stateNames(g))
 		frames, room := strings.Split(g[0].Stack, "\n"), frameLines/len(shown)
 		if more := len(frames) - room; more > 0 {
+			if own := firstOwnFrame(frames, shown); own >= room {
+				frames[room-1] = "... " + frames[own]
+			}
 			frames = frames[:room]
 			frames[room-1] += fmt.Sprintf(" (and %d more)", more)
 		}
@@ -46,6 +49,20 @@ func (s *Snapshot) String() string {
 		fmt.Fprintf(&b, "and %d more stack(s), which the JSON lists\n", more)
 	}
 	return b.String()
+}
+
+// firstOwnFrame returns the depth at which a stack has parted from all others, and so must be shown.
+func firstOwnFrame(frames []string, stacks [][]RankActivity) (depth int) {
+	for _, g := range stacks {
+		other := strings.Split(g[0].Stack, "\n")
+		for i := range min(len(frames), len(other)) {
+			if frames[i] != other[i] {
+				depth = max(depth, i)
+				break
+			}
+		}
+	}
+	return depth
 }
 
 // describeGroup returns a line such as

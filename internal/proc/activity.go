@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"cmp"
 	"io/fs"
 	"os"
 	"slices"
@@ -110,7 +109,7 @@ func (p process) activity(before process, window time.Duration) (activity, threa
 	}
 	thread = strconv.Itoa(p.pid)
 	switch {
-	case p.state == 'T' || p.state == 't':
+	case p.state == 'T' || p.state == 't', p.state == 'Z' && lasting('T'): // the first thread may have exited
 		activity = proto.Stopped
 	case lasting('D'):
 		activity = proto.Blocked
@@ -122,8 +121,40 @@ func (p process) activity(before process, window time.Duration) (activity, threa
 	return activity, thread
 }
 
-// wraps guesses whether p is a script, or the like of time(1), around the real program.
-func (p process) wraps() bool { return p.hasChildren && len(p.threads) == 1 }
+// A part is what a process seems to be for its rank. The lowest says most about that.
+type part int
+
+const (
+	program part = iota
+	parent       // a program with helpers, or a wrapper
+	helper       // such as tee or Python's resource tracker; or a program that waits for input
+	wrapper      // a script, or the like of time(1)
+	parts
+)
+
+// part guesses by the function of the kernel in which p waits, if that is known.
+func (p process) part(wait string) part {
+	isParent, reads := p.hasChildren && len(p.threads) == 1, strings.Contains(wait, "pipe_")
+	switch {
+	case isParent && (reads || wait == "do_wait" || strings.Contains(wait, "sigsuspend")):
+		return wrapper
+	case isParent:
+		return parent
+	case len(p.threads) == 1 && strings.Contains(wait, "pipe_read"):
+		return helper
+	}
+	return program
+}
+
+// kernelWait returns the function in which a thread waits, or "".
+func kernelWait(proc fs.FS, pid int, thread string) string {
+	name, _ := fs.ReadFile(proc, strconv.Itoa(pid)+"/task/"+thread+"/wchan")
+	function, _, _ := strings.Cut(string(name), ".") // less the compiler's suffixes
+	if function == "0" {                             // the kernel will not tell
+		return ""
+	}
+	return function
+}
 
 func percent(cpu, window time.Duration) int { return int(max(0, 100*cpu/window)) }
 
@@ -137,28 +168,21 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		cpu -= p.cpu
 	}
 	var bestScore int
-	var bestThread string
 	for _, p := range after {
 		cpu += p.cpu
 		if p.ended() {
 			continue
 		}
 		activity, thread := p.activity(earlier[p.pid], window)
-		score := 2 * slices.Index(byInterest, activity)
-		if p.wraps() {
-			score++
+		s := proto.RankSample{Activity: activity, Pid: p.pid, Command: p.name}
+		if activity == proto.Blocked || activity == proto.Sleeping {
+			s.KernelWait = kernelWait(proc, p.pid, thread)
 		}
+		score := int(parts)*slices.Index(byInterest, activity) + int(p.part(s.KernelWait))
 		if !ok || score < bestScore {
-			best, bestScore, bestThread, ok = proto.RankSample{Activity: activity, Pid: p.pid, Command: p.name}, score, thread, true
+			best, bestScore, ok = s, score, true
 		}
 	}
 	best.CPU = percent(cpu, window)
-	if best.Activity == proto.Blocked || best.Activity == proto.Sleeping {
-		// The kernel writes 0 where it will not tell.
-		name, _ := fs.ReadFile(proc, strconv.Itoa(best.Pid)+"/task/"+bestThread+"/wchan")
-		if function := cmp.Or(string(name), "0"); function != "0" {
-			best.KernelWait, _, _ = strings.Cut(function, ".") // less the compiler's suffixes
-		}
-	}
 	return best, ok
 }

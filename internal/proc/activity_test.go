@@ -37,6 +37,7 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 	}{
 		{"in a script", "11 10 10 a)b 0 S", "11 10 10 a)b 0 S", proto.RankSample{Activity: proto.Sleeping, Command: "a)b", KernelWait: "wait_S"}},
 		{"stopped", "11 10 11 a 0 T", "11 10 11 a 0 T", proto.RankSample{Activity: proto.Stopped, Command: "a"}},
+		{"stopped without its first thread", "11 10 11 a 0 ZT", "11 10 11 a 0 ZT", proto.RankSample{Activity: proto.Stopped, Command: "a"}},
 		{"orphaned", "11 1 10 a 0 T", "11 1 10 a 0 T", proto.RankSample{Activity: proto.Stopped, Command: "a"}},
 		{"starved", "11 10 10 a 5 R", "11 10 10 a 5 R", proto.RankSample{Activity: proto.Running, Command: "a"}},
 		{"busy between naps", "11 10 10 a 5 S", "11 10 10 a 55 S", proto.RankSample{Activity: proto.Running, Command: "a", CPU: 50}},
@@ -48,6 +49,17 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 		test.want.Pid = 11
 		if got != test.want {
 			t.Errorf("%s: got %+v, want %+v", test.name, got, test.want)
+		}
+	}
+}
+
+func TestAProcessThatReadsAPipeIsTheProgramOnlyUnderAWrapper(t *testing.T) {
+	for parentWait, want := range map[string]int{"hrtimer_nanosleep": 10, "do_wait": 11, "pipe_read": 11} {
+		proc := fakeProc("10 1 10 a 0 S", "11 10 10 b 0 S")
+		proc["10/task/10/wchan"].Data, proc["11/task/11/wchan"].Data = []byte(parentWait), []byte("pipe_read")
+		family := readFamilies(proc, 1, []int{10})[10]
+		if got, _ := sample(proc, family, family, time.Second); got.Pid != want {
+			t.Errorf("under a parent in %s, got %+v", parentWait, got)
 		}
 	}
 }
