@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/ship"
 )
 
 // A private folder tells whoever finds it what to remove, and whether to.
@@ -115,7 +117,7 @@ func (f *folder) remove() error {
 	var errs []error
 	for _, e := range entries {
 		if e.Name() != recordName {
-			errs = append(errs, os.RemoveAll(filepath.Join(f.path, e.Name())))
+			errs = append(errs, ship.RemoveTree(filepath.Join(f.path, e.Name())))
 		}
 	}
 	if f.record != nil {

@@ -116,3 +116,10 @@ func TestJobThatEndsInsideMPIInitLeavesNoFiles(t *testing.T) {
 		j.write("fail", "").exits(5).leavesNothing(host)
 	})
 }
+
+func TestReadOnlyFolderAmongTheScratchFilesIsRemoved(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	golaunch(t, with("-H "+host.Name, script(`cd "${GOLAUNCH_ERROR_FILE%/*}" && mkdir kept && touch kept/file && chmod 555 kept`))...).
+		succeeds().leavesNothing(host)
+}

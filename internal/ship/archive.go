@@ -205,8 +205,8 @@ func makeFile(dir *os.Root, h *tar.Header, content io.Reader, buf []byte) error 
 	return errors.Join(err, f.Chmod(fs.FileMode(h.Mode).Perm()), f.Close(), dir.Chtimes(name, time.Time{}, h.ModTime))
 }
 
-// removeTree is [os.RemoveAll], also for folders that forbid writing.
-func removeTree(dir string) error {
+// RemoveTree is [os.RemoveAll], also for folders that forbid writing.
+func RemoveTree(dir string) error {
 	// A job's end waits for this, so two threads share it. What they leave is tried again.
 	entries, _ := os.ReadDir(dir)
 	if info, err := os.Lstat(dir); err == nil && info.IsDir() {

@@ -37,7 +37,7 @@ func must(t *testing.T, err error) {
 // folder is like TempDir, for a tree with folders that forbid writing.
 func folder(t *testing.T) string {
 	dir := t.TempDir()
-	t.Cleanup(func() { must(t, removeTree(dir)) })
+	t.Cleanup(func() { must(t, RemoveTree(dir)) })
 	return dir
 }
 

@@ -114,7 +114,7 @@ func (w *workDir) isWhole() bool {
 // fill unpacks an archive, and gives the result its name only once it is whole.
 func (w *workDir) fill(archive io.Reader) error {
 	partial := filepath.Join(w.path, partialName)
-	err := errors.Join(removeTree(partial), os.Mkdir(partial, 0o700))
+	err := errors.Join(RemoveTree(partial), os.Mkdir(partial, 0o700))
 	if err == nil {
 		err = unpack(partial, archive)
 	}
@@ -127,7 +127,7 @@ func (w *workDir) fill(archive io.Reader) error {
 // remove takes the lock last, so that another can finish what it leaves undone.
 func (w *workDir) remove() error {
 	_ = w.mark(disposable) // or else what is left passes for results
-	err := errors.Join(removeTree(w.files()), removeTree(filepath.Join(w.path, partialName)))
+	err := errors.Join(RemoveTree(w.files()), RemoveTree(filepath.Join(w.path, partialName)))
 	w.release() // NFS cannot remove a file that is open
 	if err == nil {
 		err = os.RemoveAll(w.path)
