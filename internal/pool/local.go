@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -69,6 +70,9 @@ func (p *Pool) startLocal(setup *proto.Setup, stderr io.Writer, hold syscall.Con
 	closeFiles(l.lines)
 	if err != nil {
 		closeFiles(ours, lines, said, l.link, l.stderr)
+		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.EAGAIN) {
+			err = fmt.Errorf("%w; check ulimit -n and -u", err)
+		}
 		return nil, fmt.Errorf("cannot start the daemon: %w", err)
 	}
 
