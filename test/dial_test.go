@@ -83,6 +83,7 @@ func TestConnectionCrossesTheTreeAndOutlastsABreak(t *testing.T) {
 }
 
 func TestConnectionsLeaveTheDaemonEnoughFilesToReplaceARank(t *testing.T) {
+	testenv.Long(t, "many connections")
 	t.Parallel()
 	for _, flags := range []string{"-H localhost:2", "-stdin -H localhost:60"} {
 		d := asDialer(newDialer(t, "-replace-ranks 1 "+flags).within(`ulimit -n 400; exec "$@"`))

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
@@ -72,6 +73,7 @@ func TestRequestedRestartCostsNoneOfThoseAllowed(t *testing.T) {
 }
 
 func TestWaitBeforeARestartDoubles(t *testing.T) {
+	testenv.Long(t, "the waits")
 	t.Parallel()
 	j := golaunch(t, with("--max-restarts 3 --restart-delay 0.2", script("date +%s%N; exit 1"))...).exits(1)
 	times := j.stdout.lines()

@@ -180,6 +180,7 @@ func TestReplacedRankGetsTheWholeStallTimeout(t *testing.T) {
 }
 
 func TestStallIsExplainedAndThenRestarted(t *testing.T) {
+	testenv.Long(t, "a stall")
 	t.Parallel()
 	j, stall := stalling(t, "-np 2 --max-restarts 1", "[ $GOLAUNCH_RESTART = 1 ] && exit; [ $RANK = 1 ] && kill -STOP $$; "+forever)
 	j.shows("the stop", func(s snapshot) bool { return s.count("stopped") == 1 })

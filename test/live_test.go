@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
@@ -49,6 +50,7 @@ func TestStatusListsAndShowsAJobAndLeavesNothing(t *testing.T) {
 }
 
 func TestStatusOutlastsAStoppedHeadAndClearsAKilledOne(t *testing.T) {
+	testenv.Long(t, "a time limit")
 	t.Parallel()
 	j := idle(t).signal(unix.SIGSTOP)
 	j.until("the head to stop", proc.Process(j.Process.Pid).Stopped)

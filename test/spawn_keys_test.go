@@ -232,6 +232,7 @@ func TestAddedHostsLastForOneAttemptAndNotAfterAFailedCall(t *testing.T) {
 }
 
 func TestHostFileThatHangsFailsOnlyTheCall(t *testing.T) {
+	testenv.Long(t, "a time limit")
 	t.Parallel()
 	j := golaunch(t, with("--host-timeout 5s", spawner(spawnWith(1, 1, "hostfile=hosts")))...).write("hosts", "localhost\n")
 	j.lease("hosts")

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
@@ -65,6 +66,7 @@ func TestInterruptOfTheHeadsGroupSparesTheRemoteShell(t *testing.T) {
 }
 
 func TestKilledHeadLeavesNoRemoteShell(t *testing.T) {
+	testenv.Long(t, "a grace period")
 	t.Parallel()
 	// It never looks at its input, like an ssh that waits for a dead host.
 	j := wrapped(t, `trap "" TERM; sleep 3600 & : >waiting; wait`, "-H", "elsewhere", "true").start()
