@@ -49,24 +49,26 @@ func (j *Job) workDir(p Program) (string, error) {
 
 // absolute is like filepath.Abs, but knows that .. after a link, or in a working
 // directory that was entered through one, is not the parent of the link.
-func absolute(path string) (string, error) {
-	spelled, err := filepath.Abs(path)
-	last := strings.LastIndex("/"+path+"/", "/../")
-	if err != nil || last < 0 {
-		return spelled, err
+func absolute(path string) (dir string, err error) {
+	if dir = "/"; !filepath.IsAbs(path) {
+		if dir, err = os.Getwd(); err != nil {
+			return "", err
+		}
 	}
-	up, rest := path[:last+2], path[last+2:]
-	byName, _ := filepath.Abs(up)
-	named, _ := os.Stat(byName)
-	if actual, err := os.Stat(up); err != nil || os.SameFile(actual, named) {
-		return spelled, nil //nolint:nilerr // other hosts may know it only by that name
+	for name := range strings.SplitSeq(path, "/") {
+		if name == ".." && !sameFolder(dir+"/..", filepath.Dir(dir)) { // or else other hosts may know it only by that name
+			resolved, _ := filepath.EvalSymlinks(dir) // it need not exist
+			dir = cmp.Or(resolved, dir)
+		}
+		dir = filepath.Join(dir, name)
 	}
-	if !filepath.IsAbs(up) {
-		dir, _ := os.Getwd() // as Abs has
-		up = dir + "/" + up
-	}
-	up, err = filepath.EvalSymlinks(up)
-	return filepath.Join(up, rest), err
+	return dir, nil
+}
+
+func sameFolder(a, b string) bool {
+	one, _ := os.Stat(a)
+	other, _ := os.Stat(b)
+	return os.SameFile(one, other)
 }
 
 // listFiles returns what the job ships, if anything, and its programs as hosts will find them.

@@ -120,7 +120,7 @@ func TestFileThatIsOurOwnStdoutIsNotEmptied(t *testing.T) {
 
 func TestParentOfALinkedWorkingDirectoryIsTheRealOne(t *testing.T) {
 	t.Parallel()
-	for _, flags := range []string{"-wdir ../data", "-wdir ../../link/../data", "--ship ../data", "--preload-files ../data/file"} {
+	for _, flags := range []string{"-wdir ../data", "-wdir ../../link/../data", "-wdir ../absent/../data", "--ship ../data", "--preload-files ../data/file"} {
 		j := golaunch(t, with(flags, []string{"cat", "file"})...)
 		for _, dir := range []string{"real/sub", "real/data", "data"} {
 			check(t, os.MkdirAll(j.path(dir), 0o755))

@@ -107,7 +107,7 @@ func (h *head) relocate(env []string, noDir error) (err error) {
 		if filepath.IsAbs(path) || strings.HasPrefix(path+"/", "~/") || len(shipped) > 0 || job.PreloadBinary { // those are each host's own
 			return path
 		}
-		return filepath.Join(dir, path)
+		return dir + "/" + path // Join would take .. for the parent of a link
 	}
 	job.Dir = absolute(job.Dir)
 	for i, p := range job.Programs {
