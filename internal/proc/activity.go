@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"bytes"
 	"io/fs"
 	"os"
 	"slices"
@@ -126,22 +127,18 @@ type part int
 
 const (
 	program part = iota
-	parent       // a program with helpers, or a wrapper
-	helper       // such as tee or Python's resource tracker; or a program that waits for input
-	wrapper      // a script, or the like of time(1)
+	wrapper      // a script, or the like of time(1); or a program with a helper
+	helper       // which only waits for what the program sends it
 	parts
 )
 
-// part guesses by the function of the kernel in which p waits, if that is known.
-func (p process) part(wait string) part {
-	isParent, reads := p.hasChildren && len(p.threads) == 1, strings.Contains(wait, "pipe_")
+func (p process) part(proc fs.FS) part {
+	args, _ := fs.ReadFile(proc, strconv.Itoa(p.pid)+"/cmdline") // it may have just ended
 	switch {
-	case isParent && (reads || wait == "do_wait" || strings.Contains(wait, "sigsuspend")):
-		return wrapper
-	case isParent:
-		return parent
-	case len(p.threads) == 1 && strings.Contains(wait, "pipe_read"):
+	case p.name == "tee", bytes.Contains(args, []byte("multiprocessing.resource_tracker")):
 		return helper
+	case p.hasChildren && len(p.threads) == 1:
+		return wrapper
 	}
 	return program
 }
@@ -178,7 +175,7 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		if activity == proto.Blocked || activity == proto.Sleeping {
 			s.KernelWait = kernelWait(proc, p.pid, thread)
 		}
-		score := int(parts)*slices.Index(byInterest, activity) + int(p.part(s.KernelWait))
+		score := int(parts)*slices.Index(byInterest, activity) + int(p.part(proc))
 		if !ok || score < bestScore {
 			best, bestScore, ok = s, score, true
 		}

@@ -53,13 +53,13 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 	}
 }
 
-func TestAProcessThatReadsAPipeIsTheProgramOnlyUnderAWrapper(t *testing.T) {
-	for parentWait, want := range map[string]int{"hrtimer_nanosleep": 10, "do_wait": 11, "pipe_read": 11} {
-		proc := fakeProc("10 1 10 a 0 S", "11 10 10 b 0 S")
-		proc["10/task/10/wchan"].Data, proc["11/task/11/wchan"].Data = []byte(parentWait), []byte("pipe_read")
+func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
+	for args, want := range map[string]int{"solver": 11, "tee": 10, "python -c from multiprocessing.resource_tracker import main": 10} {
+		proc := fakeProc("10 1 10 a 0 S", "11 10 10 "+strings.Fields(args)[0]+" 0 S")
+		proc["11/cmdline"] = &fstest.MapFile{Data: []byte(args)}
 		family := readFamilies(proc, 1, []int{10})[10]
 		if got, _ := sample(proc, family, family, time.Second); got.Pid != want {
-			t.Errorf("under a parent in %s, got %+v", parentWait, got)
+			t.Errorf("with the child %s, got %+v", args, got)
 		}
 	}
 }
