@@ -263,7 +263,7 @@ func (c *console) endProgress() {
 type terminalReader struct{}
 
 func newStdin() io.Reader {
-	if !term.IsTerminal(0) {
+	if flags, _ := unix.FcntlInt(0, unix.F_GETFL, 0); !term.IsTerminal(0) || flags&unix.O_ACCMODE == unix.O_WRONLY {
 		return fd0
 	}
 	signal.Ignore(syscall.SIGTTIN) // makes such a read fail with EIO
