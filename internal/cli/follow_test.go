@@ -178,6 +178,14 @@ func TestDefaultHostsOfAKeyYieldToAnAllocation(t *testing.T) {
 	}
 }
 
+func TestEnvallThatCannotUndoGenvnoneGetsAWarning(t *testing.T) {
+	for line, want := range map[string]int{"-genvnone a : -envall b": 1, "-genvall a": 0} {
+		if got := mustPrepare(t, line).Warnings; len(got) != want {
+			t.Errorf("%s: the warnings are %q", line, got)
+		}
+	}
+}
+
 func TestNoWarningForWhatGolaunchDoesAnywayOrSchedulersSet(t *testing.T) {
 	for _, line := range []string{
 		// Slurm's, Kubeflow's and Horovod's

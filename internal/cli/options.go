@@ -52,7 +52,7 @@ type Options struct {
 	access          access
 	torchrun        torchrun
 	iface, prefix   string
-	noConf          bool
+	noConf, envAll  bool
 
 	question, topic string // such as "help" and "all", in place of a job
 

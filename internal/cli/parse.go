@@ -230,7 +230,7 @@ func (o *Options) prepare() error {
 		}
 	}
 	o.warnOfSettings()
-	if o.given["genvall envall"] && o.Job.Env != nil && !o.Job.LoginEnv {
+	if o.envAll && o.Job.Env != nil && !o.Job.LoginEnv {
 		o.warnOf("--envall", "all programs inherit what --genvnone or --genvlist has left; add to that with --env")
 	}
 	o.keepPath()

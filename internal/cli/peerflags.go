@@ -4,7 +4,8 @@ package cli
 // or that concern only those launchers' own workings.
 var idleFlags = []flag{
 	{names: "allow-run-as-root", help: "root needs no permission"},
-	{names: "genvall envall", also: "fwd-environment", help: "ranks get our environment anyway"},
+	{names: "genvall envall", also: "fwd-environment", help: "ranks get our environment anyway",
+		set: on(func(o *Options) *bool { return &o.envAll })},
 	{names: "q quiet", also: "silent-abort no-aggregate-help no-ready-msg", help: "golaunch is silent unless something fails"},
 	{names: "noprefix", also: "no-app-prefix disable-x disable-hostname-propagation disable-recovery do-not-resolve novm",
 		help: "these turn off what golaunch does not do"},
