@@ -88,16 +88,19 @@ func TestLabelNeedsNoLock(t *testing.T) {
 	}
 }
 
-type shortWriter struct{}
+type uncountingWriter struct{ got []byte }
 
-func (shortWriter) Write([]byte) (int, error) { return 0, nil }
+func (w *uncountingWriter) Write(p []byte) (int, error) {
+	w.got = append(w.got, p...)
+	return 0, nil
+}
 
-func TestShortWriteIsLostOutput(t *testing.T) {
+func TestWriterThatReturnsNoCountKeepsWorking(t *testing.T) {
 	t.Parallel()
-	job := launcher.Command(t.Context(), "echo", "text")
-	job.Stdout = shortWriter{}
-	if err := job.Run(); !errors.Is(err, io.ErrShortWrite) {
-		t.Errorf("the job says %v", err)
+	job, w := launcher.Command(t.Context(), "echo", "text"), new(uncountingWriter)
+	job.Stdout = w
+	if err := job.Run(); err != nil || string(w.got) != "text\n" {
+		t.Errorf("the writer has got %q, and the job says %v", w.got, err)
 	}
 }
 

@@ -365,10 +365,7 @@ func (m *Merger) batchSize() int {
 
 func (m *Merger) flush() {
 	m.write(0, func(batch []byte) error {
-		n, err := m.w.Write(batch)
-		if err == nil && n < len(batch) {
-			return io.ErrShortWrite
-		}
+		_, err := m.w.Write(batch) // some callers' writers take all, and return no count
 		return err
 	})
 }
