@@ -127,18 +127,37 @@ type part int
 
 const (
 	program part = iota
-	wrapper      // a script, or the like of time(1); or a program with a helper
-	helper       // which only waits for what the program sends it
+	parent       // which waits for something other than its children
+	filter       // of the program's output, unless there is no other program
+	wrapper      // a script, or the like of time(1)
+	helper       // which only ever waits for what the program sends it
 	parts
 )
 
-func (p process) part(proc fs.FS) part {
-	args, _ := fs.ReadFile(proc, strconv.Itoa(p.pid)+"/cmdline") // it may have just ended
+// filters go by name, since they wait just as a program does that waits for input.
+var filters = []string{"awk", "cat", "grep", "gzip", "sed"}
+
+// part guesses by the function of the kernel in which p waits, if that is known.
+func (p process) part(proc fs.FS, wait string) part {
+	reads := strings.Contains(wait, "pipe_read")
 	switch {
-	case p.name == "tee", bytes.Contains(args, []byte("multiprocessing.resource_tracker")):
+	case p.name == "tee":
 		return helper
-	case p.hasChildren && len(p.threads) == 1:
+	case len(p.threads) > 1:
+		return program
+	case p.hasChildren && (reads || wait == "do_wait" || strings.Contains(wait, "sigsuspend")):
 		return wrapper
+	case p.hasChildren:
+		return parent
+	case !reads:
+		return program
+	case slices.Contains(filters, p.name):
+		return filter
+	}
+	// Reading arguments takes the lock on a process's memory, which one that only waits on a pipe does not hold.
+	args, _ := fs.ReadFile(proc, strconv.Itoa(p.pid)+"/cmdline") // it may have just ended
+	if bytes.Contains(args, []byte("multiprocessing.resource_tracker")) {
+		return helper
 	}
 	return program
 }
@@ -175,7 +194,7 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		if activity == proto.Blocked || activity == proto.Sleeping {
 			s.KernelWait = kernelWait(proc, p.pid, thread)
 		}
-		score := int(parts)*slices.Index(byInterest, activity) + int(p.part(proc))
+		score := int(parts)*slices.Index(byInterest, activity) + int(p.part(proc, s.KernelWait))
 		if !ok || score < bestScore {
 			best, bestScore, ok = s, score, true
 		}

@@ -2,6 +2,8 @@ package proc
 
 import (
 	"fmt"
+	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -54,12 +56,55 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 }
 
 func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
-	for args, want := range map[string]int{"solver": 11, "tee": 10, "python -c from multiprocessing.resource_tracker import main": 10} {
-		proc := fakeProc("10 1 10 a 0 S", "11 10 10 "+strings.Fields(args)[0]+" 0 S")
-		proc["11/cmdline"] = &fstest.MapFile{Data: []byte(args)}
+	// A process is its parent, its wait and its arguments. Ids count from 10.
+	const script, tracker = "1 do_wait sh", "pipe_read python -c from multiprocessing.resource_tracker import main"
+	for name, test := range map[string]struct {
+		processes []string
+		want      int
+	}{
+		"a child":                  {[]string{"1 do_poll driver", "10 futex_wait solver"}, 11},
+		"a filter":                 {[]string{script, "10 pipe_read grep", "10 do_poll solver"}, 12},
+		"a filter as its child":    {[]string{"1 do_poll solver", "10 anon_pipe_read sed"}, 10},
+		"input in a script":        {[]string{script, "10 pipe_read tee", "10 pipe_read solver"}, 12},
+		"input in a driver":        {[]string{"1 do_poll driver", "10 pipe_read solver"}, 11},
+		"only a filter":            {[]string{script, "10 pipe_read cat"}, 11},
+		"a tracker in a script":    {[]string{script, "10 do_poll python", "11 " + tracker}, 11},
+		"input beside a tracker":   {[]string{"1 pipe_read python", "10 " + tracker}, 10},
+		"waits that are not known": {[]string{"1 0 sh", "10 0 tee", "10 0 solver"}, 12},
+	} {
+		proc := make(fstest.MapFS)
+		for i, line := range test.processes {
+			f, pid := strings.Fields(line), 10+i
+			maps.Copy(proc, fakeProc(fmt.Sprintf("%d %s 10 %s 0 S", pid, f[0], f[2])))
+			proc[fmt.Sprintf("%d/task/%[1]d/wchan", pid)].Data = []byte(f[1])
+			proc[fmt.Sprint(pid, "/cmdline")] = &fstest.MapFile{Data: []byte(strings.Join(f[2:], "\x00"))}
+		}
 		family := readFamilies(proc, 1, []int{10})[10]
-		if got, _ := sample(proc, family, family, time.Second); got.Pid != want {
-			t.Errorf("with the child %s, got %+v", args, got)
+		if got, _ := sample(proc, family, family, time.Second); got.Pid != test.want {
+			t.Errorf("%s: got %+v, want the process %d", name, got, test.want)
+		}
+	}
+}
+
+// noArguments is a /proc in which no process's arguments may be read.
+type noArguments struct {
+	fs.FS
+	t *testing.T
+}
+
+func (proc noArguments) Open(name string) (fs.File, error) {
+	if strings.HasSuffix(name, "/cmdline") {
+		proc.t.Errorf("reading %s would wait for as long as that process does", name)
+	}
+	return proc.FS.Open(name)
+}
+
+func TestTheMemoryOfABlockedProcessIsLeftAlone(t *testing.T) {
+	for _, threads := range []string{"D", "SD"} {
+		proc := fakeProc("10 1 10 a 0 " + threads)
+		family := readFamilies(proc, 1, []int{10})[10]
+		if got, _ := sample(noArguments{proc, t}, family, family, time.Second); got.Activity != proto.Blocked {
+			t.Errorf("with the threads %s, got %+v", threads, got)
 		}
 	}
 }
