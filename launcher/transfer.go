@@ -108,7 +108,8 @@ func (j *Job) listFiles(programs []Program) (list *ship.List, _ []Program, err e
 func (j *Job) checkCollect(programs []Program) error {
 	dirs := make(map[string]bool)
 	for _, p := range programs {
-		dirs[filepath.Clean(cmp.Or(p.Dir, j.Dir))] = true
+		dir, _ := j.workDir(p) // the plan tells what is wrong with it
+		dirs[filepath.Clean(dir)] = true
 	}
 	for _, p := range j.Collect {
 		switch {

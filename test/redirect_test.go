@@ -131,3 +131,13 @@ func TestParentOfALinkedWorkingDirectoryIsTheRealOne(t *testing.T) {
 		j.setenv("PWD=" + j.Dir).succeeds().prints("right")
 	}
 }
+
+func TestDirectoriesThatOnlyLookAlikeAreNotCollectedAsOne(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, strings.Fields("--collect file -n 1 -wdir link/../data true : -n 1 -wdir data true")...)
+	for _, dir := range []string{"real/sub", "real/data", "data"} {
+		check(t, os.MkdirAll(j.path(dir), 0o755))
+	}
+	check(t, os.Symlink("real/sub", j.path("link")))
+	j.exits(125).reports("any of the programs' directories")
+}
