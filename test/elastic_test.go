@@ -16,6 +16,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/proc"
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
@@ -70,6 +71,18 @@ func TestRequestedRestartCostsNoneOfThoseAllowed(t *testing.T) {
 	t.Parallel()
 	j := golaunch(t, with("--max-restarts 1", script(`echo "in $GOLAUNCH_RESTART"; [ $GOLAUNCH_RESTART != 0 ] || exec sleep 3600; exit 3`))...)
 	j.start().await(1, "in 0").restart().exits(3).prints("in 0", "in 1", "in 2").warns("restart 1 of 1")
+}
+
+func TestSuspendedJobIsNotRestartedAndTheUserLearnsWhy(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "a head that does not answer")
+	j := golaunch(t, script(`echo "in $GOLAUNCH_RESTART"; probe await end`)...).start().await(1, "in 0")
+	j.restart().await(1, "in 1") // so it has its socket
+	resume := j.suspend(proc.Process(j.Process.Pid))
+	golaunch(t, "--restart", j.number()).exits(125).warns("suspended", "kill -CONT "+j.number())
+	resume()
+	golaunch(t, "--status", j.number()).exits(0) // gives it time to read the request that was given up
+	j.write("end", "").exits(0).prints("in 0", "in 1")
 }
 
 func TestWaitBeforeARestartDoubles(t *testing.T) {

@@ -62,6 +62,17 @@ func TestInteractiveRankIsSeenOnATerminalThatWasOpenedForReading(t *testing.T) {
 	term.shows("hello")
 }
 
+func TestInteractiveRankLosesNoOutputOnATerminalThatBecomesNonBlocking(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "many terminals")
+	term := golaunch(t, with("--interactive 0", script("touch up; probe await go; seq 200000"))...).
+		within(`{ probe await up; dd if=/dev/null oflag=nonblock status=none; touch go; } & exec "$@"`).onTerminal()
+	term.exits(0)
+	if n := strings.Count(term.stdout.String(), "\r\n"); n != 200001 { // with our own line
+		term.fatalf("the terminal got %d lines", n)
+	}
+}
+
 func TestTerminalReturnsToGolaunchWhenTheInteractiveRankHasEnded(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "many terminals")

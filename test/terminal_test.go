@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
@@ -61,6 +62,26 @@ func TestBackgroundJobLeavesTheKeyboardToTheShell(t *testing.T) {
 		shell.press("fg; exit\nnow\n").exits(0)
 		shell.shows("read <now>")
 	})
+}
+
+func TestJobThatLosesTheTerminalTakesNoLineFromTheShell(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "many terminals")
+	shell := golaunch(t, script(reader+"; probe await end")...).inShell()
+	shell.press(`sh -c '"$@" </dev/tty & probe await leave' sh "$@"`+"\n").await(1, "is up")
+	shell.press("first\n").await(1, "read <first>") // so golaunch waits for the next line
+	shell.write("leave", "").await(2, "shell> ")
+	shell.press("echo shell got $((6 * 7))\n").await(1, "shell got 42")
+	shell.write("end", "").until("the job to end", func() bool { return len(shell.daemonsAndKeepers()) == 0 })
+	shell.press("exit\n").exits(0)
+}
+
+func TestTerminalThatIsOpenOnlyForWritingIsAnEmptyInput(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "many terminals")
+	term := golaunch(t, script("cat; echo input has ended")...).within(`exec "$@" 0>/dev/tty`).onTerminal()
+	term.exits(0)
+	term.shows("input has ended")
 }
 
 func TestSlowLaunchShowsProgressOnlyOnATerminal(t *testing.T) {
