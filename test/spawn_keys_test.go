@@ -89,9 +89,14 @@ func TestLibrariesPassOnTheirSpawnKeys(t *testing.T) {
 		}
 	}
 	each(t, []library{mpich5, mvapich, intel, openmpi4, openmpi5}, func(t *testing.T, lib library) {
-		if lib == mvapich {
+		switch lib {
+		case mvapich:
 			test(t, lib, "MPIR_CVAR_PMI_VERSION=2")
-		} else {
+		case intel:
+			// On some processors it reads the network once in 10,000 calls of
+			// MPI_Test, and the program sleeps between its calls.
+			test(t, lib, "I_MPI_SHM_SPIN_RATIO=1")
+		default:
 			test(t, lib)
 		}
 	})
