@@ -26,7 +26,11 @@ func (r *rank) evidence(code int, stopRequested bool) proto.Evidence {
 	if killedExternally(code) && !e.StopRequested {
 		clues = ""
 	}
-	found := exception.Find(clues)
+	find := exception.Find
+	if code == 128+int(syscall.SIGABRT) {
+		find = exception.FindAborted
+	}
+	found := find(clues)
 	reported, err := bounded(a.scratch, func() (exception.Exception, error) { return exception.ReadFile(r.errorFile()) })
 	if err != nil {
 		a.d.log.Warn("ignored an error file", "rank", r.Rank, "error", err)

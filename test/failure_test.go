@@ -201,6 +201,15 @@ func TestExceptionOfARemoteRankIsInBothReports(t *testing.T) {
 	}
 }
 
+func TestThrowWithAMessageOfManyLinesIsReported(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, "-np", "1", compileCXX(t, "longthrow")))
+	got := j.exits(134).says("failed: std::runtime_error: the mesh is invalid\n").blames("signal", 0, "").Exception
+	if !strings.HasSuffix(got.Message, "\ncell 99 is inverted") {
+		j.fatalf("the exception is %q", got)
+	}
+}
+
 func TestSlowCulpritIsBlamedAndNotItsVictim(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

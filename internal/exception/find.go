@@ -49,6 +49,8 @@ type report struct {
 	// own is the number of lines that surely belong to it. A message in free
 	// form is not sure: nothing marks its end.
 	own int
+	// ownIfAborted includes that message, where the report is one that ends in SIGABRT.
+	ownIfAborted int
 
 	catcher catcher
 }
@@ -82,13 +84,22 @@ const maxBeforeExit = 4
 
 // Find returns the exception that killed a process, given the end of its
 // stderr, free of control codes. The text may start in the middle of a line.
-func Find(stderr string) Exception {
+func Find(stderr string) Exception { return find(stderr, false) }
+
+// FindAborted is [Find] for a process that has died of SIGABRT. That is how an
+// uncaught C++ exception ends one, so all after it may be its message, however long.
+func FindAborted(stderr string) Exception { return find(stderr, true) }
+
+func find(stderr string, aborted bool) Exception {
 	var cause report
 	stray, previous := 0, ""
 	for _, s := range sections(splitLines(stderr)) {
 		r := s.parse(s.lines)
 		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
 			r.catcher = anybody
+		}
+		if aborted {
+			r.own = max(r.own, r.ownIfAborted)
 		}
 		if stray > maxBeforeExit {
 			cause.catcher = anybody

@@ -259,6 +259,27 @@ func TestAnExceptionFollowedByMuchOutputIsNotTheCause(t *testing.T) {
 	}
 }
 
+func TestAnAbortShowsThatManyLinesWereTheMessageOfAThrow(t *testing.T) {
+	lines := strings.Repeat("cell is inverted\n", 2*maxStray)
+	want := Exception{Type: "E", Message: strings.TrimSpace("bad mesh\n" + lines)}
+	for _, heading := range []string{
+		"terminate called after throwing an instance of 'E'\n  what():  bad mesh\n",
+		"terminate called after throwing an instance of 'E'\nanother thread's line\n  what():  bad mesh\n",
+		"libc++abi: terminating due to uncaught exception of type E: bad mesh\n",
+	} {
+		if got := FindAborted(heading + lines); got != want {
+			t.Errorf("after %q: got %q", heading, got)
+		}
+		// A shell tells of its child's death, and the script goes on.
+		if got := FindAborted(heading + "Aborted\n" + lines); got != (Exception{}) {
+			t.Errorf("after %q and a script's output: got %q", heading, got)
+		}
+	}
+	if got := FindAborted(stderrOf(t, "python-key") + lines); got != (Exception{}) {
+		t.Errorf("a traceback does not abort, but got %q", got)
+	}
+}
+
 func TestLongReportsAreFoundAndBounded(t *testing.T) {
 	const frame = "  File \"a.py\", line 1, in f\n    f()\n"
 	for stderr, want := range map[string]outcome{
@@ -322,6 +343,7 @@ func FuzzFind(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		text = tail.Clean(text)
+		checkFit(t, FindAborted(text))
 		e := Find(text)
 		checkFit(t, e)
 		if e.Type == "" && e != (Exception{}) {

@@ -29,7 +29,7 @@ func parseTerminate(lines []string) report {
 		if i < 0 {
 			return r
 		}
-		first, lines = strings.TrimPrefix(lines[i], "  what():"), lines[i:]
+		first, lines, r.ownIfAborted = strings.TrimPrefix(lines[i], "  what():"), lines[i:], i
 	} else if rest, ok := after(lines[0], "uncaught exception of type "); ok {
 		r.Type, first, ok = strings.Cut(rest, ": ")
 		r.Type = thrownType(r.Type)
@@ -46,7 +46,8 @@ func parseTerminate(lines []string) report {
 	}
 	// Torch puts a stack in what().
 	frames := skip(lines, 1, func(line string) bool { return !isTorchFrame(line) })
-	r.Message, _ = freeForm(first, lines[1:frames])
+	message, n := freeForm(first, lines[1:frames])
+	r.Message, r.ownIfAborted = message, r.ownIfAborted+1+n
 	r.Stack = join(lines[frames:skip(lines, frames, isTorchFrame)])
 	return r
 }
