@@ -23,8 +23,7 @@ const busy = 10
 // A process is one reading of a process and its threads.
 type process struct {
 	stat
-	threads     map[string]stat // by id
-	hasChildren bool
+	threads map[string]stat // by id
 }
 
 // An Inspector looks at what ranks are doing. It is safe for concurrent use.
@@ -69,7 +68,7 @@ func readFamilies(proc fs.FS, daemon int, ranks []int) map[int][]process {
 		}
 		for i := 0; i < len(family); i++ {
 			pid := family[i].pid
-			family[i].threads, family[i].hasChildren = readThreads(proc, pid), len(children[pid]) > 0
+			family[i].threads = readThreads(proc, pid)
 			for _, child := range children[pid] {
 				family = append(family, process{stat: child})
 			}
@@ -137,24 +136,27 @@ const (
 // filters go by name, since they wait just as a program does that waits for input.
 var filters = []string{"awk", "cat", "grep", "gzip", "sed"}
 
-// part guesses by the function of the kernel in which p waits, if that is known.
-func (p process) part(proc fs.FS, wait string) part {
-	reads := strings.Contains(wait, "pipe_read")
+// part guesses by the function of the kernel in which p waits, if that is known,
+// and by whether it has children other than helpers.
+func (p process) part(proc fs.FS, s proto.RankSample, hasChildren bool) part {
+	wait := s.KernelWait
+	reads := strings.Contains(wait, "pipe_read") || wait == "pipe_wait" // as older kernels call it
+	mayRead := reads || s.Activity == proto.Stopped || s.Activity == proto.Sleeping && wait == ""
 	switch {
 	case p.name == "tee":
 		return helper
 	case len(p.threads) > 1:
 		return program
-	case p.hasChildren && (reads || wait == "do_wait" || strings.Contains(wait, "sigsuspend")):
+	case wait == "do_wait", hasChildren && (reads || strings.Contains(wait, "sigsuspend")):
 		return wrapper
-	case p.hasChildren:
+	case hasChildren:
 		return parent
-	case !reads:
+	case !mayRead:
 		return program
 	case slices.Contains(filters, p.name):
 		return filter
 	}
-	// Reading arguments takes the lock on a process's memory, which one that only waits on a pipe does not hold.
+	// Reading arguments takes the lock on a process's memory, which one that is stopped or waits on a pipe does not hold.
 	args, _ := fs.ReadFile(proc, strconv.Itoa(p.pid)+"/cmdline") // it may have just ended
 	if bytes.Contains(args, []byte("multiprocessing.resource_tracker")) {
 		return helper
@@ -184,7 +186,8 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		cpu -= p.cpu
 	}
 	var bestScore int
-	for _, p := range after {
+	hasChildren := make(map[int]bool)
+	for _, p := range slices.Backward(after) { // children first
 		cpu += p.cpu
 		if p.ended() {
 			continue
@@ -194,8 +197,12 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		if activity == proto.Blocked || activity == proto.Sleeping {
 			s.KernelWait = kernelWait(proc, p.pid, thread)
 		}
-		score := int(parts)*slices.Index(byInterest, activity) + int(p.part(proc, s.KernelWait))
-		if !ok || score < bestScore {
+		part := p.part(proc, s, hasChildren[p.pid])
+		if part != helper {
+			hasChildren[p.parent] = true
+		}
+		score := int(parts)*slices.Index(byInterest, activity) + int(part)
+		if !ok || score <= bestScore {
 			best, bestScore, ok = s, score, true
 		}
 	}

@@ -56,8 +56,8 @@ func TestARankIsJudgedByItsMostTellingProcess(t *testing.T) {
 }
 
 func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
-	// A process is its parent, its wait and its arguments. Ids count from 10.
-	const script, tracker = "1 do_wait sh", "pipe_read python -c from multiprocessing.resource_tracker import main"
+	// A process is its parent, its wait or "stopped", and its arguments. Ids count from 10.
+	const script, tracker = "1 do_wait sh", "python -c from multiprocessing.resource_tracker import main"
 	for name, test := range map[string]struct {
 		processes []string
 		want      int
@@ -68,14 +68,23 @@ func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
 		"input in a script":        {[]string{script, "10 pipe_read tee", "10 pipe_read solver"}, 12},
 		"input in a driver":        {[]string{"1 do_poll driver", "10 pipe_read solver"}, 11},
 		"only a filter":            {[]string{script, "10 pipe_read cat"}, 11},
-		"a tracker in a script":    {[]string{script, "10 do_poll python", "11 " + tracker}, 11},
-		"input beside a tracker":   {[]string{"1 pipe_read python", "10 " + tracker}, 10},
+		"a tracker in a script":    {[]string{script, "10 do_poll python", "11 pipe_read " + tracker}, 11},
+		"input beside a tracker":   {[]string{"1 pipe_read python", "10 pipe_read " + tracker}, 10},
 		"waits that are not known": {[]string{"1 0 sh", "10 0 tee", "10 0 solver"}, 12},
+		"a tracker's wait unknown": {[]string{"1 0 python", "10 0 " + tracker}, 10},
+		"an older kernel":          {[]string{script, "10 pipe_wait sed", "10 do_poll python", "12 pipe_wait " + tracker}, 12},
+		"a queue in a script":      {[]string{script, "10 pipe_read grep", "10 pipe_read python", "12 pipe_read " + tracker}, 12},
+		"a script takes output":    {[]string{"1 pipe_read sh", "10 pipe_read solver"}, 11},
+		"all are stopped":          {[]string{"1 stopped sh", "10 stopped grep", "10 stopped python", "12 stopped " + tracker}, 12},
 	} {
 		proc := make(fstest.MapFS)
 		for i, line := range test.processes {
 			f, pid := strings.Fields(line), 10+i
-			maps.Copy(proc, fakeProc(fmt.Sprintf("%d %s 10 %s 0 S", pid, f[0], f[2])))
+			state := "S"
+			if f[1] == "stopped" {
+				state = "T"
+			}
+			maps.Copy(proc, fakeProc(fmt.Sprintf("%d %s 10 %s 0 %s", pid, f[0], f[2], state)))
 			proc[fmt.Sprintf("%d/task/%[1]d/wchan", pid)].Data = []byte(f[1])
 			proc[fmt.Sprint(pid, "/cmdline")] = &fstest.MapFile{Data: []byte(strings.Join(f[2:], "\x00"))}
 		}
