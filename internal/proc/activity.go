@@ -130,6 +130,7 @@ const (
 	filter       // of the program's output, unless there is no other program
 	wrapper      // a script, or the like of time(1)
 	helper       // which only ever waits for what the program sends it
+	tracker      // a helper that Python starts unasked, so its parent is no wrapper
 	parts
 )
 
@@ -137,7 +138,7 @@ const (
 var filters = []string{"awk", "cat", "grep", "gzip", "sed"}
 
 // part guesses by the function of the kernel in which p waits, if that is known,
-// and by whether it has children other than helpers.
+// and by whether it has children other than a tracker.
 func (p process) part(proc fs.FS, s proto.RankSample, hasChildren bool) part {
 	wait := s.KernelWait
 	reads := strings.Contains(wait, "pipe_read") || wait == "pipe_wait" // as older kernels call it
@@ -159,7 +160,7 @@ func (p process) part(proc fs.FS, s proto.RankSample, hasChildren bool) part {
 	// Reading arguments takes the lock on a process's memory, which one that is stopped or waits on a pipe does not hold.
 	args, _ := fs.ReadFile(proc, strconv.Itoa(p.pid)+"/cmdline") // it may have just ended
 	if bytes.Contains(args, []byte("multiprocessing.resource_tracker")) {
-		return helper
+		return tracker
 	}
 	return program
 }
@@ -198,7 +199,7 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 			s.KernelWait = kernelWait(proc, p.pid, thread)
 		}
 		part := p.part(proc, s, hasChildren[p.pid])
-		if part != helper {
+		if part != tracker {
 			hasChildren[p.parent] = true
 		}
 		score := int(parts)*slices.Index(byInterest, activity) + int(part)

@@ -67,6 +67,7 @@ func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
 		"a filter as its child":    {[]string{"1 do_poll solver", "10 anon_pipe_read sed"}, 10},
 		"input in a script":        {[]string{script, "10 pipe_read tee", "10 pipe_read solver"}, 12},
 		"input in a driver":        {[]string{"1 do_poll driver", "10 pipe_read solver"}, 11},
+		"a filter with its tee":    {[]string{script, "10 pipe_read perl", "10 do_poll solver", "11 pipe_read tee"}, 12},
 		"only a filter":            {[]string{script, "10 pipe_read cat"}, 11},
 		"a tracker in a script":    {[]string{script, "10 do_poll python", "11 pipe_read " + tracker}, 11},
 		"input beside a tracker":   {[]string{"1 pipe_read python", "10 pipe_read " + tracker}, 10},
