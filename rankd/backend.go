@@ -40,7 +40,7 @@ func (b backend) Abort(code int, message string) {
 	m := &proto.RankFault{Proc: b.Proc, Kind: proto.FaultAbort, Code: code, Text: tail.Clean(message[:min(len(message), sentStderr)])}
 	stopRequested := r.job.stopRequested()
 	r.job.attempt.inOrder(func() {
-		e := r.evidence(0, stopRequested)
+		e := r.evidence(0, 0, stopRequested)
 		e.Consequence = e.Consequence || e.Exception == proto.Exception{} && exception.IsConsequence(exception.Exception{}, m.Text)
 		m.Evidence = e
 	}, func() { r.send(m) })

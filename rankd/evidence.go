@@ -17,8 +17,9 @@ const (
 )
 
 // evidence collects what a rank has said about why it is failing. The code is its
-// exit code, or 0 if it still runs. The caller does not hold daemon.mu.
-func (r *rank) evidence(code int, stopRequested bool) proto.Evidence {
+// exit code, or 0 if it still runs, and sig the signal of which it died itself, if any.
+// The caller does not hold daemon.mu.
+func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.Evidence {
 	a := r.job.attempt
 	e := proto.Evidence{StopRequested: stopRequested, GPUErrors: describeXids(a.d.gpus.Errors(), r)}
 	text := r.stderr.readTail()
@@ -27,7 +28,7 @@ func (r *rank) evidence(code int, stopRequested bool) proto.Evidence {
 		clues = ""
 	}
 	find := exception.Find
-	if code == 128+int(syscall.SIGABRT) {
+	if sig == syscall.SIGABRT { // after a script's 134, the exception may be an earlier command's
 		find = exception.FindAborted
 	}
 	found := find(clues)

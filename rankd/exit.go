@@ -4,6 +4,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/words"
@@ -88,7 +90,7 @@ func (r *rank) exited(m *proto.Exited) {
 		r.job.failed = true
 		told, atStop := r.aborted, r.abortCodeAtStop
 		gather = func() {
-			m.Evidence = r.evidence(m.Code, m.Evidence.StopRequested)
+			m.Evidence = r.evidence(m.Code, unix.SignalNum(m.Signal), m.Evidence.StopRequested)
 			if !told && m.Evidence.StopRequested {
 				m.AbortCode = atStop
 			} else if !told {

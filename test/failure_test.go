@@ -210,6 +210,14 @@ func TestThrowWithAMessageOfManyLinesIsReported(t *testing.T) {
 	}
 }
 
+func TestScriptsAbortIsNotBlamedOnTheThrowOfAnEarlierCommand(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, with("-np 1", script("("+throws("no mesh")+"); seq 100 >&2; exit 134"))...))
+	if got := j.exits(134).blames("exit", 0, "").Exception; got != (exception{}) {
+		j.fatalf("the exception is %q", got)
+	}
+}
+
 func TestSlowCulpritIsBlamedAndNotItsVictim(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

@@ -86,9 +86,16 @@ const maxBeforeExit = 4
 // stderr, free of control codes. The text may start in the middle of a line.
 func Find(stderr string) Exception { return find(stderr, false) }
 
-// FindAborted is [Find] for a process that has died of SIGABRT. That is how an
-// uncaught C++ exception ends one, so all after it may be its message, however long.
-func FindAborted(stderr string) Exception { return find(stderr, true) }
+// FindAborted is [Find] for a process that has itself died of SIGABRT. That is how an
+// uncaught C++ exception ends one, so for want of another reason for the signal,
+// the lines after such an exception are its message, however many.
+func FindAborted(stderr string) Exception {
+	e := Find(stderr)
+	if e.Type == "" || e.Type == signal || e.Type == pythonFatal && e.Message == "Aborted" {
+		return find(stderr, true)
+	}
+	return e
+}
 
 func find(stderr string, aborted bool) Exception {
 	var cause report

@@ -270,7 +270,15 @@ func TestAnAbortShowsThatManyLinesWereTheMessageOfAThrow(t *testing.T) {
 		if got := FindAborted(heading + lines); got != want {
 			t.Errorf("after %q: got %q", heading, got)
 		}
-		// A shell tells of its child's death, and the script goes on.
+		for _, handler := range []string{"Fatal Python error: Aborted\n", "[n:7] *** Process received signal ***\n"} {
+			if got := FindAborted(heading + lines + handler); got.Message != want.Message {
+				t.Errorf("between %q and %q: got %q", heading, handler, got)
+			}
+		}
+		if got := FindAborted(heading + lines + "free(): double free detected in tcache 2\n"); got.Type != "memory corruption" {
+			t.Errorf("after %q and another reason to abort: got %q", heading, got)
+		}
+		// A shell tells of its child's death, and the program goes on.
 		if got := FindAborted(heading + "Aborted\n" + lines); got != (Exception{}) {
 			t.Errorf("after %q and a script's output: got %q", heading, got)
 		}
