@@ -158,6 +158,7 @@ func (p process) part(proc fs.FS, s proto.RankSample, hasChildren bool) part {
 		return filter
 	}
 	// Reading arguments takes the lock on a process's memory, which one that is stopped or waits on a pipe does not hold.
+	// One that sleeps in an unknown function seldom does.
 	args, _ := fs.ReadFile(proc, strconv.Itoa(p.pid)+"/cmdline") // it may have just ended
 	if bytes.Contains(args, []byte("multiprocessing.resource_tracker")) {
 		return tracker
