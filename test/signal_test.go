@@ -12,11 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
 
 func TestSignalIsPassedOnAndEndsTheJob(t *testing.T) {
-	for _, sig := range []syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT} {
+	for _, sig := range []syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT} {
 		name := unix.SignalName(sig)
 		t.Run(name, func(t *testing.T) {
 			everywhere(t, func(t *testing.T, p place) {
@@ -58,10 +59,12 @@ func TestSecondCtrlCKillsAtOnce(t *testing.T) {
 	})
 }
 
-func TestUserSignalsArePassedOnAndEndNothing(t *testing.T) {
+func TestWarningSignalsArePassedOnAndEndNothing(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		j := p.golaunch(t, 4, "probe", "signals", "SIGUSR2").start().await(4, "ready")
 		j.signal(unix.SIGUSR1).await(4, "got SIGUSR1")
+		j.signal(unix.SIGALRM).await(4, "got SIGALRM")
+		j.signal(unix.SIGXCPU).await(4, "got SIGXCPU")
 		j.signal(unix.SIGUSR2).await(4, "got SIGUSR2").succeeds()
 	})
 }
@@ -118,4 +121,18 @@ func TestNoRankSurvivesTheHeadByThreeSeconds(t *testing.T) {
 			j.eventually("daemons and keepers to end", func() bool { return !slices.ContainsFunc(parents, proc.Process.Alive) })
 		})
 	}
+}
+
+func TestDeathByASignalThatWasPassedOnSaysSo(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 1, script("echo ready; exec sleep 3600")...).start().await(1, "ready")
+		j.signal(unix.SIGALRM).exits(142).reports("SIGALRM, which was sent to golaunch and passed on")
+	})
+}
+
+func TestHeadsOwnLimitOfCPUTimeEndsNoRank(t *testing.T) {
+	testenv.Long(t, "a second of CPU time")
+	j := place{}.golaunch(t, 1, with("--tag-output", script("ulimit -St $(ulimit -Ht); exec yes"))...).within(`ulimit -St 1; exec "$@" >/dev/null`)
+	j.start().awaitReport("golaunch itself has reached its soft limit of CPU time")
+	j.signal(unix.SIGUSR1).exits(128 + int(unix.SIGUSR1))
 }

@@ -276,7 +276,7 @@ func (s slurm) killedHeadLeavesNothing(t *testing.T) {
 
 func (s slurm) signalsReachEachRankOnce(t *testing.T) {
 	// The script's shell must outlive a signal that is sent to its process group.
-	j, id := s.sbatch(t, "", func(*job) {}, `trap : USR2; golaunch probe signals SIGTERM`)
+	j, id := s.sbatch(t, "", func(*job) {}, `trap : USR2 ALRM; golaunch probe signals SIGTERM`)
 	j.awaitOut(4, "ready")
 	var want []string
 	send := func(name string, flags ...string) {
@@ -288,6 +288,7 @@ func (s slurm) signalsReachEachRankOnce(t *testing.T) {
 	}
 	send("USR1")
 	send("USR2", "--full") // to the head as well
+	send("ALRM", "--full")
 	send("USR1")
 	send("INT")
 	send("TERM") // which takes longer than any copy of the others would

@@ -4,6 +4,8 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -17,6 +19,10 @@ import (
 // it. timeout(1) sends two, one to us and one to our process group, and the
 // second must not pass for an impatient user.
 const duplicateWait = 20 * time.Millisecond
+
+// passedOn are the signals that go to the ranks and end nothing, as under mpirun. Schedulers
+// send them to warn of a time limit. Go keeps SIGURG, which is one too, for itself.
+var passedOn = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
 
 // catchBrokenPipe makes a write to a broken stdout fail. Unlike signal.Ignore, it does not reach our children.
 func catchBrokenPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
@@ -32,7 +38,8 @@ func catchSignals() caught {
 
 	c := caught{make(chan os.Signal, 16), make(chan os.Signal, 16)}
 	signal.Notify(c.jobControl, syscall.SIGTSTP, syscall.SIGCONT)
-	signal.Notify(c.others, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	signal.Notify(c.others, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGABRT)
+	signal.Notify(c.others, passedOn...)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
 		signal.Notify(c.others, syscall.SIGHUP)
 	}
@@ -68,6 +75,9 @@ func (c caught) stopUnlessContinued() {
 
 // relaySignals ignores the errors of the job's methods, which fail only before Start.
 func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *console) {
+	warnOfCPULimit := sync.OnceFunc(func() {
+		job.Logger.Warn("golaunch itself has reached its soft limit of CPU time, and will be killed at the hard one; for the next job, raise ulimit -t")
+	})
 	for {
 		sig := signals.next(ctx.Done())
 		switch {
@@ -75,7 +85,9 @@ func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *c
 			followLateSignals(signals, con)
 			return
 		case sig == syscall.SIGCONT:
-		case sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2:
+		case sig == syscall.SIGXCPU && atCPULimit(): // each rank has a limit of its own
+			go warnOfCPULimit() // stderr may be stalled
+		case slices.Contains(passedOn, os.Signal(sig)):
 			_ = job.Signal(sig)
 		case sig == syscall.SIGTSTP:
 			_ = job.Suspend() // which waits for the hosts
@@ -98,14 +110,25 @@ func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *c
 // followLateSignals lets the user end us while the report waits for a stalled stderr. It ends with the process.
 func followLateSignals(signals caught, con *console) {
 	for {
-		switch signals.next(nil) {
-		case syscall.SIGTSTP:
+		switch sig := signals.next(nil); {
+		case sig == syscall.SIGTSTP:
 			signals.stopUnlessContinued()
-		case syscall.SIGCONT, syscall.SIGUSR1, syscall.SIGUSR2:
-		default:
+		case sig != syscall.SIGCONT && !slices.Contains(passedOn, os.Signal(sig)):
 			con.interrupted.Store(true)
 		}
 	}
+}
+
+// atCPULimit reports whether the kernel has reason to send this process SIGXCPU.
+func atCPULimit() bool {
+	var limit syscall.Rlimit
+	var usage syscall.Rusage
+	if syscall.Getrlimit(syscall.RLIMIT_CPU, &limit) != nil || syscall.Getrusage(syscall.RUSAGE_SELF, &usage) != nil {
+		return false
+	}
+	// With each signal, Linux raises the soft limit by a second. It counts in ticks, which drift from this clock.
+	used := time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+	return 1.25*used+1.5 >= float64(limit.Cur)
 }
 
 // stopSelf returns when the process has been stopped and continued.

@@ -73,7 +73,7 @@ const (
 	adviceOneRun     = "separate runs cannot meet; start the programs in one, with : between them"
 	adviceRecovery   = "see --replace-ranks, --with-ft, --keep-going and --max-restarts"
 	adviceScheduler  = "the scheduler is recognised by its variables; name hosts with -H to override it"
-	adviceSignals    = "USR1 and USR2 are always passed on, and a job is ended with TERM and then KILL; see --grace"
+	adviceSignals    = "USR1, USR2, ALRM and XCPU are always passed on, and a job is ended with TERM and then KILL; see --grace"
 	adviceStartLimit = "the launch has no time limit of its own; use --timeout, --stall-timeout or --host-timeout"
 	adviceTempDir    = "a job's files go where TMPDIR says on each host; set that"
 	adviceTools      = "golaunch wraps no tool round the ranks; put it before the program, or set LD_PRELOAD with -x"

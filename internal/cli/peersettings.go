@@ -131,7 +131,7 @@ var warnedSettings = []peerSetting{
 	{names: "mca_base_env_list_delimiter", advice: "it is not read from files; set it with --mca, or use semicolons", usual: ";",
 		moot: func(o *Options, value string) bool { return o.listDelimiter() == value }},
 	{names: "mca_base_envar_file_prefix", advice: "golaunch takes no variables or keys from that file; use -x and --mca"},
-	{names: "ess_base_forward_signals ess_hnp_forward_signals", advice: adviceSignals, usual: "all usr1 usr2 sigusr1 sigusr2 sigusr1,sigusr2"},
+	{names: "ess_base_forward_signals ess_hnp_forward_signals", advice: adviceSignals, usual: "all usr1 usr2 sigusr1 sigusr2 sigusr1,sigusr2 sigalrm sigxcpu"},
 	{names: "I_MPI_JOB_TIMEOUT_SIGNAL MPIEXEC_TIMEOUT_SIGNAL I_MPI_JOB_ABORT_SIGNAL", advice: adviceSignals, usual: "15"},
 	{names: "odls_base_signal_direct_children_only", advice: "signals go to each rank's process group; start its children with setsid", usual: "0"},
 	{names: "orte_enable_recovery orte_max_restarts state_base_recoverable state_base_max_restarts state_base_continuous state_base_autorestart state_base_notify_errors",

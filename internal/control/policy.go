@@ -145,11 +145,14 @@ func (k *Rank) describeExit(m *proto.Exited) (kind, reason, summary string) {
 	if m.Signal != "" {
 		kind, reason, summary = kindSignal, words.Meaning(m.Signal), "died of "+m.Signal
 	}
-	if m.Signal != "" && m.Signal == k.signalled {
+	switch {
+	case m.Signal == "" || m.Signal != k.signalled:
+	case k.signalledAlone:
+		reason = m.Signal + ", which Job.SignalRank had sent"
+	case setting.UsesFlags():
+		reason = m.Signal + ", which was sent to golaunch and passed on; to go on after it, handle it in the program"
+	default:
 		reason = m.Signal + ", which Job.Signal had sent"
-		if k.signalledAlone {
-			reason = m.Signal + ", which Job.SignalRank had sent"
-		}
 	}
 	if m.Core {
 		summary += " and dumped core"

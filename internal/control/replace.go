@@ -161,7 +161,7 @@ func (r *Run) signalAll(sig syscall.Signal) {
 	hosts := r.hosts.connected()
 	r.send(&proto.Signal{Name: words.Signal(sig)}, hosts...)
 	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 {
-		return // the command passes these on, and a death by one is blamed on no outsider
+		return // a death by one of these is blamed on nobody
 	}
 	for _, h := range hosts {
 		for _, k := range r.attempt.liveRanks(h) {

@@ -106,7 +106,7 @@ func await(files []string) error {
 
 func signals(last []string) error {
 	caught := make(chan os.Signal, 16)
-	signal.Notify(caught, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	signal.Notify(caught, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU)
 	fmt.Println("rank", rank, "ready")
 	for {
 		name := unix.SignalName((<-caught).(unix.Signal))
