@@ -100,7 +100,7 @@ func FindAborted(stderr string) Exception {
 func find(stderr string, aborted bool) Exception {
 	var cause report
 	stray, previous := 0, ""
-	for _, s := range sections(splitLines(stderr)) {
+	for _, s := range sections(splitLines(dropLaterThrows(stderr))) {
 		r := s.parse(s.lines)
 		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
 			r.catcher = anybody

@@ -288,6 +288,42 @@ func TestAnAbortShowsThatManyLinesWereTheMessageOfAThrow(t *testing.T) {
 	}
 }
 
+func TestThreadsThatThrowAtOnceGiveTheFirstException(t *testing.T) {
+	const later = "terminate called recursively\n"
+	for _, want := range []Exception{
+		{Type: "std::runtime_error", Message: "bad mesh"},
+		{Type: "E", Message: "bad mesh" + strings.Repeat("\ncell is inverted", 2*maxStray)},
+	} {
+		writes := []string{"terminate called after throwing an instance of '", want.Type, "'\n", "  what():  ", want.Message, "\n"}
+		// Each bit says whether other threads come before one of the writes, or after the last.
+		for others := range 1 << (len(writes) + 1) {
+			var stderr strings.Builder
+			for i, write := range append(writes, "") {
+				stderr.WriteString(strings.Repeat(later, 3*(others>>i&1)) + write)
+			}
+			if got := FindAborted(stderr.String()); got != want {
+				t.Errorf("got %q from\n%s", got, &stderr)
+			}
+		}
+	}
+	if got := Find(later); !strings.Contains(got.Message, "several threads") {
+		t.Errorf("got %q, which does not say what calls it recursively", got)
+	}
+	// Such a thread aborts at once, and so may cut the report short.
+	const heading = "terminate called after throwing an instance of '"
+	for rest, want := range map[string]string{
+		later:                            "std::terminate",
+		later + "Aborted\n":              "std::terminate",
+		later + "std::bad_alloc":         "std::bad_alloc",
+		"std::bad_alloc" + later:         "std::bad_alloc",
+		"std::bad_alloc" + later + "'\n": "std::bad_alloc",
+	} {
+		if got := Find(heading + rest); got.Type != want {
+			t.Errorf("got %q from %q, want the type %s", got, rest, want)
+		}
+	}
+}
+
 func TestLongReportsAreFoundAndBounded(t *testing.T) {
 	const frame = "  File \"a.py\", line 1, in f\n    f()\n"
 	for stderr, want := range map[string]outcome{

@@ -10,7 +10,30 @@ import (
 const (
 	libstdcxx = "terminate called "
 	libcxx    = "libc++abi: terminating"
+
+	thrownHeading  = "after throwing an instance of '"
+	severalThreads = "as when several threads throw at once"
 )
+
+// dropLaterThrows removes what libstdc++ says for each thread that throws after the first.
+// That lands anywhere within the first one's report, which is written in pieces.
+func dropLaterThrows(stderr string) string {
+	i := strings.Index(stderr, thrownHeading)
+	if i < 0 {
+		return stderr
+	}
+	return stderr[:i] + strings.ReplaceAll(stderr[i:], libstdcxx+"recursively", "")
+}
+
+// typeOnLaterLine returns the type that a later throw has parted from its heading, or "".
+func typeOnLaterLine(lines []string) string {
+	line := at(lines, skip(lines, 1, func(line string) bool { return line == "" }))
+	name, closed := strings.CutSuffix(line, "'")
+	if closed || strings.Contains(name, "::") || slices.Contains(lines, "'") {
+		return name
+	}
+	return ""
+}
 
 func startsTerminate(lines []string, i int) bool {
 	rest, ok := after(lines[i], libstdcxx)
@@ -21,8 +44,13 @@ func startsTerminate(lines []string, i int) bool {
 func parseTerminate(lines []string) report {
 	var r report
 	var first string
-	if rest, ok := after(lines[0], "after throwing an instance of '"); ok {
-		r.Type, _, _ = strings.Cut(rest, "'")
+	if rest, ok := after(lines[0], thrownHeading); ok {
+		if r.Type, _, _ = strings.Cut(rest, "'"); r.Type == "" {
+			r.Type = typeOnLaterLine(lines)
+		}
+		if r.Type == "" {
+			r.Type, r.Message = "std::terminate", "the exception's type was cut off, "+severalThreads
+		}
 		r.Type = thrownType(r.Type)
 		// The two lines are separate writes, so another thread's may fall between.
 		i := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "  what():") })
@@ -41,6 +69,9 @@ func parseTerminate(lines []string) report {
 		r.Type, r.role = "std::terminate", followUp
 		if rest, ok := after(lines[0], libstdcxx); ok {
 			r.Message = "called " + rest
+		}
+		if r.Message == "called recursively" {
+			r.Message += ", " + severalThreads
 		}
 		return r
 	}
