@@ -188,6 +188,31 @@ func TestStallIsExplainedAndThenRestarted(t *testing.T) {
 	j.exits(0).reports("rank 1 on ", " is stopped (sh", "restart 1 of 1")
 }
 
+func TestFiltersOfItsOutputDoNotHideTheProgram(t *testing.T) {
+	testenv.Long(t, "many looks at a job")
+	// The program, head, waits for input just as the filters do.
+	for _, line := range []string{
+		"head > >(tee log)",
+		"head > >(grep x)",
+		"head > >(cut -c1-80 | tee log)",
+		"head 2> >(tee log >&2) | grep x",
+		"head 2> >(tee log >&2) | cut -c1-80",
+		"head | cut -c1-80 > >(tee log)",
+		"exec > >(cut -c1-80); head",
+		"cat | head",
+	} {
+		t.Run(line, func(t *testing.T) {
+			t.Parallel()
+			j := watched(golaunch(t, "-np", "1", "bash", "-c", line+"; true"))
+			input, err := j.StdinPipe()
+			check(t, err)
+			j.start().shows("the program", func(s snapshot) bool { return s.count("head") == 1 })
+			check(t, input.Close())
+			j.exits(0)
+		})
+	}
+}
+
 func TestSilentHostIsNamedAndTheRestAreShown(t *testing.T) {
 	t.Parallel()
 	host := newHost(t)

@@ -2,6 +2,7 @@ package proc
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -127,6 +128,7 @@ type part int
 const (
 	program part = iota
 	parent       // which waits for something other than its children
+	reader       // which waits for the output of another of the rank's processes
 	filter       // of the program's output, unless there is no other program
 	wrapper      // a script, or the like of time(1)
 	helper       // which only ever waits for what the program sends it
@@ -137,9 +139,34 @@ const (
 // filters go by name, since they wait just as a program does that waits for input.
 var filters = []string{"awk", "cat", "grep", "gzip", "sed"}
 
+// A pipeSet holds the pipes from which a rank's processes read, and to which they write.
+type pipeSet struct {
+	stdin   map[int]string   // by process
+	writers map[string][]int // by pipe: those with it as stdout or stderr
+}
+
+func readPipes(proc fs.FS, family []process) pipeSet {
+	pipes := pipeSet{make(map[int]string), make(map[string][]int)}
+	for _, p := range family {
+		for fd := range 3 {
+			switch pipe, _ := fs.ReadLink(proc, fmt.Sprintf("%d/fd/%d", p.pid, fd)); { // it may have just ended
+			case !strings.HasPrefix(pipe, "pipe:"):
+			case fd == 0:
+				pipes.stdin[p.pid] = pipe
+			default:
+				pipes.writers[pipe] = append(pipes.writers[pipe], p.pid)
+			}
+		}
+	}
+	return pipes
+}
+
+// writersFor returns the processes whose output p reads.
+func (pipes pipeSet) writersFor(p process) []int { return pipes.writers[pipes.stdin[p.pid]] }
+
 // part guesses by the function of the kernel in which p waits, if that is known,
-// and by whether it has children other than a tracker.
-func (p process) part(proc fs.FS, s proto.RankSample, hasChildren bool) part {
+// by whether it has children that it may be waiting for, and by whether it reads another's output.
+func (p process) part(proc fs.FS, s proto.RankSample, hasChildren, readsOutput bool) part {
 	wait := s.KernelWait
 	reads := strings.Contains(wait, "pipe_read") || wait == "pipe_wait" // as older kernels call it
 	mayRead := reads || s.Activity == proto.Stopped || s.Activity == proto.Sleeping && wait == ""
@@ -156,6 +183,8 @@ func (p process) part(proc fs.FS, s proto.RankSample, hasChildren bool) part {
 		return program
 	case slices.Contains(filters, p.name):
 		return filter
+	case readsOutput:
+		return reader
 	}
 	// Reading arguments takes the lock on a process's memory, which one that is stopped or waits on a pipe does not hold.
 	// One that sleeps in an unknown function seldom does.
@@ -188,7 +217,7 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		cpu -= p.cpu
 	}
 	var bestScore int
-	hasChildren := make(map[int]bool)
+	hasChildren, pipes := make(map[int]bool), readPipes(proc, after)
 	for _, p := range slices.Backward(after) { // children first
 		cpu += p.cpu
 		if p.ended() {
@@ -199,8 +228,10 @@ func sample(proc fs.FS, before, after []process, window time.Duration) (best pro
 		if activity == proto.Blocked || activity == proto.Sleeping {
 			s.KernelWait = kernelWait(proc, p.pid, thread)
 		}
-		part := p.part(proc, s, hasChildren[p.pid])
-		if part != tracker {
+		writers := pipes.writersFor(p)
+		part := p.part(proc, s, hasChildren[p.pid], len(writers) > 0)
+		// In bash, "program > >(tee log)" gives the program a child that it knows nothing of.
+		if part != tracker && !slices.Contains(writers, p.parent) {
 			hasChildren[p.parent] = true
 		}
 		score := int(parts)*slices.Index(byInterest, activity) + int(part)
