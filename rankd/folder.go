@@ -48,6 +48,7 @@ func isFolderName(name string) bool {
 type folder struct {
 	path   string
 	record *os.File // locked; may be nil
+	full   bool     // there was no room for the record
 }
 
 // scratchParents returns where private folders go: the place for shared memory,
@@ -84,8 +85,9 @@ func createFolder(path string, parents []string) (*folder, error) {
 		if lock(record) {
 			text = bootID() + "\x00" + strings.Join(parents, "\x00") + "\x00\x00"
 		}
-		_, _ = record.WriteString(text)
+		_, err = record.WriteString(text)
 	}
+	f.full = errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 	return f, nil
 }
 

@@ -79,31 +79,39 @@ func (s *scratch) create() (tempDir, shmDir string, err error) {
 	return tempDir, shmDir, err
 }
 
+// addFolders takes a temporary folder that is full only for want of any other, since
+// a rank's error file would be lost there.
 func (s *scratch) addFolders(parents []string) error {
-	s.shmDir, _ = s.addFolder(parents[0], parents) // without it, libraries choose for themselves
+	shm, err := s.addFolder(parents[0], parents)
+	if err == nil { // without it, libraries choose for themselves
+		s.shmDir = shm.path
+	}
 	var first error
+	var full string
 	for _, parent := range parents[1:] {
-		dir, err := s.addFolder(parent, parents)
-		if err == nil {
-			s.tempDir = dir
+		switch f, err := s.addFolder(parent, parents); {
+		case err != nil:
+			first = cmp.Or(first, err)
+		case f.full:
+			full = cmp.Or(full, f.path)
+		default:
+			s.tempDir = f.path
 			return nil
 		}
-		first = cmp.Or(first, err)
 	}
-	if s.shmDir == "" {
+	if s.tempDir = cmp.Or(s.shmDir, full); s.tempDir == "" {
 		return first
 	}
-	s.tempDir = s.shmDir
 	return nil
 }
 
-func (s *scratch) addFolder(parent string, parents []string) (string, error) {
+func (s *scratch) addFolder(parent string, parents []string) (*folder, error) {
 	path := filepath.Join(parent, s.name)
 	s.keeper.tell(noteFolder, path) // first, so that there is no moment to be killed in
 	f, err := createFolder(path, parents)
 	if err != nil {
 		s.keeper.tell(noteRemoved, path)
-		return "", err
+		return nil, err
 	}
 	s.mu.Lock()
 	late := s.removed && s.folders == nil // remove may have stopped waiting
@@ -112,9 +120,9 @@ func (s *scratch) addFolder(parent string, parents []string) (string, error) {
 	}
 	s.mu.Unlock()
 	if late {
-		return "", errors.Join(errRemoved, f.remove())
+		return nil, errors.Join(errRemoved, f.remove())
 	}
-	return path, nil
+	return f, nil
 }
 
 // bounded is for reading or writing a small file in the private folders. Once a

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
@@ -109,4 +111,16 @@ func TestNextJobRemovesTheSharedMemoryOfAKilledMPIJob(t *testing.T) {
 		}
 		g.isLeftBy(g.golaunch(t, "", "true").succeeds())
 	})
+}
+
+func TestFullTemporaryFolderLosesNoErrorFile(t *testing.T) {
+	needHosts(t)
+	j := golaunch(t, with("-np 1", script(`echo '{"type": "BadShard"}' >$GOLAUNCH_ERROR_FILE; exit 3`))...)
+	check(t, os.Mkdir(j.path("tmp"), 0o777))
+	check(t, unix.Mount("tmpfs", j.path("tmp"), "tmpfs", 0, "size=4k"))
+	t.Cleanup(func() { check(t, unix.Unmount(j.path("tmp"), unix.MNT_DETACH)) })
+	j.write("tmp/page", "full").setenv("TMPDIR=" + j.path("tmp")).exits(3).reports("failed: BadShard")
+	if left, _ := os.ReadDir(j.path("tmp")); len(left) != 1 {
+		t.Errorf("the full folder holds %v", left)
+	}
 }
