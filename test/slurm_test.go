@@ -101,6 +101,7 @@ func TestSlurm(t *testing.T) {
 	t.Run("CheckAndSpawnUseOneStep", s.checkAndSpawnUseOneStep)
 	t.Run("TransportServesSeveralJobsAndItsCaller", s.transportIsReused)
 	t.Run("RestartsDialAgainAndUseSpares", s.restartsDialAgain)
+	t.Run("KilledStepPointsToSlurm", s.killedStepPointsToSlurm)
 	t.Run("LinkIsReconnectedWithinTheStep", s.linkIsReconnected)
 	t.Run("NodeThatCannotStartATaskIsLeftOut", s.badNodeIsLeftOut)
 	t.Run("StepOutlivesALostNode", s.stepOutlivesALostNode) // last, since it leaves nodes down
@@ -432,6 +433,14 @@ func (s slurm) restartsDialAgain(t *testing.T) {
 	j.killTogether(matching(spare, isTask)...)
 	j.exits(0).startedSteps(2).await(2, "2 node").await(1, "1 "+spare.Name)
 	s.isLeftBy(j)
+}
+
+func (s slurm) killedStepPointsToSlurm(t *testing.T) {
+	j := s.salloc(t, "", `echo $SLURM_JOB_ID >id; golaunch sh -c 'echo ready; `+forever+`'`).start().await(2, "ready")
+	// Slurm kills processes one by one, and a daemon could still report how its rank ends.
+	j.suspend(slices.Concat(matching(s.first, isDaemon), matching(s.second, isDaemon))...)
+	s.command(t, "scancel", "--signal=KILL", strings.TrimSpace(readText(t, j.path("id")))+".0").exits(0)
+	j.exits(125).reports("sacct shows whether the step was cancelled")
 }
 
 func (s slurm) linkIsReconnected(t *testing.T) {

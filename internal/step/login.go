@@ -16,7 +16,7 @@ import (
 // exitRequest ends a channel in order. It carries how the process failed, if it did.
 const exitRequest = "exit@golaunch"
 
-var errTaskGone = errors.New("its Slurm task has ended, or cannot be reached")
+var errTaskGone = errors.New("its Slurm task has ended, or cannot be reached; sacct shows whether the step was cancelled")
 
 // A conn is the head's end of a connection from a task. It carries one login, so
 // that dropping a link never leaves the next on a connection that is dead.
