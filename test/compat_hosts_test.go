@@ -37,7 +37,7 @@ func TestHostFilesOfEveryDialectPlaceRanks(t *testing.T) {
 		{"ash slots=2\nash slots=2", "", "ash ash ash ash"},
 		{"fd00::7\n[fd00::8]:2", "", "fd00::7 fd00::8 fd00::8"},
 		{"w.1.example\nw.2.example", "", "w.1.example w.2.example"},
-		{"\ufeff# note\r\n\r\nash # note\r\n// note\r\n/* oak */ elm", "", "ash elm"},
+		{"\ufeff# note\r\n\r\nash # note\r\n// note\r\n\ufeff/* oak */ elm", "", "ash elm"},
 		{"w-0.fit.team.svc slots=2\nw-1.fit.team.svc:1", "", "w-0.fit.team.svc w-0.fit.team.svc w-1.fit.team.svc"},
 		{"g[08-10,12]\nr[1-2]n[1-2]\ng[9-10]-ib:2", "", "g08 g09 g10 g12 r1n1 r1n2 r2n1 r2n2 g9-ib g9-ib g10-ib g10-ib"},
 		{"ash\nelm", "--rankfile ranks", "ash elm ash"},

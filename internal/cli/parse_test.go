@@ -70,7 +70,7 @@ func TestRanksLandWhereTheFlagsSay(t *testing.T) {
 		"bare":  "ash\nelm slots=1\n",
 		"other": "oak\n",
 		"ranks": "rank 1=+n0\nrank 0=elm\n",
-		"app":   "\ufeff# two parts\r\n-n 1 -H elm a 'x y'\r\n\r\n-n 2 \\\r\n  -H ash b :\r\n",
+		"app":   "\ufeff# two parts\r\n-n 1 -H elm a 'x y'\r\n\r\n\ufeff-n 2 \\\r\n  -H ash b :\r\n",
 	})
 	for line, want := range map[string]string{
 		"--np=3 -H ash:2,elm:2 -- a":                              "ash ash elm",

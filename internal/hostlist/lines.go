@@ -40,7 +40,8 @@ func RawLines(r io.Reader, each func(number int, line string) error) error {
 		if n > maxLines {
 			return fmt.Errorf("it has more than %d lines; is this the right file?", maxLines)
 		}
-		if err := each(n, lines.Text()); err != nil {
+		// Files that cat has joined keep their byte-order marks.
+		if err := each(n, strings.TrimPrefix(lines.Text(), "\uFEFF")); err != nil {
 			return fmt.Errorf("line %d: %w", n, err)
 		}
 	}
