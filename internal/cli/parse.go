@@ -231,7 +231,7 @@ func (o *Options) prepare() error {
 	}
 	o.warnOfSettings()
 	if o.envAll && o.Job.Env != nil && !o.Job.LoginEnv {
-		o.warnOf("--envall", "all programs inherit what --genvnone or --genvlist has left; add to that with --env")
+		o.warnOf("--envall or --genvall", "all programs inherit what --genvnone or --genvlist has left; add to that with --env")
 	}
 	o.keepPath()
 	o.applyPrefix()
