@@ -2,7 +2,11 @@
 
 package test
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+)
 
 func TestRankThatABarrierNeedsMayNotLeave(t *testing.T) {
 	const barrier = "exec probe pmi init barrier finalize"
@@ -45,6 +49,32 @@ func TestEarlyExitThatIsNoDesertion(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			golaunch(t, with("-np 2", args)...).succeeds().prints("stayed")
+		})
+	}
+}
+
+func TestScriptsThatRunDifferentMPIProgramsAreWarnedOf(t *testing.T) {
+	testenv.Long(t, "ten seconds in which nothing happens")
+	t.Parallel()
+	const whole, waits = "probe pmi init finalize; ", "probe pmi init await=end finalize"
+	for want, command := range map[string][]string{
+		"has left its MPI program 2 without MPI_Finalize, and begun another": except(1, whole+"probe pmi init; "+waits, whole+waits),
+		"has exited without running its MPI program 2":                       except(1, whole+"true", whole+waits),
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			j := golaunch(t, with("-np 3", command)...).start().awaitReport("may wait")
+			j.write("end", "").exits(0).warns("rank 1 on ", want, "so ranks 0, 2 may wait")
+		})
+	}
+	// A rank may be slow to begin its next program, and all may skip MPI_Finalize.
+	for name, command := range map[string][]string{
+		"slow":      except(1, whole+"sleep 11; "+whole+"true", whole+"probe pmi init sleep=11s finalize"),
+		"all alike": script("probe pmi init; probe pmi init sleep=11s finalize"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			golaunch(t, with("-np 2", command)...).succeeds()
 		})
 	}
 }

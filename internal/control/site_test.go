@@ -648,6 +648,9 @@ func (s *site) runRank(d *daemon) bool {
 		s.exit(p, 143, false)
 	case p.idle > 0:
 		p.idle--
+	case p.stage >= proto.Initialized && s.chance(4): // its script begins another program
+		p.stage = proto.Initialized
+		d.send(&proto.Progress{Proc: p.Proc, Stage: p.stage})
 	case p.stage == proto.Finalized, p.stage < proto.Initialized && s.chance(s.withoutMPI):
 		s.exit(p, 0, false)
 	case p.stage == proto.Initialized && p.Job < 2 && s.chance(12):

@@ -40,6 +40,7 @@ type world struct {
 	earlyExit *Rank // the first that exited 0 without finalizing
 	peerLost  bool  // a rank has failed for the loss of a peer
 	watching  bool  // a timer will judge the early exit
+	sequence  sequence
 }
 
 // A RankState is how far a rank has come. The last three are final.
@@ -75,6 +76,9 @@ type Rank struct {
 	subscribed bool // to the deaths of others
 	endOrder   int  // from 1, among the attempt's ranks
 	place      int  // from 1, among those that have sent Crashed
+
+	inits       int // how many MPI programs its process has begun
+	unfinalized int // the last of them, from 1, that another has followed before it had finalized
 
 	failures       int    // that it has been replaced after
 	exchanged      bool   // it has sent Joined
@@ -252,6 +256,9 @@ func (r *Run) rankStarted(k *Rank, pid int) {
 // rankReached notes that a rank has joined or left MPI.
 func (r *Run) rankReached(k *Rank, stage proto.Stage) {
 	w := k.world
+	if stage == proto.Initialized {
+		r.beginProgram(k)
+	}
 	if k.stage == proto.Initialized {
 		w.inMPI--
 	} else if k.stage < proto.Initialized {
@@ -281,6 +288,7 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.judgeExit(k, m)
 		r.attempt.takePlace(k)
 		r.endRank(k, RankExited)
+		r.watchSequence(k.world)
 	}
 	m.Evidence.Stderr, m.Evidence.GPUErrors, m.Evidence.Crash = "", nil, proto.Crash{} // a failure has its own copy
 }

@@ -50,8 +50,9 @@ func (r *Rank) Map(name string) *jobmap.Map {
 func (r *Rank) Init()     { r.reach(proto.Initialized) }
 func (r *Rank) Finalize() { r.reach(proto.Finalized) }
 
+// reach tells the head of each Init, since a script may start a program after one that has not finalized.
 func (r *Rank) reach(stage proto.Stage) {
-	if r.stage != stage && !r.exited {
+	if (r.stage != stage || stage == proto.Initialized) && !r.exited {
 		r.stage = stage
 		r.node.Send(&proto.Progress{Proc: r.Proc, Stage: stage})
 	}

@@ -295,7 +295,7 @@ type Collect struct{}
 // A Stage is how far a running rank has come.
 type Stage int
 
-// The stages. A rank can go from Finalized back to Initialized.
+// The stages. A rank reaches Initialized again with each MPI program that it runs.
 const (
 	Started Stage = iota + 1
 	Initialized
