@@ -273,7 +273,7 @@ func (h *host) prepare(p *proto.Prepare) {
 // start runs a shell script, in which ask makes a PMI request.
 func (h *host) start(number, ranks int, script string) {
 	h.t.Helper()
-	const ask = `ask() { printf "$1\n" >&3; read -r reply <&3; }; `
+	const ask = `ask() { printf "$1\n" >&$PMI_FD; read -r reply <&$PMI_FD; }; `
 	h.prepare(h.job(number, ranks, "sh", "-c", ask+script))
 	h.send(&proto.Start{Job: number})
 }

@@ -18,7 +18,7 @@ func TestEachRankStartsThenSpeaksThenExitsOnce(t *testing.T) {
 	t.Parallel()
 	const ranks = 40
 	h := newHost(t)
-	h.start(0, ranks, `ask 'cmd=init pmi_version=1 pmi_subversion=1'; echo cmd=abort exitcode=3 >&3; exit 3`)
+	h.start(0, ranks, `ask 'cmd=init pmi_version=1 pmi_subversion=1'; echo cmd=abort exitcode=3 >&$PMI_FD; exit 3`)
 	stories := make([]string, ranks)
 	for range ranks {
 		last, before := until[proto.Exited](h)

@@ -15,6 +15,7 @@ import (
 	"github.com/golaunch/golaunch/internal/output"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/pmi"
 )
@@ -174,10 +175,7 @@ func (r *rank) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: j.attempt.crashes.watch(r, r.environment()), Sys: rankAttr()}
-	for _, fd := range files {
-		attr.Files = append(attr.Files, uintptr(fd))
-	}
+	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: j.attempt.crashes.watch(r, r.environment()), Files: inherited(files), Sys: rankAttr()}
 	ctx, cancel := context.WithTimeout(j.starts, j.attempt.d.Timeout)
 	defer cancel()
 	if r.isInteractive() {
@@ -198,6 +196,16 @@ func (r *rank) start() (pid int, err error) {
 		}
 	}
 	return pid, err
+}
+
+// inherited gives stdin, stdout, stderr and any PMI socket their numbers in the rank.
+func inherited(files []int) []uintptr {
+	const closed = ^uintptr(0)
+	numbered := slices.Repeat([]uintptr{closed}, rankenv.PMIFD+1)
+	for i, number := range []int{0, 1, 2, rankenv.PMIFD}[:len(files)] {
+		numbered[number] = uintptr(files[i])
+	}
+	return numbered
 }
 
 // A goneError says that a program, or its directory, is no longer there.

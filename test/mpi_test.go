@@ -46,6 +46,13 @@ func TestMPIProgramMayBeTheChildOfAShellOrOfPython(t *testing.T) {
 	})
 }
 
+func TestScriptMayUseTheUsualDescriptorsAroundAnMPIProgram(t *testing.T) {
+	eachPlace(t, []library{mpich5}, func(t *testing.T, lib library, p place) {
+		wrapper := script("exec 3>&1 4>&2 5>/dev/null 7<&0 8>&1 9>lock; " + lib.program(t, "allreduce") + " >/dev/null; echo status $? >&3")
+		p.golaunch(t, 2, wrapper...).exits(0).prints("status 0", "status 0")
+	})
+}
+
 func TestMPIChildCanRunCatOnEveryRank(t *testing.T) {
 	eachPlace(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library, p place) {
 		want := append(slices.Repeat([]string{"cat exited 0"}, 4), "from stdin")

@@ -12,8 +12,9 @@ import (
 // Families lists the sets of variables that tell a rank who it is.
 var Families = []string{"own", "pmi", "pmix", "torch"}
 
-// PMIFD is the descriptor on which a rank finds its PMI connection.
-const PMIFD = 3
+// PMIFD is the descriptor on which a rank finds its PMI connection. Wrapper scripts count
+// their own up from 3, or down from the 9 that flock(1) suggests. Dash can name none above that.
+const PMIFD = 6
 
 // defaultsVar lists, as NAME=VALUE words, what golaunch set only because the
 // user had not. A nested golaunch must not take those for the user's choice.
