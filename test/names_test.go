@@ -4,13 +4,16 @@ package test
 
 import (
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 var sayLocal = script(`echo "$RANK: $LOCAL_RANK of $LOCAL_WORLD_SIZE on $(uname -n)"`)
@@ -42,6 +45,17 @@ Host home-by-ssh
  HostName head
  RevokedHostKeys /dev/null
 `
+
+func TestHostIsTheSameWhileContainersComeAndGo(t *testing.T) {
+	needHosts(t) // so that the address is added in the suite's own namespace
+	before := hostname.Identify()
+	check(t, tools.Run(exec.Command("ip", "address", "add", "169.254.7.7/32", "dev", "lo")))
+	after := hostname.Identify()
+	check(t, tools.Run(exec.Command("ip", "address", "del", "169.254.7.7/32", "dev", "lo")))
+	if before != after || before == "" {
+		t.Errorf("a link-local address has changed the identity from %q to %q", before, after)
+	}
+}
 
 func TestNamesThatReachOneHostAreOneHost(t *testing.T) {
 	t.Parallel()

@@ -17,7 +17,8 @@ type Identity string
 //
 // The root folder stands in for the mount namespace, of which pam_namespace
 // makes one for each login. The host name and the addresses part virtual machines
-// that were restored from one snapshot, and so have one boot id.
+// that were restored from one snapshot, and so have one boot id. Link-local addresses
+// are left out, since one comes and goes with each container on the host.
 func Identify() Identity {
 	var root syscall.Stat_t
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -27,7 +28,9 @@ func Identify() Identity {
 	var facts []string
 	addrs, _ := net.InterfaceAddrs() // what one daemon cannot read, the other cannot either
 	for _, a := range addrs {
-		facts = append(facts, a.String())
+		if ip, ok := a.(*net.IPNet); ok && !ip.IP.IsLinkLocalUnicast() {
+			facts = append(facts, a.String())
+		}
 	}
 	slices.Sort(facts)
 	for _, kind := range []string{"ipc", "net", "pid", "user", "uts"} {
