@@ -130,6 +130,16 @@ func TestDeathByASignalThatWasPassedOnSaysSo(t *testing.T) {
 	})
 }
 
+func TestCONTResumesRanksThatHaveStoppedThemselves(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 2, script("echo ready; kill -STOP $$; echo resumed")...).start().await(2, "ready")
+		j.until("the ranks to stop", func() bool {
+			return !slices.ContainsFunc(j.ranks(), func(p proc.Process) bool { return !p.Stopped() })
+		})
+		j.signal(unix.SIGCONT).succeeds().prints("ready", "ready", "resumed", "resumed")
+	})
+}
+
 func TestHeadsOwnLimitOfCPUTimeEndsNoRank(t *testing.T) {
 	testenv.Long(t, "a second of CPU time")
 	j := place{}.golaunch(t, 1, with("--tag-output", script("ulimit -St $(ulimit -Ht); exec yes"))...).within(`ulimit -St 1; exec "$@" >/dev/null`)

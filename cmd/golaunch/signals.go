@@ -67,10 +67,12 @@ func (c caught) continued() bool {
 	return last == syscall.SIGCONT
 }
 
-func (c caught) stopUnlessContinued() {
-	if !c.continued() {
-		stopSelf()
+func (c caught) stopUnlessContinued() (stopped bool) {
+	if c.continued() {
+		return false
 	}
+	stopSelf()
+	return true
 }
 
 // relaySignals ignores the errors of the job's methods, which fail only before Start.
@@ -78,20 +80,24 @@ func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *c
 	warnOfCPULimit := sync.OnceFunc(func() {
 		job.Logger.Warn("golaunch itself has reached its soft limit of CPU time, and will be killed at the hard one; for the next job, raise ulimit -t")
 	})
+	resumed := false // by a SIGCONT that is yet to be read
 	for {
 		sig := signals.next(ctx.Done())
 		switch {
 		case sig == 0:
 			followLateSignals(signals, con)
 			return
-		case sig == syscall.SIGCONT:
+		case sig == syscall.SIGCONT && resumed:
+			resumed = false
+		case sig == syscall.SIGCONT: // for ranks that have stopped themselves
+			_ = job.Signal(sig)
 		case sig == syscall.SIGXCPU && atCPULimit(): // each rank has a limit of its own
 			go warnOfCPULimit() // stderr may be stalled
 		case slices.Contains(passedOn, os.Signal(sig)):
 			_ = job.Signal(sig)
 		case sig == syscall.SIGTSTP:
 			_ = job.Suspend() // which waits for the hosts
-			con.terminal.WhileRestored(signals.stopUnlessContinued)
+			con.terminal.WhileRestored(func() { resumed = signals.stopUnlessContinued() })
 			_ = job.Resume()
 		case !con.interrupted.Swap(true):
 			if sig == syscall.SIGINT {

@@ -160,8 +160,8 @@ func (r *Run) CannotRestartRank(rank int) error {
 func (r *Run) signalAll(sig syscall.Signal) {
 	hosts := r.hosts.connected()
 	r.send(&proto.Signal{Name: words.Signal(sig)}, hosts...)
-	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 {
-		return // a death by one of these is blamed on nobody
+	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 || sig == syscall.SIGCONT {
+		return // a death by the first two is blamed on nobody, and timeout(1) sends the last after any other
 	}
 	for _, h := range hosts {
 		for _, k := range r.attempt.liveRanks(h) {
