@@ -138,6 +138,7 @@ func (r *rank) takeTerminal(ctx context.Context, attr *syscall.ProcAttr) (starte
 		u.end()
 		return nil, context.Canceled
 	}
+	t.output.from.Job, t.output.from.Rank = r.Job, r.Rank
 	r.terminal, r.stderr, a.pipes[t.output] = t, t.output, true
 	forked := make(chan struct{})
 	d.output.feeders.Go(func() {

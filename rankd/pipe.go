@@ -109,6 +109,18 @@ func (p *rankPipe) bytesRead() int {
 
 func (p *rankPipe) isOpen() bool { return !isClosed(p.done) }
 
+// hasWriter tells a pipe that a process holds from one that only waits to be forwarded.
+func (p *rankPipe) hasWriter() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.drained { // and perhaps closed
+		return false
+	}
+	fds := []unix.PollFd{{Fd: int32(p.fd)}}
+	_, err := unix.Poll(fds, 0)
+	return err == nil && fds[0].Revents&unix.POLLHUP == 0
+}
+
 // ready looks without reading, since the buffer comes only with our turn.
 func (p *rankPipe) ready(uintptr) bool {
 	p.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/golaunch/golaunch/internal/testenv"
@@ -224,8 +225,16 @@ func TestLeftoverChildrenAreEnded(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		// Waiting for a job checks that nothing of it remains.
 		j := p.golaunch(t, 2, with("--grace 0.2", script(`trap '' TERM; sleep 3600 & sleep 3600 >/dev/null 2>&1 & echo done`))...)
-		j.exits(0).prints("done", "done")
+		j.exits(0).prints("done", "done").reports("killing children of rank")
 	})
+}
+
+func TestOnlyChildrenThatHoldTheOutputOfAFinishedJobAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	golaunch(t, with("-np 3", except(1, "sleep 3600 & true", "sleep 3600 >/dev/null 2>&1 & true"))...).
+		exits(0).warns("killing children of rank 1 that still run 1s after the job")
+	golaunch(t, with("-np 1", script("setsid sleep 3600 & echo ready; wait"))...).start().await(1, "ready").
+		signal(syscall.SIGTERM).exits(143).omits("killing children")
 }
 
 func TestRanksGetATerminalWhenTheHeadHasOne(t *testing.T) {
