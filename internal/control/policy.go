@@ -150,7 +150,7 @@ func (k *Rank) describeExit(m *proto.Exited) (kind, reason, summary string) {
 	case k.signalledAlone:
 		reason = m.Signal + ", which Job.SignalRank had sent"
 	case setting.UsesFlags():
-		reason = m.Signal + ", which was sent to golaunch and passed on; to go on after it, handle it in the program"
+		reason = m.Signal + ", which was sent to golaunch and passed on; to go on after it, handle it in the program, and trap it in any script around that"
 	default:
 		reason = m.Signal + ", which Job.Signal had sent"
 	}

@@ -10,7 +10,8 @@ import (
 
 // A rank that is a script may run a sequence of MPI programs. If one fails and the script
 // goes on, the other ranks wait inside their library, and no exit tells us. They
-// may as well be busy with a program that never finalizes, so this is only a warning.
+// may as well be busy with a program that never finalizes, and MPICH begins each MPI
+// session as it does a program. So this is only a warning.
 
 // sequenceWait is how long ranks may be in different programs, with none beginning or ending.
 const sequenceWait = 10 * time.Second
@@ -73,7 +74,7 @@ func (r *Run) warnOfSequence(w *world) {
 		}
 		w.sequence.warned = true
 		r.warn(fmt.Sprintf("%s on %s %s, so %s may wait in it for ever; have each rank's script run the same programs and "+
-			"end when one fails, as set -e does, or use %v if this is intended",
+			"end when one fails, as set -e does; if this is intended, or they are MPI sessions of one program, use %v",
 			rankNames([]*Rank{k}), k.host.Name, fmt.Sprintf(what, program), rankNames(inside[program]), setting.AllowEarlyExit))
 		return
 	}
