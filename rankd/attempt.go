@@ -3,14 +3,12 @@ package rankd
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/exchange"
 	"github.com/golaunch/golaunch/internal/proto"
-	"github.com/golaunch/golaunch/internal/words"
 )
 
 // An attempt is all of a session that a restart replaces.
@@ -26,6 +24,7 @@ type attempt struct {
 
 	state      attemptState
 	stopSignal syscall.Signal
+	failed     bool // a rank has, and was not replaced
 	jobs       map[int]*job
 	pipes      map[*rankPipe]bool // not yet at their end, also of forgotten jobs
 
@@ -34,6 +33,8 @@ type attempt struct {
 	early    earlyExits    // during a batch
 	running  map[int]*rank // by process id
 	draining map[int]*rank // by process group; see rankDraining
+
+	watchingCatchers bool // see drainWhileCaught
 
 	results      []startResult // not yet taken
 	catchUpTimer *time.Timer
@@ -197,7 +198,10 @@ func (a *attempt) stop(sig syscall.Signal) {
 // end kills the ranks at once, and the rest of the attempt in the background.
 // It then calls done, without daemon.mu, with why some process may be left.
 func (a *attempt) end(linger lingerMode, done func(survivors error)) {
-	d, ranOut := a.d, a.ranOut() && linger == lingerForReader
+	d, how := a.d, a.ending()
+	if linger == lingerBriefly { // for a restart, so the job has failed elsewhere
+		how = min(how, ranksFailed)
+	}
 	a.state = attemptEnded
 	a.takeResults()
 	a.stopTracing()
@@ -221,10 +225,7 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		if batch != nil { // the sweep reports a child that cannot be killed
 			within(fileWait, func() { <-batch })
 		}
-		d.output.linger(d.linked, a.openPipes(), linger)
-		if ranOut {
-			a.warnOfChildren()
-		}
+		a.awaitChildren(how, linger)
 		survivors := d.sweep()
 		for _, p := range a.openPipes() {
 			p.cutOff()
@@ -235,23 +236,6 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		}
 		done(cmp.Or(survivors, d.survivors))
 	}()
-}
-
-// ranOut reports whether the ranks have ended without being stopped.
-func (a *attempt) ranOut() bool { return a.state == attemptRunning && len(a.running) == 0 }
-
-// warnOfChildren names the ranks whose output is still held by a process that is about to be
-// killed. Other launchers would wait for it, so its work may be wanted, as that of gzip is.
-func (a *attempt) warnOfChildren() {
-	ranks, seen := make(map[int][]int), make(map[proto.Proc]bool)
-	for _, p := range a.openPipes() {
-		if r := (proto.Proc{Job: p.from.Job, Rank: p.from.Rank}); !seen[r] && p.hasWriter() {
-			ranks[r.Job], seen[r] = append(ranks[r.Job], r.Rank), true
-		}
-	}
-	if len(ranks) > 0 && a.d.linked.Err() == nil {
-		a.d.log.Warn(fmt.Sprintf("killing children of %s that still run %v after the job; if their work matters, have the rank wait for them", words.RanksByJob(ranks), lingerFor))
-	}
 }
 
 // release lets go of what the processes of an ended attempt were connected to.

@@ -48,26 +48,19 @@ func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 		m.KilledByUs = diedOf(m, syscall.SIGKILL) || diedOf(m, stop) || stop == syscall.SIGINT || stop == syscall.SIGQUIT
 	}
 	r.suspect.passOn(m)
-	// A wrapper script dies at once of SIGTERM. The program inside it still
-	// deserves the grace period, so the rank lasts as long as its group.
-	if sig := status.Signal(); sig == r.stopSignal() && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
+	switch {
+	case r.diedOfStop(m):
 		r.state, r.exit, a.draining[pid] = rankDraining, m, r
-	} else {
+	case r.stopSignal() != 0 && syscall.Kill(-pid, 0) == nil:
+		r.state, r.exit, a.draining[pid] = rankDraining, m, r
+		a.drainWhileCaught()
+	default:
 		r.exited(m)
 	}
 }
 
 // diedOf goes by the exit code, as which a shell passes on the death of its child.
 func diedOf(m *proto.Exited, sig syscall.Signal) bool { return m.Code == 128+int(sig) }
-
-func (a *attempt) releaseDrained() {
-	for group, r := range a.draining {
-		if a.stopSignal == syscall.SIGKILL || r.restarting == restartKilling || r.job.cancelled || syscall.Kill(-group, 0) != nil {
-			delete(a.draining, group)
-			r.exited(r.exit)
-		}
-	}
-}
 
 // exited completes m and sends it. Nothing about r follows.
 func (r *rank) exited(m *proto.Exited) {
@@ -105,6 +98,7 @@ func (r *rank) exited(m *proto.Exited) {
 	}
 	report := func() {
 		m.Replaced = r.mayReplace(m)
+		a.failed = a.failed || m.Code != 0 && !m.Replaced
 		a.send(m)
 		if r.stderr != nil {
 			r.stderr.dropTail()

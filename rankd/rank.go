@@ -52,7 +52,7 @@ const (
 	rankUnstarted rankState = iota
 	rankStarting            // it may run, but we do not know its id yet
 	rankRunning
-	rankDraining // it has died of the signal to stop, and the rest of its group has not
+	rankDraining // it has ended since the signal to stop, and the rest of its group has not
 	rankExited
 )
 

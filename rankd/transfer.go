@@ -117,11 +117,9 @@ func (t *transfer) finishEarly() {
 		}
 	})
 	for _, a := range attempts {
-		d.output.linger(d.linked, a.openPipes(), lingerBriefly)
-		var ranOut bool
-		if d.locked(func() { ranOut = a.ranOut() }); ranOut {
-			a.warnOfChildren()
-		}
+		var how ending
+		d.locked(func() { how = a.ending() })
+		a.awaitChildren(how, lingerBriefly)
 	}
 	_ = d.sweep() // what the ranks have left may be writing; the session's end names any that survive
 	t.finish()

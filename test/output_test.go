@@ -235,6 +235,27 @@ func TestOnlyChildrenThatHoldTheOutputOfAFinishedJobAreWarnedOf(t *testing.T) {
 		exits(0).warns("killing children of rank 1 that still run 1s after the job")
 	golaunch(t, with("-np 1", script("setsid sleep 3600 & echo ready; wait"))...).start().await(1, "ready").
 		signal(syscall.SIGTERM).exits(143).omits("killing children")
+	golaunch(t, with("-np 1", script("sleep 3600 & exit 3"))...).exits(3).omits("killing children")
+}
+
+func TestTorchsManagerOfSharedMemoryGetsItsTime(t *testing.T) {
+	testenv.Long(t, "more time than other children get")
+	t.Parallel()
+	// A shell of that name acts as it does: it cleans up a while after its last client has gone.
+	const rank = `ln -s /bin/sh torch_shm_manager; touch shared
+		sleep 3600 2>/dev/null | setsid ./torch_shm_manager -c 'read nothing; sleep 0.5; rm shared' & exit 3`
+	if j := golaunch(t, with("-np 1", script(rank))...).exits(3); j.has("shared") {
+		j.fatalf("the manager was killed before it had removed its file")
+	}
+}
+
+func TestChildMayCleanUpThoughItHoldsNoOutput(t *testing.T) {
+	t.Parallel()
+	// The child goes on when the rank's end of its input is closed, as Python's resource tracker does.
+	j := golaunch(t, "-np", "1", "bash", "--norc", "-c", `exec >/dev/null 2>&1; exec 3> >(touch shared; cat; sleep 0.05; rm shared); probe await shared`)
+	if j.succeeds().has("shared") {
+		j.fatalf("the child was killed before it had removed its file")
+	}
 }
 
 func TestRanksGetATerminalWhenTheHeadHasOne(t *testing.T) {

@@ -146,3 +146,19 @@ func TestHeadsOwnLimitOfCPUTimeEndsNoRank(t *testing.T) {
 	j.start().awaitReport("golaunch itself has reached its soft limit of CPU time")
 	j.signal(unix.SIGUSR1).exits(128 + int(unix.SIGUSR1))
 }
+
+func TestProgramKeepsItsGraceWhenItsWrapperLeaves(t *testing.T) {
+	testenv.Long(t, "more time than leftover children get")
+	t.Parallel()
+	const saves = `trap 'sleep 2; echo saved; exit' INT TERM; echo ready; while :; do sleep 0.1 & wait; done`
+	for wrapper, sig := range map[string]syscall.Signal{
+		`trap 'exit 1' TERM; sh save.sh & wait`:                              unix.SIGTERM,
+		`sleep 3600 & env --default-signal=INT sh save.sh & exec sleep 3600`: unix.SIGINT, // which the first ignores
+	} {
+		t.Run(unix.SignalName(sig), func(t *testing.T) {
+			t.Parallel()
+			j := golaunch(t, with("-np 1 --grace 1h", script(wrapper))...).write("save.sh", saves).start().await(1, "ready")
+			j.signal(sig).exits(128+int(sig)).prints("ready", "saved")
+		})
+	}
+}

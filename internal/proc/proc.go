@@ -25,7 +25,8 @@ type stat struct {
 	state                       byte
 	cpu                         time.Duration // with that of the children that it has reaped
 	threadCount, flags          int
-	began                       int // in ticks since boot; tells it from a later owner of its id
+	began                       int    // in ticks since boot; tells it from a later owner of its id
+	caught                      uint64 // the signals that have a handler, from the lowest bit up
 }
 
 // readStat reads the process or thread that has the folder dir within proc.
@@ -46,6 +47,9 @@ func readStat(proc fs.FS, dir string) (s stat, ok bool) {
 		pid: number(pid), name: rest[:end], state: fields[0][0], parent: number(fields[1]), group: number(fields[2]),
 		session: number(fields[3]), flags: number(fields[6]),
 		threadCount: number(fields[17]), began: number(fields[19]),
+	}
+	if len(fields) > 31 {
+		s.caught, _ = strconv.ParseUint(fields[31], 10, 64)
 	}
 	for _, ticks := range fields[11:15] {
 		s.cpu += time.Duration(number(ticks)) * tick
