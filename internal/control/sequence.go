@@ -18,10 +18,9 @@ const sequenceWait = 10 * time.Second
 
 // A sequence is what a world has seen of such scripts.
 type sequence struct {
-	begun    bool // a rank has begun a second program
-	watching bool // a timer will look at the ranks
-	changed  bool // since that timer was set
-	warned   bool
+	begun  bool // a rank has begun a second program
+	warned bool
+	left   time.Duration // until the ranks are looked at; 0 if no timer runs
 }
 
 // beginProgram counts an MPI program of k, before k's stage has changed for it.
@@ -35,19 +34,22 @@ func (r *Run) beginProgram(k *Rank) {
 	r.watchSequence(k.world)
 }
 
+// watchSequence begins the wait anew. A world has one timer, however many ranks call it.
 func (r *Run) watchSequence(w *world) {
 	s := &w.sequence
 	if !s.begun || s.warned || r.AllowEarlyExit {
 		return
 	}
-	if s.changed = s.watching; s.watching {
-		return
+	if s.left == 0 {
+		r.countDownSequence(w)
 	}
-	s.watching = true
-	r.afterInAttempt(sequenceWait, func() {
-		s.watching = false
-		if s.changed {
-			r.watchSequence(w)
+	s.left = sequenceWait
+}
+
+func (r *Run) countDownSequence(w *world) {
+	r.afterInAttempt(time.Second, func() {
+		if w.sequence.left -= time.Second; w.sequence.left > 0 {
+			r.countDownSequence(w)
 		} else if r.active() {
 			r.warnOfSequence(w)
 		}
@@ -63,7 +65,9 @@ func (r *Run) warnOfSequence(w *world) {
 		}
 	}
 	for i := range w.ranks {
-		k, program, what := &w.ranks[i], 0, ""
+		var program int
+		var what string
+		k := &w.ranks[i]
 		switch {
 		case inside[k.unfinalized] != nil:
 			program, what = k.unfinalized, "has left its MPI program %d without MPI_Finalize, and begun another"
