@@ -24,7 +24,6 @@ type attempt struct {
 
 	state      attemptState
 	stopSignal syscall.Signal
-	failed     bool // a rank has, and was not replaced
 	jobs       map[int]*job
 	pipes      map[*rankPipe]bool // not yet at their end, also of forgotten jobs
 
@@ -35,6 +34,7 @@ type attempt struct {
 	draining map[int]*rank // by process group; see rankDraining
 
 	watchingCatchers bool // see drainWhileCaught
+	warnedOfLate     bool // see lateProgram
 
 	results      []startResult // not yet taken
 	catchUpTimer *time.Timer
@@ -199,8 +199,8 @@ func (a *attempt) stop(sig syscall.Signal) {
 // It then calls done, without daemon.mu, with why some process may be left.
 func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	d, how := a.d, a.ending()
-	if linger == lingerBriefly { // for a restart, so the job has failed elsewhere
-		how = min(how, ranksFailed)
+	if linger == lingerBriefly { // for a restart, which does the work again
+		how = min(how, ranksStopped)
 	}
 	a.state = attemptEnded
 	a.takeResults()

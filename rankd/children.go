@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"bytes"
 	"fmt"
 	"time"
 
@@ -9,7 +10,7 @@ import (
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// This file gives time to the children that are left when an attempt ends.
+// This file deals with the children that outlive their ranks.
 
 // cleanerWait is how long a child that removes what the others have left may take, once those are killed.
 const cleanerWait = 3 * time.Second
@@ -19,18 +20,18 @@ type ending int
 
 const (
 	ranksKilled ending = iota // some were still running
-	ranksFailed               // or were stopped
-	ranksSucceeded
+	ranksStopped
+	ranksExited // by themselves
 )
 
 func (a *attempt) ending() ending {
 	switch {
 	case len(a.running)+len(a.draining) > 0:
 		return ranksKilled
-	case a.failed || a.state != attemptRunning:
-		return ranksFailed
+	case a.state != attemptRunning:
+		return ranksStopped
 	}
-	return ranksSucceeded
+	return ranksExited
 }
 
 // awaitChildren lets children finish the output, and remove shared memory as Python's
@@ -42,7 +43,7 @@ func (a *attempt) awaitChildren(how ending, mode lingerMode) {
 		return
 	}
 	left := proc.FindLeftovers()
-	if how == ranksSucceeded && left.HasOthers() {
+	if how == ranksExited && left.HasOthers() {
 		a.warnOfChildren()
 	}
 	if left.HasCleaners() {
@@ -69,11 +70,27 @@ func (d *daemon) childrenOutlast(deadline time.Time) bool {
 func (a *attempt) warnOfChildren() {
 	ranks, seen := make(map[int][]int), make(map[proto.Proc]bool)
 	for _, p := range a.openPipes() {
-		if r := (proto.Proc{Job: p.from.Job, Rank: p.from.Rank}); !seen[r] && p.hasWriter() {
+		if r := (proto.Proc{Job: p.from.Job, Rank: p.from.Rank}); !seen[r] && p.heldAfterSuccess() {
 			ranks[r.Job], seen[r] = append(ranks[r.Job], r.Rank), true
 		}
 	}
 	if len(ranks) > 0 {
 		a.d.log.Warn(fmt.Sprintf("killing children of %s that still run %v after the job; if their work matters, have the rank wait for them", words.RanksByJob(ranks), lingerFor))
 	}
+}
+
+// A lateProgram has the PMI socket of a rank that has succeeded without using it. If an MPI
+// program begins there, it dies of the closed socket, and the job would succeed without a word.
+type lateProgram struct {
+	socket *socket
+	rank   proto.Proc
+}
+
+func (l lateProgram) Feed(request []byte) error {
+	if a := l.socket.attempt; bytes.HasPrefix(request, []byte("cmd=init ")) && !a.warnedOfLate {
+		a.warnedOfLate = true
+		a.d.log.Warn(words.JobRanks(l.rank.Job, l.rank.Rank) + " exited before its MPI program had begun, so that cannot run; have the rank wait for it, as wait or setsid -w does")
+	}
+	l.socket.close()
+	return nil
 }

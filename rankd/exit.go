@@ -53,6 +53,7 @@ func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 		r.state, r.exit, a.draining[pid] = rankDraining, m, r
 	case r.stopSignal() != 0 && syscall.Kill(-pid, 0) == nil:
 		r.state, r.exit, a.draining[pid] = rankDraining, m, r
+		r.stderr.endTail() // its children must not hide an exception of its own
 		a.drainWhileCaught()
 	default:
 		r.exited(m)
@@ -67,8 +68,11 @@ func (r *rank) exited(m *proto.Exited) {
 	a := r.job.attempt
 	r.state, r.exit = rankExited, nil
 	for _, s := range r.sockets {
-		s.drain()
-		s.close()
+		if s.drain(); m.Code == 0 && !m.Evidence.StopRequested && !r.member.Joined() {
+			s.rank, s.protocol = nil, lateProgram{s, r.Proc} // if a child still has it
+		} else {
+			s.close()
+		}
 	}
 	r.sockets = nil
 	r.leaveTerminal()
@@ -81,6 +85,8 @@ func (r *rank) exited(m *proto.Exited) {
 	if m.Code != 0 {
 		now := time.Now()
 		r.job.failed = true
+		r.stdout.noteFailure()
+		r.stderr.noteFailure()
 		told, atStop := r.aborted, r.abortCodeAtStop
 		gather = func() {
 			m.Evidence = r.evidence(m.Code, unix.SignalNum(m.Signal), m.Evidence.StopRequested)
@@ -98,7 +104,6 @@ func (r *rank) exited(m *proto.Exited) {
 	}
 	report := func() {
 		m.Replaced = r.mayReplace(m)
-		a.failed = a.failed || m.Code != 0 && !m.Replaced
 		a.send(m)
 		if r.stderr != nil {
 			r.stderr.dropTail()

@@ -27,12 +27,14 @@ type rankPipe struct {
 	onFlood func(fd int)  // called when the pipe is first found full
 	done    chan struct{} // closed when all has been forwarded
 
-	mu      sync.Mutex
-	total   int          // bytes read
-	early   []byte       // read ahead of the merger, which gets it first
-	tail    *tail.Buffer // of stderr, until the rank's exit has been reported
-	flooded bool
-	drained bool // the pipe is not to be read again
+	mu        sync.Mutex
+	total     int          // bytes read
+	early     []byte       // read ahead of the merger, which gets it first
+	tail      *tail.Buffer // of stderr, until the rank's exit has been reported
+	tailEnded bool         // it takes no more
+	failed    bool         // the rank has
+	flooded   bool
+	drained   bool // the pipe is not to be read again
 
 	flushed   chan struct{} // nil unless a flush is under way
 	unflushed int           // the most bytes that it may still have to wait for
@@ -109,11 +111,21 @@ func (p *rankPipe) bytesRead() int {
 
 func (p *rankPipe) isOpen() bool { return !isClosed(p.done) }
 
-// hasWriter tells a pipe that a process holds from one that only waits to be forwarded.
-func (p *rankPipe) hasWriter() bool {
+// noteFailure records that the rank has failed. One that could not be started has no pipe.
+func (p *rankPipe) noteFailure() {
+	if p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.failed = true
+	}
+}
+
+// heldAfterSuccess reports whether a process still holds the pipe of a rank that has not failed.
+// A pipe that is open may only be waiting to be forwarded.
+func (p *rankPipe) heldAfterSuccess() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.drained { // and perhaps closed
+	if p.failed || p.drained { // and perhaps closed
 		return false
 	}
 	fds := []unix.PollFd{{Fd: int32(p.fd)}}
@@ -160,7 +172,7 @@ func (p *rankPipe) read(buf []byte) []byte {
 				p.flooded = true
 				p.onFlood(p.fd)
 			}
-			if p.tail != nil {
+			if p.tail != nil && !p.tailEnded {
 				_, _ = p.tail.Write(buf[:n])
 			}
 			return buf[:n]
@@ -232,6 +244,14 @@ func (p *rankPipe) addToTail(text string) {
 	defer p.mu.Unlock()
 	p.readAhead(maxPipe)
 	_, _ = p.tail.Write([]byte(text))
+}
+
+// endTail keeps what is written from now on out of the tail.
+func (p *rankPipe) endTail() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.readAhead(maxPipe)
+	p.tailEnded = true
 }
 
 // dropTail frees the tail. No call of addToTail may follow.

@@ -53,6 +53,14 @@ func TestScriptMayUseTheUsualDescriptorsAroundAnMPIProgram(t *testing.T) {
 	})
 }
 
+func TestProgramThatItsWrapperHasLeftBehindIsWarnedOf(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		// The child begins once the rank's end of its input is closed.
+		j := p.golaunch(t, 1, "bash", "--norc", "-c", "exec 3> >(cat; sleep 0.2; probe pmi init)")
+		j.exits(0).warns("rank 0 exited before its MPI program had begun")
+	})
+}
+
 func TestMPIChildCanRunCatOnEveryRank(t *testing.T) {
 	eachPlace(t, []library{mpich4, mpich5, openmpi5}, func(t *testing.T, lib library, p place) {
 		want := append(slices.Repeat([]string{"cat exited 0"}, 4), "from stdin")

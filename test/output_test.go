@@ -236,6 +236,7 @@ func TestOnlyChildrenThatHoldTheOutputOfAFinishedJobAreWarnedOf(t *testing.T) {
 	golaunch(t, with("-np 1", script("setsid sleep 3600 & echo ready; wait"))...).start().await(1, "ready").
 		signal(syscall.SIGTERM).exits(143).omits("killing children")
 	golaunch(t, with("-np 1", script("sleep 3600 & exit 3"))...).exits(3).omits("killing children")
+	golaunch(t, with("-np 2 --keep-going", script("sleep 3600 & exit $RANK"))...).exits(1).warns("killing children of rank 0 that")
 }
 
 func TestTorchsManagerOfSharedMemoryGetsItsTime(t *testing.T) {
