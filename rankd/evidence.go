@@ -23,6 +23,9 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 	a := r.job.attempt
 	e := proto.Evidence{StopRequested: stopRequested, GPUErrors: describeXids(a.d.gpus.Errors(), r)}
 	text := r.stderr.readTail()
+	if code != 0 && exception.Find(r.ownStderr).Type != "" { // what its children have written since must not hide that
+		text = r.ownStderr
+	}
 	clues := text
 	if killedExternally(code) && !e.StopRequested {
 		clues = ""

@@ -53,7 +53,7 @@ func (a *attempt) reaped(pid int, status syscall.WaitStatus) {
 		r.state, r.exit, a.draining[pid] = rankDraining, m, r
 	case r.stopSignal() != 0 && syscall.Kill(-pid, 0) == nil:
 		r.state, r.exit, a.draining[pid] = rankDraining, m, r
-		r.stderr.endTail() // its children must not hide an exception of its own
+		r.ownStderr = r.stderr.readTail()
 		a.drainWhileCaught()
 	default:
 		r.exited(m)
@@ -107,6 +107,7 @@ func (r *rank) exited(m *proto.Exited) {
 		a.send(m)
 		if r.stderr != nil {
 			r.stderr.dropTail()
+			r.ownStderr = ""
 		}
 		if m.Replaced {
 			r.replace()

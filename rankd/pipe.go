@@ -27,14 +27,13 @@ type rankPipe struct {
 	onFlood func(fd int)  // called when the pipe is first found full
 	done    chan struct{} // closed when all has been forwarded
 
-	mu        sync.Mutex
-	total     int          // bytes read
-	early     []byte       // read ahead of the merger, which gets it first
-	tail      *tail.Buffer // of stderr, until the rank's exit has been reported
-	tailEnded bool         // it takes no more
-	failed    bool         // the rank has
-	flooded   bool
-	drained   bool // the pipe is not to be read again
+	mu      sync.Mutex
+	total   int          // bytes read
+	early   []byte       // read ahead of the merger, which gets it first
+	tail    *tail.Buffer // of stderr, until the rank's exit has been reported
+	failed  bool         // the rank has
+	flooded bool
+	drained bool // the pipe is not to be read again
 
 	flushed   chan struct{} // nil unless a flush is under way
 	unflushed int           // the most bytes that it may still have to wait for
@@ -172,7 +171,7 @@ func (p *rankPipe) read(buf []byte) []byte {
 				p.flooded = true
 				p.onFlood(p.fd)
 			}
-			if p.tail != nil && !p.tailEnded {
+			if p.tail != nil {
 				_, _ = p.tail.Write(buf[:n])
 			}
 			return buf[:n]
@@ -244,14 +243,6 @@ func (p *rankPipe) addToTail(text string) {
 	defer p.mu.Unlock()
 	p.readAhead(maxPipe)
 	_, _ = p.tail.Write([]byte(text))
-}
-
-// endTail keeps what is written from now on out of the tail.
-func (p *rankPipe) endTail() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.readAhead(maxPipe)
-	p.tailEnded = true
 }
 
 // dropTail frees the tail. No call of addToTail may follow.

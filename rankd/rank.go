@@ -38,6 +38,7 @@ type rank struct {
 	aborted         bool
 	abortCodeAtStop int           // see noteAborts
 	exit            *proto.Exited // while it is draining
+	ownStderr       string        // the tail when its own process ended, if it has drained since
 	suspect         *suspect      // while it is watched for crashes
 
 	stdin          *os.File // our end, if it gets input
