@@ -199,8 +199,8 @@ func (a *attempt) stop(sig syscall.Signal) {
 // It then calls done, without daemon.mu, with why some process may be left.
 func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	d, how := a.d, a.ending()
-	if linger == lingerBriefly { // for a restart, which does the work again
-		how = min(how, ranksStopped)
+	if how == ranksExited && linger == lingerBriefly { // a restart does the children's work again, so they need no warning
+		how = ranksStopped
 	}
 	a.state = attemptEnded
 	a.takeResults()

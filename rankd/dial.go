@@ -13,8 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/peer"
@@ -239,13 +237,10 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // stillReads reports whether the rank has ended only its own direction.
 func (c *dialed) stillReads() bool {
-	fds := []unix.PollFd{{}}
+	var closed bool
 	raw, _ := c.socket.SyscallConn() // fails only for a nil socket
-	_ = raw.Control(func(fd uintptr) {
-		fds[0].Fd = int32(fd)
-		_, _ = unix.Poll(fds, 0)
-	})
-	return fds[0].Revents&unix.POLLHUP == 0
+	_ = raw.Control(func(fd uintptr) { closed = hungUp(int(fd)) })
+	return !closed
 }
 
 // awaitEnd reports whether the closing of the socket was a part of the rank's end.

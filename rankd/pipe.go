@@ -124,12 +124,14 @@ func (p *rankPipe) noteFailure() {
 func (p *rankPipe) heldAfterSuccess() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.failed || p.drained { // and perhaps closed
-		return false
-	}
-	fds := []unix.PollFd{{Fd: int32(p.fd)}}
-	_, err := unix.Poll(fds, 0)
-	return err == nil && fds[0].Revents&unix.POLLHUP == 0
+	return !p.failed && !p.drained && !hungUp(p.fd) // one that is drained may be closed
+}
+
+// hungUp reports whether the other end of a pipe or socket is closed.
+func hungUp(fd int) bool {
+	fds := []unix.PollFd{{Fd: int32(fd)}}
+	_, _ = unix.Poll(fds, 0) // a signal interrupts it only if it has found nothing
+	return fds[0].Revents&unix.POLLHUP != 0
 }
 
 // ready looks without reading, since the buffer comes only with our turn.
