@@ -130,12 +130,27 @@ func TestInheritedMaskFollowsCUDA(t *testing.T) {
 		"GPU-bb33,GPU-AA1":     "GPU-bb33 GPU-aa11",
 		"GPU-c,GPU-aa,GPU-b":   "GPU-cc44",
 		"GPU-dd,0":             "",
-		"2,GPU-b":              "",
+		"2,GPU-c":              "GPU-bb33",
+		"GPU-c,2":              "GPU-cc44",
+		"GPU-c, GPU-b":         "GPU-cc44",
+		"GPU--b-b":             "GPU-bb33",
+		"GPU-bx":               "",
+		"2;3":                  "GPU-bb33",
+		"1,2\r":                "GPU-aa22 GPU-bb33",
 		"MIG-1234,MIG-5678":    "MIG-1234 MIG-5678",
 		"MIG-GPU-bb33/1/0":     "MIG-GPU-bb33/1/0",
 		"99999999999999999999": "",
 	} {
 		if got := ids(fromProc(t, fourGPUs(), visible, true)); got != want {
+			t.Errorf("mask %q gives %q, want %q", visible, got, want)
+		}
+	}
+}
+
+func TestTextMayFollowAWholeUUID(t *testing.T) {
+	const uuid = "GPU-124faa9d-0bde-4739-01cc-256954c1ae04"
+	for visible, want := range map[string]string{uuid + "\r": uuid, uuid[:8] + "\r": "", "GPU-": ""} {
+		if got := ids(fromProc(t, machine(uuid), visible, true)); got != want {
 			t.Errorf("mask %q gives %q, want %q", visible, got, want)
 		}
 	}
@@ -170,7 +185,8 @@ func TestMaskHasIndicesWhereTheyCanMeanNoOtherGPU(t *testing.T) {
 		{"one model, fastest first", same, "", "FASTEST_FIRST", "0,1,2,3"},
 		{"inherited indices", same, "3,1", "", "3,1"},
 		{"inherited UUIDs", same, "GPU-bb,GPU-aa1", "", "2,0"},
-		{"inherited MIG device", same, "1,MIG-1234", "", "GPU-aa22,MIG-1234"},
+		{"inherited MIG device", same, "GPU-aa2,MIG-1234", "", "GPU-aa22,MIG-1234"},
+		{"one not yet started", func(r fstest.MapFS) { edit(r, 2, "bb33", "????"); edit(r, 2, "Test X1", "Unknown") }, "", "", "0,1,2,3"},
 		{"some withheld", func(r fstest.MapFS) { delete(r, "dev/nvidia3"); delete(r, "dev/nvidia1") }, "GPU-cc", "", "1"},
 		{"the other model withheld", func(r fstest.MapFS) { mixed(r); delete(r, "dev/nvidia0") }, "", "", "0,1,2"},
 		{"mixed", mixed, "", "", uuids},

@@ -12,8 +12,10 @@ import (
 // mean no other GPU, since some programs, vLLM among them, parse nothing else.
 func Mask(devices []Device, order string) string {
 	var indices, ids []string
+	// CUDA ends a list where its form changes.
+	lacksUUID := slices.ContainsFunc(devices, func(d Device) bool { return !isUUID(d.ID) })
 	for _, d := range devices {
-		if d.index != "" && (d.alike || order == "PCI_BUS_ID") {
+		if d.index != "" && (d.alike || order == "PCI_BUS_ID" || lacksUUID) {
 			indices = append(indices, d.index)
 		}
 		ids = append(ids, d.ID)

@@ -9,7 +9,8 @@ import (
 
 // mask returns the devices that a value of CUDA_VISIBLE_DEVICES shows. As in
 // CUDA, the list ends at the first entry that names no device, so that "" and
-// "-1" hide all, and a device that is named twice spoils the whole list.
+// "-1" hide all, and a device that is named twice spoils the whole list. The
+// first entry decides whether all are indices or all are UUIDs.
 func mask(cards []card, visible string, knowsMIG bool) []Device {
 	if len(cards) == 0 {
 		return nil
@@ -17,16 +18,15 @@ func mask(cards []card, visible string, knowsMIG bool) []Device {
 	var devices []Device
 	for entry := range strings.SplitSeq(visible, ",") {
 		var found []Device
-		entry = strings.TrimSpace(entry)
 		switch {
-		case strings.HasPrefix(entry, "GPU-"):
+		case !isUUID(visible):
+			found = byIndex(cards, entry)
+		case strings.HasPrefix(entry, "GPU-") && entry != "GPU-":
 			found = byUUID(cards, entry)
 		case strings.HasPrefix(entry, "MIG-") && knowsMIG:
 			found = byMIG(cards, entry)
 		case strings.HasPrefix(entry, "MIG-"):
 			found = onTrust(cards, entry)
-		default:
-			found = byIndex(cards, entry)
 		}
 		if len(found) != 1 {
 			break
@@ -47,8 +47,8 @@ func (c card) first() []Device {
 }
 
 func byIndex(cards []card, entry string) []Device {
-	n, err := strconv.Atoi(entry)
-	if err != nil || n < 0 || n >= len(cards) {
+	var n int // CUDA ignores what follows the digits
+	if _, err := fmt.Sscanf(entry, "%d", &n); err != nil || n < 0 || n >= len(cards) {
 		return nil
 	}
 	// CUDA counts the fastest GPU first, and equals by PCI address. With mixed
@@ -64,7 +64,7 @@ func byIndex(cards []card, entry string) []Device {
 func byUUID(cards []card, prefix string) []Device {
 	var found []Device
 	for _, c := range cards {
-		if hasPrefixFold(c.ID, prefix) {
+		if abbreviates(prefix, c.ID) {
 			found = append(found, c.first()...)
 		}
 	}
@@ -81,7 +81,7 @@ func byMIG(cards []card, entry string) []Device {
 	for _, c := range cards {
 		for _, in := range c.instances {
 			old := fmt.Sprintf("MIG-%s/%d/%d", c.ID, in.gpuInstance, in.computeInstance)
-			if hasPrefixFold(in.ID, entry) || strings.EqualFold(old, entry) {
+			if abbreviates(entry, in.ID) || strings.EqualFold(old, entry) {
 				found = append(found, in.Device)
 			}
 		}
@@ -97,6 +97,16 @@ func onTrust(cards []card, entry string) []Device {
 		}
 	}
 	return []Device{{ID: entry}}
+}
+
+func isUUID(id string) bool { return strings.HasPrefix(id, "GPU-") || strings.HasPrefix(id, "MIG-") }
+
+// abbreviates reports whether entry is the start of uuid. CUDA skips dashes, and
+// reads no further than the 32 digits, so a carriage return may follow those.
+func abbreviates(entry, uuid string) bool {
+	const length = len("GPU") + 32
+	entry, uuid = strings.ReplaceAll(entry, "-", ""), strings.ReplaceAll(uuid, "-", "")
+	return hasPrefixFold(uuid, entry[:min(len(entry), length)])
 }
 
 func hasPrefixFold(s, prefix string) bool {

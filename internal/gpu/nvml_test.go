@@ -171,7 +171,7 @@ func TestLostGPUIsAnError(t *testing.T) {
 
 func TestNothingIsCalledAfterInitFails(t *testing.T) {
 	lib := &mock.Interface{InitFunc: func() nvml.Return { return nvml.ERROR_LIBRARY_NOT_FOUND }}
-	if got := ids(fromNVML(t, lib, "1,MIG-12")); got != "GPU-aa22 MIG-12" {
+	if got := ids(fromNVML(t, lib, "GPU-aa2,MIG-12")); got != "GPU-aa22 MIG-12" {
 		t.Errorf("the proc files give %q", got)
 	}
 	w := watch(lib, time.Hour)
