@@ -21,7 +21,7 @@ const (
 // The caller does not hold daemon.mu.
 func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.Evidence {
 	a := r.job.attempt
-	e := proto.Evidence{StopRequested: stopRequested, GPUErrors: describeXids(a.d.gpus.Errors(), r)}
+	e := proto.Evidence{StopRequested: stopRequested, GPUErrors: describeXids(a.d.gpus.Errors(r.began), r)}
 	text := r.stderr.readTail()
 	if code != 0 && exception.Find(r.ownStderr).Type != "" { // what its children have written since must not hide that
 		text = r.ownStderr

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 )
 
 func busOf(n int) string { return fmt.Sprintf("0000:%02x:00.0", 0x1a+n) }
@@ -80,10 +81,10 @@ func TestThisMachineCanBeListedAndWatched(t *testing.T) {
 		t.Errorf("an empty mask gives %v, %v", got, err)
 	}
 	w := Watch()
-	w.Errors()
+	w.Errors(time.Time{})
 	w.Close()
 	w.Close()
-	w.Errors()
+	w.Errors(time.Time{})
 }
 
 func TestOnlyUsableGPUsAreCounted(t *testing.T) {
@@ -216,9 +217,9 @@ func TestUUIDThatTheDriverWithholdsIsTakenOnTrust(t *testing.T) {
 
 func TestXidSaysWhatWhereAndWhatToTry(t *testing.T) {
 	got := newXid(79, Device{ID: "GPU-aa", Name: "Test X1", Bus: busOf(0)})
-	want := Xid{"GPU-aa", "Xid 79 on GPU-aa (Test X1 0000:1a:00.0): the GPU no longer answers on the PCI bus; leave the host out until it has been restarted and checked"}
+	want := Xid{"GPU-aa", "Xid 79 on GPU-aa (Test X1 0000:1a:00.0): the GPU no longer answers on the PCI bus; leave the host out until it has been restarted and checked", true}
 	if got != want {
-		t.Errorf("got %q, want %q", got, want)
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 	if got := newXid(999, Device{ID: "GPU-aa"}).Text; !strings.HasPrefix(got, "Xid 999 on GPU-aa: ") || !strings.Contains(got, "kernel log") {
 		t.Errorf("an unknown number gives %q", got)

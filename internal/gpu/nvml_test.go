@@ -176,7 +176,7 @@ func TestNothingIsCalledAfterInitFails(t *testing.T) {
 	}
 	w := watch(lib, time.Hour)
 	defer w.Close()
-	if got := w.Errors(); got != nil {
+	if got := w.Errors(time.Time{}); got != nil {
 		t.Errorf("got %v", got)
 	}
 }
@@ -195,7 +195,7 @@ func TestErrorsIncludeOneJustRaised(t *testing.T) {
 	d.refuse(7, nvml.ERROR_GPU_IS_LOST)
 	w := watch(d, time.Hour)
 	defer w.Close()
-	if got := w.Errors(); got != nil {
+	if got := w.Errors(time.Time{}); got != nil {
 		t.Fatalf("at the start, got %v", got)
 	}
 	d.gpus[5].GetUUIDFunc = nil // it has left the bus
@@ -206,12 +206,28 @@ func TestErrorsIncludeOneJustRaised(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 4 {
 		callers.Go(func() {
-			if got, want := summary(w.Errors()), "GPU-5:79 MIG-23:31 MIG-20:95 MIG-23:95"; got != want {
+			if got, want := summary(w.Errors(time.Time{})), "GPU-5:79 MIG-23:31 MIG-20:95 MIG-23:95"; got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		})
 	}
 	callers.Wait()
+}
+
+func TestALaterProcessGetsOnlyItsOwnErrorsAndThoseThatLast(t *testing.T) {
+	d := newDGX()
+	w := watch(d, time.Hour)
+	defer w.Close()
+	w.Errors(time.Time{})
+	for _, number := range []uint64{31, 43, 48} {
+		d.raise(0, noInstance, number)
+	}
+	w.Errors(time.Time{})
+	began := time.Now()
+	d.raise(0, noInstance, 43)
+	if got, want := summary(w.Errors(began)), "GPU-0:43 GPU-0:48"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }
 
 func TestEndlessErrorsAreCutShort(t *testing.T) {
@@ -223,7 +239,7 @@ func TestEndlessErrorsAreCutShort(t *testing.T) {
 	}
 	w := watch(d, time.Hour)
 	defer w.Close()
-	if got := w.Errors(); len(got) != maxErrors || summary(got[:1]) != "GPU-0:1" {
+	if got := w.Errors(time.Time{}); len(got) != maxErrors || summary(got[:1]) != "GPU-0:1" {
 		t.Errorf("got %s", summary(got))
 	}
 }
@@ -232,10 +248,10 @@ func TestCloseReleasesNVMLAndKeepsTheErrors(t *testing.T) {
 	d := newDGX()
 	d.raise(0, noInstance, 48)
 	w := watch(d, time.Hour)
-	w.Errors()
+	w.Errors(time.Time{})
 	w.Close()
-	if len(d.set.FreeCalls()) != 1 || len(d.ShutdownCalls()) != 1 || summary(w.Errors()) != "GPU-0:48" {
-		t.Errorf("%d frees, %d shutdowns, errors %v", len(d.set.FreeCalls()), len(d.ShutdownCalls()), w.Errors())
+	if len(d.set.FreeCalls()) != 1 || len(d.ShutdownCalls()) != 1 || summary(w.Errors(time.Time{})) != "GPU-0:48" {
+		t.Errorf("%d frees, %d shutdowns, errors %v", len(d.set.FreeCalls()), len(d.ShutdownCalls()), w.Errors(time.Time{}))
 	}
 }
 
@@ -244,9 +260,9 @@ func TestHungDriverHoldsNobodyUp(t *testing.T) {
 	release := make(chan struct{})
 	d.InitFunc = func() nvml.Return { <-release; return nvml.SUCCESS }
 	w := watch(d, time.Millisecond)
-	w.Errors()
+	w.Errors(time.Time{})
 	w.patience = time.Hour // so that a second wait would hang the test
-	w.Errors()
+	w.Errors(time.Time{})
 	w.Close()
 	close(release)
 	<-w.done
@@ -265,7 +281,7 @@ func TestSharedLibraryCanBeLoadedAgainAndAgain(t *testing.T) {
 		if got := fromNVML(t, lib, "1"); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
-		if got := summary(w.Errors()); got != "GPU-1:79" {
+		if got := summary(w.Errors(time.Time{})); got != "GPU-1:79" {
 			t.Errorf("errors are %q", got)
 		}
 		w.Close()

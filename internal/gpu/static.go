@@ -2,7 +2,10 @@
 
 package gpu
 
-import "io/fs"
+import (
+	"io/fs"
+	"time"
+)
 
 func discover(root fs.FS) (cards []card, knowsMIG bool, err error) {
 	cards, err = readProc(root)
@@ -16,8 +19,8 @@ type Watcher struct{}
 // Watch starts to collect Xid errors.
 func Watch() *Watcher { return new(Watcher) }
 
-// Errors returns the errors raised so far.
-func (w *Watcher) Errors() []Xid { return nil }
+// Errors returns the errors that may concern a process that began at the given time.
+func (w *Watcher) Errors(began time.Time) []Xid { return nil }
 
 // Close stops the collection.
 func (w *Watcher) Close() {}

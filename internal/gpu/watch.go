@@ -35,7 +35,8 @@ type Watcher struct {
 
 	mu     sync.Mutex
 	errors []Xid
-	stuck  bool // the goroutine has overrun patience, and not been heard from since
+	read   map[Xid]time.Time // when each was last in the queue
+	stuck  bool              // the goroutine has overrun patience, and not been heard from since
 }
 
 // Watch starts to collect Xid errors. It does not wait for NVML to start, which
@@ -49,19 +50,22 @@ func watch(lib nvml.Interface, patience time.Duration) *Watcher {
 		asks:     make(chan chan struct{}),
 		stop:     sync.OnceFunc(func() { close(stop) }),
 		done:     make(chan struct{}),
+		read:     make(map[Xid]time.Time),
 	}
 	go w.run(lib, stop)
 	return w
 }
 
-// Errors returns the errors raised so far, oldest first and each once.
-func (w *Watcher) Errors() []Xid {
+// Errors returns the errors that may concern a process that began at the given time,
+// oldest first and each once. Events carry no time, so it leaves out only those
+// that had been read by then, as for the process that this one replaces.
+func (w *Watcher) Errors(began time.Time) []Xid {
 	if !w.isStuck() {
 		w.refresh()
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Clone(w.errors)
+	return slices.DeleteFunc(slices.Clone(w.errors), func(x Xid) bool { return !x.lasting && w.read[x].Before(began) })
 }
 
 // Close stops the collection.
@@ -171,7 +175,11 @@ func affected(c card, gpuInstance uint32) []Device {
 func (w *Watcher) add(x Xid) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.errors) < maxErrors && !slices.Contains(w.errors, x) {
+	if _, known := w.read[x]; !known {
+		if len(w.errors) == maxErrors {
+			return
+		}
 		w.errors = append(w.errors, x)
 	}
+	w.read[x] = time.Now()
 }

@@ -9,6 +9,8 @@ import (
 type Xid struct {
 	GPU  string // the Device's ID
 	Text string // its number, what that means, the GPU, and what to try
+
+	lasting bool // the GPU stays unfit for later programs
 }
 
 // newXid puts the error with the given number into words.
@@ -18,17 +20,20 @@ func newXid(number uint64, d Device) Xid {
 		where += " (" + about + ")"
 	}
 	meaning, advice := explain(number)
-	return Xid{GPU: d.ID, Text: fmt.Sprintf("Xid %d on %s: %s; %s", number, where, meaning, advice)}
+	text := fmt.Sprintf("Xid %d on %s: %s; %s", number, where, meaning, advice)
+	return Xid{GPU: d.ID, Text: text, lasting: advice == reset || advice == reboot}
 }
+
+// What to try.
+const (
+	debug  = "this is usually the program's fault: run it under compute-sanitizer"
+	rerun  = "run the job again, and have the GPU checked if this recurs"
+	reset  = "have the GPU reset, or leave it out of CUDA_VISIBLE_DEVICES"
+	reboot = "leave the host out until it has been restarted and checked"
+)
 
 // explain covers the errors that compute jobs commonly meet.
 func explain(number uint64) (meaning, advice string) {
-	const (
-		debug  = "this is usually the program's fault: run it under compute-sanitizer"
-		rerun  = "run the job again, and have the GPU checked if this recurs"
-		reset  = "have the GPU reset, or leave it out of CUDA_VISIBLE_DEVICES"
-		reboot = "leave the host out until it has been restarted and checked"
-	)
 	switch number {
 	case 8:
 		return "the GPU stopped making progress", rerun
