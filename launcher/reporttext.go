@@ -69,9 +69,9 @@ func shorten(text string, width int) string {
 
 func (t *reportText) details() {
 	e := t.cause
-	if _, more, ok := strings.Cut(e.Exception.Message, "\n"); ok {
-		t.quote(firstLines(more, messageLines))
-	}
+	_, more, _ := strings.Cut(e.Exception.Message, "\n")
+	quoted := firstLines(more, messageLines)
+	t.quote(quoted)
 	if e.exitSummary != "" {
 		t.add("%s", e.describeProcess())
 	}
@@ -89,7 +89,9 @@ func (t *reportText) details() {
 	}
 	switch {
 	case strings.Contains(stack, "most recent call last"):
-		t.quote(tail.Lines(stack, stackLines))
+		// A traceback ends with the message, which would crowd out the frames.
+		lines := slices.DeleteFunc(tail.Lines(stack, len(stack)), func(line string) bool { return slices.Contains(quoted, line) })
+		t.quote(lines[max(0, len(lines)-stackLines):])
 	case traced && !isPython: // only Python's own frames would add to it
 	case stack != "":
 		t.quote(firstLines(stack, stackLines))
@@ -145,7 +147,7 @@ func (e Exception) likeness() string { return e.Type + " " + exception.Key(e.Mes
 
 // others sums up every rank and failure but the cause.
 func (t *reportText) others() {
-	var same, victims, stopped, finished []Result
+	var same, victims, stopped, finished, absent []Result
 	var groups []*group
 	byKey := make(map[string]*group)
 	join := func(key, what string, res Result) {
@@ -161,7 +163,11 @@ func (t *reportText) others() {
 	}
 	// A rank may hang after its exception, as in an exit handler that calls MPI_Finalize.
 	hung := errors.Is(t.Err, ErrTimeout)
+	waited := t.cause != nil && t.cause.Exception.timedOut()
 	for _, res := range t.Ranks {
+		if waited && (res.State == Succeeded || res.State == Stopped && !res.printed.timedOut()) {
+			absent = append(absent, res)
+		}
 		switch e := res.Err; {
 		case e != nil && e == t.cause:
 		case e != nil && likeness(e) == causeKey && !e.crashedElsewhere(t.cause), res.printed != Exception{} && res.printed.likeness() == causeKey:
@@ -172,7 +178,7 @@ func (t *reportText) others() {
 			victims = append(victims, res)
 		case e != nil:
 			join(likeness(e)+e.Stack, "also failed: "+e.headline()+e.crashPlace(), res)
-		case res.printed != Exception{} && (unexplained || hung):
+		case res.printed != Exception{} && (unexplained || hung || waited):
 			join(res.printed.likeness(), "had printed this when golaunch stopped it: "+res.printed.headline(), res)
 		case res.State == Stopped:
 			stopped = append(stopped, res)
@@ -211,8 +217,15 @@ func (t *reportText) others() {
 	} else if unexplained {
 		t.add("that is a lost connection, but no other rank failed first; look at what it was connected to")
 	}
+	if len(absent) > 0 {
+		t.add("that is a wait for other ranks; look first at %s, which had not timed out", resultNames(absent))
+	} else if waited {
+		t.add("that is a wait for other ranks, which failed too; look at the network, or for calls that differ between them")
+	}
 	t.consequences(victims, stopped)
 }
+
+func (e Exception) timedOut() bool { return exception.IsCollectiveTimeout(exception.Exception(e)) }
 
 // faulted reports whether the rank died of a signal that its own instructions raise. An
 // exception on its stderr may be one that it had handled, or may have led to that.

@@ -257,6 +257,28 @@ func TestExceptionThatTERMProvokesIsNeverTheCause(t *testing.T) {
 	recorded(j).write("raise", throws("got a signal")).exits(9).says("rank 1 had printed this", "got a signal").blames("exit", 0, "")
 }
 
+// The ranks print what real ones did. test/gpu has the real thing.
+func TestTimeoutInNCCLNamesTheRanksThatDidNotWait(t *testing.T) {
+	t.Parallel()
+	stderr, err := os.ReadFile("../internal/exception/testdata/stderr/nccl-timeout.txt")
+	check(t, err)
+	const ranks = `case $RANK in 0) cat stderr;; 1|2) head -n 8 stderr;; esac >&2; probe pmi init barrier finalize
+		[ $RANK != 0 ] || exit 134; exec sleep 1000`
+	run := func(n string) *job {
+		return golaunch(t, with("-np "+n, script(ranks))...).write("stderr", string(stderr)).exits(134)
+	}
+	run("4").says("ranks 1-2 failed the same way", "look first at rank 3, which had not timed out", "#2 main from")
+	run("3").says("which failed too; look at the network")
+}
+
+func TestAMessageOfSeveralLinesLeavesRoomForPythonsFrames(t *testing.T) {
+	t.Parallel()
+	stderr, err := os.ReadFile("../internal/exception/testdata/stderr/nccl-assert.txt")
+	check(t, err)
+	golaunch(t, script("cat stderr >&2; exit 1")...).write("stderr", string(stderr)).exits(1).
+		says("index out of bounds", "line 45, in <module>", "line 40, in main")
+}
+
 func TestCrashAfterALostConnectionIsInTheReport(t *testing.T) {
 	t.Parallel()
 	const crash = `printf 'Traceback (most recent call last):\n  File "a.py", line 1\nConnectionResetError: [Errno 104] Connection reset by peer\n' >&2; kill -SEGV $$`

@@ -28,6 +28,8 @@ var recognisers = []recogniser{
 	{startsOpenMPI, parseOpenMPI},
 	{startsOpenMPIAbort, parseOpenMPIAbort},
 	{startsSignal, parseSignal},
+	{startsWatchdog, parseWatchdog},
+	oneLine(parseKernelAssertion),
 	oneLine(parseAssertion),
 	oneLine(parseLoader),
 	oneLine(parseHeap),
@@ -52,7 +54,8 @@ type report struct {
 	// ownIfAborted includes that message, where the report is one that ends in SIGABRT.
 	ownIfAborted int
 
-	catcher catcher
+	catcher    catcher
+	ofWatchdog bool // logged by the thread with which torch watches NCCL
 }
 
 // A catcher is who has caught a Python exception, as the first frame of its traceback tells.
@@ -99,8 +102,9 @@ func FindAborted(stderr string) Exception {
 
 func find(stderr string, aborted bool) Exception {
 	var cause report
-	stray, previous := 0, ""
-	for _, s := range sections(splitLines(dropLaterThrows(stderr))) {
+	var notes gpuNotes
+	lines, stray, previous := splitLines(dropLaterThrows(stderr)), 0, ""
+	for _, s := range sections(lines) {
 		r := s.parse(s.lines)
 		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
 			r.catcher = anybody
@@ -112,8 +116,10 @@ func find(stderr string, aborted bool) Exception {
 			cause.catcher = anybody
 		}
 		previous = at(s.lines, len(s.lines)-1)
+		notes.note(r)
 		switch {
 		case r.Type == "" || r.role == ignored:
+		case notes.watchdog && followsWatchdog(r):
 		case cause.Type == "" || r.displaces(cause):
 			cause, stray = r, 0
 		case r.role == followUp && cause.Stack == "":
@@ -121,10 +127,10 @@ func find(stderr string, aborted bool) Exception {
 		}
 		stray += countStray(s.lines[min(max(r.own, 1), len(s.lines)):])
 		if stray > maxStray {
-			cause = report{}
+			cause, notes = report{}, gpuNotes{}
 		}
 	}
-	return cause.bounded()
+	return notes.complete(cause, lines).bounded()
 }
 
 // displaces reports whether r is a better cause than an earlier report. Of two
@@ -133,6 +139,9 @@ func find(stderr string, aborted bool) Exception {
 func (r report) displaces(earlier report) bool {
 	if r.catcher == aFunction && earlier.catcher == likelyNobody {
 		return false
+	}
+	if r.ofWatchdog && !earlier.ofWatchdog && firstLine(r.Message) == firstLine(earlier.Message) {
+		return false // the program has met the same error, and has the better stack
 	}
 	return r.role == fatal || r.role < earlier.role
 }
@@ -184,7 +193,7 @@ func splitLines(text string) []string {
 func countStray(lines []string) int {
 	n := 0
 	for _, line := range lines {
-		if line != "" && !hasAnyPrefix(line, "\t", "    ", "frame #") {
+		if line != "" && !hasAnyPrefix(line, "\t", "    ", "frame #") && !isCollectiveFrame(line) {
 			n++
 		}
 	}

@@ -23,6 +23,7 @@ const (
 	shape       = "bad shape:\n  want 3x4\n\ngot 4x3"
 	keyStack    = traceback + "\n…KeyError: 'lr'"
 	pythonStack = traceback + "\n…"
+	callStack   = "#0 all_reduce from …#3 <module> from /home/ada/app/nccl.py:45"
 	goStack     = "goroutine 1 […fail.go:…"
 )
 
@@ -76,6 +77,11 @@ var captured = map[string]outcome{
 	"torch-key":   {"KeyError", "'lr'", traceback + "\n  File …\nKeyError: 'lr'", false},
 	"torch-gloo":  {"RuntimeError", "…Connection closed by peer…", pythonStack, true},
 	"torch-store": {"torch.distributed.DistNetworkError", "Failed to recv, got 0 bytes.…", pythonStack, true},
+
+	"cuda-assert":  {kernelAssertion, "threadIdx.x < n (fail.cu:11)", "", false},
+	"nccl-assert":  {"torch.AcceleratorError", "CUDA error: device-side assert triggered\n" + kernelAssertion + ": …out of bounds\" (…IndexKernel.cu:111)\nSearch …assertions.", pythonStack + "x[0].item()…", false},
+	"nccl-peer":    {watchdogError, "NCCL error: remote process exited …peer localhost<45756>", callStack, true},
+	"nccl-timeout": {watchdogError, "[Rank 0] " + collectiveTimeout + "…before timing out.", callStack, false},
 
 	"go-index":    {"panic", "runtime error: index out of range [3] with length 2", goStack, false},
 	"go-nil":      {"panic", "runtime error: invalid memory address or nil pointer dereference", goStack, false},

@@ -69,6 +69,11 @@ func skip(lines []string, i int, is func(line string) bool) int {
 
 func join(lines []string) string { return strings.Trim(strings.Join(lines, "\n"), "\n") }
 
+func firstLine(text string) string {
+	first, _, _ := strings.Cut(text, "\n")
+	return first
+}
+
 func isIndented(line string) bool { return hasAnyPrefix(line, " ", "\t") }
 
 // freeForm returns a message that begins with first and goes on in more, and
@@ -99,6 +104,6 @@ func isLog(line string) bool {
 		return true
 	}
 	return hasAnyPrefix(line, "INFO", "WARN", "ERROR", "DEBUG", openMPIRule, sanitizerRule,
-		"Aborted", "Segmentation fault", "Task exception was never retrieved") ||
+		"  what():", "Aborted", "Segmentation fault", "Task exception was never retrieved") ||
 		containsAny(line, "Warning: ", " NCCL INFO ", " NCCL WARN ", "%|")
 }

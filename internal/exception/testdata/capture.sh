@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs the programs in programs/ and keeps their stderr in stderr/.
 #
-#	capture.sh native | languages | torch PYTHON | mpi NAME PREFIX | ucx PREFIX
+#	capture.sh native | languages | torch PYTHON | cuda PYTHON | mpi NAME PREFIX | ucx PREFIX
 #	capture.sh barrier NAME MPICC... | peer NAME PREFIX LAUNCHER...
 #
 # PREFIX holds an MPI's include/ and lib/; Intel MPI comes without headers, so set
@@ -18,7 +18,7 @@ export UCX_NET_DEVICES=lo FI_TCP_IFACE=lo OMPI_MCA_btl_tcp_if_include=lo GLOO_SO
 
 neutral() {
 	sed -E -e "s#$work#/home/ada/app#g; s#/var/cache/golaunch-test#/opt#g; s#$HOME/.pyenv/versions/[^/]*#/usr#g; s#\\b$(hostname)\\b#node1#g" \
-		-e 's#/home/conda/[^ ]*_[0-9]+/[a-z]+#/src/pytorch#g'
+		-e 's#/home/conda/[^ ]*_[0-9]+/[a-z]+#/src/pytorch#g; s#/[^ "]*/site-packages#/opt/site-packages#g'
 }
 
 keep() {
@@ -70,6 +70,19 @@ torch)
 	neutral <gloo.0 >"$here/stderr/torch-gloo.txt"
 	neutral <store.1 >"$here/stderr/torch-store.txt"
 	neutral <error.json >"$here/torch-error.json"
+	;;
+cuda)
+	cp "$here"/../../../test/gpu/testdata/{fail.cu,nccl.py} .
+	nvcc -arch=native fail.cu -o fail && each cuda assert ./fail
+	export MASTER_ADDR=127.0.0.1 MASTER_PORT=29617 WORLD_SIZE=2 TORCH_NCCL_ASYNC_ERROR_HANDLING=1
+	for how in index leave hang; do
+		MASTER_PORT=$((MASTER_PORT + 1))
+		for rank in 0 1; do RANK=$rank timeout 100 "$2" nccl.py $how 2>$how.$rank & done
+	done
+	wait
+	neutral <index.1 >"$here/stderr/nccl-assert.txt"
+	neutral <leave.0 >"$here/stderr/nccl-peer.txt"
+	neutral <hang.0 >"$here/stderr/nccl-timeout.txt"
 	;;
 mpi)
 	flags=("-I$3/include" "-L$3/lib" "-Wl,-rpath,$3/lib" -lmpi)
