@@ -23,7 +23,7 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 	a := r.job.attempt
 	e := proto.Evidence{StopRequested: stopRequested, GPUErrors: describeXids(a.d.gpus.Errors(r.began), r)}
 	text := r.stderr.readTail()
-	if code != 0 && exception.Find(r.ownStderr).Type != "" { // what its children have written since must not hide that
+	if code != 0 && exception.Find(r.ownStderr).Type != "" && exception.Find(text).Type == "" { // what its children have written since must not hide that
 		text = r.ownStderr
 	}
 	clues := text

@@ -174,6 +174,6 @@ func TestProgramThatFailsToSaveIsReportedThoughItsWrapperHasLeft(t *testing.T) {
 	t.Parallel()
 	saves := `save() { while kill -0 $PPID; do sleep 0.05; done 2>/dev/null; ` + throws("disk full") + `; }
 		trap save TERM; touch ready; while :; do sleep 0.1; done`
-	golaunch(t, with("-np 2 --grace 1h", except(0, "probe await ready; exit 3", "trap 'exit 1' TERM; sh save.sh & wait"))...).
+	golaunch(t, with("-np 2 --grace 1h", except(0, "probe await ready; exit 3", "("+throws("old, and handled")+"); trap 'exit 1' TERM; sh save.sh & wait"))...).
 		write("save.sh", saves).exits(3).reports("rank 1 also failed: std::runtime_error: disk full")
 }
