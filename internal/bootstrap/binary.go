@@ -11,10 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/golaunch/golaunch/internal/memo"
 	"github.com/golaunch/golaunch/internal/setting"
 )
 
@@ -24,13 +24,13 @@ const siblingPrefix = "golaunch-linux-"
 const ownPath = "/proc/self/exe"
 
 // A binary is a daemon that can be shipped. Its file is opened for each use,
-// so a Shipper holds no descriptors. Should the file change in between, the
-// host finds that the checksum is wrong and does not run it.
+// so a Shipper holds no descriptors. Should the file change in between,
+// compress finds that the checksum is wrong, or else the host does.
 type binary struct {
 	path       string
 	platform   platform
-	identity   func() (identity, error)
-	compressed map[encoding]func() ([]byte, error)
+	identity   *memo.Value[identity]
+	compressed map[encoding]*memo.Value[[]byte]
 }
 
 // An identity is how a host finds and checks its copy of a binary.
@@ -92,10 +92,10 @@ func platformOf(path string) (platform, error) {
 }
 
 func newBinary(path string, p platform) *binary {
-	b := &binary{path: path, platform: p, compressed: make(map[encoding]func() ([]byte, error))}
-	b.identity = sync.OnceValues(b.identify)
+	b := &binary{path: path, platform: p, compressed: make(map[encoding]*memo.Value[[]byte])}
+	b.identity = memo.Of(b.identify)
 	for e := range encoders {
-		b.compressed[e] = sync.OnceValues(func() ([]byte, error) { return b.compress(e) })
+		b.compressed[e] = memo.Of(func() ([]byte, error) { return b.compress(e) })
 	}
 	return b
 }
@@ -128,22 +128,32 @@ var encoders = map[encoding]func(io.Writer) (io.WriteCloser, error){
 }
 
 func (b *binary) compress(e encoding) ([]byte, error) {
+	id, err := b.identity.Get()
+	if err != nil {
+		return nil, err
+	}
 	var buf bytes.Buffer
 	w, err := encoders[e](&buf)
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(b.copyTo(w), w.Close())
-	return buf.Bytes(), err
+	sum := new(cksum)
+	if err := errors.Join(b.copyTo(io.MultiWriter(w, sum)), w.Close()); err != nil {
+		return nil, err
+	}
+	if sum.String() != id.sum {
+		return nil, fmt.Errorf("%s has changed since the first login; put it back, or start the job or its pool anew", b.path)
+	}
+	return buf.Bytes(), nil
 }
 
 // open returns what is to be uploaded, and its size.
 func (b *binary) open(e encoding) (io.ReadCloser, int64, error) {
 	if compressed := b.compressed[e]; compressed != nil {
-		data, err := compressed()
+		data, err := compressed.Get()
 		return io.NopCloser(bytes.NewReader(data)), int64(len(data)), err
 	}
-	id, err := b.identity()
+	id, err := b.identity.Get()
 	if err != nil {
 		return nil, 0, err
 	}

@@ -20,8 +20,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"sync"
 
+	"github.com/golaunch/golaunch/internal/memo"
 	"github.com/golaunch/golaunch/internal/setting"
 )
 
@@ -30,7 +30,7 @@ import (
 type Shipper struct {
 	log       *slog.Logger
 	fallbacks []string // shell words for the folders to try after the home
-	binaries  func() ([]*binary, error)
+	binaries  *memo.Value[[]*binary]
 }
 
 // New returns a Shipper that offers a host the first of these that fits it:
@@ -57,9 +57,12 @@ func newShipper(logger *slog.Logger, find func() ([]*binary, error)) *Shipper {
 	return &Shipper{
 		log:       logger,
 		fallbacks: []string{`"$TMPDIR"`, "/tmp", "/var/tmp", "/dev/shm"},
-		binaries:  sync.OnceValues(find),
+		binaries:  memo.Of(find),
 	}
 }
+
+// Release frees the compressed copies, which are megabytes each.
+func (s *Shipper) Release() { s.binaries.Forget() }
 
 // maxLines is well above what the script can say: two lines for each folder,
 // and two more. It bounds the uploads that a confused host can ask for.
@@ -118,7 +121,7 @@ func announce(w io.Writer, bin *binary) error {
 	if m, ok := w.(*member); ok {
 		return m.await(answer{bin: bin})
 	}
-	id, err := bin.identity()
+	id, err := bin.identity.Get()
 	if err != nil {
 		return err
 	}
@@ -129,7 +132,7 @@ func announce(w io.Writer, bin *binary) error {
 }
 
 func (s *Shipper) binaryFor(p platform) (*binary, error) {
-	binaries, err := s.binaries()
+	binaries, err := s.binaries.Get()
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +151,7 @@ func (s *Shipper) binaryFor(p platform) (*binary, error) {
 // likeliest returns the binary that hosts are expected to need.
 func (s *Shipper) likeliest() (*binary, error) {
 	bin, err := s.binaryFor(platform{"linux", runtime.GOARCH})
-	if binaries, findErr := s.binaries(); err != nil && findErr == nil && len(binaries) > 0 {
+	if binaries, findErr := s.binaries.Get(); err != nil && findErr == nil && len(binaries) > 0 {
 		return binaries[0], nil
 	}
 	return bin, err

@@ -397,6 +397,24 @@ func TestOtherArchitectureGetsItsOwnBinary(t *testing.T) {
 	}
 }
 
+func TestLoginsWorkAgainOnceTheDaemonIsBack(t *testing.T) {
+	daemon := filepath.Join(t.TempDir(), "daemon")
+	h := newHost(t)
+	h.shipper.binaries = New([]string{daemon}, nil).binaries
+	h.fails("no such file")
+
+	cat, err := os.ReadFile(testenv.Program(t, "cat"))
+	must(t, err)
+	must(t, os.WriteFile(daemon, cat, 0o600))
+	_, err = h.shipper.Script()
+	must(t, err)
+	must(t, os.WriteFile(daemon, append(cat, "upgraded"...), 0o600))
+	h.fails(daemon + " has changed")
+
+	must(t, os.WriteFile(daemon, cat, 0o600))
+	h.works()
+}
+
 func TestBadDaemonOrArgumentIsRefused(t *testing.T) {
 	text := filepath.Join(t.TempDir(), "text")
 	must(t, os.WriteFile(text, []byte("#!/bin/sh\n"), 0o700))

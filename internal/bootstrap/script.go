@@ -29,7 +29,7 @@ func (s *Shipper) script(trust bool, args []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	id, err := bin.identity()
+	id, err := bin.identity.Get()
 	if err != nil {
 		return "", err
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -24,11 +25,16 @@ func cachedName() (name string, ok bool) {
 	return name, ok && len(hash) == 32 && strings.Trim(hash, "0123456789abcdef") == ""
 }
 
+// removeSelf acts once, since a good copy may have taken the place by the next check.
+var removeSelf = sync.OnceFunc(func() {
+	_ = os.Remove(os.Args[0]) // or else a checksum finds it, sooner or later
+})
+
 // checkName removes this program if it is a cached copy whose name is not that of id.
 func checkName(id identity) error {
 	if name, ok := cachedName(); ok && name != id.name {
-		_ = os.Remove(os.Args[0]) // or else a checksum finds it, sooner or later
-		host, _ := os.Hostname()  // which is not the one that is being logged in to
+		removeSelf()
+		host, _ := os.Hostname() // which is not the one that is being logged in to
 		return fmt.Errorf("the cached daemon %s on %s is damaged, and has been removed; the next launch replaces it", os.Args[0], host)
 	}
 	return nil
@@ -43,7 +49,7 @@ func WatchCopy(log *slog.Logger) (trust func()) {
 		return func() {}
 	}
 	time.AfterFunc(selfCheckAfter, func() {
-		if _, err := newBinary(ownPath, ownPlatform()).identity(); err != nil { // which calls checkName
+		if _, err := newBinary(ownPath, ownPlatform()).identity.Get(); err != nil { // which calls checkName
 			log.Error(err.Error())
 		}
 	})

@@ -153,7 +153,8 @@ func (p *Pool) disconnect() {
 			if p.steps != nil {
 				p.steps.Close()
 			}
-			_ = p.ssh.Close() // every login has ended
+			_ = p.ssh.Close()   // every login has ended
+			p.shipper.Release() // a program may keep its jobs
 			close(ended)
 		}()
 		select {

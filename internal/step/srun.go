@@ -129,7 +129,7 @@ func (s *srun) launch(tasks []*task) error {
 	if slices.Equal(nodes, []string{c.Own}) {
 		listen, host = s.m.listenLocally, loopback
 	}
-	l, err := listen()
+	l, err := listen.Get()
 	if err != nil {
 		return err
 	}

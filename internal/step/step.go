@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/bootstrap"
+	"github.com/golaunch/golaunch/internal/memo"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/internal/scheduler"
 )
@@ -47,7 +48,7 @@ type Manager struct {
 	close   context.CancelFunc
 	running sync.WaitGroup
 
-	listen, listenLocally func() (*listener, error)
+	listen, listenLocally *memo.Value[*listener]
 
 	mu    sync.Mutex
 	nodes map[string]*node
@@ -80,7 +81,7 @@ const (
 func New(c Config) *Manager {
 	m := &Manager{config: c, nodes: make(map[string]*node)}
 	m.open, m.close = context.WithCancel(context.Background())
-	m.listen, m.listenLocally = sync.OnceValues(m.listenForNodes), sync.OnceValues(m.listenForOwnNode)
+	m.listen, m.listenLocally = memo.Of(m.listenForNodes), memo.Of(m.listenForOwnNode)
 	return m
 }
 
