@@ -8,7 +8,7 @@ import (
 )
 
 // maxBacklog is how many log records may wait. More are dropped. Events never
-// are, since there are only two for each rank.
+// are: there are two for each process, and one for each change of a host.
 const maxBacklog = 1 << 16
 
 // A callbackQueue calls the caller's code in order, from a goroutine of its own, so

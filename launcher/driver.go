@@ -28,6 +28,10 @@ type driver struct {
 	job *Job
 	run *control.Run
 
+	// These hold paths, which are resolved before the caller can change its directory.
+	poolConfig pool.Config
+	collectTo  string
+
 	inPool   *poolJob   // nil without Job.Pool
 	files    *ship.List // nil unless it ships some
 	transfer *transfer
@@ -82,6 +86,10 @@ func newDriver(j *Job) (d *driver, err error) {
 		d.leavePool()
 		return nil, printable(err)
 	}
+	d.poolConfig = j.poolConfig(&d.run.Config)
+	if len(j.Collect) > 0 {
+		d.collectTo, _ = absolute(j.resultsFolder()) // without a directory, nothing can be made either
+	}
 	d.updateStatus()
 	return d, nil
 }
@@ -109,7 +117,7 @@ func (d *driver) loop() {
 	defer d.clock.stop()
 	defer d.realClock.stop()
 	d.stdio, d.terminal = newStdio(d), newTerminalLender(d.job)
-	config := d.job.poolConfig(&d.run.Config)
+	config := d.poolConfig
 	d.transfer = newTransfer(d)
 	config.Mergers, config.Log, config.Transfers = d.stdio.mergers, d.log, d.transfer != nil
 	if d.inPool != nil { // its hosts come with the grant

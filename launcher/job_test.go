@@ -7,6 +7,8 @@ import (
 	"io"
 	"log/slog"
 	"math"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -143,5 +145,18 @@ func TestPoolClosesThoughItsLoggerIsBlocked(t *testing.T) {
 	_ = pool.Close()
 	if _, err := r.Read(make([]byte, 1)); err != nil { // so it was blocked
 		t.Error(err)
+	}
+}
+
+func TestResultsGoWhereTheCallerWasAtStart(t *testing.T) {
+	before, after := t.TempDir(), t.TempDir()
+	t.Chdir(before)
+	job := launcher.Command(t.Context(), "touch", "out")
+	job.Dir, job.Collect, job.CollectTo = t.TempDir(), []string{"out"}, "results"
+	if err := errors.Join(job.Start(), os.Chdir(after), job.Wait()); err != nil {
+		t.Fatal(err)
+	}
+	if found, _ := filepath.Glob(before + "/results/*/out"); len(found) != 1 {
+		t.Errorf("the first directory has %q", found)
 	}
 }

@@ -217,9 +217,13 @@ func (j *Job) request(programs []Program, hosts numbering) (r *placement.Request
 // their output and log records go.
 func (j *Job) poolConfig(run *control.Config) pool.Config {
 	c := pool.Config{
-		ID: run.ID, Hosts: run.Hosts, Daemons: j.daemons(), Self: initialized.Load(),
+		ID: run.ID, Hosts: run.Hosts, Self: initialized.Load(),
 		HostTimeout: run.HostTimeout, Reconnect: run.Reconnect, WaitForHosts: j.WaitForHosts,
 		LoginEnv: j.LoginEnv, Hooks: hook.From(j.ctx), Limits: sync.OnceValue(proc.ChildLimits),
+	}
+	for _, path := range j.daemons() { // a login may come after a change of directory
+		resolved, _ := absolute(path)
+		c.Daemons = append(c.Daemons, cmp.Or(resolved, path))
 	}
 	if j.Transport == nil { // daemons can log in only with SSH
 		c.FanOut = cmp.Or(j.FanOut, pool.DefaultFanOut)

@@ -27,6 +27,7 @@ type Pool struct {
 	Hosts []Host
 
 	// These are as in [Job], for the pool's own logins and connections.
+	// WaitForHosts counts from its first job.
 	Transport                            Transport
 	FanOut                               int
 	HostTimeout, Reconnect, WaitForHosts time.Duration

@@ -143,7 +143,6 @@ func newTransfer(d *driver) *transfer {
 	}
 	t := &transfer{d: d}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
-	to, _ := absolute(j.resultsFolder()) // without a directory, nothing can be made either
 	apps := d.run.Plan.Apps
 	dir := apps[0].Dir
 	if d.files != nil && slices.ContainsFunc(apps, func(a proto.App) bool { return a.Dir != dir }) {
@@ -151,7 +150,7 @@ func newTransfer(d *driver) *transfer {
 	}
 	t.head = ship.NewHead(t.ctx, ship.Config{
 		Run: d.run.ID, Files: d.files, Lasts: j.MaxRestarts > 0 || j.ReplaceRanks > 0,
-		Dir: dir, Collect: j.Collect, CollectTo: to,
+		Dir: dir, Collect: j.Collect, CollectTo: d.collectTo,
 		Log: d.log, Failed: func(err error) { d.postEvent(control.Fail{Err: err}) },
 	})
 	if collecting := hook.From(j.ctx).Collecting; collecting != nil && len(j.Collect) > 0 {

@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/golaunch/golaunch/internal/control"
 )
 
 func TestEarlierResultsAreShippedOnlyIfNamed(t *testing.T) {
@@ -37,5 +39,14 @@ func TestEarlierResultsAreShippedOnlyIfNamed(t *testing.T) {
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
+	}
+}
+
+func TestLaterLoginsFindDaemonsFromAnyDirectory(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	j := &Job{Daemons: []string{"./daemon"}, ctx: t.Context()}
+	if got := j.poolConfig(new(control.Config)).Daemons; len(got) != 1 || got[0] != dir+"/daemon" {
+		t.Errorf("got %q", got)
 	}
 }
