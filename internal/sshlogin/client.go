@@ -30,7 +30,6 @@ import (
 	"time"
 	"unicode"
 
-	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 )
 
@@ -57,6 +56,7 @@ type Options struct {
 type Client struct {
 	log     *slog.Logger
 	timeout time.Duration
+	maxAge  time.Duration // how long what logins share is used without a check
 	tasks   *tasks
 	account func() account
 	given   *credentials // if set, used in place of the user's files
@@ -68,7 +68,7 @@ type Client struct {
 	agents   memo[string, agent.Agent]
 	keyrings memo[string, *keyring]
 	known    memo[string, *knownHosts]
-	jumps    memo[string, *ssh.Client]
+	jumps    memo[string, *jump]
 
 	history                *history
 	trials                 trials
@@ -84,6 +84,7 @@ func New(opts Options) *Client {
 	return &Client{
 		log:      opts.Logger,
 		timeout:  opts.Timeout,
+		maxAge:   time.Second,
 		tasks:    newTasks(),
 		account:  sync.OnceValue(currentAccount),
 		sshSlots: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),

@@ -5,15 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"golang.org/x/crypto/ssh"
 
 	"github.com/golaunch/golaunch/internal/backoff"
 )
@@ -79,65 +76,4 @@ func (c *tcpConn) Read(p []byte) (int, error) {
 		err = cmp.Or(c.reset, err)
 	}
 	return n, err
-}
-
-// jumpHost returns the shared connection to the end of r.
-func (c *Client) jumpHost(ctx context.Context, r route) (*ssh.Client, error) {
-	return c.jumps.get(ctx, c.tasks, r.key(), func(life context.Context) (*ssh.Client, error) {
-		ctx, cancel := c.limit(life)
-		defer cancel()
-		conn, err := c.login(ctx, r)
-		if err != nil {
-			return nil, err
-		}
-		err = c.tasks.start(func() {
-			defer context.AfterFunc(life, conn.drop)()
-			_ = conn.Wait()
-			c.jumps.forget(r.key())
-			conn.drop()
-		})
-		if err != nil {
-			conn.drop()
-			return nil, err
-		}
-		return conn.Client, nil
-	})
-}
-
-func (c *Client) dialThrough(ctx context.Context, via route, s *settings) (net.Conn, error) {
-	name := via.last().target.Host
-	jump, err := c.jumpHost(ctx, via)
-	if err != nil {
-		return nil, fmt.Errorf("jump host %s: %w", name, err)
-	}
-	channel, err := jump.DialContext(ctx, "tcp", s.address())
-	var refusal *ssh.OpenChannelError
-	switch {
-	case errors.As(err, &refusal) && refusal.Reason == ssh.Prohibited:
-		return nil, explain(err, "jump host %s does not allow forwarding to %s; check AllowTcpForwarding there", name, s.address())
-	case errors.As(err, &refusal):
-		return nil, explain(err, "jump host %s cannot connect to %s%s; check the name and that sshd is running", name, s.address(), aside(refusal.Message))
-	case err != nil:
-		if ctx.Err() != nil {
-			err = context.Cause(ctx)
-		}
-		return nil, fmt.Errorf("connecting to %s through jump host %s: %w", s.address(), name, err)
-	}
-
-	// Closing a channel unblocks nothing until the jump host replies. With a pipe
-	// in between, a login can end at once and leave that wait to the Client.
-	near, far := net.Pipe()
-	relay := func(dst, src net.Conn) error {
-		return c.tasks.start(func() {
-			defer context.AfterFunc(c.tasks.ctx, func() { _ = far.Close() })()
-			_, _ = io.Copy(dst, src)
-			_ = far.Close()
-			_ = channel.Close()
-		})
-	}
-	if errors.Join(relay(far, channel), relay(channel, far)) != nil {
-		_ = near.Close() // the channel ends with the jump host's connection
-		return nil, errClosed
-	}
-	return near, nil
 }

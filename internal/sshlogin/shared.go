@@ -3,7 +3,9 @@ package sshlogin
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
+	"time"
 )
 
 var errClosed = errors.New("the SSH client is closed")
@@ -42,7 +44,7 @@ func (t *tasks) close() {
 	t.running.Wait()
 }
 
-// A memo computes each value once, however many logins ask for it. A failure
+// A memo shares each value among all the logins that ask for it. A failure
 // goes to those who were waiting and is then forgotten, so a retry is real.
 type memo[K comparable, V any] struct {
 	mu      sync.Mutex
@@ -51,6 +53,7 @@ type memo[K comparable, V any] struct {
 
 type result[V any] struct {
 	done  chan struct{}
+	ended time.Time // zero until then; guarded by the memo's mutex
 	value V
 	err   error
 }
@@ -58,29 +61,45 @@ type result[V any] struct {
 // get returns the value for key. The computation runs as one of t's tasks and
 // under its context, so that one caller giving up does not fail the others.
 func (m *memo[K, V]) get(ctx context.Context, t *tasks, key K, compute func(context.Context) (V, error)) (V, error) {
-	m.mu.Lock()
-	r, found := m.results[key]
-	if !found {
-		if m.results == nil {
-			m.results = make(map[K]*result[V])
-		}
-		r = &result[V]{done: make(chan struct{})}
-		m.results[key] = r
-	}
-	m.mu.Unlock()
+	return m.renew(t, key, math.MaxInt64, func(ctx context.Context, _ V) (V, error) { return compute(ctx) }).wait(ctx)
+}
 
-	if !found {
-		finish := func(value V, err error) {
-			if err != nil {
-				m.forget(key)
-			}
-			r.value, r.err = value, err
-			close(r.done)
+// renew is like get, but does not wait, and computes a value again once it is
+// older than maxAge. The computation gets the old value, or at first the zero one.
+func (m *memo[K, V]) renew(t *tasks, key K, maxAge time.Duration, compute func(ctx context.Context, old V) (V, error)) *result[V] {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var old V
+	if r := m.results[key]; r != nil {
+		if r.ended.IsZero() || time.Since(r.ended) < maxAge {
+			return r
 		}
-		if err := t.start(func() { finish(compute(t.ctx)) }); err != nil {
-			finish(r.value, err)
-		}
+		old = r.value
 	}
+	r := &result[V]{done: make(chan struct{})}
+	err := t.start(func() {
+		defer close(r.done)
+		value, err := compute(t.ctx, old)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		r.value, r.err, r.ended = value, err, time.Now()
+		if err != nil {
+			delete(m.results, key)
+		}
+	})
+	if err != nil {
+		r.err = err
+		close(r.done)
+		return r
+	}
+	if m.results == nil {
+		m.results = make(map[K]*result[V])
+	}
+	m.results[key] = r
+	return r
+}
+
+func (r *result[V]) wait(ctx context.Context) (V, error) {
 	select {
 	case <-r.done:
 		return r.value, r.err
@@ -90,8 +109,11 @@ func (m *memo[K, V]) get(ctx context.Context, t *tasks, key K, compute func(cont
 	}
 }
 
-func (m *memo[K, V]) forget(key K) {
+// forget removes the value for key, if there is one and it is spent.
+func (m *memo[K, V]) forget(key K, spent func(V) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.results, key)
+	if r := m.results[key]; r != nil && !r.ended.IsZero() && spent(r.value) {
+		delete(m.results, key)
+	}
 }
