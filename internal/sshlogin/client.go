@@ -9,7 +9,8 @@
 //
 // Whatever logins can share, a [Client] does once: asking "ssh -G" about hosts
 // that the config treats alike, reading keys and known_hosts files, and
-// connecting to the agent and to jump hosts. Nothing ever prompts.
+// connecting to the agent and to jump hosts. A Client may last for weeks, so all
+// but the config are checked again when a later login needs them. Nothing ever prompts.
 //
 // Where the ssh program has a means that this client lacks, such as Kerberos, a
 // Client hands the login to that. It never does for a changed or revoked host key.

@@ -42,13 +42,15 @@ func (c *Client) newHostCheck(ctx context.Context, s *settings) (*hostCheck, err
 	}
 	for i, path := range slices.Concat(s.userKnownHosts, s.globalKnownHosts) {
 		path = c.account().path(path)
-		file, err := c.known.get(ctx, c.tasks, path, func(context.Context) (*knownHosts, error) {
-			file, err := readKnownHosts(path)
-			if err != nil {
+		file, err := c.known.renew(c.tasks, path, c.maxAge, func(_ context.Context, file *knownHosts) (*knownHosts, error) {
+			if file == nil {
+				file = parseKnownHosts(path, "")
+			}
+			if err := file.refresh(); err != nil {
 				c.log.Debug("cannot read known hosts", "error", err) // ssh carries on too
 			}
 			return file, nil
-		})
+		}).waitOrOld(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", path, err)
 		}
@@ -124,8 +126,8 @@ func (h *hostCheck) verify(key ssh.PublicKey, address string) error {
 	}
 	if s.proxyCommand != "" && !h.listsHost() {
 		// A command such as SSSD's adds the host to a file as it connects.
-		for _, old := range h.files {
-			file, _ := readKnownHosts(old.path) // the first reading has logged any error
+		for _, file := range h.files {
+			_ = file.refresh() // newHostCheck has logged any error
 			h.lookUp(file)
 		}
 		keyType := uncertified(key).Type()

@@ -41,16 +41,21 @@ func (c *Client) keyringFor(ctx context.Context, s *settings) (*keyring, error) 
 	chosen := slices.ContainsFunc(defaultIdentities(), func(f string) bool { return !slices.Contains(s.identityFiles, f) })
 
 	key := fmt.Sprintf("%q %q %q %t %t", files, certs, socket, only, chosen)
-	ring, err := c.keyrings.get(ctx, c.tasks, key, func(ctx context.Context) (*keyring, error) {
+	ring, err := c.keyrings.renew(c.tasks, key, c.maxAge, func(ctx context.Context, old *keyring) (*keyring, error) {
 		ring := new(keyring)
 		held, err := c.agentKeys(ctx, socket)
 		if err != nil {
 			ring.notes = append(ring.notes, fmt.Sprintf("the agent is unusable: %v", err))
 		}
 		ring.fill(held, files, certs, only, chosen)
-		c.log.Debug("loaded keys", "keys", ring.names, "notes", ring.notes)
+		if old != nil && old.signers != nil && ring.signers == nil {
+			return old, nil // the home may be out of reach since its user logged out
+		}
+		if old == nil || !slices.Equal(ring.names, old.names) {
+			c.log.Debug("loaded keys", "keys", ring.names, "notes", ring.notes)
+		}
 		return ring, nil
-	})
+	}).waitOrOld(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("waiting for the SSH agent or the key files: %w", err)
 	}
@@ -93,7 +98,12 @@ func (c *Client) agentKeys(ctx context.Context, socket string) ([]ssh.Signer, er
 	if socket == "" {
 		return nil, nil
 	}
-	client, err := c.agents.get(ctx, c.tasks, socket, func(ctx context.Context) (agent.Agent, error) {
+	client, err := c.agents.renew(c.tasks, socket, c.maxAge, func(ctx context.Context, old agent.Agent) (agent.Agent, error) {
+		if old != nil { // another agent may have taken over the socket
+			if _, err := old.List(); err == nil {
+				return old, nil
+			}
+		}
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 		if err != nil {
 			return nil, err
@@ -103,7 +113,7 @@ func (c *Client) agentKeys(ctx context.Context, socket string) ([]ssh.Signer, er
 			return nil, err
 		}
 		return agent.NewClient(conn), nil
-	})
+	}).wait(ctx)
 	if err != nil {
 		return nil, err
 	}

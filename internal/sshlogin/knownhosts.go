@@ -28,6 +28,9 @@ type knownHosts struct {
 	named  map[string][]*knownKey // lines with only literal names
 	others []*knownKey            // hashed, or with patterns
 	lines  int
+
+	version fs.FileInfo // of the file that those lines are from; nil if there was none
+	unsaved []*knownKey // added, though the file could not take them
 }
 
 const (
@@ -51,13 +54,41 @@ func (k *knownKey) where() string { return fmt.Sprintf("%s:%d", k.file, k.line) 
 
 func sameKey(a, b ssh.PublicKey) bool { return bytes.Equal(a.Marshal(), b.Marshal()) }
 
-// readKnownHosts treats a missing file as an empty one.
-func readKnownHosts(path string) (*knownHosts, error) {
-	text, err := os.ReadFile(path)
+// refresh reads the file if it has changed. If it cannot, the old lines stay.
+// A missing file is no error, and may be in a home that is no longer mounted.
+func (f *knownHosts) refresh() error {
+	version, err := os.Stat(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+		return nil
+	} else if err != nil {
+		return err
 	}
-	return parseKnownHosts(path, string(text)), err
+	f.mu.RLock()
+	current := f.isFrom(version)
+	f.mu.RUnlock()
+	if current {
+		return nil
+	}
+	text, err := os.ReadFile(f.path)
+	if err != nil {
+		return err
+	}
+	fresh := parseKnownHosts(f.path, string(text))
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.named, f.others, f.lines, f.version = fresh.named, fresh.others, fresh.lines, version
+	for _, k := range f.unsaved {
+		f.named[k.patterns[0]] = append(f.named[k.patterns[0]], k)
+	}
+	return nil
+}
+
+// isFrom reports whether f has all that version holds. What is not a regular
+// file, such as a pipe or /dev/null, has nothing more after one reading.
+func (f *knownHosts) isFrom(version fs.FileInfo) bool {
+	return os.SameFile(f.version, version) &&
+		(!version.Mode().IsRegular() || version.Size() == f.version.Size() && version.ModTime().Equal(f.version.ModTime()))
 }
 
 func parseKnownHosts(path, text string) *knownHosts {
@@ -144,12 +175,21 @@ func (f *knownHosts) add(name string, key ssh.PublicKey, hash bool) error {
 		return nil // a simultaneous login was first
 	}
 	f.lines++
-	f.named[name] = append(f.named[name], &knownKey{file: f.path, line: f.lines, key: key})
+	k := &knownKey{file: f.path, line: f.lines, patterns: []string{name}, key: key}
+	f.named[name] = append(f.named[name], k)
 
 	if hash {
 		name = knownhosts.HashHostname(name)
 	}
-	line := name + " " + string(ssh.MarshalAuthorizedKey(key))
+	err := f.save(name + " " + string(ssh.MarshalAuthorizedKey(key)))
+	if err != nil {
+		f.unsaved = append(f.unsaved, k)
+	}
+	return err
+}
+
+// save appends a line to the file. The caller holds mu.
+func (f *knownHosts) save(line string) error {
 	if dir := filepath.Dir(f.path); filepath.Base(dir) == ".ssh" {
 		_ = os.Mkdir(dir, 0o700) // usually there; otherwise the next step says what is wrong
 	}
@@ -157,12 +197,18 @@ func (f *knownHosts) add(name string, key ssh.PublicKey, hash bool) error {
 	if err != nil {
 		return err
 	}
-	if info, err := file.Stat(); err == nil && info.Size() > 0 {
-		var last [1]byte
-		if _, err := file.ReadAt(last[:], info.Size()-1); err == nil && last[0] != '\n' {
-			line = "\n" + line
-		}
+	before, err := file.Stat()
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	var last [1]byte
+	if _, err := file.ReadAt(last[:], before.Size()-1); err == nil && last[0] != '\n' {
+		line = "\n" + line
 	}
 	_, err = file.WriteString(line)
+	// A first launch adds thousands of lines, and need not read them back.
+	if after, err := file.Stat(); err == nil && f.isFrom(before) && after.Size() == before.Size()+int64(len(line)) {
+		f.version = after
+	}
 	return errors.Join(err, file.Close())
 }

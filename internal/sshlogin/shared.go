@@ -56,6 +56,9 @@ type result[V any] struct {
 	ended time.Time // zero until then; guarded by the memo's mutex
 	value V
 	err   error
+
+	renewed time.Time // when it began to replace old; zero for the first value
+	old     V
 }
 
 // get returns the value for key. The computation runs as one of t's tasks and
@@ -69,17 +72,17 @@ func (m *memo[K, V]) get(ctx context.Context, t *tasks, key K, compute func(cont
 func (m *memo[K, V]) renew(t *tasks, key K, maxAge time.Duration, compute func(ctx context.Context, old V) (V, error)) *result[V] {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var old V
-	if r := m.results[key]; r != nil {
-		if r.ended.IsZero() || time.Since(r.ended) < maxAge {
-			return r
-		}
-		old = r.value
+	last := m.results[key]
+	if last != nil && (last.ended.IsZero() || time.Since(last.ended) < maxAge) {
+		return last
 	}
 	r := &result[V]{done: make(chan struct{})}
+	if last != nil {
+		r.renewed, r.old = time.Now(), last.value
+	}
 	err := t.start(func() {
 		defer close(r.done)
-		value, err := compute(t.ctx, old)
+		value, err := compute(t.ctx, r.old)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		r.value, r.err, r.ended = value, err, time.Now()
@@ -107,6 +110,20 @@ func (r *result[V]) wait(ctx context.Context) (V, error) {
 		var zero V
 		return zero, context.Cause(ctx)
 	}
+}
+
+// waitOrOld is like wait, but makes do with the old value if the new one is slow
+// to come. A running job must not be lost to a file server or an agent that hangs.
+func (r *result[V]) waitOrOld(ctx context.Context) (V, error) {
+	if !r.renewed.IsZero() {
+		select {
+		case <-r.done:
+		case <-ctx.Done():
+		case <-time.After(time.Until(r.renewed.Add(patience))):
+			return r.old, nil
+		}
+	}
+	return r.wait(ctx)
 }
 
 // forget removes the value for key, if there is one and it is spent.
