@@ -131,7 +131,7 @@ func (h *hostCheck) verify(key ssh.PublicKey, address string) error {
 			h.lookUp(file)
 		}
 		keyType := uncertified(key).Type()
-		if h.listsHost() && !slices.ContainsFunc(h.known, func(k *knownKey) bool { return k.key.Type() == keyType }) {
+		if h.listsHost() && !slices.ContainsFunc(h.known, func(k *knownKey) bool { return k.marker == "" && k.key.Type() == keyType }) {
 			return &needsProgram{why: "the ProxyCommand has recorded another kind of host key"}
 		}
 	}
@@ -231,6 +231,12 @@ func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 		if k.marker == "" {
 			return untrustedError{fmt.Errorf("its host key has changed: %s is not the key at %s%s; if that is expected, run: ssh-keygen -f %q -R %q",
 				fingerprint, k.where(), badCert, k.file, h.name)}
+		}
+	}
+	// The host is not new if ssh can read its line, as some versions can for DSA.
+	for _, k := range h.known {
+		if k.marker == unreadableMarker && h.settings.hasProgram {
+			return &needsProgram{why: "the built-in client cannot read the host key at " + k.where()}
 		}
 	}
 	if slices.ContainsFunc(h.portless, listed) {

@@ -36,6 +36,8 @@ type knownHosts struct {
 const (
 	authorityMarker = "@cert-authority"
 	revokedMarker   = "@revoked"
+
+	unreadableMarker = "unreadable" // our own, for a host's key that x/crypto cannot parse
 )
 
 // A knownKey is one line of a known_hosts file.
@@ -44,8 +46,8 @@ type knownKey struct {
 	line       int
 	marker     string
 	patterns   []string
-	salt, hash []byte // instead of patterns
-	key        ssh.PublicKey
+	salt, hash []byte        // instead of patterns
+	key        ssh.PublicKey // nil if it is unreadable
 }
 
 func (k *knownKey) is(key ssh.PublicKey) bool { return sameKey(k.key, key) }
@@ -115,7 +117,9 @@ func (f *knownHosts) addLine(line string) {
 		return
 	}
 	k.key, err = ssh.ParsePublicKey(blob)
-	if err != nil {
+	if err != nil && k.marker == "" {
+		k.marker, k.key = unreadableMarker, nil
+	} else if err != nil {
 		return
 	}
 	if hashed, ok := strings.CutPrefix(fields[0], "|1|"); ok {

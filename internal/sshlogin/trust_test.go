@@ -60,6 +60,24 @@ func TestUntrustedHostsAreRefused(t *testing.T) {
 	}
 }
 
+func TestHostKnownByAKeyThatOnlySSHCanReadIsNotNew(t *testing.T) {
+	testenv.Long(t, "many logins")
+	l := newLab(t)
+	if out, err := exec.Command(testenv.Program(t, "ssh-keygen"), "-t", "dsa", "-N", "", "-f", l.path("dsa")).CombinedOutput(); err != nil {
+		t.Skipf("this OpenSSH has no DSA: %s", out)
+	}
+	dsa, err := os.ReadFile(l.path("dsa.pub"))
+	must(t, err)
+	l.configure("StrictHostKeyChecking accept-new")
+	l.write("known_hosts", l.name()+" "+string(dsa))
+	l.fails("has changed", "known_hosts:1")
+
+	l.write("known_hosts", l.name()+" "+string(dsa)+l.name()+" "+l.hostKey.line())
+	l.works()
+	l.write("known_hosts", l.name()+" ssh-rsa AAAA\n") // which ssh cannot read either
+	l.works()
+}
+
 func TestNewHostIsRecordedSoThatSSHFindsIt(t *testing.T) {
 	l := newLab(t)
 	for _, config := range []string{"StrictHostKeyChecking accept-new\nHashKnownHosts yes", "StrictHostKeyChecking no\nHashKnownHosts no"} {
