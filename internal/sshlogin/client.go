@@ -62,6 +62,8 @@ type Client struct {
 	account func() account
 	given   *credentials // if set, used in place of the user's files
 
+	nsswitch string // the path of nsswitch.conf
+
 	sshSlots chan struct{} // bounds the "ssh -G" processes
 	survey   memo[struct{}, *survey]
 	configs  memo[class, *answer]
@@ -74,7 +76,7 @@ type Client struct {
 	history                *history
 	trials                 trials
 	asksQuestions          sync.Map      // the groups whose keyboard-interactive step does
-	directSlots, jumpSlots chan struct{} // bound the logins by the ssh program
+	directSlots, jumpSlots chan struct{} // bound the logins by the ssh program, and getent
 }
 
 // New returns a Client. It does no I/O.
@@ -88,6 +90,7 @@ func New(opts Options) *Client {
 		maxAge:   time.Second,
 		tasks:    newTasks(),
 		account:  sync.OnceValue(currentAccount),
+		nsswitch: "/etc/nsswitch.conf",
 		sshSlots: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
 
 		history:     newHistory(),

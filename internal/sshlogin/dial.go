@@ -25,9 +25,9 @@ func (c *Client) dial(ctx context.Context, r route) (net.Conn, error) {
 	case s.proxyCommand != "":
 		return startProxy(s, c.account())
 	}
-	dialer, pauses := net.Dialer{Timeout: s.connectTimeout}, backoff.New(time.Second, time.Second)
+	pauses := backoff.New(time.Second, time.Second)
 	for try := 1; ; try++ {
-		conn, err := dialer.DialContext(ctx, s.network, s.address())
+		conn, err := c.dialTCP(ctx, r)
 		if err == nil {
 			return newTCPConn(conn), nil
 		}
