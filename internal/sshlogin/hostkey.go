@@ -196,6 +196,13 @@ func (s *settings) isLoopback() bool {
 	return err == nil && addr.IsLoopback() || strings.EqualFold(s.hostName, "localhost")
 }
 
+// coversLoosely reports whether cert is for host without naming it. x/crypto
+// refuses that, and whether ssh does depends on its version.
+func coversLoosely(cert *ssh.Certificate, host string) bool {
+	names := cert.ValidPrincipals
+	return len(names) == 0 || !slices.Contains(names, host) && slices.ContainsFunc(names, func(pattern string) bool { return match(pattern, host) })
+}
+
 func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 	cert, _ := key.(*ssh.Certificate)
 	if cert != nil {
@@ -208,6 +215,7 @@ func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 		}
 	}
 	var badCert string
+	var looseCert bool
 	if cert != nil && slices.ContainsFunc(all, func(k *knownKey) bool { return k.marker == authorityMarker && k.is(cert.SignatureKey) }) {
 		err := new(ssh.CertChecker).CheckCert(h.bare, cert)
 		if cert.CertType != ssh.HostCert {
@@ -218,6 +226,7 @@ func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 		if err == nil {
 			return nil
 		}
+		looseCert = coversLoosely(cert, h.bare)
 		// The key inside may still be known in its own right.
 		badCert = aside("its certificate is not valid: " + strings.TrimPrefix(err.Error(), "ssh: "))
 	}
@@ -246,6 +255,9 @@ func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 		return &needsProgram{why: "the ssh config sets " + keyword}
 	}
 	if !h.settings.acceptNew {
+		if looseCert && h.settings.hasProgram {
+			return &needsProgram{why: "a host certificate has no principals, or a pattern for one", general: true}
+		}
 		return fmt.Errorf("its host key %s is unknown%s; log in once with ssh to accept it, or set StrictHostKeyChecking accept-new in ~/.ssh/config",
 			fingerprint, badCert)
 	}

@@ -78,6 +78,23 @@ func TestHostKnownByAKeyThatOnlySSHCanReadIsNotNew(t *testing.T) {
 	l.works()
 }
 
+func TestHostCertificateThatDoesNotNameTheHostIsJudgedBySSH(t *testing.T) {
+	testenv.Long(t, "many logins")
+	l := newLab(t)
+	l.write("known_hosts", "@cert-authority * "+l.authority.line())
+	for _, principals := range [][]string{nil, {"-n", "127.0.0.*"}} {
+		args := append(principals, "-h", "-I", "host", "-s", l.write("authority", l.authority.pem(t)), l.write("host_key.pub", l.hostKey.line()))
+		must(t, exec.Command(testenv.Program(t, "ssh-keygen"), args...).Run())
+		refusal := exec.Command("ssh", "-F", l.path("config"), "-i", l.path("id_ed25519"), "-o", "UserKnownHostsFile="+l.path("known_hosts"),
+			"-o", "UpdateHostKeys=no", "-o", "BatchMode=yes", "node", "true").Run()
+		if refusal == nil {
+			l.works()
+		} else {
+			l.fails("ssh, which was used since a host certificate")
+		}
+	}
+}
+
 func TestNewHostIsRecordedSoThatSSHFindsIt(t *testing.T) {
 	l := newLab(t)
 	for _, config := range []string{"StrictHostKeyChecking accept-new\nHashKnownHosts yes", "StrictHostKeyChecking no\nHashKnownHosts no"} {
