@@ -107,16 +107,33 @@ func (p progress) withBanner(err error) error {
 }
 
 // offer returns the ring's keys as a method of authentication that o observes.
-// Only the first method of a kind is tried, so all keys go in one.
 func (r *keyring) offer(o *observer) ssh.AuthMethod {
-	var signers []ssh.Signer
-	for i, signer := range r.limited {
-		signer.signed = func(err error) {
-			o.note(func(p *progress) { p.acceptedKey, p.signErr = r.names[i], err })
+	return offerKeys(r.limited, func(i int, err error) {
+		o.note(func(p *progress) { p.acceptedKey, p.signErr = r.names[i], err })
+	})
+}
+
+// offerKeys returns a method for one handshake, which tells signed of each
+// signature. Only the first method of a kind is tried, so all keys go in one.
+//
+// When a host takes a key and wants another, those not yet offered go first, as
+// in ssh. Those that it has refused would use up its limit on attempts.
+func offerKeys(keys []limitedSigner, signed func(i int, err error)) ssh.AuthMethod {
+	last := -1 // the key that has signed
+	return ssh.PublicKeysCallback(func() (signers []ssh.Signer, _ error) {
+		for n := range keys {
+			i := (last + 1 + n) % len(keys)
+			key := keys[i]
+			key.signed = func(err error) {
+				last = i
+				signed(i, err)
+			}
+			if i != last {
+				signers = append(signers, key)
+			}
 		}
-		signers = append(signers, signer)
-	}
-	return ssh.PublicKeys(signers...)
+		return signers, nil
+	})
 }
 
 var errQuestion = errors.New("unable to authenticate, since the host asks a question")

@@ -139,7 +139,7 @@ type DelegatedClient struct {
 // Start is like [Client.Start]. It does not retry, and its errors are brief,
 // because the user's own Client is there to try next.
 func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.Writer) (io.ReadWriteCloser, error) {
-	var signers []ssh.Signer
+	var signers []limitedSigner
 	for _, blob := range d.Keys {
 		if key, err := ssh.ParsePublicKey([]byte(blob)); err == nil {
 			signers = append(signers, limit(delegatedSigner{key, d}, d.KeyAlgorithms))
@@ -149,7 +149,7 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	config := &ssh.ClientConfig{
 		Config:            d.Transport,
 		User:              d.User,
-		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signers...)},
+		Auth:              []ssh.AuthMethod{offerKeys(signers, func(int, error) {})},
 		HostKeyAlgorithms: d.HostKeyAlgorithms,
 		HostKeyCallback: func(_ string, remote net.Addr, key ssh.PublicKey) error {
 			// It is shown again at each rekeying, when the grant is long gone.

@@ -135,6 +135,19 @@ func TestChosenKeyGoesBeforeACrowdedAgent(t *testing.T) {
 	l.works()
 }
 
+func TestSecondKeyGoesBeforeThoseAlreadyRefused(t *testing.T) {
+	testenv.Long(t, "many logins")
+	l, second := newLab(t), newKey(t)
+	l.configureServer("AuthenticationMethods publickey,publickey")
+	l.write("authorized_keys", l.userKey.line()+second.line())
+	l.fails("wants more (publickey)", "second key")
+
+	t.Setenv("SSH_AUTH_SOCK", startAgent(t, append(wrongKeys(t, 4), second)...))
+	l.works()
+	l.write("known_hosts", "far "+l.hostKey.line())
+	must(t, l.delegate(l.grant()))
+}
+
 func TestIdentityAgentAndIdentitiesOnly(t *testing.T) {
 	l := newLab(t)
 	l.write("id_ed25519", newKey(t).pem(t))
