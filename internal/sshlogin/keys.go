@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
@@ -163,12 +164,14 @@ func (r *keyring) fill(held []ssh.Signer, files, certFiles []string, only, chose
 	}
 }
 
+const certPrefix = "a certificate for "
+
 // add appends a key, preceded by its certificates. No key is offered twice.
 func (r *keyring) add(signer ssh.Signer, name string, certs []*ssh.Certificate) {
 	for _, cert := range certs {
 		// This fails unless the certificate is for this key.
 		if certified, err := ssh.NewCertSigner(cert, signer); err == nil {
-			r.add(certified, "a certificate for "+name, nil)
+			r.add(certified, certPrefix+name, nil)
 		}
 	}
 	if !slices.ContainsFunc(r.signers, func(s ssh.Signer) bool { return sameKey(s.PublicKey(), signer.PublicKey()) }) {
@@ -249,8 +252,27 @@ func (r *keyring) refusal(user string, tooMany bool) string {
 		what = fmt.Sprintf("no key was accepted for user %s before the host's limit on attempts (in order: %s)", user, strings.Join(r.names, ", "))
 		advice = "name the right one with IdentityFile in ~/.ssh/config"
 	}
-	if len(r.notes) > 0 {
-		advice = strings.Join(r.notes, "; ")
+	if notes := append(r.outOfDate(), r.notes...); len(notes) > 0 {
+		advice = strings.Join(notes, "; ")
 	}
 	return what + "; " + advice
+}
+
+// outOfDate has a note for each certificate that is not valid now. They are
+// offered all the same, since it is the host's clock that counts.
+func (r *keyring) outOfDate() (notes []string) {
+	now := uint64(time.Now().Unix())
+	date := func(t uint64) string { return time.Unix(int64(t), 0).Format("2006-01-02 15:04:05 MST") }
+	for i, signer := range r.limited {
+		parsed, _ := ssh.ParsePublicKey(signer.PublicKey().Marshal()) // the agent's are opaque
+		cert, ok := parsed.(*ssh.Certificate)
+		name := certPrefix + strings.TrimPrefix(r.names[i], certPrefix)
+		switch {
+		case ok && now >= cert.ValidBefore:
+			notes = append(notes, fmt.Sprintf("%s expired at %s, so renew it", name, date(cert.ValidBefore)))
+		case ok && now < cert.ValidAfter:
+			notes = append(notes, fmt.Sprintf("%s is not valid until %s, so wait or check the clocks", name, date(cert.ValidAfter)))
+		}
+	}
+	return notes
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
@@ -184,6 +185,22 @@ func TestUserCertificate(t *testing.T) {
 	t.Setenv("SSH_AUTH_SOCK", startAgent(t, k))
 	l.configure("CertificateFile ~/.ssh/elsewhere")
 	l.works()
+}
+
+func TestRefusalSaysWhenACertificateIsValid(t *testing.T) {
+	testenv.Long(t, "many logins")
+	l, k := newLab(t), newKey(t)
+	l.write("id_ed25519", k.pem(t))
+	past, future := time.Now().Add(-time.Hour), time.Now().Add(time.Hour)
+	for want, cert := range map[string]*ssh.Certificate{
+		"expired at " + past.Format(time.DateTime):           {ValidBefore: uint64(past.Unix())},
+		"is not valid until " + future.Format(time.DateTime): {ValidAfter: uint64(future.Unix()), ValidBefore: ssh.CertTimeInfinity},
+	} {
+		cert.Key, cert.CertType, cert.ValidPrincipals = k.PublicKey(), ssh.UserCert, []string{currentAccount().name}
+		must(t, cert.SignCert(rand.Reader, l.authority))
+		l.write("id_ed25519-cert.pub", string(ssh.MarshalAuthorizedKey(cert)))
+		l.fails("no key was accepted", "a certificate for "+l.path("id_ed25519")+" "+want)
+	}
 }
 
 func TestRSAKeyInTheAgent(t *testing.T) {
