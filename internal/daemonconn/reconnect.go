@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/backoff"
@@ -35,15 +36,17 @@ func Address(s *proto.Setup) string {
 var errGone = errors.New("its daemon is no longer running: it was killed, or the host was restarted")
 
 // keepConnected adds a task that reconnects a resumable link. Once stop has
-// returned, report is called no more, though a login may still be ending.
-func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync.WaitGroup, report func(restored bool, cause error)) (stop func()) {
+// returned, report is called no more, though a login may still be ending. If the
+// link is broken then, stop returns the error of the last login.
+func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync.WaitGroup, report func(restored bool, cause error)) (stop func() error) {
 	if link.Broken() == nil {
-		return func() {}
+		return func() error { return nil }
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var mu sync.Mutex
+	var failure atomic.Pointer[error]
 	tasks.Go(func() {
-		d.reconnect(ctx, link, func(restored bool, cause error) {
+		d.reconnect(ctx, link, &failure, func(restored bool, cause error) {
 			mu.Lock()
 			defer mu.Unlock()
 			if report != nil && ctx.Err() == nil {
@@ -51,16 +54,20 @@ func (d *Daemon) keepConnected(ctx context.Context, link *wire.Link, tasks *sync
 			}
 		})
 	})
-	return func() {
+	return func() (err error) {
 		mu.Lock()
 		defer mu.Unlock()
+		if last := failure.Load(); last != nil {
+			err = *last
+		}
 		cancel()
+		return err
 	}
 }
 
 // reconnect reconnects the link each time that it breaks, until ctx ends.
 // The link keeps the time limit itself.
-func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(restored bool, cause error)) {
+func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, failure *atomic.Pointer[error], report func(restored bool, cause error)) {
 	for {
 		var cause error
 		select {
@@ -76,13 +83,16 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, report func(res
 		for {
 			err := d.reattach(ctx, link)
 			if errors.Is(err, errGone) {
+				failure.Store(nil)
 				link.Fail(fmt.Errorf("%w, and %w", cause, errGone))
 				return
 			} else if err == nil {
+				failure.Store(nil)
 				d.Log.Info("reconnected", "host", d.Setup.Name)
 				report(true, cause)
 				break
 			}
+			failure.Store(&err)
 			d.Log.Debug("cannot reconnect yet", "host", d.Setup.Name, "error", err)
 			next := pauses
 			if errors.As(err, new(interface{ Refused() })) {

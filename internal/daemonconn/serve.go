@@ -66,8 +66,11 @@ func (d *Daemon) Serve(ctx context.Context, link *wire.Link, p Parent) {
 	}
 	stopReconnecting := d.keepConnected(ctx, link, &tasks, p.Reconnecting)
 	err := receiveAll(link, p.Receive)
-	stopReconnecting()
+	loginErr := stopReconnecting()
 	if !errors.Is(err, io.EOF) {
+		if loginErr != nil { // not wrapped, since it says nothing of how the link ended
+			err = fmt.Errorf("%w; the last login failed: %v", err, loginErr)
+		}
 		closeErr := link.Close()
 		p.Gone(d.explainLoss(err, closeErr), d.hasEnded(err, closeErr))
 		tasks.Wait()

@@ -171,7 +171,7 @@ func TestGoneSaysWhetherTheDaemonKnows(t *testing.T) {
 		"not found again": {fixture{setup: resumable, attach: answer(AttachGone, func(net.Conn) {})}, cut, []string{
 			"restored false", "gone, ended true: the connection was closed, and its daemon is no longer running"}},
 		"not reached again": {fixture{setup: proto.Setup{Reconnect: time.Second}}, cut, []string{
-			"restored false", "gone, ended false: the connection was closed, and was not restored within 1s$"}},
+			"restored false", "gone, ended false: the connection was closed, and was not restored within 1s; the last login failed: no route to host$"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := c.start(t)
