@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/tail"
 )
@@ -19,6 +20,7 @@ type answer struct {
 	target   Target
 	settings settings
 	err      error
+	failed   time.Time // when err came
 
 	controlPath string // unlike the settings, it holds for no other target
 
@@ -39,6 +41,7 @@ func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
 	if err := t.check(); err != nil {
 		return settings{}, err
 	}
+	c.survey.forget(struct{}{}, func(sv *survey) bool { return c.worthAskingAgain(sv.first) })
 	sv, err := c.survey.get(ctx, c.tasks, struct{}{}, func(ctx context.Context) (*survey, error) {
 		first := c.askSSH(ctx, t)
 		return &survey{first, readRules(first)}, nil
@@ -70,7 +73,13 @@ func (c *Client) resolve(ctx context.Context, t Target) (settings, error) {
 
 // answerFor returns ssh's answer for a class, and asks about t if there is none yet.
 func (c *Client) answerFor(ctx context.Context, class class, t Target) (*answer, error) {
+	c.configs.forget(class, c.worthAskingAgain)
 	return c.configs.get(ctx, c.tasks, class, func(ctx context.Context) (*answer, error) { return c.askSSH(ctx, t), nil })
+}
+
+// worthAskingAgain reports whether ans is a failure that may have passed, as a lack of descriptors does.
+func (c *Client) worthAskingAgain(ans *answer) bool {
+	return ans.err != nil && time.Since(ans.failed) >= c.maxAge
 }
 
 func (c *Client) askSSH(ctx context.Context, t Target) *answer {
@@ -105,6 +114,7 @@ func (c *Client) askSSH(ctx context.Context, t Target) *answer {
 		}
 	}
 	if err != nil {
+		ans.failed = time.Now()
 		ans.err = fmt.Errorf(`cannot read the ssh config%s; check it with "ssh -G %s": %w`,
 			aside(strings.Join(complaints, "; ")), t.Host, err)
 	}

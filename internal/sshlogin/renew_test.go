@@ -114,3 +114,12 @@ func TestKnownHostsAreParsedAgainOnlyWhenOthersChangeThem(t *testing.T) {
 		}
 	}
 }
+
+func TestLaterLoginAsksAgainAboutAConfigThatCouldNotBeRead(t *testing.T) {
+	l := newLab(t)
+	l.configure("Port none")
+	logIn := lateLogins(t)
+	wantError(t, logIn(), "cannot read the ssh config")
+	l.configure("")
+	must(t, logIn())
+}
