@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -58,6 +59,9 @@ func (q *query) stop() error {
 	number := q.ref.Number
 	pid, err := status.Head(number)
 	records := status.Records(number)
+	if errors.Is(err, status.ErrNoJob) && slices.ContainsFunc(records, (*status.Record).HeadRuns) {
+		pid, err = number, nil
+	}
 	switch {
 	case err == nil:
 		grace := defaultGrace

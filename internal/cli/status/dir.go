@@ -78,8 +78,8 @@ func (d socketDir) removeStale(pid int) bool {
 	return errors.Is(err, syscall.ECONNREFUSED) && os.Remove(d.socket(pid)) == nil
 }
 
-// listen opens this process's socket. Closing the listener removes it.
-func (d socketDir) listen() (l net.Listener, err error) {
+// listen opens this process's socket.
+func (d socketDir) listen() (l *net.UnixListener, err error) {
 	for range 3 { // a job that ends may remove the folder under us
 		if err = os.Mkdir(string(d), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			break
@@ -87,7 +87,7 @@ func (d socketDir) listen() (l net.Listener, err error) {
 		err = d.verify()
 		if err == nil {
 			_, _ = d.jobs() // only to clear it
-			l, err = net.Listen("unix", d.socket(os.Getpid()))
+			l, err = net.ListenUnix("unix", &net.UnixAddr{Name: d.socket(os.Getpid())})
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			break

@@ -176,33 +176,42 @@ func (d socketDir) startPool(path string, start func(socket *os.File) error) err
 }
 
 // A PoolListener is a pool's end of the socket that [JoinPool] has made.
-type PoolListener struct {
-	l    *net.UnixListener
-	path string
-	file fs.FileInfo
-}
+type PoolListener struct{ *socket }
 
 // NewPoolListener takes over a socket.
-func NewPoolListener(socket *os.File) (*PoolListener, error) {
-	defer socket.Close()
-	l, err := net.FileListener(socket)
+func NewPoolListener(file *os.File) (*PoolListener, error) {
+	defer file.Close()
+	l, err := fileListener(file)
 	if err != nil {
 		return nil, err
 	}
 	path := l.Addr().String()
-	file, err := os.Lstat(path)
-	return &PoolListener{l.(*net.UnixListener), path, file}, err
+	s := newSocket(path, func() (l *net.UnixListener, err error) {
+		err = socketDir(filepath.Dir(path)).startPool(path, func(file *os.File) (err error) {
+			l, err = fileListener(file)
+			return err
+		})
+		if err == nil && l == nil {
+			err = errors.New("another pool has taken the name")
+		}
+		return l, err
+	})
+	s.use(l)
+	return &PoolListener{s}, nil
+}
+
+func fileListener(file *os.File) (*net.UnixListener, error) {
+	l, err := net.FileListener(file)
+	if err != nil {
+		return nil, err
+	}
+	return l.(*net.UnixListener), nil
 }
 
 // Serve calls serve with each of the user's own connections, until Close.
 func (p *PoolListener) Serve(serve func(net.Conn)) {
-	for {
-		conn, err := p.l.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of descriptors, for now
-		} else if _, err := peer.Verify(conn); err != nil {
+	for conn := p.accept(); conn != nil; conn = p.accept() {
+		if _, err := peer.Verify(conn); err != nil {
 			_ = conn.Close()
 		} else {
 			go serve(conn)
@@ -212,10 +221,7 @@ func (p *PoolListener) Serve(serve func(net.Conn)) {
 
 // Close removes the socket, unless another pool's has taken its place.
 func (p *PoolListener) Close() {
-	if now, err := os.Lstat(p.path); err == nil && os.SameFile(now, p.file) {
-		_ = os.Remove(p.path)
-	}
-	_ = p.l.Close()
+	p.close()
 	socketDir(filepath.Dir(p.path)).removeIfEmpty()
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/cli/stray"
+	"github.com/golaunch/golaunch/internal/proc"
 )
 
 // A Record lies beside the socket of a job that is not detached, and says where
@@ -23,7 +24,8 @@ import (
 // the meaning of a field must also change that suffix.
 type Record struct {
 	stray.Record
-	Job jobSummary `json:"job"`
+	Job   jobSummary `json:"job"`
+	Birth string     `json:"birth,omitempty"` // of the head
 
 	// Outlives is how many seconds the ranks may run on without their head.
 	// Expires is that long after the head was first seen to be gone.
@@ -41,8 +43,12 @@ const treeLevels = 4
 // keepRecord returns when ctx has ended and the record is gone.
 func (s *server) keepRecord(ctx context.Context, dir socketDir) {
 	r := &Record{path: fmt.Sprint(dir.socket(os.Getpid()), ".", s.started.UnixNano(), recordSuffix)}
+	r.Birth = proc.Birth(os.Getpid())
 	defer r.Remove()
 	s.hosts.Keep(ctx, func(hosts stray.Record) error {
+		if err := dir.verify(); err != nil {
+			return err
+		}
 		r.Record, r.Job = hosts, s.summary()
 		if s.job.Reconnect > 0 && hosts.SlurmJob == "" && slices.ContainsFunc(hosts.Hosts, func(h stray.Host) bool { return !h.Local }) {
 			r.Outlives = treeLevels * (s.job.Reconnect.Seconds() + cmp.Or(s.job.HostTimeout, time.Minute).Seconds())
@@ -72,8 +78,15 @@ func (r *Record) Remove() {
 	socketDir(filepath.Dir(r.path)).removeIfEmpty()
 }
 
+// HeadRuns reports whether the head lives, as one may whose socket has been removed.
+func (r *Record) HeadRuns() bool { return r.Birth != "" && proc.Birth(r.Job.Job) == r.Birth }
+
 func (r *Record) summary() jobSummary {
 	s := r.Job
+	if r.HeadRuns() {
+		s.State = silent
+		return s
+	}
 	s.State, s.RanksRunning = killed, 0
 	return s
 }
@@ -124,7 +137,7 @@ func (d socketDir) expireRecords(entries []fs.DirEntry, running []int) {
 			continue
 		}
 		switch r, err := d.readRecord(e); {
-		case err != nil && !errors.Is(err, errUnfinished):
+		case err != nil && !errors.Is(err, errUnfinished), r.HeadRuns():
 		case err == nil && r.Outlives > 0 && r.Expires.IsZero():
 			r.Expires = time.Now().Add(time.Duration(min(r.Outlives, maxOutlives) * float64(time.Second)))
 			_ = r.save() // the next job tries again

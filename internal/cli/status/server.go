@@ -90,9 +90,7 @@ func (s *server) serveAfter(delay time.Duration) (stop func()) {
 	ended := make(chan struct{})
 	timer := time.AfterFunc(delay, func() {
 		defer close(ended)
-		if err := s.serve(ctx, userDir()); err != nil {
-			s.job.Logger.Debug("--status will not show this job", "error", err)
-		}
+		s.serve(ctx, userDir())
 	})
 	return func() {
 		cancel()
@@ -115,32 +113,26 @@ type server struct {
 	name, host string // of a detached job
 }
 
-func (s *server) serve(ctx context.Context, dir socketDir) error {
-	l, err := dir.listen()
-	if err != nil {
-		return err
+func (s *server) serve(ctx context.Context, dir socketDir) {
+	sock := newSocket(dir.socket(os.Getpid()), dir.listen)
+	if _, err := sock.renew(); err != nil {
+		s.job.Logger.Debug("--status does not show this job", "error", err)
 	}
 	defer dir.removeIfEmpty()
 	var callers sync.WaitGroup
 	callers.Go(func() {
-		for turns := make(chan struct{}, maxCallers); ctx.Err() == nil; {
-			if conn, err := l.Accept(); err == nil {
-				turns <- struct{}{}
-				callers.Go(func() { s.answer(ctx, conn.(*net.UnixConn), sync.OnceFunc(func() { <-turns })) })
-				continue
-			}
-			select { // such as when descriptors have run out
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
+		turns := make(chan struct{}, maxCallers)
+		for conn := sock.accept(); conn != nil; conn = sock.accept() {
+			turns <- struct{}{}
+			callers.Go(func() { s.answer(ctx, conn, sync.OnceFunc(func() { <-turns })) })
 		}
 	})
 	if s.hosts != nil {
 		s.keepRecord(ctx, dir)
 	}
 	<-ctx.Done()
-	defer callers.Wait()
-	return l.Close()
+	sock.close()
+	callers.Wait()
 }
 
 // answer ignores the errors of conn, which only the caller could care about.
