@@ -48,6 +48,7 @@ func isFolderName(name string) bool {
 type folder struct {
 	path   string
 	record *os.File // locked; may be nil
+	dir    *os.File // locked too, so that systemd-tmpfiles spares what is old in it; may be nil
 	full   bool     // there was no room for the record
 }
 
@@ -87,6 +88,10 @@ func createFolder(path string, parents []string) (*folder, error) {
 		}
 		_, err = record.WriteString(text)
 	}
+	if dir, err := os.Open(path); err == nil {
+		f.dir = dir
+		_ = syscall.Flock(int(dir.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) // the job runs all the same
+	}
 	f.full = errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 	return f, nil
 }
@@ -122,9 +127,7 @@ func (f *folder) remove() error {
 			errs = append(errs, ship.RemoveTree(filepath.Join(f.path, e.Name())))
 		}
 	}
-	if f.record != nil {
-		_ = f.record.Close() // NFS cannot remove a file that is open
-	}
+	_, _ = f.record.Close(), f.dir.Close() // NFS cannot remove a file that is open
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
