@@ -52,9 +52,16 @@ func joinPool(opts *cli.Options, start poolStarter) (err error) {
 		if _, err := endKilledPools(opts.Pool, call.SettingsOf(opts.Job)); err != nil {
 			opts.Job.Logger.Warn(err.Error())
 		}
-		session, err = status.JoinPool(opts.Pool, func(socket *os.File) error { return start(opts.PoolSpec(), socket) })
+		var spec *cli.PoolSpec
+		session, err = status.JoinPool(opts.Pool, func(socket *os.File) error {
+			spec = opts.PoolSpec()
+			return start(spec, socket)
+		})
 		if err != nil {
 			return err
+		}
+		if spec != nil && len(spec.Hosts) == 0 { // the job may count on a pool that has ended
+			opts.Job.Logger.Warn("no pool " + opts.Pool + " was running and this job names no hosts, so the new pool has only this host, with one slot; name its hosts with -H or --hostfile")
 		}
 	}
 	maxprocs.Economize()
