@@ -355,7 +355,9 @@ func (h *Host) sendResults(ran bool) error {
 	for _, text := range list.Warnings {
 		h.Log.Warn(text)
 	}
-	if ran && h.work != nil {
+	if ran && h.work != nil && len(first.Missing) > 0 && !exists(h.work.files()) {
+		_ = problem(fmt.Errorf("the working directory %s was removed while the job ran; keep cleaners away from it", h.work.files()))
+	} else if ran && h.work != nil {
 		first.Untouched = h.work.untouched(paths)
 		first.Linked = h.work.linksBeyond(list, paths)
 		first.Changed = (len(first.Missing)+len(first.Untouched) > 0 || first.Linked) && h.work.hasChanged(paths)

@@ -87,7 +87,10 @@ type follower struct {
 // does not keep the other waiting.
 func (f *follower) copyNew(growing bool) (int64, error) {
 	info, err := f.file.Stat()
-	if err != nil || info.Size() <= f.copied {
+	if err == nil && info.Size() < f.copied { // it was emptied to make room
+		f.copied = 0
+	}
+	if err != nil || info.Size() == f.copied {
 		return 0, err
 	}
 	end := info.Size()

@@ -82,6 +82,9 @@ func TestFollowerHoldsHalfALineBackButNotForEver(t *testing.T) {
 	step("\nprompt", long+long+"\n", -time.Hour)
 	step(": ", "prompt: ", lineWait)
 	step(strings.Repeat(long, 200), strings.Repeat(long, 200), -time.Hour)
+
+	check(t, os.Truncate(w.Path("stdout"), 0)) // to make room
+	step("later\n", "later\n", lineWait)
 }
 
 func TestRemovedJobIsNotTakenForAKilledOne(t *testing.T) {
