@@ -256,7 +256,7 @@ func (h *hostCheck) verifyName(key ssh.PublicKey) error {
 	}
 	if !h.settings.acceptNew {
 		if looseCert && h.settings.hasProgram {
-			return &needsProgram{why: "a host certificate has no principals, or a pattern for one", general: true}
+			return &needsProgram{why: "a host certificate has no principals, or a pattern for one"}
 		}
 		return fmt.Errorf("its host key %s is unknown%s; log in once with ssh to accept it, or set StrictHostKeyChecking accept-new in ~/.ssh/config",
 			fingerprint, badCert)

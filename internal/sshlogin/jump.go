@@ -20,6 +20,8 @@ import (
 type jump struct {
 	*connection
 	users atomic.Int32 // its streams, and the Client until it is replaced
+
+	unusable atomic.Pointer[error] // why it could not be replaced, when it last did not answer
 }
 
 func (j *jump) release() {
@@ -30,34 +32,51 @@ func (j *jump) release() {
 
 // jumpHost returns the shared connection to the end of r.
 func (c *Client) jumpHost(ctx context.Context, r route) (*jump, error) {
-	return c.jumps.renew(c.tasks, r.key(), c.maxAge, func(life context.Context, old *jump) (*jump, error) {
-		if old != nil {
-			if c.answers(old) {
-				return old, nil
-			}
-			c.log.Debug("replacing the connection to a jump host, which does not answer", "host", r.last().target.Host)
-			old.release()
+	j, err := c.jumps.renew(c.tasks, r.key(), c.maxAge, func(life context.Context, old *jump) (*jump, error) {
+		if old == nil {
+			return c.newJump(life, r)
+		} else if c.answers(old) {
+			old.unusable.Store(nil)
+			return old, nil
 		}
-		ctx, cancel := c.limit(life)
-		defer cancel()
-		conn, err := c.login(ctx, r)
-		if err != nil {
-			return nil, err
+		c.log.Debug("replacing the connection to a jump host, which does not answer", "host", r.last().target.Host)
+		j, err := c.newJump(life, r)
+		if err != nil { // the old one may recover, and a certificate for a new one may have expired
+			old.unusable.Store(&err)
+			return old, nil
 		}
-		j := &jump{connection: conn}
-		j.users.Store(1)
-		err = c.tasks.start(func() {
-			defer context.AfterFunc(life, conn.drop)()
-			_ = conn.Wait()
-			c.jumps.forget(r.key(), func(current *jump) bool { return current == j })
-			conn.drop()
-		})
-		if err != nil {
-			conn.drop()
-			return nil, err
-		}
+		old.release()
 		return j, nil
 	}).wait(ctx)
+	if err != nil {
+		return nil, err
+	} else if why := j.unusable.Load(); why != nil {
+		return nil, *why
+	}
+	return j, nil
+}
+
+// newJump logs in. The connection ends with life at the latest.
+func (c *Client) newJump(life context.Context, r route) (*jump, error) {
+	ctx, cancel := c.limit(life)
+	defer cancel()
+	conn, err := c.login(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	j := &jump{connection: conn}
+	j.users.Store(1)
+	err = c.tasks.start(func() {
+		defer context.AfterFunc(life, conn.drop)()
+		_ = conn.Wait()
+		c.jumps.forget(r.key(), func(current *jump) bool { return current == j })
+		conn.drop()
+	})
+	if err != nil {
+		conn.drop()
+		return nil, err
+	}
+	return j, nil
 }
 
 // answers asks the jump host itself, so a host behind it that is down plays no

@@ -82,6 +82,21 @@ func TestSilentJumpConnectionIsReplacedAndLastsAsLongAsItsUsers(t *testing.T) {
 	noGoroutinesLeft(t)
 }
 
+func TestJumpConnectionThatCannotBeReplacedIsUsedWhenItRecovers(t *testing.T) {
+	testenv.Long(t, "a timeout")
+	l := newLab(t)
+	gate := l.newStallingGate("Host node\nProxyJump gate")
+	logIn := lateLogins(t)
+	must(t, logIn())
+
+	l.write("global", "")
+	gate.stall.Lock()
+	err := logIn()
+	gate.stall.Unlock()
+	wantError(t, err, "jump host gate", "is unknown")
+	must(t, logIn())
+}
+
 func TestSilentHostDoesNotCutOthersBehindItsJumpHost(t *testing.T) {
 	testenv.Long(t, "a timeout")
 	l := newLab(t)

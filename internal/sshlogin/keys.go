@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -23,6 +24,21 @@ type keyring struct {
 	foreign string   // a key that the ssh program may be able to use
 
 	limited []limitedSigner // in place of signers, in a ring from within
+
+	files keyFiles
+}
+
+// A keyFiles holds what each file had when it could last be read. A home may be
+// out of reach once its user has logged out, while the job runs on.
+type keyFiles map[string][]byte
+
+func (f keyFiles) read(path string) ([]byte, error) {
+	if data, err := os.ReadFile(path); err == nil {
+		f[path] = data
+	} else if f[path] == nil {
+		return nil, err
+	}
+	return f[path], nil
 }
 
 // An identity is a key that the config names.
@@ -43,15 +59,15 @@ func (c *Client) keyringFor(ctx context.Context, s *settings) (*keyring, error) 
 
 	key := fmt.Sprintf("%q %q %q %t %t", files, certs, socket, only, chosen)
 	ring, err := c.keyrings.renew(c.tasks, key, c.maxAge, func(ctx context.Context, old *keyring) (*keyring, error) {
-		ring := new(keyring)
+		ring := &keyring{files: make(keyFiles)}
+		if old != nil {
+			maps.Copy(ring.files, old.files)
+		}
 		held, err := c.agentKeys(ctx, socket)
 		if err != nil {
 			ring.notes = append(ring.notes, fmt.Sprintf("the agent is unusable: %v", err))
 		}
 		ring.fill(held, files, certs, only, chosen)
-		if old != nil && old.signers != nil && ring.signers == nil {
-			return old, nil // the home may be out of reach since its user logged out
-		}
 		if old == nil || !slices.Equal(ring.names, old.names) {
 			c.log.Debug("loaded keys", "keys", ring.names, "notes", ring.notes)
 		}
@@ -127,10 +143,10 @@ func (c *Client) agentKeys(ctx context.Context, socket string) ([]ssh.Signer, er
 func (r *keyring) fill(held []ssh.Signer, files, certFiles []string, only, chosen bool) {
 	var identities []identity
 	for _, path := range files {
-		identities = append(identities, readIdentity(path))
+		identities = append(identities, r.files.identity(path))
 		certFiles = append(certFiles, strings.TrimSuffix(path, ".pub")+"-cert.pub")
 	}
-	certs := readCertificates(certFiles)
+	certs := r.files.certificates(certFiles)
 
 	var later []identity
 	for _, id := range identities {
@@ -180,9 +196,9 @@ func (r *keyring) add(signer ssh.Signer, name string, certs []*ssh.Certificate) 
 	}
 }
 
-func readIdentity(path string) identity {
-	id := identity{path: path, public: readPublicKey(path + ".pub")}
-	data, err := os.ReadFile(path)
+func (f keyFiles) identity(path string) identity {
+	id := identity{path: path, public: f.publicKey(path + ".pub")}
+	data, err := f.read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return id
 	}
@@ -197,7 +213,7 @@ func readIdentity(path string) identity {
 			id.public = locked.PublicKey
 		}
 		id.note = fmt.Sprintf("%s needs a passphrase, so load it with ssh-add", path)
-	} else if public := readPublicKey(path); public != nil {
+	} else if public := f.publicKey(path); public != nil {
 		id.public = public // naming a public key picks it from the agent
 		id.note = fmt.Sprintf("the agent does not hold %s, so load its private key with ssh-add", path)
 	} else {
@@ -207,9 +223,9 @@ func readIdentity(path string) identity {
 	return id
 }
 
-// readPublicKey returns nil if path holds none.
-func readPublicKey(path string) ssh.PublicKey {
-	data, err := os.ReadFile(path)
+// publicKey returns nil if path holds none.
+func (f keyFiles) publicKey(path string) ssh.PublicKey {
+	data, err := f.read(path)
 	if err != nil {
 		return nil
 	}
@@ -220,10 +236,10 @@ func readPublicKey(path string) ssh.PublicKey {
 	return key
 }
 
-func readCertificates(paths []string) []*ssh.Certificate {
+func (f keyFiles) certificates(paths []string) []*ssh.Certificate {
 	var certs []*ssh.Certificate
 	for _, path := range paths {
-		if cert, ok := readPublicKey(path).(*ssh.Certificate); ok {
+		if cert, ok := f.publicKey(path).(*ssh.Certificate); ok {
 			certs = append(certs, cert)
 		}
 	}

@@ -75,6 +75,16 @@ func TestLaterLoginDoesWithoutALostHomeAndAHungAgent(t *testing.T) {
 	must(t, logIn())
 }
 
+func TestLostKeyFileStillServesBesideTheAgentsKeys(t *testing.T) {
+	testenv.Long(t, "two logins")
+	l, socket := newLab(t), startAgent(t, newKey(t))
+	t.Setenv("SSH_AUTH_SOCK", socket)
+	logIn := lateLogins(t)
+	must(t, logIn())
+	must(t, os.Remove(l.path("id_ed25519")))
+	must(t, logIn())
+}
+
 func TestLaterLoginSeesChangesToKnownHosts(t *testing.T) {
 	testenv.Long(t, "many logins")
 	l := newLab(t)

@@ -123,7 +123,7 @@ func (c *Client) programOptions(ctx context.Context, s *settings) []string {
 	if a := c.account(); a.home != a.passwdHome {
 		options = append(options, "IdentityFile=none") // in place of the other home's defaults
 		for _, path := range s.paths(s.identityFiles, a) {
-			if _, err := os.Stat(path); err == nil || readPublicKey(path+".pub") != nil { // ssh complains of others
+			if _, err := os.Stat(path); err == nil || make(keyFiles).publicKey(path+".pub") != nil { // ssh complains of others
 				options = append(options, "IdentityFile="+quotePath(path))
 			}
 		}
