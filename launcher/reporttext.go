@@ -165,7 +165,7 @@ func (t *reportText) others() {
 	hung := errors.Is(t.Err, ErrTimeout)
 	waited := t.cause != nil && t.cause.Exception.timedOut()
 	for _, res := range t.Ranks {
-		if waited && (res.State == Succeeded || res.State == Stopped && !res.printed.timedOut()) {
+		if waited && res.Job == t.cause.Job && !res.printed.timedOut() && (res.Err == nil || !res.Err.Exception.timedOut()) {
 			absent = append(absent, res)
 		}
 		switch e := res.Err; {
@@ -220,7 +220,7 @@ func (t *reportText) others() {
 	if len(absent) > 0 {
 		t.add("that is a wait for other ranks; look first at %s, which had not timed out", resultNames(absent))
 	} else if waited {
-		t.add("that is a wait for other ranks, which failed too; look at the network, or for calls that differ between them")
+		t.add("that is a wait, in which all ranks timed out; look at the network, or for calls that differ between them")
 	}
 	t.consequences(victims, stopped)
 }

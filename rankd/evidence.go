@@ -23,8 +23,11 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 	a := r.job.attempt
 	e := proto.Evidence{StopRequested: stopRequested, GPUErrors: describeXids(a.d.gpus.Errors(r.began), r)}
 	text := r.stderr.readTail()
-	if code != 0 && exception.Find(r.ownStderr).Type != "" && exception.Find(text).Type == "" { // what its children have written since must not hide that
-		text = r.ownStderr
+	if code != 0 && exception.Find(r.ownStderr).Type != "" {
+		// What its children have written since must not hide that, unless it is a fault of their own.
+		if later := exception.Find(text); later.Type == "" || exception.IsConsequence(later, text) {
+			text = r.ownStderr
+		}
 	}
 	clues := text
 	if killedExternally(code) && !e.StopRequested {
@@ -39,7 +42,7 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 	if err != nil {
 		a.d.log.Warn("ignored an error file", "rank", r.Rank, "error", err)
 	} else if reported != (exception.Exception{}) {
-		found = reported
+		found = exception.Merge(reported, found)
 		found.Type = strings.Join(strings.Fields(found.Type), " ") // it goes in a headline
 	}
 	e.Exception = found

@@ -262,13 +262,13 @@ func TestTimeoutInNCCLNamesTheRanksThatDidNotWait(t *testing.T) {
 	t.Parallel()
 	stderr, err := os.ReadFile("../internal/exception/testdata/stderr/nccl-timeout.txt")
 	check(t, err)
-	const ranks = `case $RANK in 0) cat stderr;; 1|2) head -n 8 stderr;; esac >&2; probe pmi init barrier finalize
-		[ $RANK != 0 ] || exit 134; exec sleep 1000`
+	const ranks = `case $RANK in 0) cat stderr;; 1|2) head -n 8 stderr;; 3) trap 'exit 5' TERM;; esac >&2; probe pmi init barrier finalize
+		[ $RANK != 0 ] || exit 134; while :; do sleep 0.1; done`
 	run := func(n string) *job {
 		return golaunch(t, with("-np "+n, script(ranks))...).write("stderr", string(stderr)).exits(134)
 	}
-	run("4").says("ranks 1-2 failed the same way", "look first at rank 3, which had not timed out", "#2 main from")
-	run("3").says("which failed too; look at the network")
+	run("5").says("ranks 1-2 failed the same way", "look first at ranks 3-4, which had not timed out", "#2 main from")
+	run("3").says("all ranks timed out; look at the network")
 }
 
 func TestAMessageOfSeveralLinesLeavesRoomForPythonsFrames(t *testing.T) {

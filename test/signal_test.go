@@ -165,9 +165,12 @@ func TestProgramKeepsItsGraceWhenItsWrapperLeaves(t *testing.T) {
 
 func TestChildThatSavesDoesNotHideItsRanksException(t *testing.T) {
 	t.Parallel()
-	rank := `sh -c 'trap "touch told; while kill -0 $PPID; do sleep 0.05; done 2>/dev/null; seq 50 >&2; exit" TERM; touch ready; while :; do sleep 0.1; done' &
+	rank := `sh -c 'trap "touch told; while kill -0 $PPID; do sleep 0.05; done 2>/dev/null; . ./last; exit" TERM; touch ready; while :; do sleep 0.1; done' &
 		trap '' TERM; probe await told; ` + throws("its own")
-	golaunch(t, with("-np 2 --grace 1h", except(0, "probe await ready; exit 3", rank))...).exits(3).reports("rank 1 also failed", "its own")
+	for _, last := range []string{"seq 50 >&2", throws("Broken pipe")} {
+		golaunch(t, with("-np 2 --grace 1h", except(0, "probe await ready; exit 3", rank))...).write("last", last).
+			exits(3).reports("rank 1 also failed: std::runtime_error: its own")
+	}
 }
 
 func TestProgramThatFailsToSaveIsReportedThoughItsWrapperHasLeft(t *testing.T) {

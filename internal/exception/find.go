@@ -120,6 +120,7 @@ func find(stderr string, aborted bool) Exception {
 		switch {
 		case r.Type == "" || r.role == ignored:
 		case notes.watchdog && followsWatchdog(r):
+			stray = 0
 		case cause.Type == "" || r.displaces(cause):
 			cause, stray = r, 0
 		case r.role == followUp && cause.Stack == "":

@@ -1,6 +1,7 @@
 package exception
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -87,8 +88,7 @@ func (n gpuNotes) complete(cause report, lines []string) Exception {
 	if e.Type == kernelAssertion {
 		e = n.assertion
 	} else if e.Type != "" && n.assertion.Type != "" {
-		first, rest, _ := strings.Cut(e.Message, "\n")
-		e.Message = join([]string{first, n.assertion.Type + ": " + n.assertion.Message, rest})
+		e = e.withAssertion(n.assertion.Message)
 	}
 	if cause.ofWatchdog {
 		e.Stack = n.raised
@@ -100,6 +100,26 @@ func (n gpuNotes) complete(cause report, lines []string) Exception {
 		}
 	}
 	return e
+}
+
+func (e Exception) withAssertion(text string) Exception {
+	first, rest, _ := strings.Cut(e.Message, "\n")
+	e.Message = join([]string{first, kernelAssertion + ": " + text, rest})
+	return e
+}
+
+// Merge returns the exception of an error file, with what only the one found on stderr
+// can tell: the main thread learns neither why NCCL was aborted nor which assertion failed.
+func Merge(reported, found Exception) Exception {
+	if strings.HasPrefix(reported.Message, watchdogAborted) && found.Type == watchdogError {
+		found.Stack = cmp.Or(found.Stack, reported.Stack)
+		return found
+	}
+	assertion, ok := after(found.Type+": "+found.Message, kernelAssertion+": ")
+	if ok && strings.Contains(reported.Message, "CUDA error") {
+		return reported.withAssertion(firstLine(assertion)).bounded()
+	}
+	return reported
 }
 
 // isCollectiveFrame knows "#2 main from fit.py:39".

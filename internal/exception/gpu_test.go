@@ -53,3 +53,19 @@ func TestAKernelsAssertionIsNamedHoweverManyThreadsPrintIt(t *testing.T) {
 	check(t, thrown+stderrOf(t, "cuda-assert"), want)
 	check(t, flood+strings.Repeat("step done\n", 2*maxStray)+stderrOf(t, "python-key"), captured["python-key"])
 }
+
+func TestAnErrorFileGetsWhatOnlyStderrTells(t *testing.T) {
+	timeout, asserted := Find(stderrOf(t, "nccl-timeout")), Find(stderrOf(t, "cuda-assert"))
+	aborted, own := Exception{"DistBackendError", watchdogAborted, frames}, Exception{"BadShard", "empty", ""}
+	for _, c := range []struct{ reported, found, want Exception }{
+		{aborted, timeout, timeout},
+		{aborted, Exception{}, aborted},
+		{own, timeout, own},
+		{own, asserted, own},
+		{Exception{"E", "CUDA error\nmore", frames}, asserted, Exception{"E", "CUDA error\n" + kernelAssertion + ": " + asserted.Message + "\nmore", frames}},
+	} {
+		if got := Merge(c.reported, c.found); got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
