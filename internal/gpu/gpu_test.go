@@ -157,6 +157,16 @@ func TestTextMayFollowAWholeUUID(t *testing.T) {
 	}
 }
 
+func TestOldNameOfAMIGDeviceIsReadToItsEnd(t *testing.T) {
+	c := card{Device: Device{ID: "GPU-124faa9d-0bde-4739-01cc-256954c1ae04"}, split: true}
+	for i := range 2 {
+		c.instances = append(c.instances, instance{Device: Device{ID: fmt.Sprintf("MIG-%s/%d/0", c.ID, i)}, gpuInstance: i})
+	}
+	if want := c.instances[1].ID; ids(mask([]card{c}, want, true)) != want {
+		t.Errorf("%s is not found", want)
+	}
+}
+
 func TestMIGDeviceIsLocatedOnlyWhereItsGPUIsCertain(t *testing.T) {
 	got := fromProc(t, fourGPUs(), "MIG-GPU-bb33/1/0,MIG-1234", true)
 	if cpus := fmt.Sprint(got[0].CPUs, got[1].CPUs); cpus != "[4 5 6 7] []" {

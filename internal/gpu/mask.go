@@ -81,7 +81,7 @@ func byMIG(cards []card, entry string) []Device {
 	for _, c := range cards {
 		for _, in := range c.instances {
 			old := fmt.Sprintf("MIG-%s/%d/%d", c.ID, in.gpuInstance, in.computeInstance)
-			if abbreviates(entry, in.ID) || strings.EqualFold(old, entry) {
+			if !strings.Contains(entry, "/") && abbreviates(entry, in.ID) || strings.EqualFold(old, entry) {
 				found = append(found, in.Device)
 			}
 		}
