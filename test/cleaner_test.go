@@ -16,13 +16,28 @@ import (
 
 // These tests remove files, as the cleaners of /tmp and of caches do during a long job.
 
+func (j *job) hasRecord() bool {
+	records, _ := filepath.Glob(j.path("status/*.hosts"))
+	return len(records) > 0
+}
+
+func TestJobLeavesAloneAFolderOfSocketsThatIsNotPrivate(t *testing.T) {
+	t.Parallel()
+	j := watched(golaunch(t, with("--reconnect 1m", script("sleep 0.2; ls status"))...)) // which listens at once
+	check(t, os.Mkdir(j.path("status"), 0o755))
+	if !j.succeeds().prints().has("status") {
+		j.fatalf("the folder was removed")
+	}
+}
+
 func TestJobMakesItsSocketAgain(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "a wait for the socket")
 	j := watched(golaunch(t, script("echo up; probe await end")...)).start().await(1, "up")
 	j.status(j.number()).exits(0)
-	check(t, os.Remove(j.path("status/"+j.number())))
-	j.until("a new socket", func() bool { return j.has("status/" + j.number()) })
+	j.until("the record", j.hasRecord)
+	check(t, os.RemoveAll(j.path("status")))
+	j.until("a new socket and record", j.hasRecord)
 	j.status(j.number()).exits(0)
 	if j.write("end", "").exits(0).has("status") {
 		j.fatalf("the folder of sockets is left")
@@ -33,13 +48,9 @@ func TestStopEndsAHeadThatHasNoSocket(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "a wait for the socket")
 	j := watched(golaunch(t, with("--max-restarts 3", script("echo up; "+forever))...)).start().await(1, "up")
-	j.until("the socket and the record", func() bool {
-		records, _ := filepath.Glob(j.path("status/*.hosts"))
-		return len(records) > 0
-	})
+	j.until("the socket and the record", j.hasRecord)
 	j.signal(unix.SIGTSTP).until("the head to stop", proc.Process(j.Process.Pid).Stopped)
 	check(t, os.Remove(j.path("status/"+j.number())))
-	j.status().exits(0).await(1, "silent")
 	golaunch(t, "--stop", j.number()).setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")).succeeds()
 	j.exits(143).prints("up")
 }
@@ -70,5 +81,5 @@ func TestResultsInARemovedWorkingDirectoryFailTheJob(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
 	g.golaunch(t, "--ship . --collect out", script(`echo text >out; rm -r "$PWD"`)...).as(user).unseen().
-		exits(125).reports("was removed while the job ran")
+		exits(125).reports("was removed while the job ran").omits("stay")
 }

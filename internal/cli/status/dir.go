@@ -97,7 +97,11 @@ func (d socketDir) listen() (l *net.UnixListener, err error) {
 }
 
 // removeIfEmpty leaves the folder to any job that still has a socket in it.
-func (d socketDir) removeIfEmpty() { _ = syscall.Rmdir(string(d)) }
+func (d socketDir) removeIfEmpty() {
+	if d.verify() == nil {
+		_ = syscall.Rmdir(string(d))
+	}
+}
 
 // Tidy removes what killed heads have left, and the folder if that was all.
 func Tidy() {

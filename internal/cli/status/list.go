@@ -80,7 +80,7 @@ func askHeads() (jobTable, error) {
 	calls.Wait()
 	jobs = slices.DeleteFunc(jobs, func(j jobSummary) bool { return j.Job == 0 })
 	for _, r := range Records(0) {
-		if (r.Outlives > 0 || r.HeadRuns()) && !slices.ContainsFunc(jobs, func(j jobSummary) bool { return j.Job == r.Job.Job }) {
+		if r.Outlives > 0 && !r.HeadRuns() && !slices.ContainsFunc(jobs, func(j jobSummary) bool { return j.Job == r.Job.Job }) {
 			jobs = append(jobs, r.summary())
 		}
 	}

@@ -186,15 +186,19 @@ func NewPoolListener(file *os.File) (*PoolListener, error) {
 		return nil, err
 	}
 	path := l.Addr().String()
+	var displaced error // for good, or this pool would come back when the other is stopped
 	s := newSocket(path, func() (l *net.UnixListener, err error) {
+		if displaced != nil {
+			return nil, displaced
+		}
 		err = socketDir(filepath.Dir(path)).startPool(path, func(file *os.File) (err error) {
 			l, err = fileListener(file)
 			return err
 		})
 		if err == nil && l == nil {
-			err = errors.New("another pool has taken the name")
+			displaced = errors.New("another pool has taken the name")
 		}
-		return l, err
+		return l, cmp.Or(err, displaced)
 	})
 	s.use(l)
 	return &PoolListener{s}, nil

@@ -38,7 +38,7 @@ func (p *PoolListener) KeepRecord(hosts *stray.Tracker, wait time.Duration) (sto
 	go func() {
 		defer close(done)
 		defer r.Remove()
-		hosts.Keep(ctx, func(hosts stray.Record) error {
+		p.keepRecord(ctx, hosts, func(hosts stray.Record) error {
 			r.Record = hosts
 			return saveJSON(r.path, r)
 		})

@@ -41,14 +41,11 @@ const recordSuffix = ".hosts"
 const treeLevels = 4
 
 // keepRecord returns when ctx has ended and the record is gone.
-func (s *server) keepRecord(ctx context.Context, dir socketDir) {
-	r := &Record{path: fmt.Sprint(dir.socket(os.Getpid()), ".", s.started.UnixNano(), recordSuffix)}
+func (s *server) keepRecord(ctx context.Context, sock *socket) {
+	r := &Record{path: fmt.Sprint(sock.path, ".", s.started.UnixNano(), recordSuffix)}
 	r.Birth = proc.Birth(os.Getpid())
 	defer r.Remove()
-	s.hosts.Keep(ctx, func(hosts stray.Record) error {
-		if err := dir.verify(); err != nil {
-			return err
-		}
+	sock.keepRecord(ctx, s.hosts, func(hosts stray.Record) error {
 		r.Record, r.Job = hosts, s.summary()
 		if s.job.Reconnect > 0 && hosts.SlurmJob == "" && slices.ContainsFunc(hosts.Hosts, func(h stray.Host) bool { return !h.Local }) {
 			r.Outlives = treeLevels * (s.job.Reconnect.Seconds() + cmp.Or(s.job.HostTimeout, time.Minute).Seconds())
@@ -83,10 +80,6 @@ func (r *Record) HeadRuns() bool { return r.Birth != "" && proc.Birth(r.Job.Job)
 
 func (r *Record) summary() jobSummary {
 	s := r.Job
-	if r.HeadRuns() {
-		s.State = silent
-		return s
-	}
 	s.State, s.RanksRunning = killed, 0
 	return s
 }

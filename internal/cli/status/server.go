@@ -128,7 +128,7 @@ func (s *server) serve(ctx context.Context, dir socketDir) {
 		}
 	})
 	if s.hosts != nil {
-		s.keepRecord(ctx, dir)
+		s.keepRecord(ctx, sock)
 	}
 	<-ctx.Done()
 	sock.close()

@@ -1,12 +1,15 @@
 package status
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"net"
 	"os"
 	"sync"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/cli/stray"
 )
 
 // checkEvery is how long a socket may be missing.
@@ -19,9 +22,10 @@ type socket struct {
 	listen func() (*net.UnixListener, error)
 	closed chan struct{}
 
-	mu   sync.Mutex
-	l    *net.UnixListener // nil until listen has succeeded
-	file fs.FileInfo
+	mu     sync.Mutex
+	l      *net.UnixListener // nil until listen has succeeded
+	file   fs.FileInfo
+	beside *stray.Tracker // whose record is likely to have gone with the socket; may be nil
 }
 
 func newSocket(path string, listen func() (*net.UnixListener, error)) *socket {
@@ -53,8 +57,25 @@ func (s *socket) renew() (*net.UnixListener, error) {
 	l, err := s.listen()
 	if err == nil {
 		s.use(l)
+		if s.beside != nil {
+			s.beside.SaveSoon()
+		}
 	}
 	return s.l, err
+}
+
+// keepRecord saves the record that lies beside the socket, until ctx ends. Without
+// the socket it does not, since the folder or the name may be somebody else's.
+func (s *socket) keepRecord(ctx context.Context, hosts *stray.Tracker, save func(stray.Record) error) {
+	s.mu.Lock()
+	s.beside = hosts
+	s.mu.Unlock()
+	hosts.Keep(ctx, func(r stray.Record) error {
+		if _, err := s.renew(); err != nil {
+			return err
+		}
+		return save(r)
+	})
 }
 
 // accept returns the next connection, or nil after close.

@@ -107,6 +107,11 @@ func (t *Tracker) add(d hook.Daemon) {
 	}
 	t.known[d.Index], t.record.Pool = true, d.Pool
 	t.record.Hosts = append(t.record.Hosts, Host{d.Index, d.Host.Name, d.Host.User, d.Host.Port, d.Local})
+	t.SaveSoon()
+}
+
+// SaveSoon has Keep save the record.
+func (t *Tracker) SaveSoon() {
 	select {
 	case t.changed <- struct{}{}:
 	default:
