@@ -21,6 +21,8 @@ type hostResults struct {
 	dir    string // on the host
 	kept   bool   // they have arrived, but the host keeps its directory
 	err    error  // why they are still there, or nil
+
+	removed bool // the directory was, with results in it
 }
 
 var errHostGone = errors.New("its daemon was gone before it could send them")
@@ -50,7 +52,7 @@ func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
 	err = s.receiveResults()
 	keep := err == nil && m.Changed && (m.Linked || !s.awaitWritten(unwritten)) // a path may have been mistyped
 	keep = keep || s.keeps()
-	s.record(func(r *hostResults) { r.dir, r.kept, r.err = dir, keep, err })
+	s.record(func(r *hostResults) { r.dir, r.kept, r.err, r.removed = dir, keep, err, m.Removed })
 	if err == nil && !keep {
 		s.letGo()
 	}
@@ -231,6 +233,8 @@ func (h *Head) Finish() Left {
 	var lines strings.Builder
 	for _, index := range slices.Sorted(maps.Keys(h.results)) {
 		switch r := h.results[index]; {
+		case r.removed:
+			left.Errs[r.name] = fmt.Errorf("its results were not collected: %s was removed while the job ran; keep cleaners away from it", r.dir)
 		case r.err != nil:
 			left.Errs[r.name] = fmt.Errorf("its results were not collected: %w; they stay in %s there", r.err, r.dir)
 			lines.WriteString(noteLine(r.name, r.dir))

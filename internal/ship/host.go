@@ -356,7 +356,7 @@ func (h *Host) sendResults(ran bool) error {
 		h.Log.Warn(text)
 	}
 	if ran && h.work != nil && len(first.Missing) > 0 && !exists(h.work.files()) {
-		_ = problem(fmt.Errorf("the working directory %s was removed while the job ran; keep cleaners away from it", h.work.files()))
+		first.Removed = true
 	} else if ran && h.work != nil {
 		first.Untouched = h.work.untouched(paths)
 		first.Linked = h.work.linksBeyond(list, paths)

@@ -47,6 +47,7 @@ type report struct {
 	Untouched []int `json:",omitempty"` // those in which ranks have made or changed no file
 	Linked    bool  `json:",omitempty"` // a link among the results leads to other files of the directory
 	Changed   bool  `json:",omitempty"` // one of those three holds, and ranks have made other files
+	Removed   bool  `json:",omitempty"` // some are missing because the directory is
 
 	Last    bool   `json:",omitempty"`
 	Problem string `json:",omitempty"` // with a file that was left out
