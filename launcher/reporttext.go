@@ -165,7 +165,7 @@ func (t *reportText) others() {
 	hung := errors.Is(t.Err, ErrTimeout)
 	waited := t.cause != nil && t.cause.Exception.timedOut()
 	for _, res := range t.Ranks {
-		if waited && res.Job == t.cause.Job && !res.printed.timedOut() && (res.Err == nil || !res.Err.Exception.timedOut()) {
+		if waited && res.Job == t.cause.Job && !res.waited() {
 			absent = append(absent, res)
 		}
 		switch e := res.Err; {
@@ -220,9 +220,14 @@ func (t *reportText) others() {
 	if len(absent) > 0 {
 		t.add("that is a wait for other ranks; look first at %s, which had not timed out", resultNames(absent))
 	} else if waited {
-		t.add("that is a wait, in which all ranks timed out; look at the network, or for calls that differ between them")
+		t.add("that is a wait, and no rank was late; look at the network, or for calls that differ between the ranks")
 	}
 	t.consequences(victims, stopped)
+}
+
+// waited reports whether the rank was in a call to NCCL, as far as its end shows.
+func (res Result) waited() bool {
+	return res.printed.timedOut() || res.Err != nil && (res.Err.Consequence || res.Err.Exception.timedOut())
 }
 
 func (e Exception) timedOut() bool { return exception.IsCollectiveTimeout(exception.Exception(e)) }

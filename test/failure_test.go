@@ -268,7 +268,7 @@ func TestTimeoutInNCCLNamesTheRanksThatDidNotWait(t *testing.T) {
 		return golaunch(t, with("-np "+n, script(ranks))...).write("stderr", string(stderr)).exits(134)
 	}
 	run("5").says("ranks 1-2 failed the same way", "look first at ranks 3-4, which had not timed out", "#2 main from")
-	run("3").says("all ranks timed out; look at the network")
+	run("3").says("no rank was late; look at the network")
 }
 
 func TestAMessageOfSeveralLinesLeavesRoomForPythonsFrames(t *testing.T) {
