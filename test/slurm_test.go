@@ -87,6 +87,8 @@ func TestSlurm(t *testing.T) {
 	t.Run("ScancelLetsRanksSaveTheirWork", s.scancelLetsRanksSave)
 	t.Run("SignalsReachEachRankOnce", s.signalsReachEachRankOnce)
 	t.Run("NoRestartOutlivesTheAllocation", s.noRestartOutlivesTheAllocation)
+	t.Run("SuspendedJobIsWaitedFor", s.suspendedJobIsWaitedFor)
+	t.Run("HeterogeneousJobRunsOnItsFirstPart", s.heterogeneousJobRuns)
 	t.Run("KilledHeadLeavesNothing", s.killedHeadLeavesNothing)
 	t.Run("DetachedJobIsStopped", s.detachedJobIsStopped)
 	t.Run("DetachedHeadOnANodeUsesTheAllocation", s.headOnANodeUsesTheAllocation)
@@ -477,4 +479,27 @@ func (s slurm) stepOutlivesALostNode(t *testing.T) {
 	// The variables of the allocation still name both nodes.
 	j.write("go", "").exits(0).
 		prints("ready", "ready", "ready", "ready", "done", "done", "status 125", "again", "again")
+}
+
+func (s slurm) suspendedJobIsWaitedFor(t *testing.T) {
+	const timeout = 6 * time.Second
+	j := s.salloc(t, "", fmt.Sprint(`echo $SLURM_JOB_ID >id; golaunch --host-timeout `, timeout, ` sh -c 'echo ready; probe await end'`)).start().await(2, "ready")
+	scontrol := func(verb string) {
+		cmd := s.login.Command("env", s.Variable, "scontrol", verb, strings.TrimSpace(readText(t, j.path("id"))))
+		check(t, tools.Run(cmd))
+	}
+	scontrol("suspend")
+	j.until("the daemon to stop", func() bool { return slices.ContainsFunc(matching(s.second, isDaemon), proc.Process.Stopped) })
+	time.Sleep(timeout + time.Second)
+	scontrol("resume")
+	j.write("end", "").exits(0).omits("silent")
+}
+
+func (s slurm) heterogeneousJobRuns(t *testing.T) {
+	j, _ := s.sbatch(t, ": --nodes=1", func(*job) {}, "golaunch uname -n")
+	j.eventually("the script to end", func() bool { return j.has("status") })
+	got := slices.Sorted(slices.Values(strings.Fields(slurmFile(j.succeeds(), "out"))))
+	if want := slices.Sorted(slices.Values([]string{s.first.Name, s.first.Name, s.second.Name, s.second.Name})); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }

@@ -25,7 +25,7 @@ func (p *Pool) newSteps() *step.Manager {
 	alone := !slices.ContainsFunc(c.Hosts, func(h control.Host) bool { return !h.Local })
 	p.headInStep = noSrun == nil && (!alone || !c.Slurm.InStep && !c.Slurm.Enclosed())
 
-	config := step.Config{Job: c.Slurm, Shipper: p.shipper, Timeout: c.HostTimeout, Log: c.Log}
+	config := step.Config{Job: c.Slurm, Shipper: p.shipper, Timeout: c.HostTimeout, Log: c.Log, Paused: p.excuseSilence}
 	listed := make(map[string]bool)
 	for _, h := range c.Hosts {
 		node := p.nodeOf(h)
@@ -37,6 +37,17 @@ func (p *Pool) newSteps() *step.Manager {
 		}
 	}
 	return step.New(config)
+}
+
+// excuseSilence says whether the daemons may be silent for any time.
+func (p *Pool) excuseSilence(excused bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, h := range p.hosts {
+		if d := h.daemon; d != nil && d.link != nil {
+			d.link.SetPatient(excused)
+		}
+	}
 }
 
 // nodeOf returns Slurm's name for a host, or "" if it is to have no task.

@@ -60,6 +60,17 @@ func (j *SlurmJob) CurrentNodes(ctx context.Context) (map[string]bool, error) {
 	})
 }
 
+// IsPaused reports whether the controller says that it has suspended or stopped the job.
+func (j *SlurmJob) IsPaused(ctx context.Context) bool {
+	details, _ := j.scontrol(ctx, "--oneliner", "show", "job", j.ID)
+	for line := range strings.Lines(details) { // an array has one for each task
+		if strings.HasPrefix(line, "JobId="+j.ID+" ") {
+			return strings.Contains(line, " JobState=SUSPENDED ") || strings.Contains(line, " JobState=STOPPED ")
+		}
+	}
+	return false
+}
+
 // gpusByNode asks the controller, once if it answers.
 func (j *SlurmJob) gpusByNode(ctx context.Context) (map[string]int, error) {
 	j.mu.Lock()

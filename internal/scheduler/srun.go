@@ -99,6 +99,8 @@ func misleadsSrun(pair string) bool {
 	switch name, _, _ := strings.Cut(pair, "="); name {
 	case "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTER_NAME", "SLURM_WORKING_CLUSTER", "SLURM_JWT", "SLURM_NETWORK":
 		return false
+	case "SLURM_HET_SIZE": // without it, srun finds no part of a heterogeneous job to run on
+		return false
 	case "HOSTNAME", "DISPLAY", "XDG_RUNTIME_DIR", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL":
 		return true
 	}

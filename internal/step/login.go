@@ -34,7 +34,7 @@ type login struct {
 	exited bool
 	err    error // of the process
 
-	sawEnd, closed atomic.Bool
+	heard, sawEnd, closed atomic.Bool
 }
 
 // start has the task run this program in a role, which is the channel's type.
@@ -68,6 +68,7 @@ func (c *conn) start(ctx context.Context, as string, inherited []byte, stderr io
 func (l *login) Read(p []byte) (int, error) {
 	n, err := l.Channel.Read(p)
 	if err == nil {
+		l.heard.Store(true)
 		return n, nil
 	}
 	<-l.ended

@@ -37,6 +37,9 @@ type Config struct {
 	Shipper *bootstrap.Shipper
 	Timeout time.Duration // for a start that makes no progress
 	Log     *slog.Logger
+
+	// Paused is told when Slurm has suspended or stopped the job, and when that is over.
+	Paused func(bool)
 }
 
 // A Manager keeps a task on each node that is dialed. It starts a further step
@@ -47,6 +50,8 @@ type Manager struct {
 	open    context.Context // ends with Close
 	close   context.CancelFunc
 	running sync.WaitGroup
+
+	asking sync.Mutex // held while the controller is asked whether the job is paused
 
 	listen, listenLocally *memo.Value[*listener]
 
@@ -130,6 +135,7 @@ func (m *Manager) Open(ctx context.Context, name, as string, stderr io.Writer) (
 			}
 			login, err := c.start(ctx, as, inherited, stderr, timeout)
 			if err == nil {
+				m.watchSilence(login)
 				return login, nil
 			}
 			m.config.Log.Debug("a connection from the node's task has broken", "host", name, "error", err)

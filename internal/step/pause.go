@@ -1,0 +1,53 @@
+package step
+
+import (
+	"context"
+	"time"
+)
+
+// Slurm can suspend a step while its head runs on, as on a login node. Only the
+// controller can tell that silence from a dead node's, and it is asked only then.
+
+// quietFor is the least silence after which the controller is asked, and the time
+// that it has to answer. It spans two heartbeats.
+func (m *Manager) quietFor() time.Duration { return max(m.config.Timeout/4, time.Millisecond) }
+
+// watchSilence asks about the job whenever l has been silent, until that ends.
+func (m *Manager) watchSilence(l *login) {
+	go func() {
+		tick := time.NewTicker(m.quietFor())
+		defer tick.Stop()
+		for {
+			select {
+			case <-l.ended:
+				return
+			case <-tick.C:
+				if !l.heard.Swap(false) {
+					m.followPause()
+				}
+			}
+		}
+	}()
+}
+
+// followPause tells the caller for how long the job is paused, if it is.
+// Of many silent nodes only one asks.
+func (m *Manager) followPause() {
+	if !m.asking.TryLock() {
+		return
+	}
+	defer m.asking.Unlock()
+	for paused := false; m.open.Err() == nil; {
+		ctx, cancel := context.WithTimeout(m.open, m.quietFor())
+		// An error must not pass for a pause, which has no limit.
+		if now := m.config.Job.IsPaused(ctx); now != paused {
+			paused = now
+			m.config.Log.Debug("Slurm has paused or resumed the job", "paused", paused)
+			m.config.Paused(paused)
+		}
+		<-ctx.Done()
+		if cancel(); !paused {
+			return
+		}
+	}
+}
