@@ -180,3 +180,9 @@ func TestProgramThatFailsToSaveIsReportedThoughItsWrapperHasLeft(t *testing.T) {
 	golaunch(t, with("-np 2 --grace 1h", except(0, "probe await ready; exit 3", "("+throws("old, and handled")+"); trap 'exit 1' TERM; sh save.sh & wait"))...).
 		write("save.sh", saves).exits(3).reports("rank 1 also failed: std::runtime_error: disk full")
 }
+
+func TestRanksThatOutlastTheGracePeriodAreNamed(t *testing.T) {
+	t.Parallel()
+	golaunch(t, with("-np 2 --grace 0.1", except(0, "probe await ready; exit 3", "trap '' TERM; touch ready; "+forever))...).
+		exits(3).reports("killing rank 1, still running 100ms after SIGTERM; raise --grace")
+}

@@ -60,8 +60,24 @@ func (r *Run) stopRanks() {
 	if a.signalled == syscall.SIGKILL {
 		r.afterInAttempt(killWait, func() { a.overdue = true })
 	} else {
-		r.afterInAttempt(r.Grace, func() { r.requestStop(syscall.SIGKILL) })
+		r.afterInAttempt(r.Grace, r.endGrace)
 	}
+}
+
+// endGrace names the ranks that it kills, since they may have been saving their work.
+func (r *Run) endGrace() {
+	a := r.attempt
+	if a.stopWith != syscall.SIGKILL && r.Grace > 0 {
+		var late []*Rank
+		for _, h := range r.hosts.where(func(h *host) bool { return !h.broken }) {
+			late = append(late, a.liveRanks(h)...)
+		}
+		if len(late) > 0 {
+			r.warn(fmt.Sprintf("killing %s, still running %v after %s; raise %v if there is work to save",
+				rankNames(late), r.Grace, words.Signal(a.signalled), setting.Grace))
+		}
+	}
+	r.requestStop(syscall.SIGKILL)
 }
 
 // interrupt ends the run at the caller's wish, which no blocked writer, silent

@@ -31,6 +31,7 @@ var (
 	Dir             = Name{"-wdir", "Job.Dir"}
 	FaultTolerant   = Name{"--with-ft", "Job.FaultTolerant"}
 	GPUsPerRank     = Name{"--gpus-per-rank", "Job.GPUsPerRank"}
+	Grace           = Name{"--grace", "Job.Grace"}
 	HostList        = Name{"-H", "Job.Hosts"}
 	Hosts           = Name{"-H or --hostfile", "Job.Hosts"}
 	HostTimeout     = Name{"--host-timeout", "Job.HostTimeout"}
