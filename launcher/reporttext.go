@@ -227,7 +227,10 @@ func (t *reportText) others() {
 
 // waited reports whether the rank was in a call to NCCL, as far as its end shows.
 func (res Result) waited() bool {
-	return res.printed.timedOut() || res.Err != nil && (res.Err.Consequence || res.Err.Exception.timedOut())
+	if e := res.Err; e != nil {
+		return e.Exception.timedOut() || e.Consequence && exception.IsOfPeer(exception.Exception(e.Exception))
+	}
+	return res.printed.timedOut()
 }
 
 func (e Exception) timedOut() bool { return exception.IsCollectiveTimeout(exception.Exception(e)) }

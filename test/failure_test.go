@@ -260,14 +260,15 @@ func TestExceptionThatTERMProvokesIsNeverTheCause(t *testing.T) {
 // The ranks print what real ones did. test/gpu has the real thing.
 func TestTimeoutInNCCLNamesTheRanksThatDidNotWait(t *testing.T) {
 	t.Parallel()
-	stderr, err := os.ReadFile("../internal/exception/testdata/stderr/nccl-timeout.txt")
-	check(t, err)
-	const ranks = `case $RANK in 0) cat stderr;; 1|2) head -n 8 stderr;; 3) trap 'exit 5' TERM;; esac >&2; probe pmi init barrier finalize
+	captured := func(name string) string { return readText(t, "../internal/exception/testdata/stderr/"+name+".txt") }
+	const ranks = `case $RANK in 0) cat stderr;; 1|2) head -n 8 stderr;;
+			3) trap 'cat pipe >&2; exit 5' TERM;; 5) trap 'cat peer >&2; exit 134' TERM;; esac >&2; probe pmi init barrier finalize
 		[ $RANK != 0 ] || exit 134; while :; do sleep 0.1; done`
 	run := func(n string) *job {
-		return golaunch(t, with("-np "+n, script(ranks))...).write("stderr", string(stderr)).exits(134)
+		return golaunch(t, with("-np "+n, script(ranks))...).
+			write("stderr", captured("nccl-timeout")).write("pipe", captured("python-pipe")).write("peer", captured("nccl-peer")).exits(134)
 	}
-	run("5").says("ranks 1-2 failed the same way", "look first at ranks 3-4, which had not timed out", "#2 main from")
+	run("6").says("ranks 1-2 failed the same way", "look first at ranks 3-4, which had not timed out", "#2 main from")
 	run("3").says("no rank was late; look at the network")
 }
 
