@@ -184,5 +184,16 @@ func TestProgramThatFailsToSaveIsReportedThoughItsWrapperHasLeft(t *testing.T) {
 func TestRanksThatOutlastTheGracePeriodAreNamed(t *testing.T) {
 	t.Parallel()
 	golaunch(t, with("-np 2 --grace 0.1", except(0, "probe await ready; exit 3", "trap '' TERM; touch ready; "+forever))...).
-		exits(3).reports("killing rank 1, still running 100ms after SIGTERM; raise --grace")
+		exits(3).reports("killed rank 1, which still ran 100ms after SIGTERM; raise --grace")
+}
+
+func TestRankOnASilentHostIsNotSaidToHaveBeenKilled(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	j := golaunch(t, with("-v --grace 0.1 -H localhost,"+host.Name, except(0, "probe await fail; exit 3", "echo up; "+forever))...).start().await(1, "up")
+	daemons := matching(host, isDaemon)
+	j.suspend(daemons...)
+	j.write("fail", "").awaitReport("SIGKILL")
+	signalAll(unix.SIGKILL, daemons...)
+	j.exits(3).omits("raise --grace")
 }

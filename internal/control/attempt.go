@@ -47,6 +47,9 @@ type attempt struct {
 	overdue       bool           // ranks have outlived SIGKILL
 	explained     bool           // its wait for a broken link has been
 
+	pastGrace   []*Rank        // that had not ended with the grace period
+	firstSignal syscall.Signal // which began that
+
 	deaths           []*Failure // that a fault-tolerant job has gone on after
 	crashed          bool       // one of them is more than an exit with code 0
 	deathsShown      int

@@ -193,6 +193,7 @@ func (r *Run) advance() {
 		r.advanceMoves()
 		r.releaseLeavers()
 		if a.live == 0 {
+			r.warnOfKilled()
 			r.endAttempt()
 		} else if a.stopWith != a.signalled {
 			r.stopRanks()

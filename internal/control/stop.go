@@ -64,20 +64,25 @@ func (r *Run) stopRanks() {
 	}
 }
 
-// endGrace names the ranks that it kills, since they may have been saving their work.
 func (r *Run) endGrace() {
-	a := r.attempt
-	if a.stopWith != syscall.SIGKILL && r.Grace > 0 {
-		var late []*Rank
-		for _, h := range r.hosts.where(func(h *host) bool { return !h.broken }) {
-			late = append(late, a.liveRanks(h)...)
-		}
-		if len(late) > 0 {
-			r.warn(fmt.Sprintf("killing %s, still running %v after %s; raise %v if there is work to save",
-				rankNames(late), r.Grace, words.Signal(a.signalled), setting.Grace))
+	if a := r.attempt; a.stopWith != syscall.SIGKILL && r.Grace > 0 {
+		a.firstSignal = a.signalled
+		for _, h := range r.hosts.all {
+			a.pastGrace = append(a.pastGrace, a.liveRanks(h)...)
 		}
 	}
 	r.requestStop(syscall.SIGKILL)
+}
+
+// warnOfKilled names the ranks that outlasted the grace period, since they may have been
+// saving their work. One whose end was not reported may never have had the signal.
+func (r *Run) warnOfKilled() {
+	a := r.attempt
+	killed := slices.DeleteFunc(a.pastGrace, func(k *Rank) bool { return k.State != RankExited })
+	if a.pastGrace = nil; len(killed) > 0 {
+		r.warn(fmt.Sprintf("killed %s, which still ran %v after %s; raise %v if there was work to save",
+			rankNames(killed), r.Grace, words.Signal(a.firstSignal), setting.Grace))
+	}
 }
 
 // interrupt ends the run at the caller's wish, which no blocked writer, silent
