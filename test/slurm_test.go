@@ -492,7 +492,7 @@ func (s slurm) suspendedJobIsWaitedFor(t *testing.T) {
 	j.until("the daemon to stop", func() bool { return slices.ContainsFunc(matching(s.second, isDaemon), proc.Process.Stopped) })
 	time.Sleep(timeout + time.Second)
 	scontrol("resume")
-	j.write("end", "").exits(0).omits("silent")
+	j.write("end", "").exits(0).reports("waiting for it to resume")
 }
 
 func (s slurm) heterogeneousJobRuns(t *testing.T) {

@@ -42,7 +42,9 @@ func (m *Manager) followPause() {
 		// An error must not pass for a pause, which has no limit.
 		if now := m.config.Job.IsPaused(ctx); now != paused {
 			paused = now
-			m.config.Log.Debug("Slurm has paused or resumed the job", "paused", paused)
+			if paused {
+				m.config.Log.Warn("Slurm has suspended or stopped job " + m.config.Job.ID + ", so its nodes are silent; waiting for it to resume")
+			}
 			m.config.Paused(paused)
 		}
 		<-ctx.Done()
