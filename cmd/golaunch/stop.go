@@ -85,15 +85,14 @@ func (q *query) stop() error {
 }
 
 func stopHead(pid int, birth string, grace time.Duration) error {
-	runs := func() bool { return birth != "" && proc.Birth(pid) == birth }
-	if !runs() {
+	if !proc.Runs(pid, birth) {
 		return nil
 	}
 	if err := syscall.Kill(pid, syscall.SIGTERM); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return fmt.Errorf("cannot signal the head, process %d: %w", pid, err)
 	}
 	syscall.Kill(pid, syscall.SIGCONT) // it may be suspended
-	for deadline := time.Now().Add(grace + headWait); runs(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(grace + headWait); proc.Runs(pid, birth); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("the head has not ended %v after SIGTERM; if it is waiting for results, kill -INT %d gives up on them; or else end it with kill -KILL %[2]d, and then its ranks with --stop again", grace+headWait, pid)
 		}

@@ -76,7 +76,7 @@ func (r *Record) Remove() {
 }
 
 // HeadRuns reports whether the head lives, as one may whose socket has been removed.
-func (r *Record) HeadRuns() bool { return r.Birth != "" && proc.Birth(r.Job.Job) == r.Birth }
+func (r *Record) HeadRuns() bool { return proc.Runs(r.Job.Job, r.Birth) }
 
 func (r *Record) summary() jobSummary {
 	s := r.Job

@@ -68,7 +68,7 @@ func (j *Job) IsHere() bool {
 }
 
 // HeadRuns reports whether the job's head is a process of this host now.
-func (j *Job) HeadRuns() bool { return j.IsHere() && j.Birth != "" && proc.Birth(j.Pid) == j.Birth }
+func (j *Job) HeadRuns() bool { return j.IsHere() && proc.Runs(j.Pid, j.Birth) }
 
 // Look returns the job's state, and its outcome if it is Ended or Killed.
 func (j *Job) Look() (State, *Outcome, error) {
