@@ -246,11 +246,16 @@ func (f keyFiles) certificates(paths []string) []*ssh.Certificate {
 	return certs
 }
 
-// uncertified returns the key inside a certificate, and any other key as it is.
-// The agent's keys are opaque until parsed.
-func uncertified(key ssh.PublicKey) ssh.PublicKey {
+// asCertificate is a type assertion that also serves the agent's keys, which are opaque until parsed.
+func asCertificate(key ssh.PublicKey) (*ssh.Certificate, bool) {
 	parsed, _ := ssh.ParsePublicKey(key.Marshal())
-	if cert, ok := parsed.(*ssh.Certificate); ok {
+	cert, ok := parsed.(*ssh.Certificate)
+	return cert, ok
+}
+
+// uncertified returns the key inside a certificate, and any other key as it is.
+func uncertified(key ssh.PublicKey) ssh.PublicKey {
+	if cert, ok := asCertificate(key); ok {
 		return cert.Key
 	}
 	return key
@@ -280,8 +285,7 @@ func (r *keyring) outOfDate() (notes []string) {
 	now := uint64(time.Now().Unix())
 	date := func(t uint64) string { return time.Unix(int64(t), 0).Format("2006-01-02 15:04:05 MST") }
 	for i, signer := range r.limited {
-		parsed, _ := ssh.ParsePublicKey(signer.PublicKey().Marshal()) // the agent's are opaque
-		cert, ok := parsed.(*ssh.Certificate)
+		cert, ok := asCertificate(signer.PublicKey())
 		name := certPrefix + strings.TrimPrefix(r.names[i], certPrefix)
 		switch {
 		case ok && now >= cert.ValidBefore:
