@@ -257,16 +257,21 @@ func TestExceptionThatTERMProvokesIsNeverTheCause(t *testing.T) {
 	recorded(j).write("raise", throws("got a signal")).exits(9).says("rank 1 had printed this", "got a signal").blames("exit", 0, "")
 }
 
+// capturedStderr returns what a real failure has printed.
+func capturedStderr(t *testing.T, name string) string {
+	t.Helper()
+	return readText(t, "../internal/exception/testdata/stderr/"+name+".txt")
+}
+
 // The ranks print what real ones did. test/gpu has the real thing.
 func TestTimeoutInNCCLNamesTheRanksThatDidNotWait(t *testing.T) {
 	t.Parallel()
-	captured := func(name string) string { return readText(t, "../internal/exception/testdata/stderr/"+name+".txt") }
 	const ranks = `case $RANK in 0) cat stderr;; 1|2) head -n 8 stderr;;
 			3) trap 'cat pipe >&2; exit 5' TERM;; 5) trap 'cat peer >&2; exit 134' TERM;; esac >&2; probe pmi init barrier finalize
 		[ $RANK != 0 ] || exit 134; while :; do sleep 0.1; done`
 	run := func(n string) *job {
 		return golaunch(t, with("-np "+n, script(ranks))...).
-			write("stderr", captured("nccl-timeout")).write("pipe", captured("python-pipe")).write("peer", captured("nccl-peer")).exits(134)
+			write("stderr", capturedStderr(t, "nccl-timeout")).write("pipe", capturedStderr(t, "python-pipe")).write("peer", capturedStderr(t, "nccl-peer")).exits(134)
 	}
 	run("6").says("ranks 1-2 failed the same way", "look first at ranks 3-4, which had not timed out", "#2 main from")
 	run("3").says("no rank was late; look at the network")
@@ -274,9 +279,7 @@ func TestTimeoutInNCCLNamesTheRanksThatDidNotWait(t *testing.T) {
 
 func TestAMessageOfSeveralLinesLeavesRoomForPythonsFrames(t *testing.T) {
 	t.Parallel()
-	stderr, err := os.ReadFile("../internal/exception/testdata/stderr/nccl-assert.txt")
-	check(t, err)
-	golaunch(t, script("cat stderr >&2; exit 1")...).write("stderr", string(stderr)).exits(1).
+	golaunch(t, script("cat stderr >&2; exit 1")...).write("stderr", capturedStderr(t, "nccl-assert")).exits(1).
 		says("index out of bounds", "line 45, in <module>", "line 40, in main")
 }
 
