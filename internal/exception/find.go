@@ -127,7 +127,7 @@ func find(stderr string, aborted bool) Exception {
 			cause.Stack = r.Stack
 		}
 		stray += countStray(s.lines[min(max(r.own, 1), len(s.lines)):])
-		if stray > maxStray {
+		if stray > maxStray && !cause.awaitsAbort() {
 			cause, notes = report{}, gpuNotes{}
 		}
 	}

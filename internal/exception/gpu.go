@@ -59,6 +59,10 @@ func parseWatchdog(lines []string) report {
 	return r
 }
 
+// awaitsAbort reports whether r is the first log of a timeout. Other threads may
+// print any amount in the minute before the watchdog ends the process.
+func (r report) awaitsAbort() bool { return r.ofWatchdog && r.role == background }
+
 // followsWatchdog reports whether r is only the watchdog's way to end the process.
 func followsWatchdog(r report) bool {
 	return !r.ofWatchdog && (r.Type == watchdogError || containsAny(r.Message, watchdogEnded, watchdogAborted))

@@ -36,7 +36,8 @@ func TestARankThatIsStoppedAfterItsTimeoutHasTheSameException(t *testing.T) {
 	stderr := stderrOf(t, "nccl-timeout")
 	logged, _, _ := strings.Cut(stderr, "Some NCCL operations have failed")
 	deep := strings.Replace(logged, "#2 ", strings.Repeat("#2 forward from model.py:7\n", 2*maxStray)+"#2 ", 1)
-	for _, text := range []string{logged, deep, " 40%|####      | 4/10" + logged} {
+	busy := logged + strings.Repeat("\nmonitor: 71 degrees", 2*maxStray)
+	for _, text := range []string{logged, deep, busy, " 40%|####      | 4/10" + logged} {
 		if e := Find(text); !IsCollectiveTimeout(e) || !Same(e, Find(stderr)) {
 			t.Errorf("got %q", e)
 		}
