@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"time"
 )
@@ -28,8 +29,12 @@ func (j *Job) Follow(to [2]io.Writer, lost func(text string)) (State, *Outcome, 
 	var followers [2]follower
 	for i, name := range streams {
 		f, err := os.Open(j.Path(name))
+		if errors.Is(err, fs.ErrNotExist) && !j.isRemoved() { // as by somebody who needed the room
+			lost(fmt.Sprintf("the job's %s cannot be shown, since %s has been removed", name, j.Path(name)))
+			f, err = os.Open(os.DevNull)
+		}
 		if err != nil {
-			return "", nil, err
+			return "", nil, fmt.Errorf("cannot read the job's %s: %w", name, err)
 		}
 		defer f.Close()
 		followers[i] = follower{file: f, to: to[i]}

@@ -115,6 +115,20 @@ func TestHeadKilledWhileWritingItsOutcomeLeavesAKilledJob(t *testing.T) {
 	}
 }
 
+func TestJobWhoseStdoutWasRemovedStillHasItsStderrAndOutcome(t *testing.T) {
+	_, w := create(t)
+	_, _ = io.WriteString(w.Stream(1), "diverged\n")
+	check(t, w.End(Outcome{State: "failed", ExitCode: 3}, nil))
+	check(t, os.Remove(w.Path("stdout")))
+	var out bytes.Buffer
+	var losses string
+	_, outcome, err := w.Follow([2]io.Writer{&out, &out}, func(loss string) { losses += loss })
+	check(t, err)
+	if outcome.ExitCode != 3 || out.String() != "diverged\n" || !strings.Contains(losses, w.Path("stdout")+" has been removed") {
+		t.Errorf("got %+v, %q and the warning %q", outcome, &out, losses)
+	}
+}
+
 func TestKilledJobIsKeptForTheWholeTimeAfterItIsFound(t *testing.T) {
 	s, w := create(t)
 	kill(t, w)
