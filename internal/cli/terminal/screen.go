@@ -3,6 +3,8 @@ package terminal
 import (
 	"bytes"
 	"io"
+	"regexp"
+	"slices"
 	"sync"
 )
 
@@ -21,6 +23,7 @@ type Screen struct {
 	shown         bool   // the cursor is in that
 	othersMidLine bool   // or else in a line of the others
 	afterReturn   bool   // the process's last byte was "\r"
+	bar           []byte // the others' progress bar, which is held back while it would hide the prompt
 }
 
 // NewScreen returns a screen that writes the process's output to w.
@@ -80,7 +83,11 @@ func (s *Screen) EndLine() {
 	if s.shown && len(s.prompt) > 0 && !s.afterReturn {
 		_, _ = io.WriteString(s.w, "\n") // the next writer meets any error
 	}
-	s.prompt, s.shown = nil, false
+	if len(s.bar) > 0 {
+		_, _ = s.w.Write(s.bar) // likewise
+		s.othersMidLine = true
+	}
+	s.prompt, s.bar, s.shown = nil, nil, false
 }
 
 // Others returns a writer that passes lines on to w, which is the same terminal.
@@ -92,13 +99,14 @@ type others struct {
 }
 
 func (o others) Write(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	out := append(o.hidePrompt(), p...)
-	o.othersMidLine = p[len(p)-1] != '\n'
+	text := o.holdBar(slices.Concat(o.bar, p))
+	if len(text) == 0 {
+		return len(p), nil
+	}
+	out := append(o.hidePrompt(), text...)
+	o.othersMidLine = text[len(text)-1] != '\n'
 	if o.shown = !o.othersMidLine; o.shown {
 		out = append(out, o.prompt...)
 	}
@@ -108,14 +116,32 @@ func (o others) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// holdBar returns the part of the others' text that is to be shown now.
+func (s *Screen) holdBar(text []byte) []byte {
+	s.bar = nil
+	start := bytes.LastIndexByte(text, '\n') + 1
+	line := text[start:]
+	if !s.shown || len(s.prompt) == 0 || !bytes.ContainsRune(line, '\r') {
+		return text
+	}
+	latest := line[max(0, bytes.LastIndexByte(bytes.TrimRight(line, "\r"), '\r')):]
+	if len(latest) > maxPrompt {
+		return text
+	}
+	s.bar = bytes.Clone(latest)
+	return text[:start]
+}
+
+// leavesRow finds the control codes that move the cursor to another row, or ask where it is.
+var leavesRow = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b(\[[0-9;]*[ABEFHdfu]|\[6n|[8M])`) })
+
 // hidePrompt returns what takes the cursor to the start of an empty line.
 func (s *Screen) hidePrompt() []byte {
 	if !s.shown || len(s.prompt) == 0 {
 		return nil
 	}
-	// A row can be erased and written again. What has filled more, or has asked
-	// the terminal where its cursor is, must stay as it is.
-	if len(s.prompt) < min(s.columns(), maxPrompt) && !bytes.Contains(s.prompt, []byte("\x1b[6n")) {
+	// A row can be erased and written again. What has to do with others must stay as it is.
+	if len(s.prompt) < min(s.columns(), maxPrompt) && !leavesRow().Match(s.prompt) {
 		return []byte("\r\x1b[K")
 	}
 	s.prompt = s.prompt[:0]

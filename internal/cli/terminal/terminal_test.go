@@ -49,6 +49,10 @@ func TestOthersWriteAboveThePrompt(t *testing.T) {
 		{[]string{"0123456789", "|b\n", "x"}, "0123456789\nb\nx"},
 		{[]string{"> ", "\x1b[H\x1b[2J> ", "|b\n"}, "> \x1b[H\x1b[2J> " + erase + "b\n> "},
 		{[]string{"\x1b[6n", "|b\n"}, "\x1b[6n\nb\n"},
+		{[]string{"\x1b[20A> ", "|b\n", "|c\n"}, "\x1b[20A> \nb\nc\n"},
+		{[]string{"> ", "|\r1%", "x", "|\r2%"}, "> x"},
+		{[]string{"> ", "|a\n1%\r", "|2%\r", "|3%\n"}, "> " + erase + "a\n> " + erase + "\r2%\r3%\n> "},
+		{[]string{"> ", "|\r1%", "c\r\n", "|\r2%"}, "> c\n\r1%\r2%"},
 	} {
 		var got strings.Builder
 		s := &Screen{w: &got, columns: func() int { return 10 }}
