@@ -139,6 +139,9 @@ const (
 // filters go by name, since they wait just as a program does that waits for input.
 var filters = []string{"awk", "cat", "grep", "gzip", "sed"}
 
+// runners go by name too. They wait for their child with several threads, as a program does that has workers.
+var runners = []string{"gdb", "perf", "pixi", "uv", "uvx"}
+
 // A pipeSet holds the pipes from which a rank's processes read, and to which they write.
 type pipeSet struct {
 	stdin   map[int]string   // by process
@@ -173,6 +176,8 @@ func (p process) part(proc fs.FS, s proto.RankSample, hasChildren, readsOutput b
 	switch {
 	case p.name == "tee":
 		return helper
+	case hasChildren && slices.Contains(runners, p.name):
+		return wrapper
 	case len(p.threads) > 1:
 		return program
 	case wait == "do_wait", hasChildren && (reads || strings.Contains(wait, "sigsuspend")):

@@ -96,6 +96,16 @@ func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
 	}
 }
 
+func TestARunnerWithThreadsDoesNotHideItsProgram(t *testing.T) {
+	for name, want := range map[string]int{"uv": 11, "gdb": 11, "python": 10} {
+		proc := fakeProc("10 1 10 "+name+" 0 SS", "11 10 10 python 0 SS")
+		family := readFamilies(proc, 1, []int{10})[10]
+		if got, _ := sample(proc, family, family, time.Second); got.Pid != want {
+			t.Errorf("under %s, got %+v, want the process %d", name, got, want)
+		}
+	}
+}
+
 // noArguments is a /proc in which no process's arguments may be read.
 type noArguments struct {
 	fs.FS
@@ -116,6 +126,21 @@ func TestTheMemoryOfABlockedProcessIsLeftAlone(t *testing.T) {
 		if got, _ := sample(noArguments{proc, t}, family, family, time.Second); got.Activity != proto.Blocked {
 			t.Errorf("with the threads %s, got %+v", threads, got)
 		}
+	}
+}
+
+func TestALongNameIsCutAndItsPlaceIsKept(t *testing.T) {
+	name := "exchange<" + strings.Repeat("std::allocator<char>, ", 20) + "int>"
+	got := gdbFrames(gdbMark + "\n#0  " + name + " (m=...) at /src/halo.cpp:6\n#1  " + name + " ()\n")
+	if len(got) != 2 || !strings.HasPrefix(got[0], "exchange<") || !strings.HasSuffix(got[0], "... at halo.cpp:6") || max(len(got[0]), len(got[1])) >= len(name) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAProgramsOwnFunctionIsNotTakenForACallToMPI(t *testing.T) {
+	got := gdbFrames(gdbMark + "\n#0  poll ()\n#1  PMPI_Recv ()\n#2  MPI_exchange () at halo.c:5\n")
+	if want := []string{"PMPI_Recv", "MPI_exchange at halo.c:5"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

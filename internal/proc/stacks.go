@@ -104,6 +104,9 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 	if t.Activity == proto.Blocked {
 		return nil, errors.New("a debugger cannot attach to a process that is blocked in the kernel; see dmesg on the host")
 	}
+	if strings.Contains(exe, "/valgrind/") {
+		return nil, errors.New("it runs under valgrind, whose stack only vgdb can read; try vgdb --pid=PID v.info scheduler on its host")
+	}
 	if isTraced(t.Pid) {
 		return nil, errors.New("a debugger or strace is attached to it already; ask that one, or detach it")
 	}
@@ -151,9 +154,10 @@ func runTool(ctx context.Context, args ...string) (string, error) {
 	if ctx.Err() != nil {
 		return "", cutShort(ctx)
 	}
-	// Otherwise gdb would translate its messages, and ask servers for symbols.
+	// Otherwise gdb would translate its messages, ask servers for symbols, and give its own Python the job's library.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "LC_ALL=") || strings.HasPrefix(v, "DEBUGINFOD_URLS=")
+		name, _, _ := strings.Cut(v, "=")
+		return slices.Contains([]string{"LC_ALL", "DEBUGINFOD_URLS", "PYTHONHOME", "PYTHONPATH"}, name)
 	})
 	out, err := RunTool(ctx, append(env, "LC_ALL=C"), args...)
 	if err != nil && ctx.Err() != nil {
@@ -179,9 +183,11 @@ const gdbMark = "golaunch-stack"
 // gdbFrames leaves out the frames within MPI, where a rank that polls is somewhere else at every instant.
 func gdbFrames(out string) []string {
 	frames := allGdbFrames(out)
-	for i, frame := range slices.Backward(frames) {
-		if strings.HasPrefix(strings.TrimPrefix(frame, "P"), "MPI_") {
-			return frames[i:]
+	for _, prefix := range []string{"PMPI_", "MPI_"} { // programs use the second for their own functions too
+		for i, frame := range slices.Backward(frames) {
+			if strings.HasPrefix(frame, prefix) {
+				return frames[i:]
+			}
 		}
 	}
 	return frames
@@ -197,16 +203,25 @@ func allGdbFrames(out string) []string {
 			continue
 		}
 		frame = strings.TrimSpace(frame)
+		var place string
 		if end := max(strings.LastIndex(frame, ") at "), strings.LastIndex(frame, ") from ")); end >= 0 {
 			if start := strings.LastIndex(frame[:end], " ("); start >= 0 {
 				word, file, _ := strings.Cut(frame[end+2:], " ")
-				frame = frame[:start] + " " + word + " " + filepath.Base(file)
+				frame, place = frame[:start], " "+word+" "+filepath.Base(file)
 			}
 		}
-		frames = append(frames, fmt.Sprintf("%.*s", maxFrameWidth, strings.TrimSuffix(frame, " ()")))
+		frames = append(frames, cutWide(strings.TrimSuffix(frame, " ()"))+cutWide(place))
 	}
 	// A stripped program has long runs of frames with no name.
 	return slices.CompactFunc(frames, func(a, b string) bool { return a == b && strings.HasPrefix(a, "??") })
+}
+
+// cutWide shortens a part of a frame, such as the name of a template's instance.
+func cutWide(text string) string {
+	if short := fmt.Sprintf("%.*s", maxFrameWidth, text); short != text {
+		return short + "..."
+	}
+	return text
 }
 
 // pySpyFrames reads the indented lines under the heading of the main thread,
@@ -220,7 +235,7 @@ func pySpyFrames(out string) []string {
 	var frames []string
 	for line := range strings.Lines(threads[main]) {
 		if strings.HasPrefix(line, " ") {
-			frames = append(frames, fmt.Sprintf("%.*s", maxFrameWidth, strings.TrimSpace(line)))
+			frames = append(frames, cutWide(strings.TrimSpace(line)))
 		}
 	}
 	return frames
