@@ -213,7 +213,8 @@ func (w *crashWatch) release(r *rank, m *proto.Exited) *crashed {
 	if c == nil {
 		return nil
 	}
-	explains := diedOf(m, c.Signal) || m.Code != 0 && m.Signal == "" && time.Since(c.at) < crashEcho
+	failed := m.Code != 0 || r.member.InMPI() // a pipe hides the status of its first program
+	explains := diedOf(m, c.Signal) || failed && m.Signal == "" && time.Since(c.at) < crashEcho
 	if explains && !m.Evidence.StopRequested {
 		c.announced = s.announced
 		return c

@@ -101,6 +101,8 @@ func (r *rank) exited(m *proto.Exited) {
 				time.Sleep(shutdownWait - time.Since(now))
 			}
 		}
+	} else if crashed != nil {
+		gather = func() { m.Evidence.Crash = r.describeCrash(m, pid, crashed) }
 	}
 	report := func() {
 		m.Replaced = r.mayReplace(m)

@@ -127,6 +127,20 @@ func TestCrashIsFoundInThreadsHandlersAndWrappers(t *testing.T) {
 	}
 }
 
+func TestStackIsTakenThoughTheJobHasAnotherPython(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, "--stacks", "-np", "1", crasher(t), "first"))
+	j.setenv("PYTHONHOME=" + j.Dir).exits(139).crashedAt(firstCrash)
+}
+
+func TestCrashOfAnMPIProgramIsShownThoughAPipeHidesItsStatus(t *testing.T) {
+	each(t, []library{mpich4, openmpi5}, func(t *testing.T, lib library) {
+		testenv.Program(t, "gdb")
+		j := recorded(golaunch(t, "--stacks", "-np", "3", "sh", "-c", "$0 2>&1 | cat >/dev/null", lib.program(t, "crash")))
+		j.within(`ulimit -c 0; exec "$@"`).exits(1).crashedAt("edge at crash.c:7\n").reports("died of SIGSEGV", "pipefail")
+	})
+}
+
 func TestPythonsStackStandsApartFromThatOfACrash(t *testing.T) {
 	t.Parallel()
 	rank := "$0 first; " + testenv.Program(t, systemPython) + " -c 'raise ValueError(1)'"

@@ -209,5 +209,10 @@ func (r *Run) deserted(k *Rank, how string) {
 	} else if k.stage == proto.Initialized {
 		reason += " without calling MPI_Finalize"
 	}
-	r.failRank(RankFailure{Rank: k, Kind: kindDesertion, Code: 1, Reason: reason + ", " + how, ExitSummary: "exited with code 0"})
+	f := RankFailure{Rank: k, Kind: kindDesertion, Code: 1, ExitSummary: "exited with code 0"}
+	if k.Exit != nil && k.Exit.Evidence.Crash.Process != "" {
+		f.Crash, how = k.Exit.Evidence.Crash, "after one of its processes had crashed; have the script pass that on, as with set -o pipefail"
+	}
+	f.Reason = reason + ", " + how
+	r.failRank(f)
 }

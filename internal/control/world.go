@@ -290,7 +290,9 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.endRank(k, RankExited)
 		r.watchSequence(k.world)
 	}
-	m.Evidence.Stderr, m.Evidence.GPUErrors, m.Evidence.Crash = "", nil, proto.Crash{} // a failure has its own copy
+	if m.Code != 0 { // or else a failure may be yet to come
+		m.Evidence.Stderr, m.Evidence.GPUErrors, m.Evidence.Crash = "", nil, proto.Crash{} // a failure has its own copy
+	}
 }
 
 // endRank accounts for the end of a rank that was running.

@@ -69,6 +69,9 @@ func (r *Rank) Join() {
 // Joined reports whether it has.
 func (r *Rank) Joined() bool { return r.joined }
 
+// InMPI reports whether it has initialized, and not finalized.
+func (r *Rank) InMPI() bool { return r.stage == proto.Initialized }
+
 // Replace readies a rank that has not joined for its next process.
 func (r *Rank) Replace() { r.stage = 0 }
 
