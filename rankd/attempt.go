@@ -204,7 +204,10 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	}
 	a.state = attemptEnded
 	a.takeResults()
-	a.stopTracing()
+	stopTracing := a.stopTracing
+	if how != ranksExited {
+		stopTracing()
+	}
 	a.crashes.end(errStackStop)
 	a.discovery.cancel()
 	for _, j := range a.jobs {
@@ -224,6 +227,10 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		<-a.clean
 		if batch != nil { // the sweep reports a child that cannot be killed
 			within(fileWait, func() { <-batch })
+		}
+		if how == ranksExited {
+			d.awaitCommands()
+			stopTracing()
 		}
 		a.awaitChildren(how, linger)
 		survivors := d.sweep()

@@ -18,8 +18,14 @@ import (
 	"github.com/golaunch/golaunch/wire"
 )
 
-// hangUpGrace is how long an entered command has from SIGHUP to SIGKILL.
-const hangUpGrace = 2 * time.Second
+const (
+	// commandWait is how long an entered command may outlast ranks that have exited
+	// by themselves. A profiler writes its results then, and SIGHUP would spoil them.
+	commandWait = 2 * time.Second
+
+	// hangUpGrace is how long it has from SIGHUP to SIGKILL.
+	hangUpGrace = 2 * time.Second
+)
 
 var errRankRestarts = errors.New("the command was ended, since its rank is being restarted; enter the new process")
 
@@ -44,6 +50,7 @@ type command struct {
 	pid    int                     // 0 until it is known
 	early  earlyExits              // until then
 	status chan syscall.WaitStatus // holds one
+	exited bool
 }
 
 // serveCommand is the service that runs one.
@@ -110,8 +117,28 @@ func (r *rank) endCommands() {
 func (c *command) reaped(pid int, status syscall.WaitStatus) {
 	if c.pid == 0 {
 		c.early[pid] = status
-	} else if pid == c.pid && len(c.status) == 0 {
-		c.status <- status
+	} else if pid == c.pid && !c.exited {
+		c.exit(status)
+	}
+}
+
+func (c *command) exit(status syscall.WaitStatus) {
+	c.exited = true
+	c.status <- status
+}
+
+// awaitCommands gives them time to exit. The caller does not hold daemon.mu.
+func (d *daemon) awaitCommands() {
+	for deadline := time.Now().Add(commandWait); d.linked.Err() == nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		var running bool
+		d.locked(func() {
+			for c := range d.commands {
+				running = running || !c.exited && c.wanted.Err() == nil
+			}
+		})
+		if !running {
+			return
+		}
 	}
 }
 
@@ -134,14 +161,13 @@ func (c *command) run(linked context.Context) (exit remoteio.Exit) {
 		copies.Go(func() { c.stderr.copyTo(c.client.Stderr) })
 	}
 
-	select {
-	case status := <-c.status:
+	if status, ok := c.wait(ctx); ok {
 		if exit.Code = status.ExitStatus(); status.Signaled() {
 			exit.Code = 128 + int(status.Signal())
 		}
 		c.terminal.release()
 		awaitPipes(ctx, pipes...)
-	case <-ctx.Done():
+	} else {
 		exit = remoteio.Exit{Code: proto.CodeLauncher, Err: "the command was ended, since the job's ranks are being stopped or have ended"}
 		if cause := context.Cause(ctx); errors.Is(cause, errRankRestarts) {
 			exit.Err = cause.Error()
@@ -155,6 +181,19 @@ func (c *command) run(linked context.Context) (exit remoteio.Exit) {
 	}
 	copies.Wait()
 	return exit
+}
+
+// wait reports false if ctx ends while the command runs.
+func (c *command) wait(ctx context.Context) (syscall.WaitStatus, bool) {
+	select {
+	case status := <-c.status:
+		return status, true
+	case <-ctx.Done():
+	}
+	if len(c.status) > 0 { // its exit may be why
+		return <-c.status, true
+	}
+	return 0, false
 }
 
 func (c *command) start(ctx context.Context) proto.PrepareError {
@@ -192,7 +231,7 @@ func (c *command) start(ctx context.Context) proto.PrepareError {
 	}
 	d.locked(func() {
 		if status, ended := c.early.take(pid); ended {
-			c.status <- status
+			c.exit(status)
 		}
 		c.pid, c.early = pid, nil
 	})
@@ -204,7 +243,7 @@ func (c *command) openStdio(attr *syscall.ProcAttr) (theirs []int, err error) {
 	attr.Files = make([]uintptr, 3)
 	piped := []int{0, 1, 2}
 	if t := c.client.Terminal; t != nil {
-		if c.terminal, err = openPty(t.Size); err != nil {
+		if c.terminal, err = openPty(t.Size, t.Erase); err != nil {
 			return nil, err
 		}
 		c.terminal.control(attr, t.Type)

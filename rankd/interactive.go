@@ -97,7 +97,7 @@ func (u *userTerminal) begin(ctx context.Context) (t *pty, err error) {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.current, err = openPty(u.size); err != nil {
+	if u.current, err = openPty(u.size, u.client.Terminal.Erase); err != nil {
 		<-u.turn
 	}
 	return u.current, err

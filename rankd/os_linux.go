@@ -42,8 +42,13 @@ func terminal(rows, columns int) (r, w int, err error) {
 }
 
 // keyboardTerminal is like terminal, for one at which a person types.
-func keyboardTerminal(rows, columns int) (r, w int, err error) {
-	return openTerminal(rows, columns, func(mode *unix.Termios) { mode.Iflag |= unix.IUTF8 })
+func keyboardTerminal(rows, columns int, erase byte) (r, w int, err error) {
+	return openTerminal(rows, columns, func(mode *unix.Termios) {
+		mode.Iflag |= unix.IUTF8
+		if erase != 0 {
+			mode.Cc[unix.VERASE] = erase
+		}
+	})
 }
 
 func openTerminal(rows, columns int, adjust func(*unix.Termios)) (r, w int, err error) {

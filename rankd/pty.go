@@ -30,8 +30,8 @@ type pty struct {
 	stopped []int // process groups, the outermost first
 }
 
-func openPty(size remoteio.Size) (*pty, error) {
-	ours, theirs, err := keyboardTerminal(int(size.Rows), int(size.Columns))
+func openPty(size remoteio.Size, erase byte) (*pty, error) {
+	ours, theirs, err := keyboardTerminal(int(size.Rows), int(size.Columns), erase)
 	if err != nil {
 		return nil, err
 	}

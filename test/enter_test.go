@@ -92,6 +92,14 @@ func TestEnteredCommandEndsWithItsClientOrWithTheJob(t *testing.T) {
 	}
 }
 
+func TestEnteredCommandThatEndsWithItsRankMayWriteItsResults(t *testing.T) {
+	t.Parallel()
+	j := watched(golaunch(t, with("-np 1", enterable)...)).start().await(1, "up")
+	const profiler = "touch go; while kill -0 $GOLAUNCH_PID 2>/dev/null; do sleep 0.02; done; sleep 0.2; echo profile; exit 3"
+	j.enter(0, script(profiler)...).exits(3).prints("profile")
+	j.succeeds()
+}
+
 func TestEnteredCommandsOutputArrivesWholeThoughTheJobEndsAtOnce(t *testing.T) {
 	t.Parallel()
 	needHosts(t)
@@ -169,6 +177,16 @@ func TestEnteredShellHasTheTerminal(t *testing.T) {
 	term.start().await(1, "inside>")
 	term.press(ctrlBracket + "q").exits(143)
 	term.hasModes(before)
+	j.write("go", "").succeeds()
+}
+
+func TestEnteredCommandKnowsTheUsersBackspace(t *testing.T) {
+	t.Parallel()
+	j := watched(golaunch(t, with("-np 1", enterable)...)).start().await(1, "up")
+	term := j.enter(0, script(`echo in; read word; echo "got $word."`)...).within(`stty erase ^H; exec "$@"`).onTerminal()
+	term.start().await(1, "in")
+	term.press("nexx\bt\n").await(1, "got next.")
+	term.exits(0)
 	j.write("go", "").succeeds()
 }
 

@@ -52,6 +52,7 @@ type Terminal struct {
 	Size
 	Type   string // as in TERM
 	Stderr bool   // goes there too
+	Erase  byte   // what its Backspace sends; 0 if that is unknown
 }
 
 // A Size is that of a window, in characters.

@@ -39,7 +39,11 @@ func New(keys io.Reader, keepOutput bool, log *slog.Logger) *Terminal {
 
 // Describe returns what the other host must know of the terminal.
 func Describe() *remoteio.Terminal {
-	return &remoteio.Terminal{Size: size(), Type: os.Getenv("TERM"), Stderr: term.IsTerminal(2)}
+	t := &remoteio.Terminal{Size: size(), Type: os.Getenv("TERM"), Stderr: term.IsTerminal(2)}
+	if modes, err := unix.IoctlGetTermios(0, getModes); err == nil {
+		t.Erase = modes.Cc[unix.VERASE]
+	}
+	return t
 }
 
 func size() remoteio.Size {
