@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -58,6 +59,9 @@ func open(name string, e entry) (h *tar.Header, f *os.File, err error) {
 	switch {
 	case e.mode.IsDir():
 		h.Typeflag = tar.TypeDir
+		if !e.modified.IsZero() {
+			setTime(h, e.modified)
+		}
 		return h, nil, nil
 	case !e.mode.IsRegular():
 		h.Typeflag = tar.TypeSymlink
@@ -72,9 +76,16 @@ func open(name string, e entry) (h *tar.Header, f *os.File, err error) {
 		f.Close()
 		return nil, nil, err
 	}
-	h.Typeflag, h.Size, h.ModTime = tar.TypeReg, info.Size(), info.ModTime().Truncate(time.Second)
+	h.Typeflag, h.Size = tar.TypeReg, info.Size()
+	setTime(h, info.ModTime())
 	return h, f, nil
 }
+
+// setTime puts the nanoseconds, by which make tells what is stale, in the unused field
+// for the owner. The format that has a place for them would triple the size of each header.
+func setTime(h *tar.Header, t time.Time) { h.ModTime, h.Uid = t.Truncate(time.Second), t.Nanosecond() }
+
+func timeOf(h *tar.Header) time.Time { return h.ModTime.Add(time.Duration(h.Uid)) }
 
 func (p packer) write(w *tar.Writer, h *tar.Header, f *os.File, buf []byte) error {
 	before := func(content bool) error {
@@ -101,8 +112,27 @@ type unpacker struct {
 	dir     *os.Root
 	dirName string
 
-	locked []*tar.Header // folders that get their modes last, since those forbid writing
-	buf    []byte
+	folders []madeFolder
+	buf     []byte
+}
+
+// A madeFolder gets its time, and a mode that forbids writing, after its contents.
+type madeFolder struct {
+	name     string
+	mode     fs.FileMode
+	modified time.Time
+}
+
+func (f madeFolder) finish(root *os.Root) error {
+	if f.modified.Unix() != 0 { // or else it is only the way to something
+		if err := root.Chtimes(f.name, time.Time{}, f.modified); err != nil {
+			return err
+		}
+	}
+	if f.mode&0o700 != 0o700 {
+		return root.Chmod(f.name, f.mode)
+	}
+	return nil
 }
 
 // unpack reads an archive to its end, and no further.
@@ -118,8 +148,8 @@ func unpack(dir string, r io.Reader) error {
 	if err := cmp.Or(u.read(tar.NewReader(r), small), small.close()); err != nil {
 		return err
 	}
-	for _, h := range slices.Backward(u.locked) {
-		if err := root.Chmod(h.Name, fs.FileMode(h.Mode).Perm()); err != nil {
+	for _, f := range slices.Backward(u.folders) {
+		if err := f.finish(root); err != nil {
 			return err
 		}
 	}
@@ -182,9 +212,7 @@ func (u *unpacker) make(h *tar.Header, content io.Reader) (err error) {
 	case tar.TypeSymlink:
 		return u.dir.Symlink(h.Linkname, name)
 	case tar.TypeDir:
-		if mode&0o700 != 0o700 {
-			u.locked = append(u.locked, h)
-		}
+		u.folders = append(u.folders, madeFolder{strings.Clone(h.Name), mode, timeOf(h)})
 		if err := u.dir.Mkdir(name, 0o700); err != nil {
 			return err
 		}
@@ -202,7 +230,7 @@ func makeFile(dir *os.Root, h *tar.Header, content io.Reader, buf []byte) error 
 		return err
 	}
 	_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, buf)
-	return errors.Join(err, f.Chmod(fs.FileMode(h.Mode).Perm()), f.Close(), dir.Chtimes(name, time.Time{}, h.ModTime))
+	return errors.Join(err, f.Chmod(fs.FileMode(h.Mode).Perm()), f.Close(), dir.Chtimes(name, time.Time{}, timeOf(h)))
 }
 
 // RemoveTree is [os.RemoveAll], also for folders that forbid writing.

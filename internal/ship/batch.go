@@ -55,7 +55,7 @@ func (w *batchWriter) add(h *tar.Header, content io.Reader) error {
 	if _, err := io.ReadFull(content, b.content[start:]); err != nil {
 		return entryError(h, err)
 	}
-	b.dir, b.headers = dir, append(b.headers, &tar.Header{Name: strings.Clone(h.Name), Mode: h.Mode, Size: h.Size, ModTime: h.ModTime}) // the rest may be large
+	b.dir, b.headers = dir, append(b.headers, &tar.Header{Name: strings.Clone(h.Name), Mode: h.Mode, Size: h.Size, ModTime: timeOf(h)}) // the rest may be large
 	b.size += int(h.Size) + len(h.Name) + entryCost
 	return nil
 }

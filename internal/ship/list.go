@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
@@ -40,6 +41,8 @@ type entry struct {
 	path string
 	mode fs.FileMode
 	size int64
+
+	modified time.Time
 }
 
 // NewList returns the list for some files, and for the contents of some folders.
@@ -211,7 +214,7 @@ func (l *List) walk(name, p string, info fs.FileInfo, ignored map[string]bool) e
 }
 
 func (l *List) put(name, p string, info fs.FileInfo) error {
-	e := entry{path: p, mode: info.Mode()}
+	e := entry{path: p, mode: info.Mode(), modified: info.ModTime()}
 	if e.mode.IsRegular() {
 		e.size = info.Size()
 	}

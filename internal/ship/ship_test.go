@@ -73,8 +73,10 @@ func describe(t *testing.T, dir string) map[string]string {
 		if info.Mode().IsRegular() {
 			var data []byte
 			data, err = os.ReadFile(path)
-			text += fmt.Sprintf(" %d %.8x", info.ModTime().Unix(), sha256.Sum256(data))
-		} else if !info.IsDir() {
+			text += fmt.Sprintf(" %d %.8x", info.ModTime().UnixNano(), sha256.Sum256(data))
+		} else if info.IsDir() {
+			text += fmt.Sprint(" ", info.ModTime().UnixNano())
+		} else {
 			text, err = os.Readlink(path)
 		}
 		found[path[len(dir)+1:]] = text
@@ -186,7 +188,7 @@ func randomTree(t *testing.T, rng *rand.Rand, dir string, depth int) {
 				_, _ = rand.NewChaCha8([32]byte{byte(rng.Int())}).Read(data)
 			}
 			must(t, os.WriteFile(path, data, 0o600))
-			must(t, errors.Join(os.Chmod(path, fs.FileMode(0o400|rng.IntN(0o1000))), os.Chtimes(path, time.Time{}, time.Unix(rng.Int64N(1<<31), 0))))
+			must(t, errors.Join(os.Chmod(path, fs.FileMode(0o400|rng.IntN(0o1000))), os.Chtimes(path, time.Time{}, time.Unix(0, rng.Int64N(1<<60)))))
 		}
 	}
 }
