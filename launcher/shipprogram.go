@@ -66,7 +66,9 @@ func (j *Job) addProgram(list *ship.List, dir, name string, isScript bool) (stri
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
 		if mode, ok := list.Mode(path); ok && bare && !onPath && !mode.IsDir() {
-			return "./" + name, nil // so a check, which ships nothing, does not look for it
+			return "./" + name, list.Follow(path) // so a check, which ships nothing, does not look for it
+		} else if ok && !bare {
+			return name, list.Follow(path)
 		} else if ok {
 			return name, nil
 		}

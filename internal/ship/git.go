@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -23,12 +24,24 @@ func inWorkTree(dir string) bool {
 	return true
 }
 
-// ignoredIn returns the paths under dir that git ignores. If it ignores dir itself,
-// the user has named that to get all of it.
-func (l *List) ignoredIn(dir string) map[string]bool {
-	if exec.Command("git", "-C", dir, "check-ignore", "-q", "--no-index", ".").Run() == nil && !hasGit(dir) {
-		return nil
+// isNamedForAll reports whether the user has named a folder to get what git ignores
+// there too: it would be shipped anyway, or git has no use for it.
+func (l *List) isNamedForAll(dir string) bool {
+	if slices.ContainsFunc(l.folders, func(outer string) bool { return outer != dir && within(outer, dir) }) {
+		return true
+	} else if hasGit(dir) {
+		return false
 	}
+	from, name := dir, "."
+	if here, _ := resolve("."); dir == here { // whose own rules, such as * with exceptions, are meant to hold
+		from, name = filepath.Split(dir)
+		name = "./" + name
+	}
+	return exec.Command("git", "-C", from, "check-ignore", "-q", "--no-index", name).Run() == nil
+}
+
+// ignoredIn returns the paths under dir that git ignores, or none if that would be all.
+func (l *List) ignoredIn(dir string) map[string]bool {
 	out, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory").Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		line, _, _ := strings.Cut(string(exit.Stderr), "\n")
@@ -39,6 +52,9 @@ func (l *List) ignoredIn(dir string) map[string]bool {
 	}
 	ignored := make(map[string]bool)
 	for name := range strings.SplitSeq(string(out), "\x00") {
+		if name == "./" {
+			return nil
+		}
 		ignored[filepath.Join(dir, name)] = true
 	}
 	return ignored

@@ -116,7 +116,20 @@ func (l *List) placeOf(p string) string {
 			return name
 		}
 	}
-	return ""
+	return l.placeBehindLink(p)
+}
+
+// placeBehindLink is placeOf for a path that leaves one of the folders through a link.
+func (l *List) placeBehindLink(p string) (name string) {
+	for dir := filepath.Dir(p); ; dir = filepath.Dir(dir) {
+		found, _ := resolve(dir) // the caller has found p
+		if rest, err := filepath.Rel(dir, p); err == nil && rest != "." && filepath.IsLocal(rest) && slices.Contains(l.folders, found) {
+			name = rest
+		}
+		if dir == filepath.Dir(dir) {
+			return name
+		}
+	}
 }
 
 // AddNamed adds a file, or a folder's contents, and returns its name in the list.
@@ -145,10 +158,24 @@ func (l *List) Add(name, p string) error {
 		}
 	}
 	var ignored map[string]bool
-	if info.IsDir() && l.useGit && inWorkTree(p) {
+	if info.IsDir() && l.useGit && inWorkTree(p) && !l.isNamedForAll(p) {
 		ignored = l.ignoredIn(p)
 	}
 	return l.walk(name, p, info, ignored)
+}
+
+// Follow replaces a link that leads out of the list by a relative path, and so to
+// nothing on a host, with its target. It leaves any other entry as it is.
+func (l *List) Follow(name string) error {
+	e := l.entries[name]
+	target, err := os.Readlink(e.path)
+	if err != nil || filepath.IsAbs(target) || filepath.IsLocal(filepath.Join(path.Dir(name), target)) {
+		return nil //nolint:nilerr // it is no link
+	}
+	if info, err := os.Stat(e.path); err != nil || !info.Mode().IsRegular() {
+		return nil //nolint:nilerr // the hosts say what is wrong
+	}
+	return l.Add(name, e.path)
 }
 
 // HasAtTop reports whether a folder's contents are at the top of the list.

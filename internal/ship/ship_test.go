@@ -547,17 +547,22 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 	git := testenv.Program(t, "git")
 	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
 	dir := plant(t, t.TempDir(), ".gitignore=*.log\ndata/\n", "fit.py", "run.log", "kept.log", "data/a.log", "data/b", "sub/x.log", "sub/y",
-		"nested/.gitignore=z\n", "nested/z", "nested/n.log", "collected/old")
+		"nested/.gitignore=z\n", "nested/z", "nested/n.log", "collected/old", "logs/a.log", "exp/.gitignore=*\n!*.py\n", "exp/a.py", "exp/.env")
 	for _, args := range [][]string{{"-C", dir, "init"}, {"-C", dir, "add", "-f", "kept.log"}, {"-C", dir + "/nested", "init"}} {
 		must(t, exec.Command(git, args...).Run())
 	}
-	const usual = ".gitignore fit.py kept.log nested nested/.gitignore nested/n.log sub sub/y"
+	t.Chdir(dir + "/exp")
+	const usual = ".gitignore exp exp/a.py fit.py kept.log nested nested/.gitignore nested/n.log sub sub/y"
 	for named, want := range map[string]string{
 		".":         usual,
 		"run.log .": usual + " run.log",
 		". data":    usual + " data data/a.log data/b",
 		"data":      "a.log b",
 		"sub":       "y",
+		". sub":     usual + " sub/x.log",
+		". logs":    usual + " logs logs/a.log",
+		"logs":      "a.log",
+		"exp":       "a.py",
 	} {
 		var paths []string
 		for name := range strings.FieldsSeq(named) {
@@ -568,6 +573,30 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 		if got := slices.Sorted(slices.Values(l.names())); !slices.Equal(got, slices.Sorted(strings.FieldsSeq(want))) || l.Warnings != nil {
 			t.Errorf("%s: got %q and %q, want %s", named, got, l.Warnings, want)
 		}
+	}
+}
+
+func TestPathBehindAShippedLinkKeepsItsPlace(t *testing.T) {
+	dir, scratch := t.TempDir(), plant(t, t.TempDir(), "cifar/train", "labels", "other")
+	must(t, os.Symlink(scratch, dir+"/data"))
+	t.Chdir(dir)
+	l, err := NewList([]string{".", "data/cifar", dir + "/data/labels"}, 1<<20)
+	must(t, err)
+	if got, want := l.names(), strings.Fields("data data/cifar data/cifar/train data/labels"); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestOnlyALinkThatLeadsNowhereOnAHostIsFollowed(t *testing.T) {
+	dir := plant(t, t.TempDir(), "build/app", "run/own")
+	for target, followed := range map[string]bool{"../build/app": true, "own": false, dir + "/build/app": false} {
+		must(t, os.Symlink(target, dir+"/run/app"))
+		l, err := NewList([]string{dir + "/run"}, 1<<20)
+		must(t, cmp.Or(err, l.Follow("app")))
+		if mode, _ := l.Mode("app"); mode.IsRegular() != followed {
+			t.Errorf("a link to %s has become %v", target, mode)
+		}
+		must(t, os.Remove(dir+"/run/app"))
 	}
 }
 
