@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path"
 	"path/filepath"
@@ -26,15 +27,18 @@ type packer struct {
 
 	// unreadable decides about an entry that cannot be opened. If it returns nil, that is left out.
 	unreadable func(error) error
+
+	log *slog.Logger
 }
 
 func (p packer) pack(l *List) error {
 	w, buf := tar.NewWriter(p.w), make([]byte, copySize)
+	var gone []string
 	for _, name := range l.names() {
 		h, f, err := open(name, l.entries[name])
 		switch {
-		case errors.Is(err, fs.ErrNotExist): // it has gone since the walk
-			err = nil
+		case errors.Is(err, fs.ErrNotExist):
+			gone, err = append(gone, l.entries[name].path), nil
 		case err != nil:
 			err = p.unreadable(err)
 		default:
@@ -46,6 +50,9 @@ func (p packer) pack(l *List) error {
 		if err != nil {
 			return err
 		}
+	}
+	if len(gone) > 0 {
+		p.log.Warn("left out files that were removed or renamed while their folder was being read; try again when nothing writes to it", "count", len(gone), "first", gone[0])
 	}
 	return w.Close()
 }
@@ -66,6 +73,7 @@ func open(name string, e entry) (h *tar.Header, f *os.File, err error) {
 	case !e.mode.IsRegular():
 		h.Typeflag = tar.TypeSymlink
 		h.Linkname, err = os.Readlink(e.path)
+		h.Linkname = cmp.Or(e.target, h.Linkname)
 		return h, nil, err
 	}
 	if f, err = os.OpenFile(e.path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil { // it may have become a pipe

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // This file tells whether a working directory holds something that its results miss.
@@ -83,6 +84,25 @@ func (w *workDir) untouched(results []string) (places []int) {
 		}
 	}
 	return places
+}
+
+// relink makes the links relative that lead to other results by the directory's full path, which is about to go.
+func (w *workDir) relink(results *List) {
+	top, _ := resolve(w.files())
+	for name, e := range results.entries {
+		if e.mode.Type() != fs.ModeSymlink {
+			continue
+		}
+		target, _ := os.Readlink(e.path) // packing it tells of any error
+		for _, dir := range []string{w.files(), top} {
+			if rest, ok := strings.CutPrefix(target, dir+"/"); ok && within(top, e.path) {
+				e.target, _ = filepath.Rel(filepath.Dir(e.path), filepath.Join(top, rest)) // both are absolute
+			}
+		}
+		if _, ok := results.entries[filepath.Join(filepath.Dir(name), e.target)]; ok && e.target != "" {
+			results.entries[name] = e
+		}
+	}
 }
 
 // linksBeyond reports whether a link in the list of results leads to another part of the directory.

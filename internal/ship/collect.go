@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/words"
 )
 
 // hostResults is what has become of one host's results, through all its daemons.
@@ -219,6 +220,19 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// warnOfOlder names the folders that could pass for this run's, of hosts that had no results.
+func (h *Head) warnOfOlder() {
+	var hosts []string
+	for _, index := range slices.Sorted(maps.Keys(h.results)) {
+		if r := h.results[index]; r.folder == "" && r.err == nil && exists(filepath.Join(h.CollectTo, r.name)) {
+			hosts = append(hosts, r.name)
+		}
+	}
+	if len(hosts) > 0 {
+		h.Log.Warn(fmt.Sprintf("what %s holds for %s is from another job, since this one left no results there", h.CollectTo, words.Hosts(hosts)))
+	}
+}
+
 // Left is what a run has not brought back.
 type Left struct {
 	Errs    map[string]error  // why results are still on some hosts, by their names
@@ -230,6 +244,7 @@ type Left struct {
 func (h *Head) Finish() Left {
 	left := Left{Errs: make(map[string]error), Kept: make(map[string]string)}
 	h.marker.remove()
+	h.warnOfOlder()
 	var lines strings.Builder
 	for _, index := range slices.Sorted(maps.Keys(h.results)) {
 		switch r := h.results[index]; {

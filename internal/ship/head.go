@@ -76,7 +76,7 @@ func NewHead(ctx context.Context, c Config) *Head {
 		if c.Files == nil {
 			return new(snapshot), nil
 		}
-		s, err := newSnapshot(ctx, c.Files)
+		s, err := newSnapshot(ctx, c.Files, c.Log)
 		if err != nil && ctx.Err() == nil {
 			c.Failed(fmt.Errorf("cannot ship the job's files: %w", err))
 		}

@@ -352,6 +352,9 @@ func (h *Host) sendResults(ran bool) error {
 			_ = problem(err)
 		}
 	}
+	if h.work != nil {
+		h.work.relink(list)
+	}
 	for _, text := range list.Warnings {
 		h.Log.Warn(text)
 	}
@@ -363,7 +366,7 @@ func (h *Host) sendResults(ran bool) error {
 		first.Changed = (len(first.Missing)+len(first.Untouched) > 0 || first.Linked) && h.work.hasChanged(paths)
 	}
 	w := bufio.NewWriterSize(h.conn, copySize)
-	if err := cmp.Or(send(w, first), w.Flush(), packer{w: w, unreadable: problem}.pack(list)); err != nil {
+	if err := cmp.Or(send(w, first), w.Flush(), packer{w: w, unreadable: problem, log: h.Log}.pack(list)); err != nil {
 		return err
 	}
 	return cmp.Or(send(w, last), w.Flush())

@@ -43,6 +43,7 @@ type entry struct {
 	size int64
 
 	modified time.Time
+	target   string // if a link is to have another
 }
 
 // NewList returns the list for some files, and for the contents of some folders.
@@ -226,6 +227,8 @@ func (l *List) walk(name, p string, info fs.FileInfo, ignored map[string]bool) e
 		info, err := child.Info()
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
+		} else if err != nil && l.unreadable != nil {
+			return l.unreadable(err) // the folder cannot be searched
 		} else if err != nil {
 			return err
 		}

@@ -125,7 +125,7 @@ func startRun(t *testing.T, c Config, conn *meteredConn, paths ...string) *run {
 		c.Files, err = NewList(paths, 1<<30)
 		must(t, err)
 	}
-	c.Run, c.Dir, c.Log = fmt.Sprint("run", rand.Int()), cmp.Or(c.Dir, "."), slog.New(slog.DiscardHandler)
+	c.Run, c.Dir, c.Log = fmt.Sprint("run", rand.Int()), cmp.Or(c.Dir, "."), cmp.Or(c.Log, slog.New(slog.DiscardHandler))
 	c.Failed = func(err error) { t.Error(err) }
 	r := &run{t: t, head: NewHead(t.Context(), c), conn: cmp.Or(conn, new(meteredConn)), done: make(chan struct{})}
 	var ours *os.File
@@ -479,6 +479,39 @@ func TestEarlierResultsAreMovedAside(t *testing.T) {
 		if got, err := os.ReadFile(filepath.Join(to, dir, "a/out")); string(got) != want {
 			t.Errorf("%s has %q, %v; want %q", dir, got, err, want)
 		}
+	}
+}
+
+func TestEarlierResultsOfAHostThatNowHasNoneAreNamed(t *testing.T) {
+	ownCache(t)
+	var log bytes.Buffer
+	to := plant(t, t.TempDir(), "host/out/model=earlier")
+	must(t, startRun(t, Config{Collect: []string{"out"}, CollectTo: to, Log: slog.New(slog.NewTextHandler(&log, nil))}, nil, t.TempDir()).finish())
+	if !exists(to+"/host/out/model") || !strings.Contains(log.String(), "is from another job") {
+		t.Errorf("the head has %q, and has said %q", describe(t, to), &log)
+	}
+}
+
+func TestFileThatGoesWhileItsFolderIsReadIsNamed(t *testing.T) {
+	dir := plant(t, t.TempDir(), "step100", "step200")
+	l, err := NewList([]string{dir}, 1<<20)
+	must(t, cmp.Or(err, os.Remove(dir+"/step100")))
+	var log bytes.Buffer
+	must(t, packer{w: io.Discard, log: slog.New(slog.NewTextHandler(&log, nil))}.pack(l))
+	if !strings.Contains(log.String(), "step100") || strings.Contains(log.String(), "step200") {
+		t.Errorf("the log is %q", &log)
+	}
+}
+
+func TestLinkToAnotherResultStillLeadsThereOnTheHead(t *testing.T) {
+	ownCache(t)
+	to := t.TempDir()
+	r := startRun(t, Config{Collect: []string{"out"}, CollectTo: to}, nil, t.TempDir())
+	dir := plant(t, r.dir(), "out/epoch1/model=weights")
+	must(t, errors.Join(os.Symlink(dir+"/out/epoch1", dir+"/out/latest"), os.Symlink("/etc", dir+"/out/etc")))
+	must(t, r.finish())
+	if got := describe(t, to+"/host/out"); got["latest"] != "epoch1" || got["etc"] != "/etc" {
+		t.Errorf("the head has %q", got)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"os"
 	"sync"
 
@@ -46,7 +47,7 @@ type snapshot struct {
 	err          error
 }
 
-func newSnapshot(ctx context.Context, l *List) (*snapshot, error) {
+func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, error) {
 	dir, err := cacheFolder() // the temporary folder may be memory
 	if err != nil {
 		return nil, err
@@ -58,7 +59,7 @@ func newSnapshot(ctx context.Context, l *List) (*snapshot, error) {
 	s := &snapshot{file: f, ctx: ctx}
 	err = os.Remove(f.Name())
 	if err == nil {
-		err = packer{w: s, before: s.before, unreadable: func(err error) error { return err }}.pack(l)
+		err = packer{w: s, before: s.before, unreadable: func(err error) error { return err }, log: log}.pack(l)
 	}
 	if err == nil {
 		err = s.cut()
