@@ -151,6 +151,17 @@ func TestFullDiskFailsItsHostBeforeAnyRankStarts(t *testing.T) {
 	}
 }
 
+func TestChunksOfEarlierJobsGiveWayOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
+	g.ownCaches(t, user, "5m")
+	data := make([]byte, 2<<20)
+	for range 3 {
+		rand.Read(data)
+		g.golaunch(t, "--ship .", "sh", "-c", "wc -c <data").as(user).unseen().write("data", string(data)).succeeds().prints("2097152")
+	}
+}
+
 func TestSpareGetsTheFirstSnapshotAndOthersKeepTheirDirectory(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:3], newUser(t, cluster.Account{})

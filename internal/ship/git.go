@@ -27,10 +27,10 @@ func inWorkTree(dir string) bool {
 // isNamedForAll reports whether the user has named a folder to get what git ignores
 // there too: it would be shipped anyway, or git has no use for it.
 func (l *List) isNamedForAll(dir string) bool {
-	if slices.ContainsFunc(l.folders, func(outer string) bool { return outer != dir && within(outer, dir) }) {
-		return true
-	} else if hasGit(dir) {
+	if hasGit(dir) {
 		return false
+	} else if slices.ContainsFunc(l.folders, func(outer string) bool { return outer != dir && within(outer, dir) }) {
+		return true
 	}
 	from, name := dir, "."
 	if here, _ := resolve("."); dir == here { // whose own rules, such as * with exceptions, are meant to hold

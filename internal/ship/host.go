@@ -81,7 +81,7 @@ func (h *Host) receiveFiles(ctx context.Context) error {
 		}
 		err = h.download(ctx, d)
 	}
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if isFull(err) {
 		d.undo()
 		errno, _ := errors.AsType[syscall.Errno](err)
 		return fmt.Errorf("the disk that holds %s is full (%w); it needs room for them twice, so make some, or set XDG_CACHE_HOME there", cmp.Or(cache, "the cache"), errno)
@@ -126,20 +126,24 @@ func (h *Host) download(ctx context.Context, d *download) error {
 	if err := d.fetch(head, d.missing()); err != nil {
 		return err
 	}
-	archive, stopLoading := d.archive(ctx, head)
-	archive, stopWatching := h.watchReader(archive)
-	defer stopWatching()
-	err := h.work.fill(archive)
-	if stopLoading(); err != nil {
+	if err := d.withRoom(func() error { return h.fill(ctx, d, head) }); err != nil {
 		return err
 	}
 	if len(d.added) > 0 {
-		d.store.trim(storeLimit)
+		_ = h.onDisk(func() error { d.store.trim(storeLimit); return nil }) // always nil
 	}
 	if len(h.order.Collect) == 0 {
 		return nil
 	}
-	return h.work.remember(h.resultPaths())
+	return h.onDisk(func() error { return h.work.remember(h.resultPaths()) })
+}
+
+func (h *Host) fill(ctx context.Context, d *download, head source) error {
+	archive, stopLoading := d.archive(ctx, head)
+	archive, stopWatching := h.watchReader(archive)
+	defer stopWatching()
+	defer stopLoading()
+	return h.work.fill(archive)
 }
 
 // A headSource is the head, as a source of chunks.

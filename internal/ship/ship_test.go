@@ -644,6 +644,17 @@ func TestListsThatCannotBeShippedAreRefusedInWords(t *testing.T) {
 	}
 }
 
+func TestCacheMayBeALinkToAnotherDisk(t *testing.T) {
+	cache, scratch := ownCache(t), folder(t)
+	must(t, errors.Join(os.Symlink(scratch, cache), os.Chmod(scratch, 0o755)))
+	r := startRun(t, Config{}, nil, plant(t, t.TempDir(), "input"))
+	info, err := os.Stat(scratch)
+	if must(t, err); !within(scratch, resolveFuture(r.dir())) || info.Mode().Perm() != 0o755 {
+		t.Errorf("the job runs in %s, and the link's target has the mode %v", r.dir(), info.Mode())
+	}
+	must(t, r.finish())
+}
+
 func TestStoreDropsWhatWasUnusedLongest(t *testing.T) {
 	s := store(t.TempDir())
 	for i := range byte(4) {

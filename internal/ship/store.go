@@ -17,11 +17,18 @@ import (
 // storeLimit is how much a host keeps of chunks between jobs.
 const storeLimit = 8 << 30
 
+// partialChunk starts the name of one that is being written.
+const partialChunk = "partial"
+
 // cacheFolder returns the user's own folder for chunks and working directories.
 func cacheFolder() (string, error) {
 	dirs := []string{filepath.Join(os.TempDir(), fmt.Sprint("golaunch-files.", os.Geteuid()))}
 	if cache, err := os.UserCacheDir(); err == nil {
-		dirs = slices.Insert(dirs, 0, filepath.Join(cache, "golaunch-files"))
+		dir := filepath.Join(cache, "golaunch-files")
+		if _, err := os.Readlink(dir); err == nil { // the user has moved it, and its target may hold more than ours
+			dir = filepath.Join(dir, "golaunch-files")
+		}
+		dirs = slices.Insert(dirs, 0, dir)
 	}
 	var errs []error
 	for _, dir := range dirs {
@@ -81,7 +88,7 @@ func (s store) read(h sum, buf []byte) ([]byte, error) {
 
 // write gives a chunk its name only once it is whole.
 func (s store) write(h sum, chunk []byte) error {
-	f, err := os.CreateTemp(string(s), "partial")
+	f, err := os.CreateTemp(string(s), partialChunk)
 	if err != nil {
 		return err
 	}
