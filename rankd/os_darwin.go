@@ -18,7 +18,7 @@ func socketPair() (a, b int, err error)       { return -1, -1, errNotLinux }
 func terminal(_, _ int) (r, w int, err error) { return -1, -1, errNotLinux }
 func sameUser(*net.UnixConn) bool             { return false }
 
-func sessionAttr() *syscall.SysProcAttr               { return nil }
+func sessionAttr() *syscall.SysProcAttr                       { return nil }
 func keyboardTerminal(_, _ int, _ byte) (r, w int, err error) { return -1, -1, errNotLinux }
 
 type poller struct{}
