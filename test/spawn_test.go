@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 // After a spawn MPICH 5 leaks a request, under its own launcher too, and UCX
@@ -102,6 +104,18 @@ func TestChildThatSucceedsBeforeInitFailsOnlyTheCall(t *testing.T) {
 	each(t, oneOfEachFamily, func(t *testing.T, lib library) {
 		spawning(t, lib, "1", "true").exits(0).reports("golaunch: ", "MPI_Init").prints("[0] spawn failed")
 	})
+}
+
+func TestJobThatLeavesWithoutFinalizingDoesNotHangItsParentOrChild(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "the wait for a deserter's peers")
+	spawn := func(steps ...string) string {
+		return spawnProgram(1, "", append([]string{"probe", "pmi", "init"}, steps...)...)
+	}
+	child := golaunch(t, "probe", "pmi", "init", spawn(), "await=never").start()
+	parent := golaunch(t, "probe", "pmi", "init", spawn("await=never")).start()
+	child.exits(1).reports("rank 0 of job 1 on", "without calling MPI_Finalize")
+	parent.exits(1).reports("rank 0 on", "without calling MPI_Finalize")
 }
 
 func TestChildThatFailsBeforeInitEndsTheRun(t *testing.T) {

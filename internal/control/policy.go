@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -123,7 +124,7 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 		r.failRank(f)
 	case k.stage < proto.Initialized && w.job != 0:
 		if w.state == worldJoining {
-			r.childFailed(w, &Failure{Kind: HeadFailed, Err: fmt.Errorf("rank %d on %s exited with code 0 without calling MPI_Init", k.Rank, k.host.Name)})
+			r.childFailed(w, &Failure{Kind: HeadFailed, Err: fmt.Errorf("its child %s, rank %d on %s, exited with code 0 without calling MPI_Init", k.Program(), k.Rank, k.host.Name)})
 		}
 	case k.missable():
 		r.judgeEarlyExit(k)
@@ -180,7 +181,7 @@ func (r *Run) watchEarlyExit(w *world) {
 	w.watching = true
 	r.afterInAttempt(desertionWait, func() {
 		w.watching = false
-		if w.inMPI > 0 {
+		if slices.ContainsFunc(r.attempt.open, func(open *world) bool { return open.inMPI > 0 }) { // a parent or child may wait too
 			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use %v", desertionWait, setting.AllowEarlyExit))
 		}
 	})
