@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -92,6 +93,21 @@ func TestReplacementThatHasEndedMakesUpForNoLaterDeath(t *testing.T) {
 	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
 		j := borrowGroup(t)[:1].tolerant(t, "-v", "kill=1", "spawn", "kill=0").start().await(1, "spawned")
 		j.awaitReport("code=0").write("ended", "").exits(137).omits("has succeeded")
+	})
+}
+
+func TestParentThatHasEndedMakesUpForNoLaterDeath(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
+		j := borrowGroup(t)[:1].tolerant(t, "-v", "orphan").start()
+		j.until("the parents to end", func() bool { return strings.Count(j.stderr.String(), "code=0") == 2 })
+		j.write("ended", "").exits(137).omits("has succeeded")
+	})
+}
+
+func TestEveryRankOfTheFirstJobCanBeReplacedByASpawnedOne(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
+		const flags = "--with-ft ulfm -ppn 2 -x OMPI_MCA_mpi_yield_when_idle=1"
+		borrowGroup(t)[:2].golaunch(t, flags, lib.program(t, "respawn")).exits(0).prints("4 ranks have finished")
 	})
 }
 

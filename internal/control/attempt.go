@@ -27,6 +27,7 @@ type attempt struct {
 	worlds  []*world // by job; nil for a spawn that was refused
 	open    []*world // those that have not ended
 	spawns  []*world // those of them whose hosts are checking themselves
+	kept    []*world // those that have ended, and whose data the hosts still have
 	spawned spawnHistory
 	uses    map[*host]*use
 	live    int // ranks that have been told to start and have not ended
@@ -53,8 +54,9 @@ type attempt struct {
 	deaths           []*Failure // that a fault-tolerant job has gone on after
 	crashed          bool       // one of them is more than an exit with code 0
 	deathsShown      int
+	diedInFirstJob   bool
 	jobsBeforeDeath  int           // the first
-	endedBeforeDeath int           // ranks, before the last in the first job
+	endedBeforeDeath int           // ranks, before the last in the first job, or else before the first
 	untold           []proto.Range // deaths that the survivors have yet to hear of
 
 	renewals      int                 // of ranks, with new processes
@@ -295,7 +297,7 @@ func (a *attempt) liveRanks(h *host) (ranks []*Rank) {
 
 func (a *attempt) hostOf(p proto.Proc) (int, bool) {
 	k := a.rank(p)
-	if k == nil || k.world.spec == nil || k.world.gone[k.host] {
+	if k == nil || k.world.gone == nil || k.world.gone[k.host] {
 		return 0, false
 	}
 	return k.host.index, true

@@ -189,6 +189,9 @@ func (r *Run) forgetDaemon(h *host) {
 			w.gone[h] = true
 		}
 	}
+	for _, w := range a.kept {
+		w.gone[h] = true
+	}
 	a.hub.Lose(h.index)
 }
 

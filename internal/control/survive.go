@@ -46,10 +46,10 @@ func (r *Run) outlive(f *Failure, ranks ...*Rank) bool {
 		return true
 	}
 	if len(a.deaths) == 0 {
-		a.jobsBeforeDeath = len(a.worlds)
+		a.jobsBeforeDeath, a.endedBeforeDeath = len(a.worlds), a.ended
 	}
 	if slices.ContainsFunc(ranks, func(k *Rank) bool { return k.Job == 0 }) {
-		a.endedBeforeDeath = a.ended
+		a.diedInFirstJob, a.endedBeforeDeath = true, a.ended
 	}
 	a.deaths, a.crashed = append(a.deaths, f), a.crashed || f.Kind != RankFailed || f.Rank.Kind != kindDesertion
 	if a.live > len(ranks) && a.deathsShown < maxDeathsShown {
@@ -91,10 +91,14 @@ func (r *Run) judgeDeaths() {
 
 // recovered reports whether a rank has come to a good end: one of the first job,
 // or of a job that may have been spawned to replace the dead, and has outlived the first job's dead.
+// If only spawned ranks have died, it is any that has outlived one of them.
 func (a *attempt) recovered() bool {
 	for k := range a.ranks {
 		ended := k.Exit != nil && k.Exit.Code == 0 && !k.Exit.Evidence.StopRequested
 		counts := k.Job == 0 || k.Job >= a.jobsBeforeDeath && k.endOrder > a.endedBeforeDeath
+		if !a.diedInFirstJob {
+			counts = k.endOrder > a.endedBeforeDeath
+		}
 		if ended && counts && (k.stage == proto.Finalized || a.crashed && k.subscribed && k.Failure == nil) {
 			return true
 		}

@@ -26,7 +26,8 @@ type world struct {
 	hosts   []*host          // those with ranks, in order of their first
 	names   *proto.HostNames // of those, once it has started
 	start   *proto.Start     // likewise
-	gone    map[*host]bool   // those whose daemons have since ended
+
+	gone map[*host]bool // those whose daemons have since ended; nil once the hosts have forgotten it
 
 	check   *hostCheck // until it starts
 	replies map[int]*proto.Prepared
@@ -347,8 +348,14 @@ func (r *Run) retire(k *Rank) {
 func (r *Run) free(w *world, final worldState) {
 	a := r.attempt
 	move(&w.state, final, worldTransitions)
-	w.spec, w.encoded, w.hosts, w.names, w.gone, w.check, w.replies = nil, nil, nil, nil, nil, nil, nil
+	w.spec, w.encoded, w.hosts, w.names, w.check, w.replies = nil, nil, nil, nil, nil, nil
 	a.open = slices.DeleteFunc(a.open, func(open *world) bool { return open == w })
+	// A survivor may yet look up the address of a dead rank, and Open MPI crashes if there is none.
+	if final == worldEnded && slices.ContainsFunc(w.ranks, func(k Rank) bool { return k.missable() }) {
+		a.kept = append(a.kept, w)
+		return
+	}
+	w.gone = nil
 	if a.live > 0 { // or else the hosts are about to forget everything
 		r.send(&proto.Forget{Job: w.job}, r.hosts.connected()...)
 	}

@@ -5,6 +5,7 @@
 //	late=R                   rank R is killed after MPI_Finalize, before the rest say "done"
 //	fail                     the survivors exit 3 after MPI_Finalize
 //	spawn                    rank 0 spawns a job, and all go on once the file "ended" exists
+//	orphan                   rank 0 spawns a job, which is killed once the file "ended" exists
 //	fatal                    errors are left fatal
 //
 // After each death the rest revoke, shrink and count themselves.
@@ -29,6 +30,11 @@ static void recover(void) {
 	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
 }
 
+static void await_ended(void) {
+	while (access("ended", F_OK) != 0)
+		usleep(10000);
+}
+
 int main(int argc, char **argv) {
 	int rank, victim, late = -1, status = 0, one = 1, count;
 	signal(SIGPIPE, SIG_IGN); // Open MPI may write to a dead rank's socket
@@ -37,6 +43,10 @@ int main(int argc, char **argv) {
 	MPI_Comm_get_parent(&other);
 	if (other != MPI_COMM_NULL) {
 		MPI_Comm_disconnect(&other);
+		if (argc > 1) {
+			await_ended();
+			raise(SIGKILL);
+		}
 		return MPI_Finalize();
 	}
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -54,8 +64,11 @@ int main(int argc, char **argv) {
 				MPI_Comm_disconnect(&other);
 			puts("spawned");
 			fflush(stdout);
-			while (access("ended", F_OK) != 0)
-				usleep(10000);
+			await_ended();
+			continue;
+		} else if (strcmp(step, "orphan") == 0) {
+			if (rank == 0 && MPI_Comm_spawn(argv[0], argv + i, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE) == MPI_SUCCESS)
+				MPI_Comm_disconnect(&other);
 			continue;
 		} else if (strcmp(step, "fatal") == 0) {
 			MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
