@@ -80,6 +80,9 @@ func (s *session) handle(m proto.Message) {
 		default:
 			a.signal(sig)
 		}
+		if m.Confirm {
+			s.send(&proto.Signalled{})
+		}
 	case *proto.SignalRank:
 		a.signalRank(m)
 	case *proto.Inspect:

@@ -165,6 +165,21 @@ func TestFailedJobSaysThatItWaitsForABrokenLink(t *testing.T) {
 	j.exits(3)
 }
 
+func TestRanksBehindABreakGetTheirWholeGracePeriod(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	const rank = `case $RANK in
+		0) probe await fail; exit 3;;
+		1) trap '' TERM; echo up;;
+		2) trap 'sleep 0.2; echo saved; exit' TERM; echo up;;
+		esac; while :; do sleep 0.1; done`
+	j := golaunch(t, with(reconnecting+" --grace 3s -H localhost:2,"+host.Name, script(rank))...).start().await(2, "up")
+	check(t, host.Cut())
+	j.write("fail", "").until("rank 1 to be killed", func() bool { return strings.Contains(j.stderr.String(), "code=137") })
+	check(t, host.Restore())
+	j.exits(3).prints("up", "up", "saved").reports("killed rank 1, which")
+}
+
 func TestLoginThatASuspensionHasSpoiledIsTriedAgain(t *testing.T) {
 	t.Parallel()
 	const shell = "#!/bin/sh\nif mkdir tried; then probe await fail; exit 1; fi; exec ssh \"$@\"\n"

@@ -240,6 +240,19 @@ func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {
 	j.exits(125).reports("will be tried again", "--spare-hosts", "lost with rank 1")
 }
 
+func TestRankThatEndsBadlyForItsRestartIsNamed(t *testing.T) {
+	t.Parallel()
+	for warning, test := range map[string]struct{ grace, trap string }{
+		"killed rank 0, which still ran": {"0.1", "trap '' TERM"},
+		"std::runtime_error: disk full":  {"1h", "save() { " + throws("disk full") + "; }; trap save TERM"},
+	} {
+		rank := `[ $GOLAUNCH_RESTART = 1 ] && exit; ` + test.trap + "; echo up; while :; do sleep 0.1; done"
+		j := watched(golaunch(t, with("-np 1 --grace "+test.grace, script(rank))...)).start().await(1, "up")
+		golaunch(t, "--restart", j.number(), "--rank", "0").setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")).succeeds()
+		j.exits(0).warns(warning)
+	}
+}
+
 func TestOneRankIsRestartedOnRequest(t *testing.T) {
 	t.Parallel()
 	j := golaunch(t, with("-n 2", script(`echo "$RANK in $GOLAUNCH_RESTART"; exec probe await end`))...).start().await(2, "in 0")

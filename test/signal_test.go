@@ -187,6 +187,17 @@ func TestRanksThatOutlastTheGracePeriodAreNamed(t *testing.T) {
 		exits(3).reports("killed rank 1, which still ran 100ms after SIGTERM; raise --grace")
 }
 
+func TestKilledRankIsNamedThoughAnotherHostIsSilent(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	j := golaunch(t, with("--grace 0.1 -H localhost,"+host.Name, script("trap '' TERM; echo up; "+forever))...).start().await(2, "up")
+	daemons := matching(host, isDaemon)
+	j.suspend(daemons...)
+	j.signal(unix.SIGTERM).awaitReport("killed rank 0, which")
+	signalAll(unix.SIGKILL, daemons...)
+	j.exits(143)
+}
+
 func TestRankOnASilentHostIsNotSaidToHaveBeenKilled(t *testing.T) {
 	t.Parallel()
 	host := newHost(t)

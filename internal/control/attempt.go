@@ -48,8 +48,7 @@ type attempt struct {
 	overdue       bool           // ranks have outlived SIGKILL
 	explained     bool           // its wait for a broken link has been
 
-	pastGrace   []*Rank        // that had not ended with the grace period
-	firstSignal syscall.Signal // which began that
+	grace gracePeriod
 
 	deaths           []*Failure // that a fault-tolerant job has gone on after
 	crashed          bool       // one of them is more than an exit with code 0
@@ -81,6 +80,7 @@ type use struct {
 	lostRanks bool     // so its loss has been judged, output and all
 	unswept   bool     // it was lost after its ranks had ended, which may have left children
 	cleared   bool     // it has been sent Clear
+	pastGrace bool     // its ranks' grace period is over
 }
 
 // A share is one host's part of one job.

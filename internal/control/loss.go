@@ -182,6 +182,7 @@ func (r *Run) forgetDaemon(h *host) {
 	r.strayUnreachable(h)
 	r.skipInspections(h)
 	r.inputClosed(h)
+	r.endHostsGrace(h)
 	delete(a.uncleared, h)
 	delete(a.asked, h)
 	for _, w := range a.open {

@@ -226,7 +226,7 @@ func (s *site) garbage() proto.Message {
 	m := pick[proto.Message](s,
 		new(proto.Prepared), new(proto.Surveyed), new(proto.Progress), new(proto.RankFault), new(proto.Exited), new(proto.Spawn),
 		new(proto.Fence), new(proto.Share), new(proto.Fetch), new(proto.Reply), new(proto.Publish), new(proto.Lookup), new(proto.Unpublish),
-		new(proto.Cleared), new(proto.Suspended), new(proto.Inspected), new(proto.Traced), new(proto.Notice), new(proto.StdinClosed),
+		new(proto.Cleared), new(proto.Suspended), new(proto.Signalled), new(proto.Inspected), new(proto.Traced), new(proto.Notice), new(proto.StdinClosed),
 		new(proto.OutputDone), new(proto.Subscribed), new(proto.Joined), new(proto.Checked), new(proto.Start))
 	s.fill(reflect.ValueOf(m).Elem())
 	return m

@@ -34,6 +34,8 @@ func (r *Run) dispatch(h *host, m proto.Message) error {
 		r.cleared(h, m)
 	case *proto.Suspended:
 		r.confirmSuspension(h)
+	case *proto.Signalled:
+		r.beginHostsGrace(h)
 	case *proto.Inspected:
 		r.inspected(h, m)
 	case *proto.Traced:

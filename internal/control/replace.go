@@ -67,14 +67,22 @@ func (r *Run) allowsReplacement(k *Rank, m *proto.Exited) bool {
 func (r *Run) replaced(k *Rank, m *proto.Exited) {
 	past := k.past(RankExited)
 	cause := byRequest
-	if !m.Evidence.StopRequested {
-		k.failures++
+	failure := func() *Failure {
 		f := &RankFailure{Rank: past, Code: max(m.Code&0xff, 1), Evidence: m.Evidence}
 		f.Kind, f.Reason, f.ExitSummary = k.describeExit(m)
-		cause = &Failure{Kind: RankFailed, Rank: f}
+		return &Failure{Kind: RankFailed, Rank: f}
+	}
+	switch {
+	case !m.Evidence.StopRequested:
+		k.failures++
+		cause = failure()
 		past.Failure = cause
 		r.keepReplaced(cause)
 		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("replacing rank %d, %d of %d times", k.Rank, k.failures, r.ReplaceRanks), Failure: cause})
+	case diedAnyway(m):
+		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("rank %d starts again as asked, but did not end well", k.Rank), Failure: failure()})
+	case m.Signal == words.Signal(syscall.SIGKILL) && r.Grace > 0:
+		r.warnOfGrace(syscall.SIGTERM, k)
 	}
 	r.endProcess(past)
 	r.attempt.renew(k)

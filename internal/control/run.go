@@ -198,6 +198,7 @@ func (r *Run) advance() {
 		} else if a.stopWith != a.signalled {
 			r.stopRanks()
 		} else if a.overdue {
+			r.warnOfKilled()
 			r.handleStuckRanks()
 		}
 	case Clearing:

@@ -540,6 +540,9 @@ func (s *site) handle(d *daemon, m proto.Message) {
 				s.exit(p, 143, false)
 			}
 		}
+		if m.Confirm {
+			d.send(&proto.Signalled{})
+		}
 	case *proto.SignalRank:
 		for _, p := range d.ranks() {
 			if p.Proc == (proto.Proc{Rank: m.Rank}) && p.replacement.Replacements == m.Replacements && !p.joined && !p.stuck {

@@ -55,33 +55,17 @@ func (r *Run) stopRanks() {
 	r.resume()
 	a.signalled = a.stopWith
 	r.debug("stopping the ranks", "signal", words.Signal(a.signalled))
-	r.send(stopMessage(a.signalled), r.hosts.connected()...)
+	m := stopMessage(a.signalled)
+	m.Confirm = a.signalled != syscall.SIGKILL && r.Reconnect > 0 && r.Grace > 0 && !r.ending.urgent
+	r.send(m, r.hosts.connected()...)
 	r.explainBreak()
-	if a.signalled == syscall.SIGKILL {
+	switch {
+	case a.signalled == syscall.SIGKILL:
 		r.afterInAttempt(killWait, func() { a.overdue = true })
-	} else {
+	case m.Confirm:
+		r.graceByHost()
+	default:
 		r.afterInAttempt(r.Grace, r.endGrace)
-	}
-}
-
-func (r *Run) endGrace() {
-	if a := r.attempt; a.stopWith != syscall.SIGKILL && r.Grace > 0 {
-		a.firstSignal = a.signalled
-		for _, h := range r.hosts.all {
-			a.pastGrace = append(a.pastGrace, a.liveRanks(h)...)
-		}
-	}
-	r.requestStop(syscall.SIGKILL)
-}
-
-// warnOfKilled names the ranks that outlasted the grace period, since they may have been
-// saving their work. One whose end was not reported may never have had the signal.
-func (r *Run) warnOfKilled() {
-	a := r.attempt
-	killed := slices.DeleteFunc(a.pastGrace, func(k *Rank) bool { return k.State != RankExited })
-	if a.pastGrace = nil; len(killed) > 0 {
-		r.warn(fmt.Sprintf("killed %s, which still ran %v after %s; raise %v if there was work to save",
-			rankNames(killed), r.Grace, words.Signal(a.firstSignal), setting.Grace))
 	}
 }
 
@@ -97,6 +81,9 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 		r.after(killWait/2, r.abortUnlessTracing)
 	} else if !r.ending.urgent {
 		r.after(r.Grace, watchWriters)
+		if len(r.attempt.grace.hosts) > 0 {
+			r.afterInAttempt(r.Grace, r.endGrace)
+		}
 		r.afterResults(max(r.Grace, 0)+interruptLimit, r.abort)
 		if r.Reconnect > 0 {
 			r.afterResults(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take

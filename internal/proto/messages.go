@@ -80,6 +80,7 @@ var kinds = map[byte]Message{
 	59: (*Surveyed)(nil),
 	60: (*Identity)(nil),
 	61: (*Ending)(nil),
+	62: (*Signalled)(nil),
 	63: (*Joined)(nil),
 
 	64: (*Share)(nil),
@@ -254,7 +255,12 @@ type Start struct {
 type Signal struct {
 	Name string // such as SIGTERM; numbers differ between systems
 	Stop bool   // the run is ending, so no more ranks may start
+
+	Confirm bool // with Signalled
 }
+
+// Signalled confirms a Signal. A broken link may have held that up for long.
+type Signalled struct{}
 
 // Cancel kills the ranks of one job, and keeps the rest of them from starting.
 type Cancel struct{ Job int }
