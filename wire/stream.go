@@ -37,6 +37,9 @@ func (s *Stream) Write(p []byte) (int, error) {
 	if err := s.write(s.out); err != nil {
 		return 0, err
 	}
+	if w, ok := s.raw.(*windowed); ok {
+		w.credit -= surcharge(len(s.out)-headerSize, len(p))
+	}
 	return len(p), nil
 }
 
@@ -53,10 +56,14 @@ func (s *Stream) write(frames []byte) error {
 // Next returns the next chunk, which is valid until the next call.
 // The error is [io.EOF] only if the writer called End.
 func (s *Stream) Next() ([]byte, error) {
-	if w, ok := s.raw.(*windowed); ok {
+	w, hasWindow := s.raw.(*windowed)
+	if hasWindow {
 		w.beginChunk()
 	}
 	_, chunk, err := s.readFrame()
+	if extra := surcharge(len(s.in), len(chunk)); hasWindow && extra > 0 {
+		w.took(extra)
+	}
 	return chunk, err
 }
 

@@ -99,10 +99,10 @@ func newWindowed(raw *yamux.Stream, pace *pace) *windowed {
 
 func (w *windowed) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
-		if w.credit == 0 {
+		if w.credit <= 0 {
 			var grant [4]byte
 			_, err = io.ReadFull(w.raw, grant[:])
-			w.credit = int(min(binary.BigEndian.Uint32(grant[:]), 2*maxWindow))
+			w.credit += int(min(binary.BigEndian.Uint32(grant[:]), 2*maxWindow))
 			continue
 		}
 		n := min(len(p)-written, w.credit)
@@ -114,6 +114,13 @@ func (w *windowed) Write(p []byte) (written int, err error) {
 	}
 	return written, err
 }
+
+// maxRatio is the most that a window may hold for each of its bytes, once they are unpacked.
+// A rank that repeats one line would otherwise get minutes ahead of a terminal.
+const maxRatio = 16
+
+// surcharge returns what a chunk counts for in a window, beyond its packed size.
+func surcharge(packed, unpacked int) int { return max(0, unpacked/maxRatio-packed) }
 
 // beginChunk is called when the reader comes for one. Even the slowest reader takes
 // a chunk at once, so only now does it show what it can do.
@@ -129,9 +136,13 @@ func (w *windowed) beginChunk() {
 
 func (w *windowed) Read(p []byte) (int, error) {
 	n, err := w.raw.Read(p)
+	w.took(n)
+	return n, err
+}
+
+func (w *windowed) took(n int) {
 	w.owed, w.read, w.lastRead = w.owed+n, w.read+n, time.Now()
 	w.grant()
-	return n, err
 }
 
 func (w *windowed) grant() {

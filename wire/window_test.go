@@ -68,6 +68,18 @@ func TestAWindowFollowsTheSpeedOfItsReader(t *testing.T) {
 	})
 }
 
+func TestRepetitiveOutputGetsNoFurtherAheadThanItsRatioAllows(t *testing.T) {
+	bubble(t, func(t *testing.T, parent, daemon end) {
+		daemon.Stdout.Compress = true
+		f := newFlow(parent, daemon, smallChunk)
+		for _, size := range []int{0, 64 << 20} {
+			if ahead, most := f.take(t, size, time.Second), maxRatio*minWindow+smallChunk; ahead < most/2 || ahead > most {
+				t.Errorf("after %d bytes, the writer gets %d ahead; want about %d", size, ahead, most)
+			}
+		}
+	})
+}
+
 func TestLargeChunksDoNotMakeASlowReaderLookFast(t *testing.T) {
 	bubble(t, func(t *testing.T, parent, daemon end) {
 		f := newFlow(parent, daemon, minWindow)
