@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -110,22 +112,31 @@ func (d *daemon) describeProgram(app proto.App, env []string) (p proto.Program) 
 	if _, err := io.Copy(sum, f); err == nil {
 		p.Digest = hex.EncodeToString(sum.Sum(nil))
 	}
-	if name := interpreterOf(f); filepath.IsAbs(name) {
-		if _, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) {
-			p.Err = prepareError(proto.CodeNotFound, "the interpreter %q that %s names was not found; check its #! line, also for Windows line ends", name, p.Path)
-		}
+	start := make([]byte, 256)
+	n, _ := f.ReadAt(start, 0) // a script may be shorter
+	if start = start[:n]; !bytes.HasPrefix(start, []byte("#!")) && !bytes.ContainsRune(start, 0) {
+		p.Err = explainStart(syscall.ENOEXEC, p.Path, 0)
+	} else if name := d.missingInterpreter(string(start), app, env); name != "" {
+		p.Err = prepareError(proto.CodeNotFound, "the interpreter %q that %s names was not found; check its #! line, also for Windows line ends", name, p.Path)
 	}
 	return p
 }
 
-// interpreterOf reads a script's #! line as the kernel does, to which a carriage return is no space.
-func interpreterOf(f io.ReaderAt) string {
-	start := make([]byte, 256)
-	n, _ := f.ReadAt(start, 0) // a script may be shorter
-	line, isScript := strings.CutPrefix(string(start[:n]), "#!")
-	line = strings.TrimLeft(line, " \t")
-	if end := strings.IndexAny(line, " \t\n"); isScript && end >= 0 {
-		return line[:end]
+// missingInterpreter reads a script's #! line as the kernel does, to which a carriage return is no space.
+func (d *daemon) missingInterpreter(start string, app proto.App, env []string) string {
+	line, _, whole := strings.Cut(start, "\n")
+	line, isScript := strings.CutPrefix(line, "#!")
+	words := strings.FieldsFunc(line, func(c rune) bool { return c == ' ' || c == '\t' })
+	if !isScript || !whole || len(words) == 0 || !filepath.IsAbs(words[0]) {
+		return ""
+	} else if _, err := os.Stat(words[0]); errors.Is(err, fs.ErrNotExist) {
+		return words[0]
+	}
+	if filepath.Base(words[0]) == "env" && len(words) == 2 && !strings.ContainsAny(words[1], "=/") && words[1][0] != '-' {
+		app.Args, app.Path = words[1:], ""
+		if _, _, problem := d.transfer.locateApp(app, env); problem.Code == proto.CodeNotFound {
+			return words[1]
+		}
 	}
 	return ""
 }

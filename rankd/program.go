@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -38,12 +40,15 @@ func isRelativePath(name string) bool { return strings.Contains(name, "/") && !f
 // does, in dir itself.
 func findProgram(name, dir, search string, origin pathOrigin) (string, proto.PrepareError) {
 	folders := []string{""}
-	missing := fmt.Sprintf("copy it there, start from a folder that all hosts share, or send it with %v", setting.Ship)
+	missing := fmt.Sprintf("check its name, copy it there, start from a folder that all hosts share, or send it with %v", setting.Ship)
+	if isRelativePath(name) {
+		missing = "there is no " + dir + "/" + strings.TrimPrefix(name, "./") + "; " + missing
+	}
 	if !strings.Contains(name, "/") {
 		folders = append(filepath.SplitList(search), "")
 		missing = "it is neither on " + origin.name + " nor in " + dir + "; install it there, or give its full path" + origin.advice
 	}
-	result := prepareError(proto.CodeNotFound, "program %s not found: %s", name, missing)
+	result := prepareError(proto.CodeNotFound, "program %s not found: %s", name, cmp.Or(explainSlip(name), missing))
 	for _, folder := range folders {
 		// Not filepath.Join, which would resolve ".." without regard to links.
 		path := name
@@ -66,7 +71,26 @@ func findProgram(name, dir, search string, origin pathOrigin) (string, proto.Pre
 			return path, proto.PrepareError{}
 		}
 	}
+	if name == "python" && result.Code == proto.CodeNotFound {
+		if path, problem := findProgram("python3", dir, search, origin); problem.Code == 0 {
+			result.Text += "; to use " + path + ", put python3 before the script, or set PYTHON_EXEC"
+		}
+	}
 	return "", result
+}
+
+// explainSlip returns advice for a name that was hardly meant as a program's, or "".
+func explainSlip(name string) string {
+	first, _ := utf8.DecodeRuneInString(name)
+	switch variable, _, assigns := strings.Cut(name, "="); {
+	case strings.HasSuffix(name, "\r"):
+		return "its name ends in a carriage return; convert the Windows line ends of the script that names it"
+	case first != '-' && unicode.Is(unicode.Dash, first):
+		return "it starts with a typographic dash; if it is a flag, type it again with a plain one"
+	case assigns && !strings.Contains(variable, "/") && setting.UsesFlags():
+		return "to set a variable, write -x " + name
+	}
+	return ""
 }
 
 // preload opens a program and reads its start. A file system that hangs then

@@ -105,6 +105,23 @@ func TestCheckFindsThatAScriptsInterpreterIsMissing(t *testing.T) {
 	}
 }
 
+func TestCheckFindsScriptsThatCannotRun(t *testing.T) {
+	t.Parallel()
+	for text, problem := range map[string]string{
+		"#!/usr/bin/env pyton\n":    `"pyton"`,
+		"#!/usr/bin/env sh\r\n":     `"sh\r"`,
+		"echo no first line\n":      "#! line",
+		"#!/usr/bin/env sh\n":       "",
+		"#!/usr/bin/env -S sh -e\n": "",
+	} {
+		j := golaunch(t, "--check", "./script").write("script", text)
+		check(t, os.Chmod(j.path("script"), 0o755))
+		if j.wait(); (j.ProcessState.ExitCode() == 0) != (problem == "") || !strings.Contains(j.stderr.String(), problem) {
+			j.fatalf("for %q, want the problem %q", text, problem)
+		}
+	}
+}
+
 func TestTimeoutNamesTheHostThatWasNotReached(t *testing.T) {
 	t.Parallel()
 	for _, flags := range []string{"--check", ""} {

@@ -90,11 +90,28 @@ func record(path string, con *console, run func() *launcher.Report) *launcher.Re
 // createReport opens the file of --report before the job, so that a bad path
 // costs no work and an old report cannot be taken for this one.
 func createReport(path string) (*os.File, error) {
+	if isProgram(path) {
+		return nil, fmt.Errorf("--report would overwrite the program %s; it takes the name of a file for the report, as in --report job.json %[1]s", path)
+	}
 	f, err := make(outputFiles).open(path, true)
 	if err != nil {
 		return nil, fmt.Errorf("--report: %w; choose a folder that exists and can be written", err)
 	}
 	return f, nil
+}
+
+// isProgram tells of a file that was named by somebody who took --report for a switch.
+func isProgram(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	start := make([]byte, 4)
+	if f, err := os.Open(path); err == nil {
+		_, _ = f.Read(start) // it may be shorter
+		f.Close()
+	}
+	isScript := slices.Contains([]string{".py", ".sh"}, filepath.Ext(path)) && start[0] != '{'
+	return isScript || string(start) == "\x7fELF" || string(start[:2]) == "#!"
 }
 
 // writeReport closes f. If the job has removed that file, it makes another.

@@ -15,6 +15,9 @@ func unknownFlag(word string) error {
 	if name := map[string]string{"-r": "--redirects", "-t": "--tee"}[word]; name != "" {
 		return fmt.Errorf("unknown flag %s; if that is torchrun's, write %s", word, name)
 	}
+	if name, ok := map[string]string{"--ntasks": "-n", "--ntasks-per-node": "-ppn"}[word]; ok {
+		return fmt.Errorf("unknown flag %s; if that is srun's, write %s", word, name)
+	}
 	if name := closestFlag(strings.TrimLeft(word, "-")); name != "" {
 		return fmt.Errorf("unknown flag %.80s; did you mean %s?", word, dashed(name))
 	}
