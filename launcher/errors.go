@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
+	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/words"
 )
@@ -99,7 +100,11 @@ func (e *RankError) headline() string {
 }
 
 func (e *RankError) Error() string {
-	return fmt.Sprintf("%s on %s failed: %s", words.JobRanks(e.Job, e.Rank), e.Host, e.headline())
+	line := e.headline()
+	if e.faulted() && e.Exception.Type != "" && !exception.TellsOfFault(exception.Exception(e.Exception)) {
+		line += ", and then " + e.Signal
+	}
+	return fmt.Sprintf("%s on %s failed: %s", words.JobRanks(e.Job, e.Rank), e.Host, line)
 }
 
 // A HostError reports a host that could not be reached, was not fit to run

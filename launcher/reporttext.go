@@ -197,7 +197,7 @@ func (t *reportText) others() {
 	for _, err := range t.Failures {
 		if _, isRank := errors.AsType[*RankError](err); !isRank && err.Error() != t.Err.Error() {
 			first, _, _ := strings.Cut(err.Error(), "\n")
-			lines = append(lines, "also: "+first)
+			lines = append(lines, "also: "+strings.TrimSuffix(first, "; its last output was:"))
 		}
 	}
 	limit := otherLines

@@ -240,6 +240,18 @@ func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {
 	j.exits(125).reports("will be tried again", "--spare-hosts", "lost with rank 1")
 }
 
+func TestReplacedSegfaultIsNotHiddenByAnOldException(t *testing.T) {
+	t.Parallel()
+	rank := `[ $GOLAUNCH_RESTART = 1 ] && exit; ulimit -c 0; (` + throws("handled") + `); kill -SEGV $$`
+	golaunch(t, with("-np 1 --replace-ranks 1", script(rank))...).exits(0).warns("handled, and then SIGSEGV")
+}
+
+func TestUnusedSpareIsExplainedWhenAHostIsDownAtLaunch(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	golaunch(t, "--replace-ranks", "1", "--spare-hosts", "node1", "--remote-shell", "false", "-H", "node2", "true").exits(125).warns("spare", "--max-restarts")
+}
+
 func TestRankThatEndsBadlyForItsRestartIsNamed(t *testing.T) {
 	t.Parallel()
 	for warning, test := range map[string]struct{ grace, trap string }{

@@ -6,6 +6,11 @@ import "strings"
 // type, and the name of the signal as the message.
 const signal = "signal"
 
+// TellsOfFault reports whether e is a runtime's own account of a signal such as SIGSEGV.
+func TellsOfFault(e Exception) bool {
+	return e.Type == signal || e.Type == pythonFatal || strings.HasSuffix(e.Type, "Sanitizer")
+}
+
 func startsSignal(lines []string, i int) bool {
 	_, ok := caughtSignal(lines, i)
 	return ok
