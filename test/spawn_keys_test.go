@@ -216,6 +216,19 @@ func TestOtherKeysAreObeyedOrNamedOnce(t *testing.T) {
 	}
 }
 
+func TestSoftKeyThatAllowsAllRanksGetsNoWarning(t *testing.T) {
+	t.Parallel()
+	golaunch(t, spawner(spawnWith(1, 2, "soft=1:2"))...).succeeds().spawned(true)
+}
+
+func TestSpawnBeyondTheSlotsOfAJobThatKeepsToThemIsNamed(t *testing.T) {
+	t.Parallel()
+	const flags = "-H localhost:2 -np 1 --nooversubscribe"
+	golaunch(t, with(flags, spawner(spawnWith(1, 1, "")))...).succeeds().spawned(true)
+	golaunch(t, with(flags, spawner(spawnWith(1, 2, "")))...).exits(0).spawned(true).warns("free slots")
+	golaunch(t, with(flags, spawner(spawnWith(1, 2, "map_by=slot:NOOVERSUBSCRIBE")))...).exits(0).spawned(false)
+}
+
 func TestListedHostsOnlyHoldsForEveryKey(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

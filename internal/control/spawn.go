@@ -14,14 +14,14 @@ import (
 	"github.com/golaunch/golaunch/internal/words"
 )
 
-// maxWarnings bounds the keys that an attempt warns of.
+// maxWarnings bounds what an attempt says of its spawns.
 const maxWarnings = 64
 
 // A spawnHistory is what an attempt's spawns leave for its later ones.
 type spawnHistory struct {
 	added    additions
-	universe int      // of the first job
-	warned   []string // of these keys
+	universe int // of the first job
+	warned   []string
 }
 
 // A spawnRequest is a rank's call for a new job. The rank gets its reply when
@@ -102,12 +102,19 @@ func (r *Run) readKeys(m *proto.Spawn) ([]spawnkey.Keys, error) {
 		ignored = append(ignored, keys[i].Ignored...)
 	}
 	for _, k := range ignored {
-		if s, name := &r.attempt.spawned, fmt.Sprintf("%.80q", k.Key); len(s.warned) < maxWarnings && !slices.Contains(s.warned, name) {
-			s.warned = append(s.warned, name)
-			r.warn(fmt.Sprintf("the spawn key %s has no effect: %s", name, k.Advice))
+		if len(m.Apps) != 1 || !k.AllowsAll(m.Apps[0].Ranks) {
+			r.warnOfSpawn(fmt.Sprintf("the spawn key %.80q has no effect: %s", k.Key, k.Advice))
 		}
 	}
 	return keys, nil
+}
+
+// warnOfSpawn says each thing once.
+func (r *Run) warnOfSpawn(text string) {
+	if s := &r.attempt.spawned; len(s.warned) < maxWarnings && !slices.Contains(s.warned, text) {
+		s.warned = append(s.warned, text)
+		r.warn(text)
+	}
 }
 
 // spawnedApps completes a spawn's programs with what they inherit, and checks them.
@@ -171,6 +178,9 @@ func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *host
 		}
 		for _, index := range chosen {
 			planned[index]++
+		}
+		if r.Plan.KeepsToSlots() && slices.ContainsFunc(hosts, func(h placement.Host) bool { return own(h.Index) > 0 && load(h.Index) > h.Slots }) {
+			r.warnOfSpawn("a spawn has more ranks than there are free slots, which only the first job was told to refuse; to refuse it too, give it the key map_by with slot:NOOVERSUBSCRIBE")
 		}
 		hostOf = append(hostOf, chosen...)
 	}

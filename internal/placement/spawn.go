@@ -41,6 +41,9 @@ func (s *Spawn) KeepWithin(p *Plan) {
 	}
 }
 
+// KeepsToSlots reports whether the whole job was told to have no more ranks than slots.
+func (p *Plan) KeepsToSlots() bool { return p.strict }
+
 // AvoidsHead reports whether the caller must leave the head's host out.
 func (s *Spawn) AvoidsHead() bool { return s.noLocal }
 

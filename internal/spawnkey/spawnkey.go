@@ -30,7 +30,11 @@ type Place struct {
 }
 
 // An Ignored is a key that has no effect.
-type Ignored struct{ Key, Advice string }
+type Ignored struct{ Key, Value, Advice string }
+
+// AllowsAll reports whether it is a key soft that only adds fewer ranks to the n that
+// are asked for. mpi4py's pools set that unasked.
+func (k Ignored) AllowsAll(n int) bool { return k.Key == "soft" && k.Value == fmt.Sprint("1:", n) }
 
 // aliases gives each key one name. Open MPI translates keys into PMIx's
 // attributes, and version 5 also takes the names of their C macros.
@@ -134,7 +138,7 @@ func (k *Keys) decline(name, value string) error {
 	case "ompi_stdin_target":
 		advice = "spawned ranks get no input"
 	}
-	k.Ignored = append(k.Ignored, Ignored{name, advice})
+	k.Ignored = append(k.Ignored, Ignored{name, value, advice})
 	return nil
 }
 

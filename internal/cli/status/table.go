@@ -85,7 +85,15 @@ func rankTable(s *launcher.Snapshot) string {
 	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "RANK\tHOST\tPID\tACTIVITY\tCPU\tMPI\tCOMMAND")
-	ranks := slices.Concat(s.Groups...)
+	var ranks, finished []launcher.RankActivity
+	for _, k := range slices.Concat(s.Groups...) {
+		if k.Job > 0 && k.Finalized && k.Command == "" { // a farm's past workers would fill the table
+			finished = append(finished, k)
+		} else {
+			ranks = append(ranks, k)
+		}
+	}
+	ranks = append(ranks, finished...)
 	for _, k := range ranks[:min(rankRows, len(ranks))] {
 		name, pid, cpu := strconv.Itoa(k.Rank), "-", "-"
 		if k.Job > 0 {
