@@ -87,8 +87,8 @@ func explainSlip(name string) string {
 		return "its name ends in a carriage return; convert the Windows line ends of the script that names it"
 	case first != '-' && unicode.Is(unicode.Dash, first):
 		return "it starts with a typographic dash; if it is a flag, type it again with a plain one"
-	case assigns && !strings.Contains(variable, "/") && setting.UsesFlags():
-		return "to set a variable, write -x " + name
+	case assigns && !strings.Contains(variable, "/"):
+		return fmt.Sprintf("to set a variable, use %v", setting.ForceEnv)
 	}
 	return ""
 }

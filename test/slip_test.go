@@ -1,3 +1,5 @@
+//go:build linux
+
 package test
 
 import "testing"
@@ -13,7 +15,7 @@ func TestSlipThatLooksLikeAMissingProgramIsNamed(t *testing.T) {
 	t.Parallel()
 	for advice, args := range map[string][]string{
 		"type it again":     {"\u2013np", "2", "true"},
-		"-x FOO=1":          {"FOO=1", "true"},
+		"use -x":            {"FOO=1", "true"},
 		"Windows line ends": {"true\r"},
 		"there is no /usr/": {"--wdir", "/usr", "./a.out"},
 	} {

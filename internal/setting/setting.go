@@ -30,6 +30,7 @@ var (
 	Daemons         = Name{"--daemon", "Job.Daemons"}
 	Dir             = Name{"-wdir", "Job.Dir"}
 	FaultTolerant   = Name{"--with-ft", "Job.FaultTolerant"}
+	ForceEnv        = Name{"-x", "Job.ForceEnv"}
 	GPUsPerRank     = Name{"--gpus-per-rank", "Job.GPUsPerRank"}
 	Grace           = Name{"--grace", "Job.Grace"}
 	HostList        = Name{"-H", "Job.Hosts"}
