@@ -2,7 +2,14 @@
 
 package test
 
-import "testing"
+import (
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
 
 var sayWhere = script(`echo $GOLAUNCH_RANK $(uname -n)`)
 
@@ -52,4 +59,30 @@ func TestMissingSrunIsExplained(t *testing.T) {
 	t.Parallel()
 	golaunch(t, "/bin/true").setenv("SLURM_JOB_ID=7", "SLURM_JOB_NODELIST=node1", "PATH=/nowhere").
 		exits(125).reports("golaunch: host node1: cannot run srun", "--remote-shell ssh")
+}
+
+func TestGridEnginesQrshStartsTheDaemons(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	j := golaunch(t, "--launcher", "sge", "-H", "node1", "hostname")
+	j.write("qrsh", "#!/bin/sh\n[ $1 = -inherit ] && shift && touch "+j.path("used")+" && exec ssh \"$@\"\n")
+	check(t, os.Chmod(j.path("qrsh"), 0o755))
+	if j.setenv("PATH=" + j.Dir + ":/usr/bin:/bin").succeeds().prints("node1"); !j.has("used") {
+		j.fatalf("qrsh was not used")
+	}
+}
+
+func TestSchedulersWarningSparesTheRemoteShell(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	j := golaunch(t, with("--remote-shell ./shell -H node1", script("echo up; probe await go; echo done"))...)
+	j.write("shell", "#!/bin/sh\necho $$ >pid; exec ssh \"$@\"\n").setenv("SGE_JOB_SPOOL_DIR=/spool", "JOB_ID=7")
+	check(t, os.Chmod(j.path("shell"), 0o755))
+	j.start().await(1, "up")
+	text, err := os.ReadFile(j.path("pid"))
+	check(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	check(t, err)
+	check(t, unix.Kill(pid, unix.SIGUSR2))
+	j.write("go", "").succeeds().prints("up", "done")
 }

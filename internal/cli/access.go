@@ -68,8 +68,8 @@ func (o *Options) setLauncher(v string) error {
 		return nil
 	}
 	o.access.launcher = strings.ToLower(v)
-	if !slices.Contains([]string{"ssh", "rsh", "slurm", "fork"}, o.access.launcher) {
-		return fmt.Errorf("%q is not supported; choose ssh, rsh, slurm or fork, or name a command with --remote-shell", v)
+	if !slices.Contains([]string{"ssh", "rsh", "slurm", "sge", "fork"}, o.access.launcher) {
+		return fmt.Errorf("%q is not supported; choose ssh, rsh, slurm, sge or fork, or name a command with --remote-shell", v)
 	}
 	return nil
 }
@@ -86,6 +86,8 @@ func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 		return errors.New("--launcher slurm needs the hosts of a Slurm allocation, and no remote shell; run under sbatch or salloc, or drop it")
 	case a.shell != nil:
 		o.Job.Transport = launcher.RemoteShell(slices.Concat(a.shell, a.args)...)
+	case a.launcher == "sge":
+		o.Job.Transport = launcher.RemoteShell(append([]string{"qrsh", "-inherit"}, a.args...)...)
 	case scheduler != nil && (a.launcher == "" || a.launcher == "slurm"):
 		o.Job.Transport, o.access.byScheduler = scheduler, true
 	case len(a.args) > 0 || a.launcher == "rsh":

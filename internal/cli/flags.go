@@ -70,7 +70,7 @@ var groups = []group{
 		{names: "remote-shell-args", also: "bootstrap-exec-args launcher-exec-args", value: "OPTIONS", help: "options for that command, or else for the ssh program",
 			env: "OMPI_MCA_plm_rsh_args PRTE_MCA_plm_ssh_args HYDRA_LAUNCHER_EXTRA_ARGS HYDRA_LAUNCH_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
 			set: (*Options).setShellArgs},
-		{names: "launcher", also: "bootstrap", value: "HOW", hints: "ssh rsh slurm fork", help: "ssh, rsh, slurm, or fork for this host alone",
+		{names: "launcher", also: "bootstrap", value: "HOW", hints: "ssh rsh slurm sge fork", help: "ssh, rsh, slurm, sge, or fork for this host alone",
 			env: "OMPI_MCA_plm HYDRA_LAUNCHER HYDRA_BOOTSTRAP I_MPI_HYDRA_BOOTSTRAP",
 			set: (*Options).setLauncher},
 		{names: "fan-out", also: "tree-width branch-count", env: "GOLAUNCH_FAN_OUT", value: "N", help: "with more hosts than this, daemons log in to the rest (default: 128)",

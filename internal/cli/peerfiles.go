@@ -129,11 +129,12 @@ func (o *Options) warnOfOtherFiles(site string) {
 }
 
 func (o *Options) inAllocation() bool {
-	job, _ := scheduler.Identify(func(name string) string {
+	getenv := func(name string) string {
 		value, _ := rankenv.Lookup(o.environ, name)
 		return value
-	})
-	return job != ""
+	}
+	job, _ := scheduler.Identify(getenv)
+	return job != "" && scheduler.HasHosts(getenv)
 }
 
 // under returns a path within the folder that a variable names, or "" if that is not set.

@@ -50,7 +50,26 @@ func Identify(getenv func(string) string) (job, file string) {
 		file = cmp.Or(getenv("PBS_NODEFILE"), getenv("LSB_DJOB_HOSTFILE"), getenv("PE_HOSTFILE"))
 		return cmp.Or(strings.Trim(strings.Join(parts, "."), "."), file), file
 	}
+	if getenv("SGE_JOB_SPOOL_DIR") != "" { // with no parallel environment, as in most arrays
+		return getenv("JOB_ID") + "." + getenv("SGE_TASK_ID"), ""
+	}
 	return "", ""
+}
+
+// HasHosts reports whether there is an allocation that names its hosts.
+func HasHosts(getenv func(string) string) bool {
+	for _, s := range sources {
+		if getenv(s.variable) != "" {
+			return true
+		}
+	}
+	return nodeListVariable(getenv) != ""
+}
+
+// WarnsAll reports whether the scheduler may send its warnings, SIGUSR1 and SIGUSR2, to every process of the job.
+func WarnsAll(getenv func(string) string) bool {
+	job, _ := Identify(getenv)
+	return job != "" && nodeListVariable(getenv) == ""
 }
 
 // Hosts returns the hosts of the allocation, or nil if there is none.

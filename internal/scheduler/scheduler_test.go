@@ -163,3 +163,15 @@ func FuzzParsers(f *testing.F) {
 		}
 	})
 }
+
+func TestTasksOfAGridEngineArrayAreJobsOfTheirOwn(t *testing.T) {
+	var jobs []string
+	for _, task := range []string{"1", "2"} {
+		env := map[string]string{"SGE_JOB_SPOOL_DIR": "/spool", "JOB_ID": "7", "SGE_TASK_ID": task}
+		job, _ := Identify(func(name string) string { return env[name] })
+		jobs = append(jobs, job)
+	}
+	if jobs[0] == jobs[1] {
+		t.Errorf("both tasks are the job %q", jobs[0])
+	}
+}

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/golaunch/golaunch/internal/scheduler"
 )
 
 // A child is the standard input and output of a running [Program].
@@ -43,12 +45,16 @@ func startChild(cmd *exec.Cmd) (*child, error) {
 	cmd.Stdin, cmd.Stdout = theirIn, theirOut
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.WaitDelay = linger / 2
+	name := filepath.Base(cmd.Path)
+	if scheduler.WarnsAll(os.Getenv) { // ssh would die of that, and its ranks lose the time that they were given
+		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", ignoreWarnings + `exec "$@"`, "sh", cmd.Path}, cmd.Args[1:]...)
+	}
 	if err := cmd.Start(); err != nil {
 		_, _ = stdin.Close(), stdout.Close()
 		return nil, err
 	}
 
-	c := &child{name: filepath.Base(cmd.Path), pid: cmd.Process.Pid, stdin: stdin, stdout: stdout, ended: make(chan struct{})}
+	c := &child{name: name, pid: cmd.Process.Pid, stdin: stdin, stdout: stdout, ended: make(chan struct{})}
 	c.close = sync.OnceValue(c.shutDown)
 	release := startGuard(c.pid)
 	go func() {
@@ -63,9 +69,11 @@ func startChild(cmd *exec.Cmd) (*child, error) {
 	return c, nil
 }
 
+const ignoreWarnings = `trap '' USR1 USR2; `
+
 // guardScript waits for the end of its input, and then ends a process group.
 // The first pause lets the group finish by itself.
-const guardScript = `read -r line; for signal in TERM KILL; do sleep 1; kill -s $signal -- "-$1" || exit; done`
+const guardScript = ignoreWarnings + `read -r line; for signal in TERM KILL; do sleep 1; kill -s $signal -- "-$1" || exit; done`
 
 // startGuard has a process group ended if this process dies. Mostly the end of
 // its input does that, but not to an ssh that waits on a dead network.
