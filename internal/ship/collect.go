@@ -222,9 +222,13 @@ func exists(path string) bool {
 
 // warnOfOlder names the folders that could pass for this run's, of hosts that had no results.
 func (h *Head) warnOfOlder() {
+	fresh := make(map[string]bool) // one name may be several hosts
+	for _, r := range h.results {
+		fresh[r.folder] = true
+	}
 	var hosts []string
 	for _, index := range slices.Sorted(maps.Keys(h.results)) {
-		if r := h.results[index]; r.folder == "" && r.err == nil && exists(filepath.Join(h.CollectTo, r.name)) {
+		if r := h.results[index]; r.folder == "" && r.err == nil && !fresh[r.name] && exists(filepath.Join(h.CollectTo, r.name)) {
 			hosts = append(hosts, r.name)
 		}
 	}

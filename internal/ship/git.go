@@ -24,23 +24,28 @@ func inWorkTree(dir string) bool {
 	return true
 }
 
-// isNamedForAll reports whether the user has named a folder to get what git ignores
-// there too: it would be shipped anyway, or git has no use for it.
-func (l *List) isNamedForAll(dir string) bool {
+// isOutsideGit reports whether git ignores a folder, or all in it but a placeholder.
+// The user has named that to get all of it.
+func isOutsideGit(dir string) bool {
 	if hasGit(dir) {
 		return false
-	} else if slices.ContainsFunc(l.folders, func(outer string) bool { return outer != dir && within(outer, dir) }) {
-		return true
 	}
 	from, name := dir, "."
-	if here, _ := resolve("."); dir == here { // whose own rules, such as * with exceptions, are meant to hold
-		from, name = filepath.Split(dir)
-		name = "./" + name
+	if exists(filepath.Join(dir, ".gitignore")) { // whose * with exceptions would match the folder itself
+		from, name = filepath.Dir(dir), "./"+filepath.Base(dir)
 	}
-	return exec.Command("git", "-C", from, "check-ignore", "-q", "--no-index", name).Run() == nil
+	if exec.Command("git", "-C", from, "check-ignore", "-q", "--no-index", name).Run() == nil {
+		return true
+	}
+	kept, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--cached", "--others", "--exclude-standard").Output()
+	return err == nil && !slices.ContainsFunc(strings.Split(string(kept), "\x00"), func(name string) bool { return name != "" && !isPlaceholder(name) })
 }
 
-// ignoredIn returns the paths under dir that git ignores, or none if that would be all.
+func isPlaceholder(name string) bool {
+	return slices.Contains([]string{".gitignore", ".gitkeep", ".keep", "README", "README.md"}, filepath.Base(name))
+}
+
+// ignoredIn returns the paths under dir that git ignores.
 func (l *List) ignoredIn(dir string) map[string]bool {
 	out, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory").Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -52,10 +57,9 @@ func (l *List) ignoredIn(dir string) map[string]bool {
 	}
 	ignored := make(map[string]bool)
 	for name := range strings.SplitSeq(string(out), "\x00") {
-		if name == "./" {
-			return nil
+		if name != "" {
+			ignored[filepath.Join(dir, name)] = true
 		}
-		ignored[filepath.Join(dir, name)] = true
 	}
 	return ignored
 }

@@ -63,16 +63,17 @@ func NewList(paths []string, limit int64, except ...string) (*List, error) {
 		}
 	}
 	slices.SortStableFunc(l.folders, func(a, b string) int { return len(a) - len(b) })
-	var later []string // since they replace what the walk of a folder has made of them
+	type placed struct{ name, path string }
+	var later []placed // since they replace what the walk of a folder has made of them
 	for _, p := range paths {
-		if l.placeOf(p) != "" {
-			later = append(later, p)
+		if name := cmp.Or(l.placeOf(p), l.placeBehindLink(p)); name != "" {
+			later = append(later, placed{name, p})
 		} else if _, err := l.AddNamed(p); err != nil {
 			return nil, err
 		}
 	}
 	for _, p := range later {
-		if _, err := l.AddNamed(p); err != nil {
+		if err := l.Add(p.name, p.path); err != nil {
 			return nil, err
 		}
 	}
@@ -117,13 +118,14 @@ func (l *List) placeOf(p string) string {
 			return name
 		}
 	}
-	return l.placeBehindLink(p)
+	return ""
 }
 
 // placeBehindLink is placeOf for a path that leaves one of the folders through a link.
 func (l *List) placeBehindLink(p string) (name string) {
+	p, _ = filepath.Abs(p) // the caller has found it
 	for dir := filepath.Dir(p); ; dir = filepath.Dir(dir) {
-		found, _ := resolve(dir) // the caller has found p
+		found, _ := resolve(dir) // likewise
 		if rest, err := filepath.Rel(dir, p); err == nil && rest != "." && filepath.IsLocal(rest) && slices.Contains(l.folders, found) {
 			name = rest
 		}
@@ -159,18 +161,20 @@ func (l *List) Add(name, p string) error {
 		}
 	}
 	var ignored map[string]bool
-	if info.IsDir() && l.useGit && inWorkTree(p) && !l.isNamedForAll(p) {
-		ignored = l.ignoredIn(p)
+	if info.IsDir() && l.useGit && inWorkTree(p) && !isOutsideGit(p) {
+		if ignored = l.ignoredIn(p); len(ignored) > 0 && l.entries[name].mode.IsDir() && !hasGit(p) {
+			l.warn(fmt.Sprintf("%s is shipped in any case, and what git ignores there stays behind, such as %s; name that itself", p, slices.Min(slices.Collect(maps.Keys(ignored)))))
+		}
 	}
 	return l.walk(name, p, info, ignored)
 }
 
-// Follow replaces a link that leads out of the list by a relative path, and so to
+// Follow replaces a link that leads by a relative path to what is not in the list, and so to
 // nothing on a host, with its target. It leaves any other entry as it is.
 func (l *List) Follow(name string) error {
 	e := l.entries[name]
 	target, err := os.Readlink(e.path)
-	if err != nil || filepath.IsAbs(target) || filepath.IsLocal(filepath.Join(path.Dir(name), target)) {
+	if there := filepath.Join(path.Dir(name), target); err != nil || filepath.IsAbs(target) || filepath.IsLocal(there) && !l.Lacks(there) {
 		return nil //nolint:nilerr // it is no link
 	}
 	if info, err := os.Stat(e.path); err != nil || !info.Mode().IsRegular() {

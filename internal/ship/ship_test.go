@@ -580,19 +580,20 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 	git := testenv.Program(t, "git")
 	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
 	dir := plant(t, t.TempDir(), ".gitignore=*.log\ndata/\n", "fit.py", "run.log", "kept.log", "data/a.log", "data/b", "sub/x.log", "sub/y",
-		"nested/.gitignore=z\n", "nested/z", "nested/n.log", "collected/old", "logs/a.log", "exp/.gitignore=*\n!*.py\n", "exp/a.py", "exp/.env")
+		"nested/.gitignore=z\n", "nested/z", "nested/n.log", "collected/old", "logs/a.log", "exp/.gitignore=*\n!*.py\n", "exp/a.py", "exp/.env",
+		"runs/.gitignore=*\n!.gitignore\n", "runs/model")
 	for _, args := range [][]string{{"-C", dir, "init"}, {"-C", dir, "add", "-f", "kept.log"}, {"-C", dir + "/nested", "init"}} {
 		must(t, exec.Command(git, args...).Run())
 	}
-	t.Chdir(dir + "/exp")
-	const usual = ".gitignore exp exp/a.py fit.py kept.log nested nested/.gitignore nested/n.log sub sub/y"
+	const usual = ".gitignore exp exp/a.py fit.py kept.log nested nested/.gitignore nested/n.log runs runs/.gitignore sub sub/y"
 	for named, want := range map[string]string{
 		".":         usual,
 		"run.log .": usual + " run.log",
 		". data":    usual + " data data/a.log data/b",
 		"data":      "a.log b",
 		"sub":       "y",
-		". sub":     usual + " sub/x.log",
+		". sub":     usual,
+		"runs":      ".gitignore model",
 		". logs":    usual + " logs logs/a.log",
 		"logs":      "a.log",
 		"exp":       "a.py",
@@ -603,7 +604,7 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 		}
 		l, err := NewList(paths, 1<<20, dir+"/collected")
 		must(t, err)
-		if got := slices.Sorted(slices.Values(l.names())); !slices.Equal(got, slices.Sorted(strings.FieldsSeq(want))) || l.Warnings != nil {
+		if got := slices.Sorted(slices.Values(l.names())); !slices.Equal(got, slices.Sorted(strings.FieldsSeq(want))) || (l.Warnings != nil) != (named == ". sub") {
 			t.Errorf("%s: got %q and %q, want %s", named, got, l.Warnings, want)
 		}
 	}
@@ -617,6 +618,16 @@ func TestPathBehindAShippedLinkKeepsItsPlace(t *testing.T) {
 	must(t, err)
 	if got, want := l.names(), strings.Fields("data data/cifar data/cifar/train data/labels"); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestProgramBehindAShippedLinkLeavesThatLink(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Symlink(plant(t, t.TempDir(), "app", "input"), dir+"/tools"))
+	l, err := NewList([]string{dir}, 1<<20)
+	must(t, err)
+	if name, err := l.AddNamed(dir + "/tools/app"); err != nil || name != "app" || l.Lacks("tools/input") {
+		t.Errorf("it is %q, with %v, among %q", name, err, l.names())
 	}
 }
 
