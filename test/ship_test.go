@@ -162,6 +162,15 @@ func TestChunksOfEarlierJobsGiveWayOnAFullDisk(t *testing.T) {
 	}
 }
 
+func TestChunksGiveWayToTheHeadsOwnCopy(t *testing.T) {
+	t.Parallel()
+	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
+	g.ownCaches(t, user, "4m")
+	cache := g[0].Path(user.Home + "/.cache")
+	const ships = `mkdir -p $XDG_CACHE_HOME/golaunch-files/chunks; head -c 4000000 /dev/zero >$XDG_CACHE_HOME/golaunch-files/chunks/old; head -c 500000 /dev/urandom >data; exec "$@"`
+	golaunch(t, with("-np 1 --ship data", script("wc -c <data"))...).setenv("XDG_CACHE_HOME=" + cache).within(ships).succeeds().prints("500000")
+}
+
 func TestSpareGetsTheFirstSnapshotAndOthersKeepTheirDirectory(t *testing.T) {
 	t.Parallel()
 	g, user := borrowGroup(t)[:3], newUser(t, cluster.Account{})

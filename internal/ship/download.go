@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/klauspost/compress/s2"
@@ -123,7 +119,7 @@ func (d *download) fetch(from source, indexes []int) error {
 				return err
 			} else if sha256.Sum256(chunk) != d.sum(index) {
 				return errDamaged
-			} else if err := d.withRoom(func() error { return d.write(index, chunk) }); err != nil {
+			} else if err := d.store.withRoom(d.sums, d.onDisk, func() error { return d.write(index, chunk) }); err != nil {
 				return storeError{err}
 			}
 			d.added = append(d.added, d.sum(index))
@@ -136,32 +132,6 @@ func (d *download) fetch(from source, indexes []int) error {
 
 func (d *download) write(index int, chunk []byte) error {
 	return d.onDisk(func() error { return d.store.write(d.sum(index), chunk) })
-}
-
-// withRoom does work again if it has filled the disk, and other jobs' chunks could make room.
-func (d *download) withRoom(work func() error) error {
-	err := work()
-	if isFull(err) && d.evict() {
-		err = work()
-	}
-	return err
-}
-
-func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
-
-// evict removes the chunks that are not in the snapshot, and reports whether there were any.
-func (d *download) evict() (removed bool) {
-	wanted := make(map[string]bool)
-	for index := range d.count() {
-		wanted[d.store.path(d.sum(index))] = true
-	}
-	entries, _ := os.ReadDir(string(d.store)) // the disk's error is the one to tell
-	for _, e := range entries {
-		if p := filepath.Join(string(d.store), e.Name()); !wanted[p] && !strings.HasPrefix(e.Name(), partialChunk) {
-			removed = d.onDisk(func() error { return os.Remove(p) }) == nil || removed
-		}
-	}
-	return removed
 }
 
 // undo gives back the room that the download has taken.

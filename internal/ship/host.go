@@ -65,14 +65,18 @@ func (h *Host) receiveFiles(ctx context.Context) error {
 		if cache, err = cacheFolder(); err != nil {
 			return err
 		}
-		if h.work, err = openWorkDir(cache, h.Name); err != nil {
+		err = storeIn(cache).withRoom(h.Sums, unwatched, func() (err error) {
+			h.work, err = openWorkDir(cache, h.Name)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 		h.ran = h.work.isWhole()
-		return os.MkdirAll(filepath.Join(cache, "chunks"), 0o700)
+		return os.MkdirAll(string(storeIn(cache)), 0o700)
 	})
 	d := &download{
-		store: store(filepath.Join(cache, "chunks")), sums: h.Sums, onDisk: h.onDisk, progress: h.progress(),
+		store: storeIn(cache), sums: h.Sums, onDisk: h.onDisk, progress: h.progress(),
 		present: make(map[sum]bool), changed: make(chan struct{}),
 	}
 	if err == nil {
@@ -126,7 +130,7 @@ func (h *Host) download(ctx context.Context, d *download) error {
 	if err := d.fetch(head, d.missing()); err != nil {
 		return err
 	}
-	if err := d.withRoom(func() error { return h.fill(ctx, d, head) }); err != nil {
+	if err := d.store.withRoom(d.sums, h.onDisk, func() error { return h.fill(ctx, d, head) }); err != nil {
 		return err
 	}
 	if len(d.added) > 0 {

@@ -37,6 +37,8 @@ type snapshot struct {
 	sums []byte  // of the chunks, one after another
 	ends []int64 // of each in the file
 
+	beside store // on the same disk, if the head is a host too or shares its home with some
+
 	ctx        context.Context
 	raw        []byte // of the next chunk
 	afterLarge bool
@@ -52,11 +54,15 @@ func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, err
 	if err != nil {
 		return nil, err
 	}
-	f, err := os.CreateTemp(dir, "snapshot")
+	var f *os.File
+	err = storeIn(dir).withRoom(nil, unwatched, func() (err error) {
+		f, err = os.CreateTemp(dir, "snapshot")
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	s := &snapshot{file: f, ctx: ctx}
+	s := &snapshot{file: f, beside: storeIn(dir), ctx: ctx}
 	err = os.Remove(f.Name())
 	if err == nil {
 		err = packer{w: s, before: s.before, unreadable: func(err error) error { return err }, log: log}.pack(l)
@@ -112,7 +118,11 @@ func (s *snapshot) cut() error {
 
 func (s *snapshot) store(chunk []byte) error {
 	s.packed = s2.Encode(s.packed[:cap(s.packed)], chunk)
-	if _, err := s.file.Write(s.packed); err != nil {
+	err := s.beside.withRoom(nil, unwatched, func() error {
+		_, err := s.file.WriteAt(s.packed, s.size())
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("cannot keep a copy in %s: %w; make room there, or set XDG_CACHE_HOME", s.file.Name(), withoutPath(err))
 	}
 	hash := sha256.Sum256(s.packed)

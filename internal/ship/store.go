@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -101,6 +102,36 @@ func (s store) write(h sum, chunk []byte) error {
 	}
 	return err
 }
+
+func storeIn(cache string) store { return store(filepath.Join(cache, "chunks")) }
+
+// withRoom does work again if it has filled the disk, and chunks other than those
+// of some sums could make room. Each removal is a step for onDisk.
+func (s store) withRoom(sums []byte, onDisk func(step func() error) error, work func() error) error {
+	err := work()
+	if !isFull(err) {
+		return err
+	}
+	wanted, removed := make(map[string]bool), false
+	for h := range slices.Chunk(sums, sha256.Size) {
+		wanted[s.path(sum(h))] = true
+	}
+	entries, _ := os.ReadDir(string(s)) // the disk's error is the one to tell
+	for _, e := range entries {
+		if p := filepath.Join(string(s), e.Name()); !wanted[p] && !strings.HasPrefix(e.Name(), partialChunk) {
+			removed = onDisk(func() error { return os.Remove(p) }) == nil || removed
+		}
+	}
+	if removed {
+		return work()
+	}
+	return err
+}
+
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// unwatched is the onDisk of a caller that has no time limit.
+func unwatched(step func() error) error { return step() }
 
 // trim removes the chunks that have been unused longest, until the rest fit in limit.
 func (s store) trim(limit int64) {
