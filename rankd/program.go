@@ -42,7 +42,7 @@ func findProgram(name, dir, search string, origin pathOrigin) (string, proto.Pre
 	folders := []string{""}
 	missing := fmt.Sprintf("check its name, copy it there, start from a folder that all hosts share, or send it with %v", setting.Ship)
 	if isRelativePath(name) {
-		missing = "there is no " + dir + "/" + strings.TrimPrefix(name, "./") + "; " + missing
+		missing = "it was looked for from " + dir + "; " + missing
 	}
 	if !strings.Contains(name, "/") {
 		folders = append(filepath.SplitList(search), "")
@@ -73,7 +73,7 @@ func findProgram(name, dir, search string, origin pathOrigin) (string, proto.Pre
 	}
 	if name == "python" && result.Code == proto.CodeNotFound {
 		if path, problem := findProgram("python3", dir, search, origin); problem.Code == 0 {
-			result.Text += "; to use " + path + ", put python3 before the script, or set PYTHON_EXEC"
+			result.Text += "; to use " + path + ", name that before the script"
 		}
 	}
 	return "", result

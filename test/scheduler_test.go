@@ -67,17 +67,17 @@ func TestGridEnginesQrshStartsTheDaemons(t *testing.T) {
 	j := golaunch(t, "--launcher", "sge", "-H", "node1", "hostname")
 	j.write("qrsh", "#!/bin/sh\n[ $1 = -inherit ] && shift && touch "+j.path("used")+" && exec ssh \"$@\"\n")
 	check(t, os.Chmod(j.path("qrsh"), 0o755))
-	if j.setenv("PATH=" + j.Dir + ":/usr/bin:/bin").succeeds().prints("node1"); !j.has("used") {
+	if j.setenv("PATH="+j.Dir+":/usr/bin:/bin", "OMPI_MCA_plm_rsh_agent=ssh", "OMPI_MCA_plm_rsh_args=-Z").succeeds().prints("node1"); !j.has("used") {
 		j.fatalf("qrsh was not used")
 	}
 }
 
-func TestSchedulersWarningSparesTheRemoteShell(t *testing.T) {
+func TestSchedulersWarningSparesTheSSHProgram(t *testing.T) {
 	t.Parallel()
 	needHosts(t)
-	j := golaunch(t, with("--remote-shell ./shell -H node1", script("echo up; probe await go; echo done"))...)
-	j.write("shell", "#!/bin/sh\necho $$ >pid; exec ssh \"$@\"\n").setenv("SGE_JOB_SPOOL_DIR=/spool", "JOB_ID=7")
-	check(t, os.Chmod(j.path("shell"), 0o755))
+	j := golaunch(t, with("--remote-shell ./ssh -H node1", script("echo up; probe await go; echo done"))...)
+	j.write("ssh", "#!/bin/sh\necho $$ >pid; exec ssh \"$@\"\n").setenv("SGE_JOB_SPOOL_DIR=/spool", "JOB_ID=7")
+	check(t, os.Chmod(j.path("ssh"), 0o755))
 	j.start().await(1, "up")
 	text, err := os.ReadFile(j.path("pid"))
 	check(t, err)

@@ -17,7 +17,7 @@ func TestSlipThatLooksLikeAMissingProgramIsNamed(t *testing.T) {
 		"type it again":     {"\u2013np", "2", "true"},
 		"use -x":            {"FOO=1", "true"},
 		"Windows line ends": {"true\r"},
-		"there is no /usr/": {"--wdir", "/usr", "./a.out"},
+		"from /usr;":        {"--wdir", "/usr", "./a.out"},
 	} {
 		golaunch(t, args...).exits(127).reports(advice)
 	}

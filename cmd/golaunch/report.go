@@ -102,7 +102,7 @@ func createReport(path string) (*os.File, error) {
 
 // isProgram tells of a file that was named by somebody who took --report for a switch.
 func isProgram(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || strings.HasPrefix(path, "/dev/") { // a log may start with the job's script
 		return false
 	}
 	start := make([]byte, 4)
@@ -110,7 +110,7 @@ func isProgram(path string) bool {
 		_, _ = f.Read(start) // it may be shorter
 		f.Close()
 	}
-	isScript := slices.Contains([]string{".py", ".sh"}, filepath.Ext(path)) && start[0] != '{'
+	isScript := slices.Contains([]string{".R", ".jl", ".pl", ".py", ".sh"}, filepath.Ext(path)) && start[0] != '{'
 	return isScript || string(start) == "\x7fELF" || string(start[:2]) == "#!"
 }
 

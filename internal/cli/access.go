@@ -26,7 +26,7 @@ const podWait = time.Minute
 
 // setShell takes Open MPI's list of alternatives too, as in "ssh : rsh" or "ssh:rsh".
 func (o *Options) setShell(v string) error {
-	if o.fromEnv && o.access.launcher == "slurm" {
+	if o.fromEnv && (o.access.launcher == "slurm" || o.access.launcher == "sge") {
 		return nil
 	}
 	command, err := splitWords(v)
@@ -52,7 +52,7 @@ func (o *Options) setShell(v string) error {
 
 func (o *Options) setShellArgs(v string) (err error) {
 	// Slurm puts this option of srun into Hydra's variables, in every job.
-	if v != "--external-launcher" {
+	if v != "--external-launcher" && (!o.fromEnv || o.access.launcher != "sge") {
 		o.access.args, err = splitWords(v)
 	}
 	return err

@@ -46,7 +46,7 @@ func startChild(cmd *exec.Cmd) (*child, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.WaitDelay = linger / 2
 	name := filepath.Base(cmd.Path)
-	if scheduler.WarnsAll(os.Getenv) { // ssh would die of that, and its ranks lose the time that they were given
+	if name == "ssh" && scheduler.WarnsAll(os.Getenv) { // it would die of that, and its ranks lose the time that they were given
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", ignoreWarnings + `exec "$@"`, "sh", cmd.Path}, cmd.Args[1:]...)
 	}
 	if err := cmd.Start(); err != nil {
