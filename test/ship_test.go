@@ -164,11 +164,16 @@ func TestChunksOfEarlierJobsGiveWayOnAFullDisk(t *testing.T) {
 
 func TestChunksGiveWayToTheHeadsOwnCopy(t *testing.T) {
 	t.Parallel()
-	g, user := borrowGroup(t)[:1], newUser(t, cluster.Account{})
-	g.ownCaches(t, user, "4m")
-	cache := g[0].Path(user.Home + "/.cache")
-	const ships = `mkdir -p $XDG_CACHE_HOME/golaunch-files/chunks; head -c 4000000 /dev/zero >$XDG_CACHE_HOME/golaunch-files/chunks/old; head -c 500000 /dev/urandom >data; exec "$@"`
-	golaunch(t, with("-np 1 --ship data", script("wc -c <data"))...).setenv("XDG_CACHE_HOME=" + cache).within(ships).succeeds().prints("500000")
+	needHosts(t)
+	j := golaunch(t, with("-np 1 --ship data", script("wc -c <data"))...)
+	check(t, os.Mkdir(j.path("cache"), 0o700))
+	check(t, unix.Mount("tmpfs", j.path("cache"), "tmpfs", 0, "size=4m"))
+	t.Cleanup(func() { check(t, unix.Unmount(j.path("cache"), unix.MNT_DETACH)) })
+	check(t, os.MkdirAll(j.path("cache/golaunch-files/chunks"), 0o700))
+	data := make([]byte, 500_000)
+	rand.Read(data)
+	j.write("cache/golaunch-files/chunks/old", strings.Repeat("x", 4_000_000)).write("data", string(data))
+	j.setenv("XDG_CACHE_HOME=" + j.path("cache")).succeeds().prints("500000")
 }
 
 func TestSpareGetsTheFirstSnapshotAndOthersKeepTheirDirectory(t *testing.T) {
