@@ -121,7 +121,8 @@ func (s *Screen) holdBar(text []byte) []byte {
 	s.bar = nil
 	start := bytes.LastIndexByte(text, '\n') + 1
 	line := text[start:]
-	if !s.shown || len(s.prompt) == 0 || !bytes.ContainsRune(line, '\r') {
+	// Nested bars move between rows, which would be other ones by the time that they are shown.
+	if !s.shown || len(s.prompt) == 0 || s.afterReturn || !bytes.ContainsRune(line, '\r') || leavesRow().Match(line) {
 		return text
 	}
 	latest := line[max(0, bytes.LastIndexByte(bytes.TrimRight(line, "\r"), '\r')):]
@@ -140,7 +141,7 @@ func (s *Screen) hidePrompt() []byte {
 	if !s.shown || len(s.prompt) == 0 {
 		return nil
 	}
-	// A row can be erased and written again. What has to do with others must stay as it is.
+	// A row can be erased and written again. What involves another row must stay as it is.
 	if len(s.prompt) < min(s.columns(), maxPrompt) && !leavesRow().Match(s.prompt) {
 		return []byte("\r\x1b[K")
 	}

@@ -51,6 +51,8 @@ func TestOthersWriteAboveThePrompt(t *testing.T) {
 		{[]string{"\x1b[6n", "|b\n"}, "\x1b[6n\nb\n"},
 		{[]string{"\x1b[20A> ", "|b\n", "|c\n"}, "\x1b[20A> \nb\nc\n"},
 		{[]string{"> ", "|\r1%", "x", "|\r2%"}, "> x"},
+		{[]string{"> \r", "|\r1%"}, "> \r" + erase + "\r1%"},
+		{[]string{"> ", "|\r1%\x1b[A"}, "> " + erase + "\r1%\x1b[A"},
 		{[]string{"> ", "|a\n1%\r", "|2%\r", "|3%\n"}, "> " + erase + "a\n> " + erase + "\r2%\r3%\n> "},
 		{[]string{"> ", "|\r1%", "c\r\n", "|\r2%"}, "> c\n\r1%\r2%"},
 	} {
