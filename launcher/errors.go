@@ -102,7 +102,7 @@ func (e *RankError) headline() string {
 func (e *RankError) Error() string {
 	line := e.headline()
 	if e.faulted() && e.Exception.Type != "" && !exception.TellsOfFault(exception.Exception(e.Exception)) {
-		line += ", and then " + e.Signal
+		line += " (it then died of " + e.Signal + ")"
 	}
 	return fmt.Sprintf("%s on %s failed: %s", words.JobRanks(e.Job, e.Rank), e.Host, line)
 }

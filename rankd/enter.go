@@ -127,13 +127,14 @@ func (c *command) exit(status syscall.WaitStatus) {
 	c.status <- status
 }
 
-// awaitCommands gives them time to exit. The caller does not hold daemon.mu.
+// awaitCommands gives them time to exit, which a shell would not use. The caller does not hold daemon.mu.
 func (d *daemon) awaitCommands() {
 	for deadline := time.Now().Add(commandWait); d.linked.Err() == nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		var running bool
 		d.locked(func() {
 			for c := range d.commands {
-				running = running || !c.exited && c.wanted.Err() == nil
+				isShell := len(c.client.Args) == 0
+				running = running || !c.exited && !isShell && c.wanted.Err() == nil
 			}
 		})
 		if !running {

@@ -141,6 +141,12 @@ func TestCrashOfAnMPIProgramIsShownThoughAPipeHidesItsStatus(t *testing.T) {
 	})
 }
 
+func TestCrashBehindAPipeFailsTheJobThoughNoRankIsLeftInMPI(t *testing.T) {
+	t.Parallel()
+	j := recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", "ulimit -c 0; probe pmi init; $0 first | cat", crasher(t)))
+	j.exits(1).crashedAt(firstCrash)
+}
+
 func TestPythonsStackStandsApartFromThatOfACrash(t *testing.T) {
 	t.Parallel()
 	rank := "$0 first; " + testenv.Program(t, systemPython) + " -c 'raise ValueError(1)'"

@@ -243,7 +243,7 @@ func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {
 func TestReplacedSegfaultIsNotHiddenByAnOldException(t *testing.T) {
 	t.Parallel()
 	rank := `[ $GOLAUNCH_RESTART = 1 ] && exit; ulimit -c 0; (` + throws("handled") + `); kill -SEGV $$`
-	golaunch(t, with("-np 1 --replace-ranks 1", script(rank))...).exits(0).warns("handled, and then SIGSEGV")
+	golaunch(t, with("-np 1 --replace-ranks 1", script(rank))...).exits(0).warns("handled (it then died of SIGSEGV)")
 }
 
 func TestUnusedSpareIsExplainedWhenAHostIsDownAtLaunch(t *testing.T) {

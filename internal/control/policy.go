@@ -128,6 +128,8 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 		}
 	case k.missable():
 		r.judgeEarlyExit(k)
+	case m.Evidence.Crash.Process != "" && !r.AllowEarlyExit:
+		r.deserted(k, "")
 	case k.stage != proto.Finalized && w.earlyExit == nil && !r.AllowEarlyExit:
 		w.earlyExit = k
 		r.blameEarlyExit(w)
@@ -182,7 +184,7 @@ func (r *Run) watchEarlyExit(w *world) {
 	r.afterInAttempt(desertionWait, func() {
 		w.watching = false
 		if slices.ContainsFunc(r.attempt.open, func(open *world) bool { return open.inMPI > 0 }) { // a parent or child may wait too
-			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use %v", desertionWait, setting.AllowEarlyExit))
+			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; a script may have hidden its program's crash; if the exit is intended, use %v", desertionWait, setting.AllowEarlyExit))
 		}
 	})
 }
@@ -212,7 +214,7 @@ func (r *Run) deserted(k *Rank, how string) {
 	}
 	f := RankFailure{Rank: k, Kind: kindDesertion, Code: 1, ExitSummary: "exited with code 0"}
 	if k.Exit != nil && k.Exit.Evidence.Crash.Process != "" {
-		f.Crash, how = k.Exit.Evidence.Crash, "after one of its processes had crashed; have the script pass that on, as with set -o pipefail"
+		f.Crash, how = k.Exit.Evidence.Crash, "after one of its processes had crashed; have the script pass on its status, as with bash -e -o pipefail"
 	}
 	f.Reason = reason + ", " + how
 	r.failRank(f)

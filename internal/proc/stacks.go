@@ -104,8 +104,8 @@ func (t Target) stack(ctx context.Context) ([]string, error) {
 	if t.Activity == proto.Blocked {
 		return nil, errors.New("a debugger cannot attach to a process that is blocked in the kernel; see dmesg on the host")
 	}
-	if strings.Contains(exe, "/valgrind/") {
-		return nil, errors.New("it runs under valgrind, whose stack only vgdb can read; try vgdb --pid=PID v.info scheduler on its host")
+	if strings.Contains(exe, "/valgrind/") && strings.HasSuffix(exe, "-linux") {
+		return nil, errors.New("it runs under valgrind, whose stack only vgdb can read; enter the running rank, and try vgdb --pid=$GOLAUNCH_PID v.info scheduler")
 	}
 	if isTraced(t.Pid) {
 		return nil, errors.New("a debugger or strace is attached to it already; ask that one, or detach it")
