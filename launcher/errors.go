@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -101,8 +102,10 @@ func (e *RankError) headline() string {
 
 func (e *RankError) Error() string {
 	line := e.headline()
-	if e.faulted() && e.Exception.Type != "" && !exception.TellsOfFault(exception.Exception(e.Exception)) {
-		line += " (it then died of " + e.Signal + ")"
+	// A script passes on its program's signal as an exit code.
+	sig := cmp.Or(e.Signal, words.Signal(syscall.Signal(max(e.ExitCode-128, 0))))
+	if isFault(sig) && e.Kind != KindAbort && e.Exception.Type != "" && !exception.TellsOfFault(exception.Exception(e.Exception)) {
+		line += " (it then died of " + sig + ")"
 	}
 	return fmt.Sprintf("%s on %s failed: %s", words.JobRanks(e.Job, e.Rank), e.Host, line)
 }

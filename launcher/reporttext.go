@@ -237,8 +237,10 @@ func (e Exception) timedOut() bool { return exception.IsCollectiveTimeout(except
 
 // faulted reports whether the rank died of a signal that its own instructions raise. An
 // exception on its stderr may be one that it had handled, or may have led to that.
-func (e *RankError) faulted() bool {
-	return slices.Contains([]string{"SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE"}, e.Signal)
+func (e *RankError) faulted() bool { return isFault(e.Signal) }
+
+func isFault(signal string) bool {
+	return slices.Contains([]string{"SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE"}, signal)
 }
 
 func (t *reportText) consequences(victims, stopped []Result) {

@@ -179,6 +179,13 @@ func (a *attempt) stop(sig syscall.Signal) {
 	if a.state == attemptRunning {
 		a.noteAborts()
 	}
+	if sig == syscall.SIGKILL {
+		for _, ranks := range []map[int]*rank{a.running, a.draining} {
+			for _, r := range ranks {
+				r.outlasted = true
+			}
+		}
+	}
 	again := a.state == attemptStopping && a.stopSignal == sig // for this host, and now for the whole job
 	a.state, a.stopSignal = attemptStopping, sig
 	a.crashes.noteStop()

@@ -66,7 +66,7 @@ func diedOf(m *proto.Exited, sig syscall.Signal) bool { return m.Code == 128+int
 // exited completes m and sends it. Nothing about r follows.
 func (r *rank) exited(m *proto.Exited) {
 	a := r.job.attempt
-	r.state, r.exit = rankExited, nil
+	r.state, r.exit, m.Outlasted = rankExited, nil, r.outlasted
 	for _, s := range r.sockets {
 		if s.drain(); m.Code == 0 && !m.Evidence.StopRequested && !r.member.Joined() {
 			s.rank, s.protocol = nil, lateProgram{s, r.Proc} // if a child still has it

@@ -39,6 +39,7 @@ type job struct {
 	usesPMI     bool // a rank of this host has
 	failed      bool // likewise
 	unwanted    bool // to be forgotten as soon as it has ended
+	keepsData   bool // once it is forgotten
 	unstarted   int  // ranks
 	alive       int  // ranks whose Exited has not been sent
 	spawnErrors int  // bytes
@@ -175,7 +176,9 @@ func (j *job) forget() {
 	delete(a.jobs, j.Job)
 	// A Reply about the job, or a line for its file, may still be waiting its turn.
 	a.inOrder(nil, func() {
-		a.node.Forget(j.Job)
+		if !j.keepsData {
+			a.node.Forget(j.Job)
+		}
 		if j.tempDir == "" {
 			return
 		}

@@ -66,7 +66,7 @@ func (a *attempt) signalRank(m *proto.SignalRank) {
 
 func (r *rank) endGrace() {
 	if a := r.job.attempt; a.state != attemptEnded {
-		r.restarting = restartKilling
+		r.restarting, r.outlasted = restartKilling, true
 		r.signal(syscall.SIGKILL)
 		a.releaseDrained()
 	}

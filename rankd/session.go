@@ -63,6 +63,7 @@ func (s *session) handle(m proto.Message) {
 		}
 	case *proto.Forget:
 		if j := a.jobs[m.Job]; j != nil {
+			j.keepsData = m.KeepData
 			j.forget()
 		}
 	case *proto.ChildFailed:

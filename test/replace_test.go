@@ -242,20 +242,25 @@ func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {
 
 func TestReplacedSegfaultIsNotHiddenByAnOldException(t *testing.T) {
 	t.Parallel()
-	rank := `[ $GOLAUNCH_RESTART = 1 ] && exit; ulimit -c 0; (` + throws("handled") + `); kill -SEGV $$`
-	golaunch(t, with("-np 1 --replace-ranks 1", script(rank))...).exits(0).warns("handled (it then died of SIGSEGV)")
+	for _, end := range []string{"kill -SEGV $$", "exit 139"} {
+		rank := `[ $GOLAUNCH_RESTART = 1 ] && exit; ulimit -c 0; (` + throws("handled") + `); ` + end
+		golaunch(t, with("-np 1 --replace-ranks 1", script(rank))...).exits(0).warns("handled (it then died of SIGSEGV)")
+	}
 }
 
 func TestUnusedSpareIsExplainedWhenAHostIsDownAtLaunch(t *testing.T) {
 	t.Parallel()
 	needHosts(t)
 	golaunch(t, "--replace-ranks", "1", "--spare-hosts", "node1", "--remote-shell", "false", "-H", "node2", "true").exits(125).warns("spare", "--max-restarts")
+	golaunch(t, "--replace-ranks", "1", "--spare-hosts", "node1", "-H", "node2", "./typo").exits(127).omits("spare")
 }
 
 func TestRankThatEndsBadlyForItsRestartIsNamed(t *testing.T) {
 	t.Parallel()
 	for warning, test := range map[string]struct{ grace, trap string }{
 		"killed rank 0, which still ran": {"0.1", "trap '' TERM"},
+		"killed rank 0, which still":     {"0.1", "(trap '' TERM; echo up; " + forever + "); exit"},
+		"SIGSEGV":                        {"1h", "ulimit -c 0; trap 'kill -SEGV $$' TERM"},
 		"std::runtime_error: disk full":  {"1h", "save() { " + throws("disk full") + "; }; trap save TERM"},
 	} {
 		rank := `[ $GOLAUNCH_RESTART = 1 ] && exit; ` + test.trap + "; echo up; while :; do sleep 0.1; done"

@@ -100,14 +100,23 @@ func TestParentThatHasEndedMakesUpForNoLaterDeath(t *testing.T) {
 	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
 		j := borrowGroup(t)[:1].tolerant(t, "-v", "orphan").start()
 		j.until("the parents to end", func() bool { return strings.Count(j.stderr.String(), "code=0") == 2 })
-		j.write("ended", "").exits(137).omits("has succeeded")
+		j.write("ended", "").exits(134).omits("has succeeded")
+	})
+}
+
+func TestWaitForGdbDoesNotTurnASurvivedDeathIntoAFailure(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, _ library) {
+		j := borrowGroup(t)[:1].tolerant(t, "-v --stacks", "orphan", "linger").withGdb("probe await parents").write("ended", "").start()
+		j.awaitReport("waiting for its stack").write("leave", "")
+		j.until("the parents to end", func() bool { return strings.Count(j.stderr.String(), "code=0") == 2 })
+		j.write("parents", "").exits(0).reports("has succeeded without")
 	})
 }
 
 func TestEveryRankOfTheFirstJobCanBeReplacedByASpawnedOne(t *testing.T) {
 	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
 		const flags = "--with-ft ulfm -ppn 2 -x OMPI_MCA_mpi_yield_when_idle=1"
-		borrowGroup(t)[:2].golaunch(t, flags, lib.program(t, "respawn")).exits(0).prints("4 ranks have finished")
+		borrowGroup(t)[:2].golaunch(t, flags, lib.program(t, "respawn")).exits(0).omits("Segmentation").prints("4 ranks have finished")
 	})
 }
 

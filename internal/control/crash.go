@@ -8,7 +8,7 @@ import "slices"
 // keepPlace is called when the head hears that k has crashed.
 func (a *attempt) keepPlace(k *Rank) {
 	a.places++
-	k.place = a.places
+	k.place, k.endedAtCrash = a.places, a.ended
 	k.noteCrash()
 	for _, f := range slices.Backward(a.failures) {
 		if f.place != 0 {

@@ -17,7 +17,7 @@ type gracePeriod struct {
 	// It is empty if one period holds for all.
 	hosts map[*host]bool
 
-	outlasted []*Rank // it, and have yet to be named
+	outlasted []*Rank // ranks that had not ended with their period, and have yet to be named
 	signal    syscall.Signal
 }
 
@@ -85,7 +85,7 @@ func (r *Run) noteOutlasted(hosts ...*host) {
 // saving their work. On a silent host, one may never have had the signal, or have ended before it.
 func (r *Run) warnOfKilled() {
 	g := &r.attempt.grace
-	killed := slices.DeleteFunc(g.outlasted, func(k *Rank) bool { return k.State != RankExited || !k.Exit.Evidence.StopRequested })
+	killed := slices.DeleteFunc(g.outlasted, func(k *Rank) bool { return k.State != RankExited || !k.Exit.Outlasted })
 	if g.outlasted = nil; len(killed) > 0 {
 		r.warnOfGrace(g.signal, killed...)
 	}

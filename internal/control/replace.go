@@ -79,10 +79,10 @@ func (r *Run) replaced(k *Rank, m *proto.Exited) {
 		past.Failure = cause
 		r.keepReplaced(cause)
 		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("replacing rank %d, %d of %d times", k.Rank, k.failures, r.ReplaceRanks), Failure: cause})
-	case diedAnyway(m):
-		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("rank %d starts again as asked, but did not end well", k.Rank), Failure: failure()})
-	case m.Signal == words.Signal(syscall.SIGKILL) && r.Grace > 0:
+	case m.Outlasted && r.Grace > 0:
 		r.warnOfGrace(syscall.SIGTERM, k)
+	case diedAnyway(m) || m.Signal != "" && !m.KilledByUs:
+		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("rank %d starts again as asked, but did not end well", k.Rank), Failure: failure()})
 	}
 	r.endProcess(past)
 	r.attempt.renew(k)

@@ -121,7 +121,7 @@ func (r *Run) mayRestart() bool {
 func (r *Run) explainNoRestart(why string) {
 	if r.mayRestart() && r.interruption == nil {
 		r.warn("not restarting: " + why)
-	} else if r.state == Preparing && r.ReplaceRanks > 0 && len(r.restart.spares) > 0 && len(r.attempt.check.refused) > 0 && r.interruption == nil {
+	} else if r.state == Preparing && r.ReplaceRanks > 0 && len(r.restart.spares) > 0 && !r.attempt.check.onlyUnfit() && r.interruption == nil {
 		r.warn(fmt.Sprintf("before the ranks have started, a spare takes a host's place only with %v", setting.MaxRestarts))
 	}
 }

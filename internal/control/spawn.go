@@ -179,8 +179,8 @@ func (r *Run) placeSpawn(spec *proto.Prepare, keys []spawnkey.Keys, choice *host
 		for _, index := range chosen {
 			planned[index]++
 		}
-		if r.Plan.KeepsToSlots() && slices.ContainsFunc(hosts, func(h placement.Host) bool { return own(h.Index) > 0 && load(h.Index) > h.Slots }) {
-			r.warnOfSpawn("a spawn has more ranks than there are free slots, which only the first job was told to refuse; to refuse it too, give it the key map_by with slot:NOOVERSUBSCRIBE")
+		if r.Plan.KeepsToSlots() && named == "" && slices.ContainsFunc(hosts, func(h placement.Host) bool { return own(h.Index) > 0 && load(h.Index) > h.Slots }) {
+			r.warnOfSpawn("a spawn goes beyond the free slots, or earlier children have yet to exit; the rule against oversubscribing holds only for the first job, unless a spawn's key map_by is slot:NOOVERSUBSCRIBE")
 		}
 		hostOf = append(hostOf, chosen...)
 	}

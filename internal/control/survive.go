@@ -14,7 +14,7 @@ import (
 //
 // The job goes on after a death if the rank had asked to be told of others'
 // deaths: its peers, which use the same library, then expect it. Whether the
-// deaths have failed the job is decided at its end, so their order cannot matter.
+// deaths have failed the job is decided at its end.
 
 const (
 	// deathWait lets deaths gather into one message, since an error that all
@@ -47,6 +47,9 @@ func (r *Run) outlive(f *Failure, ranks ...*Rank) bool {
 	}
 	if len(a.deaths) == 0 {
 		a.jobsBeforeDeath, a.endedBeforeDeath = len(a.worlds), a.ended
+	}
+	if f.Kind == RankFailed && ranks[0].place != 0 && !a.diedInFirstJob { // others may have ended while gdb ran
+		a.endedBeforeDeath = min(a.endedBeforeDeath, ranks[0].endedAtCrash)
 	}
 	if slices.ContainsFunc(ranks, func(k *Rank) bool { return k.Job == 0 }) {
 		a.diedInFirstJob, a.endedBeforeDeath = true, a.ended

@@ -78,6 +78,8 @@ type Rank struct {
 	endOrder   int  // from 1, among the attempt's ranks
 	place      int  // from 1, among those that have sent Crashed
 
+	endedAtCrash int // ranks of the attempt, if it has a place
+
 	inits       int // how many MPI programs its process has begun
 	unfinalized int // the last of them, from 1, that another has followed before it had finalized
 
@@ -351,13 +353,14 @@ func (r *Run) free(w *world, final worldState) {
 	w.spec, w.encoded, w.hosts, w.names, w.check, w.replies = nil, nil, nil, nil, nil, nil
 	a.open = slices.DeleteFunc(a.open, func(open *world) bool { return open == w })
 	// A survivor may yet look up the address of a dead rank, and Open MPI crashes if there is none.
-	if final == worldEnded && slices.ContainsFunc(w.ranks, func(k Rank) bool { return k.missable() }) {
+	keep := final == worldEnded && slices.ContainsFunc(w.ranks, func(k Rank) bool { return k.missable() })
+	if keep {
 		a.kept = append(a.kept, w)
-		return
+	} else {
+		w.gone = nil
 	}
-	w.gone = nil
 	if a.live > 0 { // or else the hosts are about to forget everything
-		r.send(&proto.Forget{Job: w.job}, r.hosts.connected()...)
+		r.send(&proto.Forget{Job: w.job, KeepData: keep}, r.hosts.connected()...)
 	}
 }
 

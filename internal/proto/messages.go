@@ -266,7 +266,10 @@ type Signalled struct{}
 type Cancel struct{ Job int }
 
 // Forget says that a job's ranks have ended on every host, or will never start.
-type Forget struct{ Job int }
+type Forget struct {
+	Job      int
+	KeepData bool // that its ranks have put, for the survivors of their deaths
+}
 
 // OutputDone says that a host's ranks of a job have ended, and that what they
 // wrote has gone before. So that it cannot overtake that, it travels within
@@ -344,6 +347,7 @@ type Exited struct {
 	Runtime    time.Duration
 	OOM        bool // the out-of-memory killer was the likely sender of a SIGKILL
 	KilledByUs bool // it ended as a signal that the daemon sent would end it
+	Outlasted  bool // it, or the rest of its group, still ran when the daemon sent SIGKILL
 	Replaced   bool // the daemon is starting another
 	AbortCode  int  // of an abort that only its stderr has told of, before any stop
 	Evidence   Evidence

@@ -32,8 +32,8 @@ type Place struct {
 // An Ignored is a key that has no effect.
 type Ignored struct{ Key, Value, Advice string }
 
-// AllowsAll reports whether it is a key soft that only adds fewer ranks to the n that
-// are asked for. mpi4py's pools set that unasked.
+// AllowsAll reports whether it is soft=1:n, which starting all n ranks obeys.
+// mpi4py's pools set that unasked.
 func (k Ignored) AllowsAll(n int) bool { return k.Key == "soft" && k.Value == fmt.Sprint("1:", n) }
 
 // aliases gives each key one name. Open MPI translates keys into PMIx's

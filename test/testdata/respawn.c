@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+static void leave(int sig) { _exit(0); }
+
 int main(int argc, char **argv) {
 	int rank, size, left, round = 0, flag = 1;
 	MPI_Comm all, rest, other;
@@ -46,5 +48,8 @@ int main(int argc, char **argv) {
 	if (rank == 0)
 		printf("%d ranks have finished\n", size);
 	fflush(stdout);
+	// After a death, Open MPI now and then spins for ever in MPI_Finalize.
+	signal(SIGALRM, leave);
+	alarm(3);
 	return MPI_Finalize();
 }

@@ -5,7 +5,8 @@
 //	late=R                   rank R is killed after MPI_Finalize, before the rest say "done"
 //	fail                     the survivors exit 3 after MPI_Finalize
 //	spawn                    rank 0 spawns a job, and all go on once the file "ended" exists
-//	orphan                   rank 0 spawns a job, which is killed once the file "ended" exists
+//	orphan                   rank 0 spawns a job, which aborts once the file "ended" exists
+//	linger                   all go on once the file "leave" exists
 //	fatal                    errors are left fatal
 //
 // After each death the rest revoke, shrink and count themselves.
@@ -15,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static MPI_Comm comm;
@@ -30,8 +32,8 @@ static void recover(void) {
 	MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
 }
 
-static void await_ended(void) {
-	while (access("ended", F_OK) != 0)
+static void await(const char *file) {
+	while (access(file, F_OK) != 0)
 		usleep(10000);
 }
 
@@ -44,8 +46,9 @@ int main(int argc, char **argv) {
 	if (other != MPI_COMM_NULL) {
 		MPI_Comm_disconnect(&other);
 		if (argc > 1) {
-			await_ended();
-			raise(SIGKILL);
+			await("ended");
+			setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+			abort();
 		}
 		return MPI_Finalize();
 	}
@@ -64,7 +67,10 @@ int main(int argc, char **argv) {
 				MPI_Comm_disconnect(&other);
 			puts("spawned");
 			fflush(stdout);
-			await_ended();
+			await("ended");
+			continue;
+		} else if (strcmp(step, "linger") == 0) {
+			await("leave");
 			continue;
 		} else if (strcmp(step, "orphan") == 0) {
 			if (rank == 0 && MPI_Comm_spawn(argv[0], argv + i, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE) == MPI_SUCCESS)
