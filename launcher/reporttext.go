@@ -82,7 +82,7 @@ func (t *reportText) details() {
 		t.add("%s", line)
 	}
 	traced := t.crash()
-	stack := e.Exception.Stack
+	stack, reason := e.Exception.Stack, exception.Reason(exception.Exception(e.Exception), e.Stderr)
 	isPython := strings.Contains(stack, "most recent call ")
 	if traced && isPython {
 		t.add("Python's stack:")
@@ -95,9 +95,13 @@ func (t *reportText) details() {
 	case traced && !isPython: // only Python's own frames would add to it
 	case stack != "":
 		t.quote(firstLines(stack, stackLines))
-	case e.Exception == Exception{} && strings.TrimSpace(e.Stderr) != "":
+	case e.Exception == Exception{} && reason != "":
 		t.add("its last lines on stderr:")
-		t.quote(tail.Lines(e.Stderr, stderrLines))
+		t.quote(tail.Lines(reason, stderrLines))
+	}
+	if e.Exception != (Exception{}) && reason != "" {
+		t.add("its last lines on stderr before that:")
+		t.quote(tail.Lines(reason, stderrLines))
 	}
 }
 
@@ -170,7 +174,7 @@ func (t *reportText) others() {
 		}
 		switch e := res.Err; {
 		case e != nil && e == t.cause:
-		case e != nil && likeness(e) == causeKey && !e.crashedElsewhere(t.cause), res.printed != Exception{} && res.printed.likeness() == causeKey:
+		case e != nil && likeness(e) == causeKey && e.Consequence == t.cause.Consequence && !e.crashedElsewhere(t.cause), res.printed != Exception{} && res.printed.likeness() == causeKey:
 			same = append(same, res)
 		case e != nil && e.Consequence && e.faulted():
 			join(e.Signal+e.Stack, "also died of "+e.Signal+e.crashPlace()+", after it had lost a connection", res)

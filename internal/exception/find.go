@@ -18,6 +18,7 @@ type recogniser struct {
 var recognisers = []recogniser{
 	{startsTerminate, parseTerminate},
 	{startsTraceback, parseTraceback},
+	{startsRich, parseRich},
 	{startsPythonFatal, parsePythonFatal},
 	{startsGo, parseGo},
 	{startsRust, parseRust},
@@ -29,6 +30,7 @@ var recognisers = []recogniser{
 	{startsOpenMPIAbort, parseOpenMPIAbort},
 	{startsSignal, parseSignal},
 	{startsWatchdog, parseWatchdog},
+	{startsNode, parseNode},
 	oneLine(parseKernelAssertion),
 	oneLine(parseAssertion),
 	oneLine(parseLoader),
@@ -108,6 +110,8 @@ func find(stderr string, aborted bool) Exception {
 		r := s.parse(s.lines)
 		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
 			r.catcher = anybody
+		} else if strings.HasPrefix(previous, hydraHeading) {
+			r.catcher = likelyNobody
 		}
 		if aborted {
 			r.own = max(r.own, r.ownIfAborted)

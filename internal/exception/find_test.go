@@ -400,6 +400,7 @@ func FuzzFind(f *testing.F) {
 			t.Errorf("%q has no type", e)
 		}
 		IsConsequence(e, text)
+		Reason(e, text)
 		if key := Key(text); Key(key) != key {
 			t.Errorf("the key %q has another key, %q", key, Key(key))
 		}

@@ -2,6 +2,8 @@ package exception
 
 import "strings"
 
+const errorStop = "ERROR STOP"
+
 func startsFortran(lines []string, i int) bool {
 	if isFortranPlace(lines[i]) {
 		return fortranError(at(lines, i+1)).Type != ""
@@ -24,7 +26,7 @@ func fortranError(line string) Exception {
 		return Exception{Type: runtimeError, Message: message}
 	}
 	if message, ok := strings.CutPrefix(line+" ", "ERROR STOP "); ok {
-		return Exception{Type: "ERROR STOP", Message: strings.TrimSpace(message)}
+		return Exception{Type: errorStop, Message: strings.TrimSpace(message)}
 	}
 	return Exception{}
 }

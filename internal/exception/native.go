@@ -121,13 +121,13 @@ func parseAssertion(line string) report {
 
 const fatalLog = "fatal log message"
 
-// parseFatalLog knows the last line of glog and Abseil, as in JAX: "F0101 10:52:41.385577 124 client.h:80] text".
+// parseFatalLog knows the last line of glog and Abseil, as in JAX: "F0101 10:52:41.385577 124 client.h:80] text". The date may have a year.
 // It is a follow-up, since a library may give up as the process exits after an exception.
 func parseFatalLog(line string) report {
 	rest, fatal := strings.CutPrefix(line, "F")
 	date, rest := span(rest, isDigit)
 	_, message, ok := strings.Cut(rest, "] ")
-	if !fatal || len(date) != 4 || !strings.HasPrefix(rest, " ") || !ok {
+	if !fatal || len(date) != 4 && len(date) != 8 || !strings.HasPrefix(rest, " ") || !ok {
 		return report{}
 	}
 	return report{Exception: Exception{Type: fatalLog, Message: message}, role: followUp}

@@ -11,6 +11,9 @@ const (
 	pythonFrame    = `  File "`
 	pythonCause    = "The above exception was the direct cause of the following exception:"
 	pythonContext  = "During handling of the above exception, another exception occurred:"
+
+	// hydraHeading comes before a fatal traceback, from which Hydra has cut the outer frames.
+	hydraHeading = "Error executing job with overrides:"
 )
 
 func startsTraceback(lines []string, i int) bool {
@@ -86,7 +89,11 @@ func parseTraceback(lines []string) report {
 		r.own = end
 	} else {
 		outermost := at(lines, i+1)
-		i = skip(lines, i+1, isIndented)
+		isFrame := isIndented
+		if outermost == "" { // loguru spaces its frames out, and marks one
+			isFrame = func(line string) bool { return line == "" || isIndented(line) || strings.HasPrefix(line, `> File "`) }
+		}
+		i = skip(lines, i+1, isFrame)
 		name, first, ok := cutType(at(lines, i))
 		if !ok {
 			return report{}
@@ -111,6 +118,8 @@ func parseTraceback(lines []string) report {
 func catcherOf(frame, name string) catcher {
 	switch {
 	case !strings.HasPrefix(frame, pythonFrame), name == "ImportError", name == "ModuleNotFoundError":
+		return anybody
+	case strings.HasSuffix(name, ".ProcessRaisedException"): // the traceback of torch's worker follows, and tells more
 		return anybody
 	case strings.HasSuffix(frame, " in <module>"), strings.HasSuffix(frame, " in _run_module_as_main"):
 		return likelyNobody

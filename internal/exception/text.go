@@ -100,7 +100,7 @@ func isLog(line string) bool {
 	switch {
 	case len(number) == 4 && hasAnyPrefix(rest, "-", "/"),
 		len(number) == 2 && strings.HasPrefix(rest, ":"),
-		len(number) == 4 && !isDigit(rune(line[0])):
+		(len(number) == 4 || len(number) == 8) && !isDigit(rune(line[0])):
 		return true
 	}
 	return hasAnyPrefix(line, "INFO", "WARN", "ERROR", "DEBUG", openMPIRule, sanitizerRule,

@@ -1,0 +1,57 @@
+package exception
+
+import "testing"
+
+const (
+	warned = "WARNING:root:no cache\n" + traceback + "\n" + `  File "fit.py", line 3, in <module>` + "\n    open(cache)\nFileNotFoundError: cache\n"
+	inWork = traceback + "\n" + `  File "fit.py", line 8, in work` + "\n    step()\n"
+	noLoss = "ValueError: no loss\n"
+
+	richBox = `╭──── Traceback (most recent call last) ────╮
+│ /app/fit.py:9 in work                     │
+│                                           │
+│    8 def work():                          │
+│ ❱  9 │   step()                           │
+╰───────────────────────────────────────────╯
+`
+)
+
+func TestFatalErrorIsFoundInTheFormsThatLibrariesGiveIt(t *testing.T) {
+	const spawned = traceback + "\n" + `  File "fit.py", line 12, in <module>` + "\n    spawn(work)\n" +
+		"torch.multiprocessing.spawn.ProcessRaisedException:\n\n-- Process 0 terminated with the following error:\n" + inWork
+	const loguru = traceback + "\n\n" + `> File "fit.py", line 13, in <module>` + "\n    work()\n    └ <function work>\n\n"
+	const atExit = traceback + "\n" + `  File "util.py", line 3, in _run_finalizers` + "\n    rmtree()\nOSError: not empty\n"
+	const node = "app.js:5\n  throw er;\n  ^\n\nError: read ECONNRESET\n    at read (net.js:2:1) {\n  syscall: 'read'\n}\n\nNode.js v20.20.2\n"
+	want := outcome{"ValueError", "no loss", pythonStack, false}
+	check(t, spawned+noLoss, want)
+	check(t, spawned+"RuntimeError: Connection closed by peer\n", outcome{"RuntimeError", "Connection closed by peer", pythonStack, true})
+	check(t, warned+hydraHeading+" []\n"+inWork+noLoss, want)
+	check(t, hydraHeading+" []\n"+inWork+noLoss+atExit, want)
+	check(t, warned+loguru+noLoss, want)
+	check(t, warned+richBox+noLoss, outcome{"ValueError", "no loss", traceback + "\n  /app/fit.py:9 in work\nValueError: no loss", false})
+	check(t, richBox+"RuntimeError: [pair.cc:5] Connection\nclosed by peer\n", outcome{"RuntimeError", "[pair.cc:5] Connection closed by peer", pythonStack, true})
+	check(t, node, outcome{"Error", "read ECONNRESET", "    at read…", true})
+	check(t, "F20270102 12:39:38.954244  5270 a.cc:2] Check failed: n == 4\n", outcome{fatalLog, "Check failed: n == 4", "", false})
+}
+
+func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
+	const said = "cannot open mesh.h5"
+	const mpich = "\nAbort(2) on node 1 (rank 1 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 2) - process 1\n"
+	const openMPI = "\n" + openMPIRule + "\nMPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\nwith errorcode 2.\n" + openMPIRule + "\n"
+	const frames = "#0  0x7f22 in ???\n#1  0x561e in f\n\tat f.f90:5\n"
+	const petsc = "[1]PETSC ERROR: "
+	for stderr, want := range map[string]string{
+		said + mpich:   said,
+		said + openMPI: said,
+		mpich:          "",
+		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames: said,
+		said + "\nERROR STOP no mesh\n":                                     "",
+		said + "\n" + frames:                                                said,
+		said + "\n" + inWork + noLoss:                                       "",
+		petsc + "------\n" + petsc + "a\n" + petsc + "b\n" + petsc + "See the FAQ" + openMPI: petsc + "a\n" + petsc + "b",
+	} {
+		if got := Reason(Find(stderr), stderr); got != want {
+			t.Errorf("for %q got %q, want %q", stderr, got, want)
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package exception
+
+import (
+	"slices"
+	"strings"
+)
+
+// Reason returns the lines of stderr whose last ones may say why a process has
+// failed. It returns none if e does: a call that only ends a program does not.
+func Reason(e Exception, stderr string) string {
+	lines := splitLines(stderr)
+	if e != (Exception{}) {
+		if _, rest := span(e.Message, isDigit); e.Type != mpiAbort && (e.Type != errorStop || rest != "") {
+			return ""
+		}
+		lines = linesBefore(e.Type, lines)
+	}
+	if own := petscMessage(lines); len(own) > 0 {
+		return join(own)
+	}
+	if words := join(slices.DeleteFunc(slices.Clone(lines), isNativeFrame)); words != "" {
+		return words
+	}
+	return join(lines)
+}
+
+// linesBefore returns those before the first report of a type.
+func linesBefore(typ string, lines []string) []string {
+	n := 0
+	for _, s := range sections(lines) {
+		if s.parse(s.lines).Type == typ {
+			return slices.DeleteFunc(lines[:n], func(line string) bool { return strings.HasPrefix(line, openMPIRule) })
+		}
+		n += len(s.lines)
+	}
+	return nil
+}
+
+// petscMessage returns the start of PETSc's last error. Its end is the same for all.
+func petscMessage(lines []string) (own []string) {
+	const few = 2
+	for _, line := range lines {
+		switch text, ok := after(line, "]PETSC ERROR: "); {
+		case !ok, strings.Contains(text, "End of Error Message"):
+		case strings.HasPrefix(text, "-----"):
+			own = []string{}
+		case own != nil && len(own) < few:
+			own = append(own, line)
+		}
+	}
+	return own
+}
+
+// isNativeFrame knows the frames of gfortran, glog and Rust, which would crowd out the words before them.
+func isNativeFrame(line string) bool {
+	text := strings.TrimLeft(line, " \t#")
+	number, rest := span(text, isDigit)
+	return number != "" && (line[0] == '#' && strings.HasPrefix(rest, "  0x") || isIndented(line) && strings.HasPrefix(rest, ": ") && strings.Contains(rest, "::")) ||
+		isIndented(line) && (strings.HasPrefix(text, "at ") || strings.HasPrefix(text, "@ ") && strings.Contains(text, " 0x"))
+}
