@@ -127,7 +127,7 @@ func (c *command) exit(status syscall.WaitStatus) {
 	c.status <- status
 }
 
-// awaitCommands gives them time to exit, which a shell would not use. The caller does not hold daemon.mu.
+// awaitCommands gives them time to exit, unless it is the default shell. The caller does not hold daemon.mu.
 func (d *daemon) awaitCommands() {
 	for deadline := time.Now().Add(commandWait); d.linked.Err() == nil && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		var running bool

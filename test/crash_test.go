@@ -141,10 +141,10 @@ func TestCrashOfAnMPIProgramIsShownThoughAPipeHidesItsStatus(t *testing.T) {
 	})
 }
 
-func TestCrashBehindAPipeFailsTheJobThoughNoRankIsLeftInMPI(t *testing.T) {
+func TestCrashBehindAPipeIsShownThoughNoRankIsLeftInMPI(t *testing.T) {
 	t.Parallel()
 	j := recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", "ulimit -c 0; probe pmi init; $0 first | cat", crasher(t)))
-	j.exits(1).crashedAt(firstCrash)
+	j.exits(0).reports("died of SIGSEGV", firstCrash)
 }
 
 func TestPythonsStackStandsApartFromThatOfACrash(t *testing.T) {

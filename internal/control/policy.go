@@ -2,7 +2,7 @@ package control
 
 import (
 	"fmt"
-	"slices"
+	"log/slog"
 	"strings"
 	"syscall"
 	"time"
@@ -128,8 +128,11 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 		}
 	case k.missable():
 		r.judgeEarlyExit(k)
-	case m.Evidence.Crash.Process != "" && !r.AllowEarlyExit:
-		r.deserted(k, "")
+	case m.Evidence.Crash.Process != "" && !r.attempt.usesMPI(k):
+		// The program may have handled that, so it must not change the status.
+		f := &RankFailure{Rank: k, Kind: kindDesertion, Code: 1, Reason: "it had run " + m.Evidence.Crash.Process}
+		f.Crash = m.Evidence.Crash
+		r.do(Log{Level: slog.LevelWarn, Text: "a rank has exited with 0, without MPI_Finalize", Failure: &Failure{Kind: RankFailed, Rank: f}})
 	case k.stage != proto.Finalized && w.earlyExit == nil && !r.AllowEarlyExit:
 		w.earlyExit = k
 		r.blameEarlyExit(w)
@@ -183,10 +186,22 @@ func (r *Run) watchEarlyExit(w *world) {
 	w.watching = true
 	r.afterInAttempt(desertionWait, func() {
 		w.watching = false
-		if slices.ContainsFunc(r.attempt.open, func(open *world) bool { return open.inMPI > 0 }) { // a parent or child may wait too
-			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; a script may have hidden its program's crash; if the exit is intended, use %v", desertionWait, setting.AllowEarlyExit))
+		if r.attempt.usesMPI(nil) {
+			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use %v", desertionWait, setting.AllowEarlyExit))
 		}
 	})
+}
+
+// usesMPI reports whether a rank of any job is in MPI, other than one that is just ending.
+func (a *attempt) usesMPI(ending *Rank) bool {
+	n := 0
+	for _, w := range a.open {
+		n += w.inMPI
+	}
+	if ending != nil && ending.stage == proto.Initialized {
+		n--
+	}
+	return n > 0
 }
 
 // missed is called when a barrier needs a rank that has ended. If the waiting
@@ -214,7 +229,7 @@ func (r *Run) deserted(k *Rank, how string) {
 	}
 	f := RankFailure{Rank: k, Kind: kindDesertion, Code: 1, ExitSummary: "exited with code 0"}
 	if k.Exit != nil && k.Exit.Evidence.Crash.Process != "" {
-		f.Crash, how = k.Exit.Evidence.Crash, "after one of its processes had crashed; have the script pass on its status, as with bash -e -o pipefail"
+		f.Crash, how = k.Exit.Evidence.Crash, "after one of its processes had crashed; if it is a script, have it pass on that status, as with bash -e -o pipefail"
 	}
 	f.Reason = reason + ", " + how
 	r.failRank(f)
