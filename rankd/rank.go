@@ -36,7 +36,7 @@ type rank struct {
 	missed          []syscall.Signal // that came while it was starting
 	held            []proto.Message  // about it, from that time
 	aborted         bool
-	outlasted       bool          // its grace period
+	outlasted       bool          // it still ran when it was sent SIGKILL
 	abortCodeAtStop int           // see noteAborts
 	exit            *proto.Exited // while it is draining
 	ownStderr       string        // the tail when its own process ended, if it has drained since

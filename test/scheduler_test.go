@@ -70,6 +70,7 @@ func TestGridEnginesQrshStartsTheDaemons(t *testing.T) {
 	if j.setenv("PATH="+j.Dir+":/usr/bin:/bin", "OMPI_MCA_plm_rsh_agent=ssh", "OMPI_MCA_plm_rsh_args=-Z").succeeds().prints("node1"); !j.has("used") {
 		j.fatalf("qrsh was not used")
 	}
+	golaunch(t, "--launcher", "sge", "--launcher-exec", j.path("qrsh"), "-H", "node1", "hostname").succeeds().prints("node1")
 }
 
 func TestSchedulersWarningSparesTheSSHProgram(t *testing.T) {

@@ -102,7 +102,7 @@ func createReport(path string) (*os.File, error) {
 
 // isProgram tells of a file that was named by somebody who took --report for a switch.
 func isProgram(path string) bool {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || strings.HasPrefix(path, "/dev/") { // a log may start with the job's script
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || isOwnOutput(info) { // a log may start with the job's script
 		return false
 	}
 	start := make([]byte, 4)
@@ -112,6 +112,13 @@ func isProgram(path string) bool {
 	}
 	isScript := slices.Contains([]string{".R", ".jl", ".pl", ".py", ".sh"}, filepath.Ext(path)) && start[0] != '{'
 	return isScript || string(start) == "\x7fELF" || string(start[:2]) == "#!"
+}
+
+func isOwnOutput(info os.FileInfo) bool {
+	return slices.ContainsFunc([]*os.File{os.Stdout, os.Stderr}, func(f *os.File) bool {
+		own, _ := f.Stat() // a closed one is like no other
+		return os.SameFile(info, own)
+	})
 }
 
 // writeReport closes f. If the job has removed that file, it makes another.

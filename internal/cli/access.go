@@ -84,10 +84,17 @@ func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 	switch {
 	case a.launcher == "slurm" && (scheduler == nil || a.shell != nil):
 		return errors.New("--launcher slurm needs the hosts of a Slurm allocation, and no remote shell; run under sbatch or salloc, or drop it")
+	case a.launcher == "sge":
+		command := slices.Concat(a.shell, a.args)
+		if a.shell == nil {
+			command = slices.Insert(command, 0, "qrsh")
+		}
+		if !slices.Contains(command, "-inherit") { // without which it would submit another job
+			command = append(command, "-inherit")
+		}
+		o.Job.Transport = launcher.RemoteShell(command...)
 	case a.shell != nil:
 		o.Job.Transport = launcher.RemoteShell(slices.Concat(a.shell, a.args)...)
-	case a.launcher == "sge":
-		o.Job.Transport = launcher.RemoteShell(append([]string{"qrsh", "-inherit"}, a.args...)...)
 	case scheduler != nil && (a.launcher == "" || a.launcher == "slurm"):
 		o.Job.Transport, o.access.byScheduler = scheduler, true
 	case len(a.args) > 0 || a.launcher == "rsh":

@@ -55,7 +55,7 @@ type attempt struct {
 	deathsShown      int
 	diedInFirstJob   bool
 	jobsBeforeDeath  int           // the first
-	endedBeforeDeath int           // ranks, before the last in the first job, or else before the first
+	endedBeforeDeath int           // ranks that had ended by the last death in the first job; with none there, by the first death
 	untold           []proto.Range // deaths that the survivors have yet to hear of
 
 	renewals      int                 // of ranks, with new processes

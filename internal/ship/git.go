@@ -34,11 +34,22 @@ func isOutsideGit(dir string) bool {
 	if exists(filepath.Join(dir, ".gitignore")) { // whose * with exceptions would match the folder itself
 		from, name = filepath.Dir(dir), "./"+filepath.Base(dir)
 	}
-	if exec.Command("git", "-C", from, "check-ignore", "-q", "--no-index", name).Run() == nil {
+	if ignores(from, name) {
 		return true
 	}
 	kept, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--cached", "--others", "--exclude-standard").Output()
 	return err == nil && !slices.ContainsFunc(strings.Split(string(kept), "\x00"), func(name string) bool { return name != "" && !isPlaceholder(name) })
+}
+
+func ignores(dir, name string) bool {
+	return exec.Command("git", "-C", dir, "check-ignore", "-q", "--no-index", name).Run() == nil
+}
+
+// mayBeNamedForIgnored reports whether a folder was likely named for what git ignores in it:
+// it is listed already, or its own rules ignore all but a few files.
+func mayBeNamedForIgnored(dir string, listed bool) bool {
+	here, _ := resolve(".")
+	return dir != here && !hasGit(dir) && (listed || ignores(dir, "."))
 }
 
 func isPlaceholder(name string) bool {

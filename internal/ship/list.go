@@ -162,8 +162,8 @@ func (l *List) Add(name, p string) error {
 	}
 	var ignored map[string]bool
 	if info.IsDir() && l.useGit && inWorkTree(p) && !isOutsideGit(p) {
-		if ignored = l.ignoredIn(p); len(ignored) > 0 && l.entries[name].mode.IsDir() && !hasGit(p) {
-			l.warn(fmt.Sprintf("%s is shipped in any case, and what git ignores there stays behind, such as %s; name that itself", p, slices.Min(slices.Collect(maps.Keys(ignored)))))
+		if ignored = l.ignoredIn(p); len(ignored) > 0 && mayBeNamedForIgnored(p, l.entries[name].mode.IsDir()) {
+			l.warn(fmt.Sprintf("what git ignores in %s stays behind, such as %s; if the job needs it, name it too", p, filepath.Base(slices.Min(slices.Collect(maps.Keys(ignored))))))
 		}
 	}
 	return l.walk(name, p, info, ignored)

@@ -604,7 +604,7 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 		}
 		l, err := NewList(paths, 1<<20, dir+"/collected")
 		must(t, err)
-		if got := slices.Sorted(slices.Values(l.names())); !slices.Equal(got, slices.Sorted(strings.FieldsSeq(want))) || (l.Warnings != nil) != (named == ". sub") {
+		if got := slices.Sorted(slices.Values(l.names())); !slices.Equal(got, slices.Sorted(strings.FieldsSeq(want))) || (l.Warnings != nil) != (named == ". sub" || named == "exp") {
 			t.Errorf("%s: got %q and %q, want %s", named, got, l.Warnings, want)
 		}
 	}
