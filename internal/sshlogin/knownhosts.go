@@ -173,6 +173,9 @@ func (k *knownKey) covers(name string) bool {
 
 // add records a new host's key. The run remembers it even if the file cannot.
 func (f *knownHosts) add(name string, key ssh.PublicKey, hash bool) error {
+	if f.path == os.DevNull { // which is named for hosts that come back with other keys
+		return nil
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if slices.ContainsFunc(f.named[name], func(k *knownKey) bool { return k.marker == "" && k.is(key) }) {

@@ -112,6 +112,16 @@ func TestNewHostIsRecordedSoThatSSHFindsIt(t *testing.T) {
 	}
 }
 
+func TestKeyThatIsRecordedInTheNullDeviceIsNotHeldAgainstAHost(t *testing.T) {
+	f := parseKnownHosts(os.DevNull, "")
+	key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(newKey(t).line()))
+	must(t, err)
+	must(t, f.add("node", key, false))
+	if known := f.lookup("node"); len(known) > 0 {
+		t.Errorf("the host has the key at %s", known[0].where())
+	}
+}
+
 func wrongKeys(t *testing.T, n int) (keys []key) {
 	for range n {
 		keys = append(keys, newKey(t))
