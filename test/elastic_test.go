@@ -46,9 +46,8 @@ func TestJobShrinksWhileEnoughHostsRemain(t *testing.T) {
 	j := g.golaunch(t, "-n 3 --min-hosts 2 --max-restarts 2 --fan-out 100", script(sayPlace)...).start().runsOn(0, g...)
 	signalling(isDaemon, unix.SIGKILL)(t, g[0])
 	j.runsOn(1, g[1], g[2]).warns("goes on without host " + g[0].Name)
-	signalling(isDaemon, unix.SIGKILL)(t, g[1]) // too few would remain, so it is tried again
-	j.runsOn(2, g[1], g[2])
-	j.restart().runsOn(3, g[1], g[2], g[0])
+	signalling(isDaemon, unix.SIGKILL)(t, g[1]) // too few would remain, so both are tried again
+	j.runsOn(2, g[1], g[2], g[0])
 	j.write("end", "").exits(0).omits(notRestarting)
 }
 

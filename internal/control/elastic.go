@@ -87,6 +87,17 @@ func (r *Run) checkHostCount() error {
 	return nil
 }
 
+// recallIfNeeded has the hosts that were left out earlier tried again, if the job cannot do without
+// all that have failed. Only a counted restart does, or dead hosts could take turns for ever.
+func (r *Run) recallIfNeeded(old *attempt) {
+	s := &r.restart
+	failed := filter(old.check.hosts, func(h *host) bool { return h.listed && old.hasFailed(h) })
+	if s.mayRecall && r.MinHosts > 0 && len(failed) > 0 && !r.mayDrop(failed[0], len(failed)-1) {
+		s.returning, s.dropped = append(s.returning, s.dropped...), nil
+	}
+	s.mayRecall = false
+}
+
 // dropHosts takes those out of the job that have failed in an attempt, and got no spare.
 func (r *Run) dropHosts(old *attempt) {
 	var dropped []*host

@@ -73,6 +73,12 @@ func (r *Run) followList(list []Host) {
 	r.Listed = slices.Concat(list, r.keepOnly(named))
 }
 
+// isReplacedInList reports whether a list that has just been read names another host in place of h.
+func (r *Run) isReplacedInList(h *host, list []Host) bool {
+	isIt := func(entry Host) bool { return r.hostNamed(entry).current() == h }
+	return len(list) >= len(r.Listed) && h.spareOf == nil && slices.ContainsFunc(r.Listed, isIt) && !slices.ContainsFunc(list, isIt)
+}
+
 // givePlaces returns those of the hosts that have a place within MaxHosts, or get one
 // once so many others have left.
 func (r *Run) givePlaces(hosts []*host, leaving int) (admitted []*host) {

@@ -46,6 +46,28 @@ func TestWaitingHostReplacesALostOneAtTheFewestHosts(t *testing.T) {
 	}
 }
 
+func TestHostThatWasLeftOutIsTriedAgainOnlyIfTooFewWouldRemain(t *testing.T) {
+	hosts := hostsNumbered(0, 1, 2, 3)
+	s := startSite(t, 1, Config{Hosts: hosts, Listed: hosts, MinHosts: 2, MaxRestarts: 3})
+	s.list = hosts
+	for index, want := range []string{"h1 h2 h3", "h2 h3"} {
+		s.machines[index].failures = 9
+		s.lose(s.machines[index].daemon, true)
+		s.restartsOn(t, want)
+	}
+	s.machines[0].failures, s.machines[2].failures = 0, 9
+	s.lose(s.machines[2].daemon, true)
+	s.restartsOn(t, "h0 h3")
+}
+
+func TestLostHostThatTheListHasReplacedTakesNoSpare(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2), Spares: 1, Listed: hostsNumbered(0, 1), MaxRestarts: 1})
+	s.list = hostsNumbered(0, 3)
+	s.machines[1].failures = 9
+	s.lose(s.machines[1].daemon, true)
+	s.restartsOn(t, "h0 h3")
+}
+
 func TestRelayThatLeavesTheListEndsOrElseCanJoinAgain(t *testing.T) {
 	relayed := 0
 	for seed := range uint64(40) { // which shapes the tree

@@ -35,7 +35,8 @@ type restarts struct {
 	dropped   []*host // which the job has gone on without
 	removed   []*host // which have left the host list since ranks last started
 	relays    []*host // which are out of the job, and were still needed to reach others
-	returning []*host // dropped ones that a requested restart tries again
+	returning []*host // dropped ones that this restart tries again
+	mayRecall bool    // it has been counted, and has not done that yet
 }
 
 func (s *restarts) counted() int { return len(s.causes) - s.free }
@@ -197,8 +198,13 @@ func (r *Run) countRestart() {
 		}
 	}
 	s.begin(blame(failures))
+	s.mayRecall = true
 	r.notify(Restarting{blame(failures)})
 	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", s.counted(), r.MaxRestarts), Failure: blame(failures)})
+	others := slices.DeleteFunc(slices.Clone(failures), func(f *Failure) bool { return f.Kind != HostsFailed || f == s.causes[len(s.causes)-1] })
+	for _, f := range others[:min(len(others), maxDeathsShown)] { // the report keeps only the cause
+		r.do(Log{Level: slog.LevelWarn, Text: "also before the restart", Failure: f})
+	}
 }
 
 func (r *Run) retryHosts(failures []HostFailure) {
@@ -320,6 +326,7 @@ func (r *Run) advanceClearing() {
 	r.Plan.Move(r.merges.moves)
 	r.merges.moves = nil
 	if r.Plan.Resizable() {
+		r.recallIfNeeded(old)
 		r.dropHosts(old)
 		r.followList(old.listed)
 	}
@@ -342,7 +349,9 @@ func (r *Run) useSpares(old *attempt) {
 	hosts := filter(old.check.hosts, failed)
 	spawnedOn := r.hosts.where(func(h *host) bool { return failed(h) && !old.check.has(h) && old.uses[h] != nil && len(old.worlds) > 1 })
 	for _, h := range append(hosts, spawnedOn...) {
-		r.useSpare(h, old.failed[h])
+		if !r.isReplacedInList(h, old.listed) {
+			r.useSpare(h, old.failed[h])
+		}
 	}
 }
 

@@ -46,8 +46,10 @@ func startSite(t *testing.T, seed uint64, c Config) *site {
 	s := &site{random: rand.New(rand.NewPCG(seed, 0))}
 	s.ends, s.interrupted = make(map[rankID]int), -1
 	request := &placement.Request{Programs: []placement.Program{{App: proto.App{Args: []string{"a.out"}}}}}
-	for range c.Hosts {
-		request.Hosts = append(request.Hosts, placement.Host{Index: s.addMachine().index, Slots: 1})
+	for i := range c.Hosts {
+		if m := s.addMachine(); i < len(c.Hosts)-c.Spares {
+			request.Hosts = append(request.Hosts, placement.Host{Index: m.index, Slots: 1})
+		}
 	}
 	c.IsLocal, c.Notify, c.Grace, c.HostTimeout = func(hostlist.Host) bool { return false }, true, 10*time.Second, 30*time.Second
 	var err error
