@@ -60,8 +60,23 @@ func (a *attempt) signalRank(m *proto.SignalRank) {
 		r.endCommands()
 		r.signal(sig)
 		r.signal(syscall.SIGCONT) // a stopped rank must wake to die
-		time.AfterFunc(a.session.grace, func() { a.d.locked(r.endGrace) })
+		r.beginGrace()
 	}
+}
+
+// beginGrace gives the rank the whole period again if it is suspended in it.
+func (r *rank) beginGrace() {
+	s := r.job.attempt.session
+	resumed := s.resumed
+	time.AfterFunc(s.grace, func() {
+		s.d.locked(func() {
+			if s.grace > 0 && (s.state == sessionSuspended || s.resumed != resumed) {
+				r.beginGrace()
+			} else {
+				r.endGrace()
+			}
+		})
+	})
 }
 
 func (r *rank) endGrace() {

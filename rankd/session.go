@@ -20,6 +20,7 @@ type session struct {
 	grace   time.Duration
 	mayEnd  bool
 	state   sessionState
+	resumed int // how often
 	attempt *attempt
 
 	listening sync.Mutex // held while pmix is made, and taken before daemon.mu
@@ -101,6 +102,7 @@ func (s *session) suspend(m *proto.Suspend) {
 	switch {
 	case m.Resume:
 		s.state = sessionActive
+		s.resumed++
 		s.attempt.crashes.resume()
 		s.attempt.signal(syscall.SIGCONT)
 		s.attempt.startQueued()

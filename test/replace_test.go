@@ -7,9 +7,11 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 )
 
@@ -268,6 +270,17 @@ func TestRankThatEndsBadlyForItsRestartIsNamed(t *testing.T) {
 		golaunch(t, "--restart", j.number(), "--rank", "0").setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")).succeeds()
 		j.exits(0).warns(warning)
 	}
+}
+
+func TestSuspensionTakesNothingFromTheGracePeriodOfOneRank(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "a grace period")
+	const rank = `[ $GOLAUNCH_RESTART = 1 ] && exit; trap 'echo saving; probe await go; echo saved; exit' TERM; echo up; while :; do sleep 0.1; done`
+	j := watched(golaunch(t, with("-np 1 --grace 3s", script(rank))...)).start().await(1, "up")
+	golaunch(t, "--restart", j.number(), "--rank", "0").setenv("GOLAUNCH_STATUS_DIR=" + j.path("status")).succeeds()
+	j.await(1, "saving").signal(unix.SIGTSTP)
+	time.Sleep(4 * time.Second)
+	j.write("go", "").signal(unix.SIGCONT).exits(0).prints("up", "saving", "saved")
 }
 
 func TestOneRankIsRestartedOnRequest(t *testing.T) {

@@ -42,7 +42,7 @@ func TestRanksOfATerminatedDaemonGetTheGracePeriod(t *testing.T) {
 		ranks := j.ranksOn(g[1])
 		terminatingDaemon(t, g[1])
 		j.awaitEnd(ranks...)
-		j.write("end.0", "").exits(125).blames("host", -1, g[1].Name)
+		j.write("end.0", "").exits(125).reports("raise --grace").blames("host", -1, g[1].Name)
 		g.isLeftBy(j)
 	})
 }

@@ -80,6 +80,7 @@ type use struct {
 	lostRanks bool     // so its loss has been judged, output and all
 	unswept   bool     // it was lost after its ranks had ended, which may have left children
 	cleared   bool     // it has been sent Clear
+	killed    []*Rank  // at the end of their grace period, as it was leaving
 	pastGrace bool     // its ranks' grace period is over
 }
 

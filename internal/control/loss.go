@@ -267,6 +267,10 @@ func (r *Run) releaseLeavers() {
 	a := r.attempt
 	a.leavers = slices.DeleteFunc(a.leavers, func(h *host) bool {
 		if h.state == hostLeaving && a.liveOn(h) == 0 {
+			if u := a.uses[h]; u != nil && len(u.killed) > 0 {
+				r.warnOfGrace(syscall.SIGTERM, u.killed...)
+				u.killed = nil
+			}
 			// A relay's daemon can end only with those behind it, and its host may not last so long.
 			if slices.ContainsFunc(r.hosts.all, func(g *host) bool { return g.relay == h && g.connected() }) {
 				r.send(&proto.Collect{}, h)

@@ -279,6 +279,9 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.debug("rank exited", "rank", k.Rank, "host", k.host.Name, "code", m.Code)
 	}
 	k.Exit = m
+	if u := r.attempt.uses[k.host]; m.Outlasted && k.host.state == hostLeaving && r.active() && r.Grace > 0 && !m.Replaced {
+		u.killed = append(u.killed, k)
+	}
 	switch {
 	case m.Replaced:
 		r.replaced(k, m)
