@@ -110,7 +110,7 @@ func find(stderr string, aborted bool) Exception {
 		r := s.parse(s.lines)
 		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
 			r.catcher = anybody
-		} else if strings.HasPrefix(previous, hydraHeading) {
+		} else if announcesFatal(previous) {
 			r.catcher = likelyNobody
 		}
 		if aborted {

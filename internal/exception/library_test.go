@@ -5,6 +5,7 @@ import "testing"
 const (
 	warned = "WARNING:root:no cache\n" + traceback + "\n" + `  File "fit.py", line 3, in <module>` + "\n    open(cache)\nFileNotFoundError: cache\n"
 	inWork = traceback + "\n" + `  File "fit.py", line 8, in work` + "\n    step()\n"
+	logged = inWork + "OSError: handled\n"
 	noLoss = "ValueError: no loss\n"
 
 	richBox = `╭──── Traceback (most recent call last) ────╮
@@ -23,13 +24,17 @@ func TestFatalErrorIsFoundInTheFormsThatLibrariesGiveIt(t *testing.T) {
 	const atExit = traceback + "\n" + `  File "util.py", line 3, in _run_finalizers` + "\n    rmtree()\nOSError: not empty\n"
 	const node = "app.js:5\n  throw er;\n  ^\n\nError: read ECONNRESET\n    at read (net.js:2:1) {\n  syscall: 'read'\n}\n\nNode.js v20.20.2\n"
 	want := outcome{"ValueError", "no loss", pythonStack, false}
-	check(t, spawned+noLoss, want)
+	check(t, spawned+noLoss+atExit, want)
 	check(t, spawned+"RuntimeError: Connection closed by peer\n", outcome{"RuntimeError", "Connection closed by peer", pythonStack, true})
 	check(t, warned+hydraHeading+" []\n"+inWork+noLoss, want)
 	check(t, hydraHeading+" []\n"+inWork+noLoss+atExit, want)
-	check(t, warned+loguru+noLoss, want)
-	check(t, warned+richBox+noLoss, outcome{"ValueError", "no loss", traceback + "\n  /app/fit.py:9 in work\nValueError: no loss", false})
-	check(t, richBox+"RuntimeError: [pair.cc:5] Connection\nclosed by peer\n", outcome{"RuntimeError", "[pair.cc:5] Connection closed by peer", pythonStack, true})
+	check(t, logged+loguru+noLoss, want)
+	check(t, logged+richBox+noLoss, outcome{"ValueError", "no loss", traceback + "\n  /app/fit.py:9 in work\nValueError: no loss", false})
+	check(t, richBox+"RuntimeError: [gloo/pair.cc:5] Connection\nclosed by peer\n", outcome{"RuntimeError", "[gloo/pair.cc:5] Connection closed by peer", pythonStack, true})
+	check(t, richBox+noLoss+"wandb: Connection reset\n", outcome{"ValueError", "no loss\nwandb…", pythonStack, false})
+	for _, later := range []string{loguru + "BrokenPipeError: at exit\n", richBox + "BrokenPipeError: at exit\n", node} {
+		check(t, stderrOf(t, "python-key")+"ERROR\n"+later, captured["python-key"])
+	}
 	check(t, node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, "F20270102 12:39:38.954244  5270 a.cc:2] Check failed: n == 4\n", outcome{fatalLog, "Check failed: n == 4", "", false})
 }
@@ -43,7 +48,8 @@ func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
 	for stderr, want := range map[string]string{
 		said + mpich:   said,
 		said + openMPI: said,
-		mpich:          "",
+		"bad:\n  at least one GPU\n    1: dial [::1]:5": "bad:\n  at least one GPU\n    1: dial [::1]:5",
+		mpich: "",
 		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames: said,
 		said + "\nERROR STOP no mesh\n":                                     "",
 		said + "\n" + frames:                                                said,

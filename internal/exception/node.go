@@ -18,5 +18,5 @@ func parseNode(lines []string) report {
 	if end < 1 {
 		return report{}
 	}
-	return report{Exception: Exception{name, message, join(lines[1:end])}, own: end + 1}
+	return report{Exception: Exception{name, message, join(lines[1:end])}, role: background, own: end + 1} // it may be a child's, which the program quotes
 }

@@ -11,10 +11,15 @@ const (
 	pythonFrame    = `  File "`
 	pythonCause    = "The above exception was the direct cause of the following exception:"
 	pythonContext  = "During handling of the above exception, another exception occurred:"
-
-	// hydraHeading comes before a fatal traceback, from which Hydra has cut the outer frames.
-	hydraHeading = "Error executing job with overrides:"
 )
+
+const hydraHeading = "Error executing job with overrides:"
+
+// announcesFatal knows the lines before a traceback that is fatal, though it starts in a
+// function: Hydra cuts the outer frames, and torch's spawn quotes that of its worker.
+func announcesFatal(line string) bool {
+	return strings.HasPrefix(line, hydraHeading) || strings.HasPrefix(line, "-- Process ") && strings.HasSuffix(line, "with the following error:")
+}
 
 func startsTraceback(lines []string, i int) bool {
 	line, previous := lines[i], at(lines, i-1)
@@ -117,9 +122,9 @@ func parseTraceback(lines []string) report {
 // catcherOf takes the first frame of a traceback. Modules often try an import, and log its failure.
 func catcherOf(frame, name string) catcher {
 	switch {
+	case frame == "": // loguru has logged it
+		return aFunction
 	case !strings.HasPrefix(frame, pythonFrame), name == "ImportError", name == "ModuleNotFoundError":
-		return anybody
-	case strings.HasSuffix(name, ".ProcessRaisedException"): // the traceback of torch's worker follows, and tells more
 		return anybody
 	case strings.HasSuffix(frame, " in <module>"), strings.HasSuffix(frame, " in _run_module_as_main"):
 		return likelyNobody

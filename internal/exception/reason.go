@@ -1,8 +1,10 @@
 package exception
 
 import (
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Reason returns the lines of stderr whose last ones may say why a process has
@@ -52,9 +54,8 @@ func petscMessage(lines []string) (own []string) {
 }
 
 // isNativeFrame knows the frames of gfortran, glog and Rust, which would crowd out the words before them.
-func isNativeFrame(line string) bool {
-	text := strings.TrimLeft(line, " \t#")
-	number, rest := span(text, isDigit)
-	return number != "" && (line[0] == '#' && strings.HasPrefix(rest, "  0x") || isIndented(line) && strings.HasPrefix(rest, ": ") && strings.Contains(rest, "::")) ||
-		isIndented(line) && (strings.HasPrefix(text, "at ") || strings.HasPrefix(text, "@ ") && strings.Contains(text, " 0x"))
-}
+func isNativeFrame(line string) bool { return nativeFrame().MatchString(line) }
+
+var nativeFrame = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(#\d+ +0x|\s+(@ +0x|at \S+:\d+$|\d+: (<.*>|[\w{}]+)::))`)
+})

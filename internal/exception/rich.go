@@ -1,6 +1,9 @@
 package exception
 
-import "strings"
+import (
+	"strings"
+	"unicode/utf8"
+)
 
 // Python's library rich draws a traceback in a box. Programs built on typer do so unasked.
 
@@ -14,9 +17,12 @@ func parseRich(lines []string) report {
 	if !ok {
 		return report{}
 	}
-	message, _ := freeForm(first, lines[end+1:])
-	message, _, _ = strings.Cut(message, "\n\n")
-	message = strings.ReplaceAll(message, "\n", " ") // it is wrapped to the box's width
+	own := end + 1
+	for width := utf8.RuneCountInString(lines[0]); wraps(lines[own-1], at(lines, own), width); {
+		own++
+	}
+	first = strings.TrimSpace(first + " " + strings.Join(lines[end+1:own], " "))
+	message, _ := freeForm(first, lines[own:])
 	stack := []string{traceback}
 	for _, line := range lines[1:end] {
 		// Frames start at the edge, and their source further in or with a mark.
@@ -24,5 +30,12 @@ func parseRich(lines []string) report {
 			stack = append(stack, "  "+strings.TrimRight(text, " │"))
 		}
 	}
-	return report{Exception: Exception{name, message, join(append(stack, lines[end]))}, own: end + 1}
+	// Nothing tells whether the program has printed it and gone on.
+	return report{Exception: Exception{name, message, join(append(stack, name+": "+first))}, own: own, catcher: aFunction}
+}
+
+// wraps reports whether next goes on from a line on which its first word had no room.
+func wraps(line, next string, width int) bool {
+	word, _, _ := strings.Cut(next, " ")
+	return word != "" && utf8.RuneCountInString(line+" "+word) > width
 }
