@@ -138,7 +138,7 @@ func (o *Options) readHostsAgain() ([]launcher.Host, error) {
 		return nil, err
 	}
 	if _, err := o.torchrun.chooseNodes(now.hosts); err != nil {
-		return nil, fmt.Errorf("it has %d host(s), and --nnodes asks for %d; --restart-delay gives others time to be listed", len(now.hosts), o.torchrun.minNodes)
+		return nil, fmt.Errorf("it now has only %d host(s), and --nnodes asks for %d; --restart-delay gives others time to be listed", len(now.hosts), o.torchrun.minNodes)
 	}
 	return now.hosts, nil // only the run knows which of them are lost, and so take no place
 }

@@ -1,8 +1,9 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
-	"log/slog"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -111,6 +112,11 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 
 func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 	w := k.world
+	// The program may have handled that crash, so by itself it fails no rank.
+	if c := m.Evidence.Crash; m.Code == 0 && c.Process != "" {
+		place, _, _ := strings.Cut(cmp.Or(c.Stack, "a place that is not known"), "\n")
+		r.warn(fmt.Sprintf("%s on %s exited with 0, but had run %s in %s", words.JobRanks(k.Job, k.Rank), k.host.Name, c.Process, place))
+	}
 	switch {
 	case k.Failure != nil:
 	case r.blameAborter(k, m):
@@ -128,11 +134,6 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 		}
 	case k.missable():
 		r.judgeEarlyExit(k)
-	case m.Evidence.Crash.Process != "" && !r.attempt.usesMPI(k):
-		// The program may have handled that, so it must not change the status.
-		f := &RankFailure{Rank: k, Kind: kindDesertion, Code: 1, Reason: "it had run " + m.Evidence.Crash.Process}
-		f.Crash = m.Evidence.Crash
-		r.do(Log{Level: slog.LevelWarn, Text: "a rank has exited with 0, without MPI_Finalize", Failure: &Failure{Kind: RankFailed, Rank: f}})
 	case k.stage != proto.Finalized && w.earlyExit == nil && !r.AllowEarlyExit:
 		w.earlyExit = k
 		r.blameEarlyExit(w)
@@ -186,22 +187,10 @@ func (r *Run) watchEarlyExit(w *world) {
 	w.watching = true
 	r.afterInAttempt(desertionWait, func() {
 		w.watching = false
-		if r.attempt.usesMPI(nil) {
+		if slices.ContainsFunc(r.attempt.open, func(open *world) bool { return open.inMPI > 0 }) { // a parent or child may wait too
 			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use %v", desertionWait, setting.AllowEarlyExit))
 		}
 	})
-}
-
-// usesMPI reports whether a rank of any job is in MPI, other than one that is just ending.
-func (a *attempt) usesMPI(ending *Rank) bool {
-	n := 0
-	for _, w := range a.open {
-		n += w.inMPI
-	}
-	if ending != nil && ending.stage == proto.Initialized {
-		n--
-	}
-	return n > 0
 }
 
 // missed is called when a barrier needs a rank that has ended. If the waiting

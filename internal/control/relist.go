@@ -35,7 +35,7 @@ func (r *Run) hostsListed(e HostsListed) {
 	a.listing, a.listed = 0, e.Hosts
 	if e.Err != nil {
 		a.listed = nil
-		r.warn("the job keeps its hosts, since their list cannot be read again", "error", e.Err)
+		r.warn("the job keeps its hosts, since their list cannot be used", "error", e.Err)
 	}
 }
 
@@ -68,12 +68,16 @@ func (r *Run) followList(list []Host) {
 			leaving[h] = true
 		}
 	}
+	r.restart.dropped = slices.DeleteFunc(r.restart.dropped, func(h *host) bool { // its name may be another's by the next restart
+		_, wasNamed := was[h]
+		return wasNamed && !named[h.current()]
+	})
 	r.enlist(r.givePlaces(changed, len(leaving)))
 	r.restart.returning = nil
 	r.Listed = slices.Concat(list, r.keepOnly(named))
 }
 
-// isReplacedInList reports whether a list that has just been read names another host in place of h.
+// isReplacedInList reports whether a list that has just been read lacks h, and has as many hosts as the last.
 func (r *Run) isReplacedInList(h *host, list []Host) bool {
 	isIt := func(entry Host) bool { return r.hostNamed(entry).current() == h }
 	return len(list) >= len(r.Listed) && h.spareOf == nil && slices.ContainsFunc(r.Listed, isIt) && !slices.ContainsFunc(list, isIt)

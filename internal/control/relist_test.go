@@ -60,6 +60,17 @@ func TestHostThatWasLeftOutIsTriedAgainOnlyIfTooFewWouldRemain(t *testing.T) {
 	s.restartsOn(t, "h0 h3")
 }
 
+func TestHostThatHasLeftTheListIsNotTriedAgain(t *testing.T) {
+	hosts := hostsNumbered(0, 1, 2)
+	s := startSite(t, 1, Config{Hosts: hosts, Listed: hosts, MinHosts: 2, MaxRestarts: 3})
+	s.list, s.machines[2].failures = hostsNumbered(0, 1), 9
+	s.lose(s.machines[2].daemon, true)
+	s.restartsOn(t, "h0 h1")
+	s.machines[2].failures = 0
+	s.step(Restart{})
+	s.restartsOn(t, "h0 h1")
+}
+
 func TestLostHostThatTheListHasReplacedTakesNoSpare(t *testing.T) {
 	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2), Spares: 1, Listed: hostsNumbered(0, 1), MaxRestarts: 1})
 	s.list = hostsNumbered(0, 3)
