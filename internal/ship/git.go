@@ -3,6 +3,7 @@ package ship
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,11 +46,13 @@ func ignores(dir, name string) bool {
 	return exec.Command("git", "-C", dir, "check-ignore", "-q", "--no-index", name).Run() == nil
 }
 
-// mayBeNamedForIgnored reports whether a folder was likely named for what git ignores in it:
-// it is listed already, or its own rules ignore all but a few files.
-func mayBeNamedForIgnored(dir string, listed bool) bool {
-	here, _ := resolve(".")
-	return dir != here && !hasGit(dir) && (listed || ignores(dir, "."))
+// warnOfIgnored is for a named folder. It warns if that was likely named for what git ignores
+// in it: it is listed already, or its own rules ignore all but a few files.
+func (l *List) warnOfIgnored(dir string, ignored map[string]bool, listed bool) {
+	left := slices.DeleteFunc(slices.Sorted(maps.Keys(ignored)), func(p string) bool { return slices.Contains(l.named, p) })
+	if here, _ := resolve("."); len(left) > 0 && dir != here && !hasGit(dir) && (listed || ignores(dir, ".")) {
+		l.warn(fmt.Sprintf("what git ignores in %s stays behind, such as %s; if the job needs it, name it too", dir, strings.TrimPrefix(left[0], dir+"/")))
+	}
 }
 
 func isPlaceholder(name string) bool {

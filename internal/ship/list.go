@@ -25,6 +25,7 @@ const entryCost = 512
 type List struct {
 	entries map[string]entry // by name, with slashes
 	folders []string         // real paths of those whose contents are at the top
+	named   []string         // real paths of all that the user has named
 	size    int64
 
 	limit  int64    // 0 for none
@@ -58,8 +59,10 @@ func NewList(paths []string, limit int64, except ...string) (*List, error) {
 	for _, p := range paths {
 		if info, err := os.Stat(p); err != nil {
 			return nil, err
-		} else if dir, err := resolve(p); err == nil && info.IsDir() {
-			l.folders = append(l.folders, dir)
+		} else if found, err := resolve(p); err == nil {
+			if l.named = append(l.named, found); info.IsDir() {
+				l.folders = append(l.folders, found)
+			}
 		}
 	}
 	slices.SortStableFunc(l.folders, func(a, b string) int { return len(a) - len(b) })
@@ -162,9 +165,8 @@ func (l *List) Add(name, p string) error {
 	}
 	var ignored map[string]bool
 	if info.IsDir() && l.useGit && inWorkTree(p) && !isOutsideGit(p) {
-		if ignored = l.ignoredIn(p); len(ignored) > 0 && mayBeNamedForIgnored(p, l.entries[name].mode.IsDir()) {
-			l.warn(fmt.Sprintf("what git ignores in %s stays behind, such as %s; if the job needs it, name it too", p, filepath.Base(slices.Min(slices.Collect(maps.Keys(ignored))))))
-		}
+		ignored = l.ignoredIn(p)
+		l.warnOfIgnored(p, ignored, l.entries[name].mode.IsDir())
 	}
 	return l.walk(name, p, info, ignored)
 }

@@ -587,16 +587,17 @@ func TestWhatGitIgnoresStaysBehindUnlessNamed(t *testing.T) {
 	}
 	const usual = ".gitignore exp exp/a.py fit.py kept.log nested nested/.gitignore nested/n.log runs runs/.gitignore sub sub/y"
 	for named, want := range map[string]string{
-		".":         usual,
-		"run.log .": usual + " run.log",
-		". data":    usual + " data data/a.log data/b",
-		"data":      "a.log b",
-		"sub":       "y",
-		". sub":     usual,
-		"runs":      ".gitignore model",
-		". logs":    usual + " logs logs/a.log",
-		"logs":      "a.log",
-		"exp":       "a.py",
+		".":               usual,
+		"run.log .":       usual + " run.log",
+		". data":          usual + " data data/a.log data/b",
+		"data":            "a.log b",
+		"sub":             "y",
+		". sub":           usual,
+		". sub sub/x.log": usual + " sub/x.log",
+		"runs":            ".gitignore model",
+		". logs":          usual + " logs logs/a.log",
+		"logs":            "a.log",
+		"exp":             "a.py",
 	} {
 		var paths []string
 		for name := range strings.FieldsSeq(named) {
