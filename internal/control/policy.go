@@ -115,7 +115,7 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 	// The program may have handled that crash, so by itself it fails no rank.
 	if c := m.Evidence.Crash; m.Code == 0 && c.Process != "" {
 		place, _, _ := strings.Cut(cmp.Or(c.Stack, "a place that is not known"), "\n")
-		r.warn(fmt.Sprintf("%s on %s exited with 0, but had run %s in %s", words.JobRanks(k.Job, k.Rank), k.host.Name, c.Process, place))
+		r.warn(fmt.Sprintf("%s on %s exited with 0, but had run %s in %s", words.JobRanks(k.Job, k.Rank), k.host.Name, words.Printable(c.Process), words.Printable(place)))
 	}
 	switch {
 	case k.Failure != nil:
