@@ -132,8 +132,9 @@ func (b *binary) compress(e encoding) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var buf bytes.Buffer
-	w, err := encoders[e](&buf)
+	// A Go program packs to about half. A buffer that grew by doubling could take thrice that.
+	buf := bytes.NewBuffer(make([]byte, 0, id.size*5/8))
+	w, err := encoders[e](buf)
 	if err != nil {
 		return nil, err
 	}
