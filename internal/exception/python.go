@@ -16,7 +16,7 @@ const (
 const hydraHeading = "Error executing job with overrides:"
 
 // announcesFatal knows the lines before a traceback that is fatal, though it starts in a
-// function: Hydra cuts the outer frames, and torch's spawn quotes that of its worker.
+// function: hydra-core cuts the outer frames, and torch's spawn quotes that of its worker.
 func announcesFatal(line string) bool {
 	return strings.HasPrefix(line, hydraHeading) || strings.HasPrefix(line, "-- Process ") && strings.HasSuffix(line, "with the following error:")
 }
