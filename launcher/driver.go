@@ -255,7 +255,7 @@ func (d *driver) logAction(a control.Log) {
 	if ofRank && e.Stack != "" && e.Stack != d.lastStack {
 		d.lastStack = e.Stack
 		for _, frame := range firstLines(e.Stack, stackLines) {
-			d.log.Log(context.Background(), a.Level, "  "+shorten(frame, lineWidth))
+			d.log.Log(context.Background(), a.Level, "  "+words.Shorten(frame, lineWidth))
 		}
 	}
 }

@@ -94,7 +94,7 @@ type RankError struct {
 
 func (e *RankError) headline() string {
 	if line := e.Exception.headline(); line != "" && e.Kind != KindOOM {
-		return shorten(line, 4*lineWidth)
+		return words.Shorten(line, 4*lineWidth)
 	}
 	first, _, _ := strings.Cut(e.reason, "\n")
 	return first

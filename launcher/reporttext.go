@@ -56,15 +56,8 @@ func (t *reportText) add(format string, args ...any) {
 
 func (t *reportText) quote(lines []string) {
 	for _, line := range lines {
-		t.add("  %s", shorten(line, lineWidth))
+		t.add("  %s", words.Shorten(line, lineWidth))
 	}
-}
-
-func shorten(text string, width int) string {
-	if short := fmt.Sprintf("%.*s", width, text); short != text {
-		return short + "..."
-	}
-	return text
 }
 
 func (t *reportText) details() {
@@ -196,7 +189,7 @@ func (t *reportText) others() {
 	}
 	var lines []string
 	for _, g := range groups {
-		lines = append(lines, resultNames(g.ranks)+" "+shorten(g.what, lineWidth))
+		lines = append(lines, resultNames(g.ranks)+" "+words.Shorten(g.what, lineWidth))
 	}
 	for _, err := range t.Failures {
 		if _, isRank := errors.AsType[*RankError](err); !isRank && err.Error() != t.Err.Error() {

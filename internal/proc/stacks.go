@@ -15,6 +15,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/tail"
+	"github.com/golaunch/golaunch/internal/words"
 )
 
 // MaxTracers is how many debuggers run at once. Gdb can take a gigabyte for a large program.
@@ -210,18 +211,10 @@ func allGdbFrames(out string) []string {
 				frame, place = frame[:start], " "+word+" "+filepath.Base(file)
 			}
 		}
-		frames = append(frames, cutWide(strings.TrimSuffix(frame, " ()"))+cutWide(place))
+		frames = append(frames, words.Shorten(strings.TrimSuffix(frame, " ()"), maxFrameWidth)+words.Shorten(place, maxFrameWidth))
 	}
 	// A stripped program has long runs of frames with no name.
 	return slices.CompactFunc(frames, func(a, b string) bool { return a == b && strings.HasPrefix(a, "??") })
-}
-
-// cutWide shortens a part of a frame, such as the name of a template's instance.
-func cutWide(text string) string {
-	if short := fmt.Sprintf("%.*s", maxFrameWidth, text); short != text {
-		return short + "..."
-	}
-	return text
 }
 
 // pySpyFrames reads the indented lines under the heading of the main thread,
@@ -235,7 +228,7 @@ func pySpyFrames(out string) []string {
 	var frames []string
 	for line := range strings.Lines(threads[main]) {
 		if strings.HasPrefix(line, " ") {
-			frames = append(frames, cutWide(strings.TrimSpace(line)))
+			frames = append(frames, words.Shorten(strings.TrimSpace(line), maxFrameWidth))
 		}
 	}
 	return frames

@@ -24,6 +24,14 @@ func Signal(sig syscall.Signal) string {
 	return fmt.Sprintf("signal %d", sig)
 }
 
+// Shorten cuts text after width characters, and marks the cut.
+func Shorten(text string, width int) string {
+	if short := fmt.Sprintf("%.*s", width, text); short != text {
+		return short + "..."
+	}
+	return text
+}
+
 // Printable returns text with its control codes and invalid bytes written out,
 // as in \x1b, so that a name that holds some is shown as it is and cannot act
 // on a terminal. Newlines and tabs stay.
