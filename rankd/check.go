@@ -132,10 +132,11 @@ func (d *daemon) missingInterpreter(start string, app proto.App, env []string) s
 	} else if _, err := os.Stat(words[0]); errors.Is(err, fs.ErrNotExist) {
 		return words[0]
 	}
-	if filepath.Base(words[0]) == "env" && len(words) == 2 && !strings.ContainsAny(words[1], "=/") && words[1][0] != '-' {
-		app.Args, app.Path = words[1:], ""
+	name := strings.Join(words[1:], " ") // Linux gives the rest of the line as one argument
+	if filepath.Base(words[0]) == "env" && name != "" && !strings.ContainsAny(name, "=/") && name[0] != '-' && (len(words) == 2 || runtime.GOOS == "linux") {
+		app.Args, app.Path = []string{name}, ""
 		if _, _, problem := d.transfer.locateApp(app, env); problem.Code == proto.CodeNotFound {
-			return words[1]
+			return name
 		}
 	}
 	return ""

@@ -110,6 +110,7 @@ func TestCheckFindsScriptsThatCannotRun(t *testing.T) {
 	for text, problem := range map[string]string{
 		"#!/usr/bin/env pyton\n":    `"pyton"`,
 		"#!/usr/bin/env sh\r\n":     `"sh\r"`,
+		"#!/usr/bin/env sh -e\n":    `"sh -e"`,
 		"echo no first line\n":      "#! line",
 		"#!/usr/bin/env sh\n":       "",
 		"#!/usr/bin/env -S sh -e\n": "",
