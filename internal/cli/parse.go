@@ -71,7 +71,12 @@ func (o *Options) parseSegments(args []string) (first error) {
 	return first
 }
 
-var errNoProgram = errors.New("no program was named; try golaunch -np 4 ./program, or golaunch --help")
+func (o *Options) errNoProgram() error {
+	if n := len(o.args); n > 1 && strings.HasPrefix(o.args[n-1], "./") && lookup(o.args[n-2]) != nil {
+		return fmt.Errorf("no program was named, since the last word is the value of %s; give that its value, and then the program", o.args[n-2])
+	}
+	return errors.New("no program was named; try golaunch -np 4 ./program, or golaunch --help")
+}
 
 // parseProgram ends the segment, and returns what follows its colon.
 func (o *Options) parseProgram(args []string) (rest []string, err error) {
@@ -220,7 +225,7 @@ func (o *Options) prepare() error {
 	case o.JSON:
 		return errors.New("--json goes with --status; for a job's result as JSON, use --report")
 	case len(o.segments) == 0:
-		return errNoProgram
+		return o.errNoProgram()
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}

@@ -246,6 +246,7 @@ func TestMistakesAreExplainedWithoutShowingSecrets(t *testing.T) {
 		"-n 1 a : : b":               "missing before a colon",
 		"a : -n 2":                   "have no program",
 		"-n 2 --":                    "no program was named",
+		"--hostfile ./a.out":         "the value of --hostfile",
 		"-H -oProxy a":               "starts with a dash",
 		"-H ./pool a":                "use --hostfile",
 		"-f pool -H elm a":           "has no slots on host elm",
