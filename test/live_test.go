@@ -4,6 +4,7 @@ package test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -83,6 +84,12 @@ func TestJobRunsButOffersNoStatusInAnOpenFolder(t *testing.T) {
 	}
 	j.status().exits(125).reports("GOLAUNCH_STATUS_DIR")
 	j.write("done", "").exits(0)
+}
+
+func TestStatusSaysThatItsFolderIsTooLongForASocket(t *testing.T) {
+	t.Parallel()
+	folder := filepath.Join(t.TempDir(), strings.Repeat("x", 110))
+	golaunch(t, "--status").setenv("GOLAUNCH_STATUS_DIR="+folder).exits(125).reports("too long", "GOLAUNCH_STATUS_DIR")
 }
 
 func TestStatusRefusesWhatItCannotMean(t *testing.T) {

@@ -27,6 +27,14 @@ func userDir() socketDir {
 
 func (d socketDir) socket(pid int) string { return filepath.Join(string(d), strconv.Itoa(pid)) }
 
+// checkLength makes sure that a socket's address has room for the folder and a process id.
+func (d socketDir) checkLength() error {
+	if len(d.socket(os.Getpid())) >= len(syscall.RawSockaddrUnix{}.Path) {
+		return fmt.Errorf("%s is too long for a socket; name a shorter folder in GOLAUNCH_STATUS_DIR", d)
+	}
+	return nil
+}
+
 // verify makes sure that nobody else can listen or connect in the folder.
 func (d socketDir) verify() error {
 	info, err := os.Lstat(string(d))
@@ -43,7 +51,7 @@ func (d socketDir) verify() error {
 // It removes the sockets of heads that were killed, and records that are of no more use.
 func (d socketDir) jobs() ([]int, error) {
 	var entries []fs.DirEntry
-	err := d.verify()
+	err := cmp.Or(d.checkLength(), d.verify())
 	if err == nil {
 		entries, err = os.ReadDir(string(d))
 	}
@@ -80,6 +88,9 @@ func (d socketDir) removeStale(pid int) bool {
 
 // listen opens this process's socket.
 func (d socketDir) listen() (l *net.UnixListener, err error) {
+	if err := d.checkLength(); err != nil {
+		return nil, err
+	}
 	for range 3 { // a job that ends may remove the folder under us
 		if err = os.Mkdir(string(d), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			break
