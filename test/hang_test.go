@@ -245,6 +245,16 @@ func TestStacksAreFoldedAndLeaveTheRanksAsTheyWere(t *testing.T) {
 	}
 }
 
+func TestStackOfValgrindIsNotTakenForTheProgram(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "valgrind")
+	j := watched(golaunch(t, "-np", "1", testenv.Program(t, "valgrind"), "-q", "--tool=none", "sh", "-c", "echo up; kill -STOP $$"))
+	j.start().await(1, "up").shows("the advice", func(s snapshot) bool {
+		return len(s.Stacks) == 1 && strings.Contains(s.Stacks[0].Error, "vgdb")
+	}, "--stacks")
+	j.signal(unix.SIGTERM).exits(143)
+}
+
 func TestPythonRanksShowPythonStacks(t *testing.T) {
 	t.Parallel()
 	spy, python := tools.Conda("py-spy")+"/bin", mpich5.python

@@ -56,6 +56,7 @@ func TestHostLostWhileStoppingIsPartOfTheSameRestart(t *testing.T) {
 	j.await(1, "2 got SIGTERM")
 	killingDaemon(t, g[2])
 	j.write("end", "").restartedOnce().endedOn(g[0], g[3], g[4]).neverOverlaps()
+	j.reports("also before the restart: host " + g[2].Name)
 	g.isLeftBy(j)
 }
 
