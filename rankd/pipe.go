@@ -1,6 +1,7 @@
 package rankd
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -26,6 +27,7 @@ type rankPipe struct {
 
 	onFlood func(fd int)  // called when the pipe is first found full
 	done    chan struct{} // closed when all has been forwarded
+	stdin   *os.File      // our end of the rank's, or nil
 
 	mu      sync.Mutex
 	total   int          // bytes read
@@ -34,6 +36,7 @@ type rankPipe struct {
 	failed  bool         // the rank has
 	flooded bool
 	drained bool // the pipe is not to be read again
+	flushes bool // the program has been seen to write part of a block
 
 	flushed   chan struct{} // nil unless a flush is under way
 	unflushed int           // the most bytes that it may still have to wait for
@@ -154,7 +157,7 @@ func (p *rankPipe) next(buf []byte) (piece output.Piece, flushed chan struct{}) 
 	if len(piece.Data) == 0 {
 		piece.Data = p.read(buf)
 	}
-	piece.End = p.drained
+	piece.End, piece.Buffered = p.drained, p.isBuffered(piece.Data)
 	if p.flushed != nil {
 		p.unflushed -= len(piece.Data)
 		if len(piece.Data) == 0 || p.unflushed <= 0 {
@@ -162,6 +165,27 @@ func (p *rankPipe) next(buf []byte) (piece output.Piece, flushed chan struct{}) 
 		}
 	}
 	return piece, flushed
+}
+
+// stdioBlock is how much C's stdio gathers before it writes to a pipe.
+const stdioBlock = 4096
+
+// isBuffered reports whether what has just been read is whole blocks of text lines.
+// By chance a prompt may end one, so a rank that may be waiting for input must never have flushed.
+func (p *rankPipe) isBuffered(data []byte) bool {
+	if len(data)%stdioBlock != 0 {
+		p.flushes = true
+		return false
+	} else if len(data) == 0 || p.from.FD != 1 || p.flushes && isOpenFile(p.stdin) {
+		return false
+	}
+	last := data[len(data)-stdioBlock:]
+	return bytes.IndexByte(last, '\n') >= 0 && bytes.IndexByte(last, 0) < 0
+}
+
+func isOpenFile(f *os.File) bool {
+	raw, err := f.SyscallConn()
+	return err == nil && raw.Control(func(uintptr) {}) == nil
 }
 
 func (p *rankPipe) read(buf []byte) []byte {

@@ -201,6 +201,29 @@ func TestUnfinishedLineIsEndedForAnotherRank(t *testing.T) {
 	})
 }
 
+func TestLineThatABufferHasCutWaitsForItsEnd(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		block := strings.Repeat("x", 4090) + "\npi=3."
+		j := p.golaunch(t, 2, except(0, "cat block; probe await end; echo 14", "probe await speak; sleep 0.2; echo other")...).write("block", block)
+		j.start().await(1, "x\n").write("speak", "").await(1, "other\n").write("end", "").succeeds().prints(block[:4090], "other", "pi=3.14")
+	})
+}
+
+func TestPromptThatEndsABlockIsShown(t *testing.T) {
+	t.Parallel()
+	keyboard, keys, err := os.Pipe()
+	check(t, err)
+	defer keys.Close()
+	j := golaunch(t, script("echo hello; read go; cat block; read name")...).write("block", strings.Repeat("x", 4090)+"\nName?")
+	j.Stdin = keyboard
+	j.start()
+	for _, prompt := range []string{"hello", "Name?"} {
+		j.await(1, prompt)
+		fmt.Fprintln(keys)
+	}
+	j.succeeds()
+}
+
 func TestCrashingRanksLastWordsArriveBeforeTheReport(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		j := p.golaunch(t, 4, except(3, "ulimit -c 0; seq 50000; printf 'last words' >&2; kill -ABRT $$", forever)...)

@@ -107,7 +107,7 @@ func (m *Merger) idle() (delay time.Duration, wanted bool) {
 		if m.passed-l.passed > flood {
 			l.since, l.passed = m.now(), m.passed
 		}
-		if oldest == nil || l.since < oldest.since {
+		if !l.buffered && (oldest == nil || l.since < oldest.since) {
 			oldest = l
 		}
 	}

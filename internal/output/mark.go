@@ -21,6 +21,9 @@ type heldMark struct {
 func (m *Merger) addMark(text string) {
 	m.marks = append(m.marks, heldMark{text, m.marksSeen, m.now()})
 	m.marksSeen++
+	for _, l := range m.pending {
+		l.buffered = false // or the mark would wait as long as the program pleases
+	}
 	m.releaseMarks()
 }
 

@@ -69,6 +69,10 @@ type Piece struct {
 	Data []byte
 	End  bool // nothing more comes from this origin
 
+	// Buffered says that Data ends where a program's buffer did, so an unfinished
+	// line there is no prompt, and waits for its end. No link carries it.
+	Buffered bool
+
 	// Piped, if it has a size, stands in the place of Data.
 	Piped Piped
 
@@ -135,6 +139,8 @@ type line struct {
 	shown  int           // bytes shown
 	holds  bool          // other feeds back, once shown
 	forced bool          // it was shown for lack of memory
+
+	buffered bool // as in Piece
 
 	marksBefore int // Merger.marksSeen when it began
 }
@@ -305,7 +311,7 @@ func (m *Merger) add(f *Feed, p Piece) {
 		l = &line{from: p.From, feed: f, since: m.now(), passed: m.passed, marksBefore: m.marksSeen}
 		m.pending[p.From] = l
 	}
-	l.data = append(l.data, rest...)
+	l.data, l.buffered = append(l.data, rest...), p.Buffered
 	m.pendingSize += len(rest)
 	if len(l.data) > maxLine || m.pendingSize > maxPending {
 		m.force(l)
