@@ -67,6 +67,7 @@ const (
 	anybody   catcher = iota
 	aFunction         // which has logged it
 	likelyNobody
+	unlessLogged // nobody, or else a function: only the line before it tells
 )
 
 // A role is the part that a report plays in a death.
@@ -108,9 +109,12 @@ func find(stderr string, aborted bool) Exception {
 	lines, stray, previous := splitLines(dropLaterThrows(stderr)), 0, ""
 	for _, s := range sections(lines) {
 		r := s.parse(s.lines)
-		if r.catcher == likelyNobody && containsAny(previous, "ERROR", "CRITICAL") { // a logger's heading
+		switch logged := containsAny(previous, "ERROR", "CRITICAL"); { // a logger's heading
+		case logged && r.catcher == likelyNobody:
 			r.catcher = anybody
-		} else if announcesFatal(previous) {
+		case logged && r.catcher == unlessLogged:
+			r.catcher = aFunction
+		case r.catcher == unlessLogged, announcesFatal(previous):
 			r.catcher = likelyNobody
 		}
 		if aborted {

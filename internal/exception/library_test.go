@@ -35,6 +35,8 @@ func TestFatalErrorIsFoundInTheFormsThatLibrariesGiveIt(t *testing.T) {
 	for _, later := range []string{loguru + "BrokenPipeError: at exit\n", richBox + "BrokenPipeError: at exit\n", node} {
 		check(t, stderrOf(t, "python-key")+"ERROR\n"+later, captured["python-key"])
 	}
+	check(t, warned+richBox+noLoss+atExit, outcome{"ValueError", "no loss", pythonStack, false})
+	check(t, traceback+"\n"+`  File "<string>", line 1, in <module>`+"\nModuleNotFoundError: cupy\n"+node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, "F20270102 12:39:38.954244  5270 a.cc:2] Check failed: n == 4\n", outcome{fatalLog, "Check failed: n == 4", "", false})
 }
@@ -50,10 +52,12 @@ func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
 		said + openMPI: said,
 		"bad:\n  at least one GPU\n    1: dial [::1]:5": "bad:\n  at least one GPU\n    1: dial [::1]:5",
 		mpich: "",
-		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames: said,
-		said + "\nERROR STOP no mesh\n":                                     "",
-		said + "\n" + frames:                                                said,
-		said + "\n" + inWork + noLoss:                                       "",
+		"[1] --> FOAM FATAL IO ERROR:\n[1] no file p\n[1]\n[1]     From read()\n[1]\nFOAM parallel run exiting\n" + openMPI: "[1] --> FOAM FATAL IO ERROR:\n[1] no file p",
+		"Fatal error:\nno grid for\n4 ranks\n\nFor more information, see\nthe website\n":                                    "Fatal error:\nno grid for\n4 ranks",
+		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames:                                                 said,
+		said + "\nERROR STOP no mesh\n": "",
+		said + "\n" + frames:            said,
+		said + "\n" + inWork + noLoss:   "",
 		petsc + "------\n" + petsc + "a\n" + petsc + "b\n" + petsc + "See the FAQ" + openMPI: petsc + "a\n" + petsc + "b",
 	} {
 		if got := Reason(Find(stderr), stderr); got != want {

@@ -18,5 +18,9 @@ func parseNode(lines []string) report {
 	if end < 1 {
 		return report{}
 	}
-	return report{Exception: Exception{name, message, join(lines[1:end])}, role: background, own: end + 1} // it may be a child's, which the program quotes
+	r := report{Exception: Exception{name, message, join(lines[1:end])}, own: end + 1, catcher: aFunction}
+	if join(lines[end+1:]) != "" {
+		r.role = background // it may be a child's, which the program quotes
+	}
+	return r
 }

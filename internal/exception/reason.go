@@ -20,6 +20,9 @@ func Reason(e Exception, stderr string) string {
 	if own := petscMessage(lines); len(own) > 0 {
 		return join(own)
 	}
+	if own := headedMessage(lines); own != "" {
+		return own
+	}
 	if words := join(slices.DeleteFunc(slices.Clone(lines), isNativeFrame)); words != "" {
 		return words
 	}
@@ -51,6 +54,22 @@ func petscMessage(lines []string) (own []string) {
 		}
 	}
 	return own
+}
+
+var gromacsHeadings = []string{"Fatal error:", "Error in user input:", "Inconsistency in user input:", "File input/output error:"}
+
+// headedMessage returns the start of the last error of OpenFOAM or GROMACS, if little has followed it.
+func headedMessage(lines []string) string {
+	const few = 4
+	for i := len(lines) - 1; i >= max(len(lines)-maxStray, 0); i-- {
+		if !strings.Contains(lines[i], "--> FOAM FATAL") && !slices.Contains(gromacsHeadings, lines[i]) {
+			continue
+		}
+		if end := skip(lines, i+1, func(line string) bool { return strings.Trim(line, "[]0123456789") != "" }); end > i+1 { // even a blank one has the rank
+			return join(lines[i:min(end, i+1+few)])
+		}
+	}
+	return ""
 }
 
 // isNativeFrame knows the frames of gfortran, glog and Rust, which would crowd out the words before them.

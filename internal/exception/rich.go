@@ -30,8 +30,7 @@ func parseRich(lines []string) report {
 			stack = append(stack, "  "+strings.TrimRight(text, " │"))
 		}
 	}
-	// Nothing tells whether the program has printed it and gone on.
-	return report{Exception: Exception{name, message, join(append(stack, name+": "+first))}, own: own, catcher: aFunction}
+	return report{Exception: Exception{name, message, join(append(stack, name+": "+first))}, own: own, catcher: unlessLogged}
 }
 
 // wraps reports whether next goes on from a line on which its first word had no room.
