@@ -153,6 +153,7 @@ func (j *Job) describe() proto.Prepare {
 	}
 	if t := j.Terminal; t != nil {
 		spec.Terminal, spec.Rows, spec.Columns = true, t.Rows, t.Columns
+		spec.OnlyOpenMPI = j.ctx != nil && hook.From(j.ctx).OnlyOpenMPI
 	}
 	if j.ctx != nil && hook.From(j.ctx).Interactive != nil {
 		spec.Interactive, spec.InteractiveRank = true, hook.From(j.ctx).Interactive.Rank
@@ -237,7 +238,9 @@ func (j *Job) poolConfig(run *control.Config) pool.Config {
 
 // contextError wraps both the context's error and its cause.
 func contextError(ctx context.Context) error {
-	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+	if cause := context.Cause(ctx); hook.From(ctx).IsCommand {
+		return cause
+	} else if !errors.Is(cause, ctx.Err()) {
 		return fmt.Errorf("the job was stopped: %w: %w", ctx.Err(), cause)
 	}
 	return fmt.Errorf("the job was stopped: %w", context.Cause(ctx))

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/hwloc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/topology"
@@ -28,6 +29,7 @@ type plan struct {
 	programs, dirs       map[int]string   // by app
 	roots                map[int]string   // of those dirs that are elsewhere on each host
 	args                 map[int][]string // of a spawned job
+	terminals            map[int]bool     // stdout is one
 	bindings             []topology.Binding
 	allowed              []int // the daemon's CPUs, if ranks are bound
 	tempDir, shmDir      string
@@ -149,7 +151,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
 	p.programs, p.dirs, p.roots = make(map[int]string), make(map[int]string), make(map[int]string)
-	p.args = make(map[int][]string)
+	p.args, p.terminals = make(map[int][]string), make(map[int]bool)
 	for _, r := range j.ranks {
 		if p.dirs[r.self.App] != "" {
 			continue
@@ -164,6 +166,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 			return problem
 		}
 		preload(path)
+		p.terminals[r.self.App] = j.Terminal && (!j.OnlyOpenMPI || hwloc.IsOpenMPI(path))
 		p.programs[r.self.App], p.dirs[r.self.App], p.roots[r.self.App] = path, dir, d.transfer.rootOf(r.app().Dir)
 		d.log.Debug("found the program", "path", path)
 	}

@@ -216,7 +216,7 @@ func (e goneError) Error() string { return e.Text }
 // openStdio connects a rank to the daemon, and returns the rank's descriptors in
 // order. All are blocking. The caller closes them, also after an error.
 func (r *rank) openStdio() (files []int, err error) {
-	ours, files, err := r.job.openDescriptors(r.getsInput())
+	ours, files, err := r.job.openDescriptors(r.getsInput(), r.job.terminals[r.self.App])
 	a := r.job.attempt
 	a.d.mu.Lock()
 	defer a.d.mu.Unlock()
@@ -246,7 +246,7 @@ func (r *rank) openStdio() (files []int, err error) {
 
 // openDescriptors returns both ends of a rank's stdin, stdout, stderr and, if it
 // has one, PMI socket. After an error it returns those that it has made.
-func (j *job) openDescriptors(input bool) (ours, theirs []int, err error) {
+func (j *job) openDescriptors(input, wantsTerminal bool) (ours, theirs []int, err error) {
 	add := func(what string, open func() (our, their int, err error)) {
 		if err != nil {
 			return
@@ -265,8 +265,13 @@ func (j *job) openDescriptors(input bool) (ours, theirs []int, err error) {
 		their, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		return -1, their, err
 	})
-	if j.Terminal {
-		add("terminal, which "+setting.NoTerminal.String()+" avoids", func() (int, int, error) { return terminal(j.Rows, j.Columns) })
+	if wantsTerminal {
+		add("terminal, which "+setting.NoTerminal.String()+" avoids", func() (our, their int, err error) {
+			if our, their, err = terminal(j.Rows, j.Columns); err != nil && j.OnlyOpenMPI {
+				return pipe() // as mpirun does
+			}
+			return our, their, err
+		})
 	} else {
 		add("output pipes", pipe)
 	}
@@ -280,6 +285,7 @@ func (j *job) openDescriptors(input bool) (ours, theirs []int, err error) {
 // forward passes on what arrives on fd, and closes it at its end.
 func (r *rank) forward(fd, stream int) *rankPipe {
 	a, p := r.job.attempt, newRankPipe(fd, output.Origin{Job: r.Job, Rank: r.Rank, FD: stream})
+	p.stdin = r.stdin
 	var turn <-chan struct{}
 	if n := len(r.undelivered); n > 0 {
 		turn = r.undelivered[n-1]

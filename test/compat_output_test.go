@@ -57,6 +57,41 @@ func TestOutputFileThatCannotBeWrittenIsOurFailure(t *testing.T) {
 		j.fatalf("the rank was started")
 	}
 	golaunch(t, with("-outfile-pattern /dev/full", script("echo out; "+forever))...).exits(125).reports("/dev/full", "no space").omits("redirected")
+	golaunch(t, with("-errfile-pattern .", script(forever))...).exits(125).reports("is a directory").omits("stdout").omits("context")
+}
+
+func TestQualifiersOfTheOutputFolderAreObeyed(t *testing.T) {
+	t.Parallel()
+	golaunch(t, with("--output-filename a:NOJOBID,nocopy", talks)...).succeeds().prints().wrote("a/rank.0/stdout", "out 0\n")
+	golaunch(t, with("--output dir=12:30:nocopy:raw", talks)...).succeeds().prints().wrote("12:30/1/rank.0/stdout", "out 0\n")
+	golaunch(t, with("--no-python --log-dir /dev/null --redirects 3", talks)...).exits(0).prints("out 0")
+	golaunch(t, with("--merge-stderr-to-stdout --errfile-pattern e", talks)...).exits(0).warns("the file for stderr has no effect")
+}
+
+func TestLabelledFileOfOneRankShowsItsUnfinishedLine(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("-l -outfile-pattern out.%r", script(`printf '50%%'; probe await end; printf ' done\nlast'`))...)
+	j.start().until("the start of the line", func() bool {
+		text, _ := os.ReadFile(j.path("out.0"))
+		return string(text) == "[0] 50%"
+	})
+	j.write("end", "").succeeds().wrote("out.0", "[0] 50% done\n[0] last\n")
+}
+
+func TestEachOfManyRanksMayWriteToANamedPipe(t *testing.T) {
+	t.Parallel()
+	const readers = `for r in $(seq 0 69); do mkfifo f$r; cat f$r & done; "$@"; wait`
+	j := golaunch(t, with("-n 70 -outfile-pattern f%r", script("echo a; probe await end; echo b"))...).within(readers)
+	j.start().await(70, "a").write("end", "").succeeds().await(70, "b")
+}
+
+func TestJobOutlastsTheTerminalOfItsStderr(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, script("touch up; probe await gone; echo warning >&2; sleep 0.1; echo done")...).within(`trap '' HUP; exec "$@" >log`)
+	term := j.onTerminal()
+	j.start().until("the rank", func() bool { return j.has("up") })
+	check(t, term.master.Close())
+	j.write("gone", "").exits(0).wrote("log", "done\n")
 }
 
 func TestDryRunPrintsThePlanAndStartsNothing(t *testing.T) {

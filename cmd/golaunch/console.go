@@ -126,6 +126,21 @@ func (c *console) stdout() io.Writer {
 	return &pipes.Widening{File: os.Stdout}
 }
 
+// stderr returns the writer for the ranks' stderr, given that for their stdout.
+// A job that was left in the background outlasts its terminal, unless stdout goes there too.
+func (c *console) stderr(stdout io.Writer) io.Writer {
+	if stdout == io.Writer(c) || c.out != nil || !term.IsTerminal(2) {
+		return c
+	}
+	return writerFunc(func(p []byte) (int, error) {
+		n, err := c.Write(p)
+		if errors.Is(err, syscall.EIO) {
+			return len(p), nil
+		}
+		return n, err
+	})
+}
+
 // keptStdout is like stdout, for that of a detached job, which no launcher merges with its stderr.
 func (c *console) keptStdout() io.Writer {
 	if w := c.stdout(); w != io.Writer(c) {
@@ -288,11 +303,8 @@ func (terminalReader) Read(p []byte) (int, error) {
 	}
 }
 
-// terminalSize returns the size of the ranks' terminal, or nil for pipes.
-func terminalSize(pty string) *launcher.TerminalSize {
-	if pty == "never" || pty == "auto" && !term.IsTerminal(1) {
-		return nil
-	}
+// terminalSize returns the size of the ranks' terminal.
+func terminalSize() *launcher.TerminalSize {
 	if columns, rows, err := term.GetSize(1); err == nil {
 		return &launcher.TerminalSize{Rows: rows, Columns: columns}
 	}

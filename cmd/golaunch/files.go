@@ -97,12 +97,13 @@ func (f *rankFiles) path(s launcher.Source) string {
 
 // started creates a rank's files, so that those of an earlier run cannot pass
 // for the output of a rank that is silent.
-func (f *rankFiles) started(e launcher.Event) {
+func (f *rankFiles) started(e launcher.Event) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, stderr := range []bool{false, true} {
 		f.append(launcher.Source{Job: e.Job, Rank: e.Rank, Host: e.Host, Stderr: stderr}, nil)
 	}
+	return f.err
 }
 
 // write is the job's Output.
@@ -119,7 +120,8 @@ func (f *rankFiles) write(s launcher.Source, data []byte) error {
 		}
 		delete(f.begun, other)
 	}
-	if line := f.begun[key]; line.cut { // this is the rank's next attempt
+	line, midLine := f.begun[key]
+	if line.cut { // this is the rank's next attempt
 		f.endLine(line.from)
 	}
 	if bytes.HasSuffix(data, []byte("\n")) {
@@ -127,7 +129,7 @@ func (f *rankFiles) write(s launcher.Source, data []byte) error {
 	} else {
 		f.begun[key] = begunLine{from: s, attempt: attempt}
 	}
-	f.add(s, data)
+	f.add(s, f.labelled(s, data, midLine && !line.cut))
 	return f.err
 }
 
@@ -148,15 +150,12 @@ func (f *rankFiles) ended(job, rank int, stderr bool) {
 // byLines reports whether a stream's file gets only whole lines.
 func (f *rankFiles) byLines(s launcher.Source) bool {
 	d, _ := f.destination(s)
-	return d.Path != nil && (d.Shared || f.label != nil)
+	other := s
+	other.Stderr = !s.Stderr
+	return d.Path != nil && (d.Shared || f.label != nil && f.path(other) == f.path(s))
 }
 
-// endLine ends a stream's unfinished line, unless its length has done so.
-func (f *rankFiles) endLine(s launcher.Source) {
-	if !f.byLines(s) || len(f.held[s]) > 0 {
-		f.add(s, []byte("\n"))
-	}
-}
+func (f *rankFiles) endLine(s launcher.Source) { f.add(s, []byte("\n")) }
 
 func (f *rankFiles) add(s launcher.Source, data []byte) {
 	if f.byLines(s) {
@@ -165,10 +164,11 @@ func (f *rankFiles) add(s launcher.Source, data []byte) {
 		if i := bytes.LastIndexByte(data, '\n'); i >= 0 {
 			end = len(held) - len(data) + i + 1
 		} else if len(held) > maxHeld {
+			held = append(held, '\n')
 			end = len(held)
+			delete(f.begun, stream{s.Job, s.Rank, s.Stderr})
 		}
-		data = f.lines(s, held[:end])
-		f.held[s] = held[end:]
+		data, f.held[s] = held[:end], held[end:]
 		if end == len(held) {
 			delete(f.held, s)
 		}
@@ -178,13 +178,16 @@ func (f *rankFiles) add(s launcher.Source, data []byte) {
 	}
 }
 
-// lines labels text, and ends its last line.
-func (f *rankFiles) lines(s launcher.Source, text []byte) (result []byte) {
+// labelled puts a label before each line that begins in text.
+func (f *rankFiles) labelled(s launcher.Source, text []byte, midLine bool) (result []byte) {
+	if f.label == nil {
+		return text
+	}
 	for line := range bytes.Lines(text) {
-		if f.label != nil {
+		if !midLine {
 			result = append(result, f.label(s)...)
 		}
-		result = append(append(result, bytes.TrimSuffix(line, []byte("\n"))...), '\n')
+		result, midLine = append(result, line...), false
 	}
 	return result
 }
@@ -224,6 +227,9 @@ func (f *rankFiles) file(s launcher.Source, path string) (*os.File, error) {
 		if len(f.open) < maxOpenFiles {
 			break
 		}
+		if info, err := file.Stat(); err == nil && info.Mode().Type() == os.ModeNamedPipe {
+			continue // its reader would see the end
+		}
 		delete(f.open, other)
 		if err := file.Close(); err != nil {
 			return nil, err
@@ -252,8 +258,10 @@ func (f *rankFiles) close() error {
 		return fileError(errors.New("a write to a rank's file has not returned"))
 	}
 	defer f.mu.Unlock()
-	for s, rest := range f.held {
-		f.append(s, f.lines(s, rest))
+	for _, line := range f.begun {
+		if f.label != nil || f.byLines(line.from) {
+			f.endLine(line.from)
+		}
 	}
 	for _, file := range f.open {
 		if err := file.Close(); err != nil && f.err == nil {

@@ -17,6 +17,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"golang.org/x/term"
+
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/cli/status"
@@ -188,10 +190,12 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 	if o.Output.Merge {
 		job.Stderr = job.Stdout
 	} else if !o.Output.Silent[1] {
-		job.Stderr = con
+		job.Stderr = con.stderr(job.Stdout)
 	}
-	if !o.Output.Silent[0] || o.Pty == "always" {
-		job.Terminal = terminalSize(o.Pty)
+	if o.Pty != "never" {
+		job.Terminal = terminalSize()
+		// Open MPI's programs have always had one, and so do not flush, not even before MPI_Abort.
+		o.Hooks.OnlyOpenMPI = o.Pty == "auto" && (o.Output.Silent[0] || !term.IsTerminal(1))
 	}
 	if files != nil {
 		job.Output, o.Hooks.Starting, o.Hooks.OutputEnded = files.write, files.starting, files.ended
@@ -199,7 +203,9 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 	if next := job.Notify; files != nil || o.ReportBindings {
 		job.Notify = func(e launcher.Event) {
 			if e.Kind == launcher.RankStarted && files != nil {
-				files.started(e)
+				if err := files.started(e); err != nil {
+					o.Cancel(err)
+				}
 			}
 			if e.Kind == launcher.RankStarted && o.ReportBindings && !con.interrupted.Load() { // or each would wait for a stalled stderr
 				con.report(binding(e))

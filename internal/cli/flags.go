@@ -124,7 +124,7 @@ var groups = []group{
 		{names: "output", value: "LIST", hints: "tag timestamp merge dir=", help: "tag, timestamp, merge or dir=DIR, as Open MPI 5 spells them",
 			set: (*Options).setOutput},
 		{names: "stdin", also: "s", value: "RANK|all|none", hints: "all none", help: "who gets stdin (default: rank 0)", set: (*Options).setStdin},
-		{names: "pty", choices: []string{"always", "never", "auto"}, help: "give ranks a terminal for stdout (default: if ours is one)",
+		{names: "pty", choices: []string{"always", "never", "auto"}, help: "give ranks a terminal for stdout (default: if ours is one, or they use Open MPI)",
 			set: text(func(o *Options) *string { return &o.Pty })},
 	}},
 	{"Ending and failure", []flag{

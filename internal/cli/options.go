@@ -7,6 +7,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -24,6 +25,8 @@ import (
 type Options struct {
 	Job   *launcher.Job // complete only after Prepare
 	Hooks *hook.Hooks   // of that job
+
+	Cancel context.CancelCauseFunc // ends that job with an error
 
 	Output Output
 	Pty    string // always, never or auto

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -133,11 +134,41 @@ func (out *Output) redirect(stream int, pattern string) error {
 }
 
 func (o *Options) setOutputDir(v string) error {
-	dir, silent := strings.CutSuffix(v, ":nocopy")
+	dir, words := cutQualifiers(v)
 	d := Destination{Dir: filepath.Clean(dir), Path: func(s launcher.Source) string {
-		return filepath.Join(dir, strconv.Itoa(s.Job+1), "rank."+strconv.Itoa(s.Rank), streamName(s))
+		job := strconv.Itoa(s.Job + 1)
+		if words["nojobid"] && s.Job == 0 { // a spawned rank would share its files
+			job = ""
+		}
+		return filepath.Join(dir, job, "rank."+strconv.Itoa(s.Rank), streamName(s))
 	}}
-	o.Output.Files, o.Output.Silent = [2]Destination{d, d}, [2]bool{silent, silent}
+	o.Output.Files, o.Output.Silent = [2]Destination{d, d}, [2]bool{words["nocopy"], words["nocopy"]}
+	return nil
+}
+
+// cutQualifiers takes Open MPI's from the end of a folder's name. Any other
+// word after a colon is part of the name, as in a time. Files are always raw.
+func cutQualifiers(v string) (dir string, words map[string]bool) {
+	words = make(map[string]bool)
+	for {
+		i := strings.LastIndexByte(v, ':')
+		list := strings.Split(strings.ToLower(v[i+1:]), ",")
+		if i <= 0 || slices.ContainsFunc(list, func(word string) bool { return word != "nocopy" && word != "nojobid" && word != "raw" }) {
+			return v, words
+		}
+		for _, word := range list {
+			words[word] = true
+		}
+		v = v[:i]
+	}
+}
+
+// checkOutput is called when all the flags of output are known.
+func (o *Options) checkOutput() error {
+	out, errs := o.Output.Files[0], o.Output.Files[1]
+	if o.Output.Merge && errs.Path != nil && (out.Path == nil || o.given["errfile-pattern"] && out.Path(launcher.Source{}) != errs.Path(launcher.Source{})) {
+		o.warnOf("the file for stderr", "--merge-stderr-to-stdout sends that stream wherever stdout goes")
+	}
 	return nil
 }
 

@@ -39,8 +39,10 @@ func lookup(word string) *flag {
 // It opens no files. With an error, it still returns what it could understand.
 func Parse(args, environ []string) (*Options, error) {
 	hooks := &hook.Hooks{IsCommand: true}
+	ctx, cancel := context.WithCancelCause(hook.With(context.Background(), hooks))
 	o := &Options{
-		Job:      launcher.Command(hook.With(context.Background(), hooks), ""),
+		Job:      launcher.Command(ctx, ""),
+		Cancel:   cancel,
 		Hooks:    hooks,
 		Pty:      "auto",
 		Level:    slog.LevelWarn,
@@ -229,7 +231,7 @@ func (o *Options) prepare() error {
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
-	for _, step := range []func() error{o.checkDetaching, o.checkDebugging, o.checkTransfer, o.applySettings, o.applyTorchrun, o.resolveMapping, o.findPool, o.resolveHosts} {
+	for _, step := range []func() error{o.checkDetaching, o.checkDebugging, o.checkTransfer, o.applySettings, o.applyTorchrun, o.checkOutput, o.resolveMapping, o.findPool, o.resolveHosts} {
 		if err := step(); err != nil {
 			return err
 		}

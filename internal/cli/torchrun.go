@@ -191,6 +191,9 @@ func needsInterpreter(path string) bool {
 
 func (o *Options) logAsTorchrun() {
 	t, out := o.torchrun, &o.Output
+	if t.logDir == os.DevNull { // torchrun's way to turn all of it off
+		return
+	}
 	logged := cmp.Or(t.tee|t.redirects, 3)
 	for i := range out.Files {
 		if bit := 1 << i; t.logDir != "" && logged&bit != 0 {

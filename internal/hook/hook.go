@@ -22,6 +22,9 @@ type Hooks struct {
 	// FewestHosts is how many hosts the job must start with and keep, unless it has MinHosts.
 	FewestHosts int
 
+	// OnlyOpenMPI limits the job's Terminal to programs that are linked against Open MPI.
+	OnlyOpenMPI bool
+
 	// Dialing is called before each daemon is started.
 	Dialing func(Daemon)
 

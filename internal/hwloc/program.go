@@ -26,6 +26,14 @@ func AsksLate(program string) bool {
 	})
 }
 
+// IsOpenMPI reports whether program is linked against Open MPI, of version 2 to 5.
+func IsOpenMPI(program string) bool {
+	_, names := mpiLoader(program)
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasSuffix(name, ".so.40") || strings.HasSuffix(name, ".so.20")
+	})
+}
+
 // WillAsk reports whether program is linked against an MPI library that asks its
 // launcher for the topology. It also returns the libhwloc that it will load, if any.
 // For any other program it only reads a few bytes.

@@ -38,8 +38,10 @@ int main(int argc, char **argv)
 			usleep(1000);
 		}
 
-	if (strcmp(argv[1], "abort") == 0)
+	if (strcmp(argv[1], "abort") == 0) {
+		puts("unflushed");
 		MPI_Abort(MPI_COMM_WORLD, 42);
+	}
 	if (strcmp(argv[1], "stay") == 0) {
 		puts("staying");
 		fflush(stdout);
