@@ -70,8 +70,32 @@ func TestMPIChildCanRunCatOnEveryRank(t *testing.T) {
 
 func TestMPIAbortSetsTheStatus(t *testing.T) {
 	eachPlace(t, libraries, func(t *testing.T, lib library, p place) {
-		p.golaunch(t, 2, lib.program(t, "quit"), "abort").exits(42).reports(p.blame(1, 2), "MPI_Abort")
+		j := p.golaunch(t, 2, lib.program(t, "quit"), "abort").exits(42).reports(p.blame(1, 2), "MPI_Abort")
+		if strings.HasPrefix(lib.name, "openmpi") { // as under its mpirun, which gives ranks a terminal
+			j.prints("unflushed")
+		}
 	})
+}
+
+func TestAbortThatStandsForFortransStopIsNoFailure(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		said         string
+		code, status int
+	}{{"STOP ", 0, 0}, {"STOP 3", 3, 3}, {"STOPPED", 0, 1}} {
+		abort := fmt.Sprintf("echo '%s' >&2; exec probe pmi init 'send=cmd=abort exitcode=%d' hang", c.said, c.code)
+		j := golaunch(t, with("-np 2 --max-restarts 1", except(1, abort, forever))...).exits(c.status)
+		if c.status == 0 {
+			j.omits("golaunch:")
+		}
+	}
+}
+
+func TestRankThatExplainsAnAgreedErrorIsAwaitedAndBlamed(t *testing.T) {
+	t.Parallel()
+	const explains = `probe pmi init finalize; probe await pid; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done; sleep 0.1; echo lost atoms >&2; exit 1`
+	ranks := except(0, explains, "probe pmi init finalize; echo $$ >new; mv new pid; exit 1")
+	recorded(golaunch(t, with("-np 2", ranks)...)).exits(1).says("lost atoms").blamesRank(0)
 }
 
 func TestRankThatAbortsACopyOfTheWorldIsBlamed(t *testing.T) {

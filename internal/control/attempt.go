@@ -40,7 +40,8 @@ type attempt struct {
 
 	failures      []*Failure     // in order of arrival
 	places        int            // kept among those, for ranks that have crashed
-	awaitsCulprit bool           // a timer runs, since all failures so far are consequences
+	awaitsCulprit bool           // a timer runs, since all failures so far are consequences, or came after MPI_Finalize
+	hiddenCrashes []string       // the places of those behind an exit code of 0
 	failed        map[*host]bool // lost, and not only for being behind another
 	stopWith      syscall.Signal // as requested
 	signalled     syscall.Signal // as sent

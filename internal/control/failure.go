@@ -49,6 +49,8 @@ type RankFailure struct {
 
 	Reason      string // what went wrong, for when there is no exception to say so
 	ExitSummary string // what the process did
+
+	finalized bool // it had left MPI in order
 }
 
 // The kinds of a rank's failure.
@@ -109,6 +111,27 @@ func (e UnfitError) Is(target error) bool {
 // consequence reports whether f is only a rank's loss of a connection.
 func (f *Failure) consequence() bool { return f != nil && f.Kind == RankFailed && f.Rank.Consequence }
 
+// isExitAfterFinalize reports whether f is a rank's exit with a code, after MPI_Finalize.
+func (f *Failure) isExitAfterFinalize() bool {
+	return f.Kind == RankFailed && f.Rank.Kind == kindExit && f.Rank.finalized
+}
+
+// mostTelling returns the first of the failures, unless ranks have agreed on an error,
+// and left MPI with one code. Then it is the one that says most about it.
+func mostTelling(failures []*Failure) *Failure {
+	cause := failures[0]
+	for _, f := range failures[1:] {
+		if !cause.isExitAfterFinalize() || cause.Rank.Exception != (proto.Exception{}) {
+			break
+		}
+		agrees := f.isExitAfterFinalize() && !f.consequence() && f.Rank.Rank.Job == cause.Rank.Rank.Job && f.Rank.Code == cause.Rank.Code
+		if agrees && (f.Rank.Exception != proto.Exception{} || len(f.Rank.Stderr) > len(cause.Rank.Stderr)) {
+			cause = f
+		}
+	}
+	return cause
+}
+
 // blame returns the cause among failures, which are in the order in which the
 // head heard of them: the clocks of hosts cannot be trusted.
 //
@@ -121,12 +144,12 @@ func blame(failures []*Failure) *Failure {
 		return nil
 	}
 	cause := failures[0]
-	for _, f := range failures {
+	for i, f := range failures {
 		if f.Kind != RankFailed && f.Kind != HostsFailed {
 			break
 		}
 		if !f.consequence() {
-			return f
+			return mostTelling(failures[i:])
 		}
 		if exception.IsOfPeer(cause.Rank.Exception) && f.Rank.Exception != (proto.Exception{}) && !exception.IsOfPeer(f.Rank.Exception) {
 			cause = f

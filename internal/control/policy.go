@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
@@ -19,7 +20,8 @@ import (
 const (
 	// culpritWait is how long a rank that has lost a peer waits for that peer
 	// to fail too. A process that raises an exception often closes its sockets
-	// long before it exits, and so dies after its victims.
+	// long before it exits, and so dies after its victims. A rank that fails after
+	// MPI_Finalize waits as long for the others, one of which may be saying why.
 	culpritWait = 2 * time.Second
 
 	// desertionWait is how long other ranks may stay in MPI after one has left.
@@ -46,7 +48,7 @@ func (r *Run) failPart(f *Failure) {
 	a.failures = append(a.failures, f)
 	switch {
 	case r.KeepGoing:
-	case !f.consequence():
+	case !f.consequence() && !f.isExitAfterFinalize():
 		r.requestStop(syscall.SIGTERM)
 	case !a.awaitsCulprit:
 		a.awaitsCulprit = true
@@ -60,6 +62,7 @@ func (r *Run) failRank(f RankFailure) {
 	if k.Failure != nil || w.state == worldCancelled || w.state == worldDiscarded {
 		return
 	}
+	f.finalized = k.stage == proto.Finalized
 	f.Code &= 0xff
 	if f.Code == 0 {
 		f.Code = 1
@@ -92,6 +95,8 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 	case m.Kind == proto.FaultProtocol:
 		f.Kind, f.Reason = kindProtocol, m.Text
 		r.failRank(f)
+	case m.Kind == proto.FaultAbort && m.Code == 0 && k.Job == 0 && exception.IsFortranStop(m.Evidence.Exception, m.Evidence.Stderr):
+		r.requestStop(syscall.SIGTERM)
 	case m.Kind == proto.FaultAbort:
 		f.Kind, f.ExitSummary = kindAbort, fmt.Sprintf("called MPI_Abort with code %d", m.Code)
 		f.Reason = "it " + f.ExitSummary
@@ -115,7 +120,11 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 	// The program may have handled that crash, so by itself it fails no rank.
 	if c := m.Evidence.Crash; m.Code == 0 && c.Process != "" {
 		place, _, _ := strings.Cut(cmp.Or(c.Stack, "a place that is not known"), "\n")
-		r.warn(fmt.Sprintf("%s on %s exited with 0, but had run %s in %s", words.JobRanks(k.Job, k.Rank), k.host.Name, words.Printable(c.Process), words.Printable(place)))
+		if a := r.attempt; !slices.Contains(a.hiddenCrashes, place) && len(a.hiddenCrashes) < maxDeathsShown {
+			a.hiddenCrashes = append(a.hiddenCrashes, place)
+			r.warn(fmt.Sprintf("%s on %s exited with 0, but had run %s in %s; other ranks that crash there are not named",
+				words.JobRanks(k.Job, k.Rank), k.host.Name, words.Printable(c.Process), words.Printable(place)))
+		}
 	}
 	switch {
 	case k.Failure != nil:

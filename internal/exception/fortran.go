@@ -4,6 +4,14 @@ import "strings"
 
 const errorStop = "ERROR STOP"
 
+// IsFortranStop reports whether a call of MPI_Abort, which has left e in
+// stderr, stands for a STOP statement. OpenCoarrays ends a program in that way.
+func IsFortranStop(e Exception, stderr string) bool {
+	before := Reason(e, stderr)
+	last := before[strings.LastIndexByte(before, '\n')+1:]
+	return strings.HasPrefix(last+" ", "STOP ")
+}
+
 func startsFortran(lines []string, i int) bool {
 	if isFortranPlace(lines[i]) {
 		return fortranError(at(lines, i+1)).Type != ""
