@@ -74,7 +74,9 @@ func TestLinesStayWholeInASharedFile(t *testing.T) {
 func TestAFileThatCannotBeMadeIsAnError(t *testing.T) {
 	besideFile(t, "0", "in the way")
 	f := filesFor(t, "-outfile-pattern %r/out")
-	f.started(launcher.Event{})
+	if err := f.started(launcher.Event{}); err != nil {
+		t.Fatal(err)
+	}
 	if err := f.close(); err == nil || !strings.Contains(err.Error(), "not a directory") {
 		t.Errorf("the error is %v", err)
 	}
