@@ -38,7 +38,7 @@ var ErrNoRoom = errors.New("other jobs may be using the CPUs or GPUs that these 
 // ranks are bound within the usable part, unless the job names what it wants.
 // Held is as in [topology.Request].
 func Assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int, usable *Usable) ([]topology.Binding, error) {
-	bindings, err := assign(host, job, ranks, held)
+	bindings, err := assign(host, job, ranks, held, false)
 	if err != nil || usable == nil {
 		return bindings, err
 	}
@@ -54,10 +54,20 @@ func Assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int,
 	if !ok {
 		return nil, ErrNoRoom
 	}
-	if bindings, err = assign(part, job, ranks, held); err != nil {
+	isSpawn := job.Job != 0 // which shares its job's part, since it cannot wait for another
+	if bindings, err = assign(part, job, ranks, held, isSpawn); err != nil {
+		return nil, ErrNoRoom
+	}
+	if !isSpawn && slices.ContainsFunc(ranks, func(r Rank) bool { return overloads(job, r) }) && len(Uses(bindings).CPUs) < len(uses.CPUs) {
 		return nil, ErrNoRoom
 	}
 	return bindings, nil
+}
+
+// overloads reports whether a rank may share its CPUs, and so would fit on far too few.
+func overloads(job *proto.Prepare, r Rank) bool {
+	b := job.BindingOf(r.App)
+	return b.Overload || b.BindCount > 0 || b.MapCount > 0
 }
 
 // isFixed reports whether a rank's CPUs are given by number, or its GPU by its
@@ -80,12 +90,13 @@ func Uses(bindings []topology.Binding) (a proto.Allotment) {
 	return proto.Allotment{Limited: true, CPUs: slices.Compact(a.CPUs), GPUs: slices.Compact(a.GPUs)}
 }
 
-func assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int) (bindings []topology.Binding, err error) {
+func assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int, overload bool) (bindings []topology.Binding, err error) {
 	held = slices.Clip(held)
 	earlier := topology.NewUsage()
 	for len(bindings) < len(ranks) {
 		request, n := requestFor(job, ranks[len(bindings):])
 		request.Unit, request.Held = host.Choose(request.Unit), held
+		request.Overload = request.Overload || overload
 		if job.Job == 0 {
 			request.Earlier = earlier
 		}
