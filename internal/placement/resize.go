@@ -43,7 +43,13 @@ func (p *placer) shrink() {
 	if p.firstSlots == 0 {
 		p.firstSlots = slots
 	}
-	if slots > 0 && slots < p.firstSlots {
-		app.Ranks = min(app.Ranks, max(slots, app.Ranks*slots/p.firstSlots))
+	if slots == 0 || slots >= p.firstSlots {
+		return
+	}
+	share := max(app.Ranks*slots/p.firstSlots, 1)
+	if m := p.batches[0]; m.cyclic && (m.Width > 1 || m.BindCount > 1 || m.GPUs > 0) {
+		app.Ranks = share // no host has had all its slots in use, and they may count its cores
+	} else {
+		app.Ranks = min(app.Ranks, max(slots, share))
 	}
 }
