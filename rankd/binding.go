@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/golaunch/golaunch/internal/binding"
@@ -81,6 +82,7 @@ func (d *daemon) countUnits(m *proto.Survey) ([]int, error) {
 // assign works out the CPUs and GPUs of a job's ranks.
 func (j *job) assign(p *plan, reply *proto.Prepared) error {
 	if !slices.ContainsFunc(j.ranks, func(r *rank) bool { return j.BindingOf(r.self.App).NeedsTopology(j.CPUs) }) {
+		j.warnOfPinnedThreads(p)
 		return nil
 	}
 	if err := j.assignRanks(p); err != nil {
@@ -93,6 +95,31 @@ func (j *job) assign(p *plan, reply *proto.Prepared) error {
 		reply.Bindings = append(reply.Bindings, proto.RankBinding{Rank: j.ranks[i].Rank, CPUs: topology.Format(b.CPUs), GPUs: gpuIDs(b)})
 	}
 	return nil
+}
+
+// warnOfPinnedThreads is for ranks that are not bound. OpenMP pins the threads of each
+// from the first allowed CPU on, which mpirun avoids by binding unasked. One host speaks for all.
+func (j *job) warnOfPinnedThreads(p *plan) {
+	first := j.ranks[0]
+	if len(j.ranks) < 2 || first.Job != 0 || first.Rank != 0 || j.Restart > 0 || j.BindingOf(first.self.App).BindTo != "" {
+		return
+	}
+	env := slices.Concat(p.env, first.app().Env)
+	for _, name := range []string{"OMP_PROC_BIND", "OMP_PLACES"} {
+		if value, _ := rankenv.Lookup(env, name); strings.EqualFold(value, "false") {
+			return
+		} else if value != "" {
+			j.attempt.d.log.Warn(fmt.Sprintf("%s pins the threads of all ranks to the same first CPUs, since the ranks are not bound; give each its cores, as with %s, or end this warning with %s",
+				name, setting.MapBy.With("slot:PE=4"), setting.BindTo.With("none")))
+			return
+		}
+	}
+}
+
+// sharesCPUs reports whether the ranks that are bound outnumber their CPUs.
+func sharesCPUs(bindings []topology.Binding) bool {
+	bound := slices.DeleteFunc(slices.Clone(bindings), func(b topology.Binding) bool { return b.CPUs == nil })
+	return len(bound) > len(binding.Uses(bound).CPUs)
 }
 
 func (j *job) assignRanks(p *plan) error {
@@ -117,7 +144,7 @@ func (j *job) assignRanks(p *plan) error {
 	if errors.Is(err, binding.ErrNoRoom) && j.Job == 0 && j.Restart == 0 {
 		err = errors.New("its CPUs or GPUs have changed since the pool listed them; run the job again")
 	} else if errors.Is(err, binding.ErrNoRoom) {
-		err = fmt.Errorf("%w; in a pool, a spawn shares those that its job was given, unless that holds all the host's slots", err)
+		err = fmt.Errorf("%w; in a pool, a spawn has only those that its job was given, so bind the first ranks too, or take all the host's slots", err)
 	}
 	if err != nil {
 		return err

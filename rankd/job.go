@@ -23,7 +23,7 @@ type job struct {
 	attempt   *attempt
 	ranks     []*rank
 	hostIndex int  // among the job's hosts
-	crowded   bool // the host has more ranks than CPUs
+	crowded   bool // the host, or the part that they are bound to, has more ranks than CPUs
 
 	plan                                            // once prepared
 	master    *proto.Start                          // once started

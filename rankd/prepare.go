@@ -127,6 +127,7 @@ func (j *job) prepared(p plan, reply *proto.Prepared) {
 			j.Apps[app].Args = args
 		}
 		j.ranks[0].self.Job.TempDir = p.tempDir
+		j.crowded = j.crowded || sharesCPUs(p.bindings)
 		for i, b := range p.bindings {
 			j.ranks[i].cpus, j.ranks[i].gpus = b.CPUs, gpuIDs(b)
 		}

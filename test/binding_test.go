@@ -116,6 +116,19 @@ func TestOverloadMustBeAskedFor(t *testing.T) {
 		confine(a).succeeds().prints(fmt.Sprint(0, a), fmt.Sprint(1, a))
 }
 
+func TestRanksThatAreBoundToOneCPUYield(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "-np", "2", "--cpu-set", "0", "--use-hwthread-cpus", "printenv", "OMPI_MCA_mpi_yield_when_idle").succeeds().prints("1", "1")
+}
+
+func TestPinnedThreadsOfUnboundRanksGetAWarning(t *testing.T) {
+	t.Parallel()
+	golaunch(t, "-np", "2", "true").setenv("OMP_PLACES=cores").exits(0).warns("OMP_PLACES", "--map-by")
+	golaunch(t, "-np", "2", "true").setenv("OMP_PLACES=cores", "OMP_PROC_BIND=false").succeeds()
+	golaunch(t, "-np", "2", "--bind-to", "none", "true").setenv("OMP_PROC_BIND=close").succeeds()
+	golaunch(t, "-np", "1", "true").setenv("OMP_PROC_BIND=close").succeeds()
+}
+
 func TestRankfileSlotsCountTheHostsAllowedCPUs(t *testing.T) {
 	t.Parallel()
 	_, b := twoCPUs(t)
