@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -93,6 +94,15 @@ func (c *chooser) narrow(list string, from *candidates) ([]launcher.Host, error)
 		return nil, fmt.Errorf("host file %s has no slots on %s; a host list chooses from the file, so add to it or drop it", from.file, words.Hosts(missing))
 	}
 	return c.keep(hosts)
+}
+
+// completeLogins gives hosts the users and ports that a larger list has for them.
+func (c *chooser) completeLogins(hosts []launcher.Host, from *candidates) {
+	for i, h := range hosts {
+		if listed, ok := c.index(from).FindLogin(h.User, h.Name); ok {
+			hosts[i].User, hosts[i].Port = cmp.Or(h.User, listed.User), listed.Port
+		}
+	}
 }
 
 // within reports whether a scheduler that granted some nodes can reach all of the hosts.

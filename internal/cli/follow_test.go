@@ -186,6 +186,19 @@ func TestEnvallThatCannotUndoGenvnoneGetsAWarning(t *testing.T) {
 	}
 }
 
+func TestBindingThatIsNotFollowedGetsAWarning(t *testing.T) {
+	for line, want := range map[string]int{
+		"-env I_MPI_PIN_DOMAIN socket a":                    1,
+		"-env I_MPI_PIN_DOMAIN socket --bind-to socket a":   0,
+		"I_MPI_PIN_DOMAIN=socket -x I_MPI_PIN_DOMAIN a":     0,
+		"-mca rmaps_base_mapping_policy socket:PE=4 -N 2 a": 1,
+	} {
+		if got := mustPrepare(t, line).Warnings; len(got) != want {
+			t.Errorf("%s: the warnings are %q", line, got)
+		}
+	}
+}
+
 func TestNoWarningForWhatGolaunchDoesAnywayOrSchedulersSet(t *testing.T) {
 	for _, line := range []string{
 		// Slurm's, Kubeflow's and Horovod's

@@ -89,9 +89,15 @@ func (o *Options) assignHosts(c *chooser, all *candidates) (used []launcher.Host
 	if len(o.common.hostFiles) == 0 {
 		o.common.hostFiles, first.hostFiles = first.hostFiles, nil
 	}
-	all, err = c.choose(o.common, all)
+	file, err := c.choose(segment{hostFiles: o.common.hostFiles}, all)
+	if err == nil {
+		all, err = c.choose(o.common, all)
+	}
 	if err != nil {
 		return nil, err
+	}
+	if file.file != "" {
+		c.completeLogins(o.Job.SpareHosts, file)
 	}
 	o.Job.Hosts = all.hosts
 	if files := o.common.hostFiles; len(files) > 0 && !slices.ContainsFunc(files, func(path string) bool { return !hostlist.CanReadAgain(path) }) {

@@ -101,6 +101,9 @@ func (m *mapping) spell(c choices) (mapBy, bindTo string, err error) {
 		}
 		add("PE-LIST=" + c.cpuSet)
 	}
+	if m.implied && strings.Contains(strings.ToLower(mapBy), "pe=") {
+		bindTo = ""
+	}
 	if m.threads && strings.Contains(strings.ToLower(mapBy), "pe=") {
 		bindTo = cmp.Or(bindTo, "hwthread")
 		if strings.HasPrefix(strings.ToLower(bindTo), "core") {

@@ -1,12 +1,12 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/topology/cpulist"
 )
 
@@ -18,6 +18,7 @@ type mapping struct {
 	threads bool // they count as cores
 	strict  bool // no more ranks than slots
 	noLocal bool
+	implied bool // bindTo comes from another flag or from Intel's variable, and yields to a count of cores
 }
 
 // choices are the flags about placement that programs can each have.
@@ -57,6 +58,9 @@ func (c *choices) coresField() *int       { return &c.cores }
 
 func (o *Options) setMapBy(v string) error {
 	if o.fromEnv && (o.mapping.by != "" || o.mapping.perUnit.n > 0 || o.rankFile != "") {
+		if o.mapping.by == "" && o.rankFile == "" && o.mapping.cores == 0 && strings.Contains(strings.ToLower(v), "pe=") {
+			o.warnOf("the PE= of rmaps_base_mapping_policy", "a count of ranks replaces that policy; give it with --map-by")
+		}
 		return nil // a flag has said how to place ranks
 	}
 	words := strings.Split(v, ":")
@@ -100,8 +104,8 @@ func (o *Options) countPerHost(v string, wrap bool) error {
 
 func (o *Options) setPerSocket(v string) error {
 	err := o.setPerUnit(v + ":socket")
-	if !o.fromEnv || o.mapping.perUnit.unit == "socket" {
-		o.mapping.bindTo = cmp.Or(o.mapping.bindTo, "socket")
+	if (!o.fromEnv || o.mapping.perUnit.unit == "socket") && o.mapping.bindTo == "" {
+		o.mapping.bindTo, o.mapping.implied = "socket", true
 	}
 	return err
 }
@@ -144,6 +148,10 @@ func (o *Options) setRankBy(v string) error {
 }
 
 func (o *Options) setBindTo(v string) error {
+	if o.fromEnv && o.rankFile != "" && strings.EqualFold(v, "none") {
+		return nil // the file has said how to bind ranks
+	}
+	o.mapping.implied = o.mapping.implied && o.fromEnv
 	pick(o, (*choices).bindToField, v)
 	return nil
 }
@@ -162,7 +170,8 @@ func (o *Options) setIntelPin(string) error {
 	cache := map[string]string{"cache1": "l1cache", "cache2": "l2cache", "cache3": "l3cache"}[value]
 	switch isDomain := name == "I_MPI_PIN_DOMAIN"; {
 	case isDomain && slices.Contains([]string{"core", "socket", "numa"}, value):
-		o.mapping.bindTo = value
+		o.mapping.bindTo, o.mapping.implied = value, true
+		o.Followed = append(o.Followed, name+" stands for --bind-to")
 	case isDomain && cache != "" && !o.trial.failed:
 		o.mapping.bindTo, o.trial.names = cache, append(o.trial.names, name)
 	case isDomain && value == "node":
@@ -170,6 +179,19 @@ func (o *Options) setIntelPin(string) error {
 		o.Warnings = append(o.Warnings, name+"="+value+" binds no rank here; use --bind-to, which also ends this warning")
 	}
 	return nil
+}
+
+// warnOfProgramsPin names Intel's pinning where only one program has it.
+func (o *Options) warnOfProgramsPin() {
+	for _, name := range []string{"I_MPI_PIN_DOMAIN", "I_MPI_PIN_PROCESSOR_LIST"} {
+		hasIt := func(s segment) bool {
+			value, _ := rankenv.Lookup(s.ForceEnv, name)
+			return value != ""
+		}
+		if _, everywhere := o.firstSet([]string{name}); everywhere == "" && !o.overrides(bindingFlags, nil) && slices.ContainsFunc(o.segments, hasIt) {
+			o.warnOf(name, "only -genv or golaunch's own environment can give it; use --bind-to")
+		}
+	}
 }
 
 func (o *Options) setDisplay(v string) error {

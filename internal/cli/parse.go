@@ -237,6 +237,7 @@ func (o *Options) prepare() error {
 		}
 	}
 	o.warnOfSettings()
+	o.warnOfProgramsPin()
 	if o.envAll && o.Job.Env != nil && !o.Job.LoginEnv {
 		o.warnOf("--envall or --genvall", "all programs inherit what --genvnone or --genvlist has left; add to that with --env")
 	}

@@ -69,6 +69,7 @@ func TestRanksLandWhereTheFlagsSay(t *testing.T) {
 		"pool":  "ash slots=2\nelm slots=2\n",
 		"bare":  "ash\nelm slots=1\n",
 		"other": "oak\n",
+		"but":   "n[1-3]\nn2 slots=0\n",
 		"ranks": "rank 1=+n0\nrank 0=elm\n",
 		"app":   "\ufeff# two parts\r\n-n 1 -H elm a 'x y'\r\n\r\n\ufeff-n 2 \\\r\n  -H ash b :\r\n",
 	})
@@ -97,6 +98,7 @@ func TestRanksLandWhereTheFlagsSay(t *testing.T) {
 		"-f pool -n 1 a : -f other b":                             "ash oak",
 		"-f pool --rankfile ranks a":                              "elm ash",
 		"--app app":                                               "elm ash ash",
+		"-f but a":                                                "n1 n3",
 		"HYDRA_HOST_FILE=pool a":                                  "ash ash elm elm",
 		"I_MPI_HYDRA_HOST_FILE=pool I_MPI_PERHOST=1 a":            "ash elm",
 		"I_MPI_PERHOST=1 -map-by node -f pool a":                  "ash elm ash elm",
@@ -116,6 +118,21 @@ func TestRanksLandWhereTheFlagsSay(t *testing.T) {
 		if got := strings.Join(hosts, " "); got != want || err != nil {
 			t.Errorf("%s: ranks are on %q, %v; want %q", line, got, err, want)
 		}
+	}
+}
+
+func TestSpareIsLoggedInToAsItsLineSays(t *testing.T) {
+	inFolder(t, map[string]string{"hosts": "ash\nelm user=kim port=2222\n"})
+	spares := mustPrepare(t, "-f hosts -H ash --max-restarts 1 --spare-hosts elm,oak a").Job.SpareHosts
+	if want := []launcher.Host{{Name: "elm", User: "kim", Port: 2222, Slots: 1}, {Name: "oak", Slots: 1}}; !slices.Equal(spares, want) {
+		t.Errorf("the spares are %v, want %v", spares, want)
+	}
+}
+
+func TestVariableThatBindsNothingLeavesARankfileItsSlots(t *testing.T) {
+	inFolder(t, map[string]string{"ranks": "rank 0=ash slot=1\n"})
+	if got := mustPrepare(t, "OMPI_MCA_hwloc_base_binding_policy=none --rankfile ranks a").Job.BindTo; got != "" {
+		t.Errorf("BindTo is %q", got)
 	}
 }
 
@@ -141,7 +158,10 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 		{"--use-hwthread-cpus --map-by slot:PE=2 a", bindTo, "hwthread"},
 		{"-npersocket 2 a", bindTo, "socket"},
 		{"-bind-to none -npersocket 2 a", bindTo, "none"},
+		{"-npersocket 1 --cpus-per-rank 4 a", bindTo, ""},
+		{"-npersocket 1 --bind-to socket --cpus-per-rank 4 a", bindTo, "socket"},
 		{"I_MPI_PIN_DOMAIN=numa a", bindTo, "numa"},
+		{"I_MPI_PIN_DOMAIN=numa --map-by slot:PE=2 a", bindTo, ""},
 		{"I_MPI_PIN=off -genv I_MPI_PIN_DOMAIN numa a", bindTo, ""},
 		{"OMPI_MCA_hwloc_base_binding_policy=numa --bind-to-core a", bindTo, "core"},
 		{"-g 2 a", func(j *job) any { return j.GPUsPerRank }, 2},

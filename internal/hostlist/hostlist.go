@@ -29,7 +29,8 @@ type Host struct {
 	MaxSlots int // 0 for no ceiling
 }
 
-// A List collects hosts in order of first mention. Mentions of one host add up.
+// A List collects hosts in order of first mention. Mentions of one host add up,
+// but one with no slots cancels those before it.
 type List struct {
 	// BareSlots is the slots of a host that is mentioned once, without a
 	// count. Zero means one.
@@ -69,6 +70,10 @@ func (l *List) Add(h Host) error {
 		return nil
 	}
 	old := &l.hosts[i]
+	if h.Slots == 0 {
+		*old, l.bare[i] = Host{Name: old.Name, User: old.User, Port: old.Port}, false
+		return nil
+	}
 	if old.MaxSlots > 0 || h.MaxSlots > 0 {
 		old.MaxSlots = max(old.MaxSlots, old.Slots) + max(h.MaxSlots, h.Slots)
 	}

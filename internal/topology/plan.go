@@ -285,7 +285,7 @@ func (p *plan) noRoom() error {
 	}
 	advice := fmt.Sprintf("run fewer ranks there, or try %s or %s", unbound(), setting.BindTo.With(cmp.Or(p.BindTo, p.target)+":overload-allowed"))
 	if p.Width > 1 {
-		advice = fmt.Sprintf("lower PE=%d, run fewer ranks there, or try %s", p.Width, unbound())
+		advice = fmt.Sprintf("lower PE=%d, run fewer ranks there with %s, or try %s", p.Width, setting.MapBy.With(fmt.Sprintf("ppr:N:node:PE=%d", p.Width)), unbound())
 	}
 	return p.host.refuse(asked, advice)
 }
