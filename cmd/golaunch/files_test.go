@@ -74,8 +74,8 @@ func TestLinesStayWholeInASharedFile(t *testing.T) {
 func TestAFileThatCannotBeMadeIsAnError(t *testing.T) {
 	besideFile(t, "0", "in the way")
 	f := filesFor(t, "-outfile-pattern %r/out")
-	if err := f.started(launcher.Event{}); err != nil {
-		t.Fatal(err)
+	if err := f.started(launcher.Event{}); err == nil {
+		t.Error("the start of the rank gives no error")
 	}
 	if err := f.close(); err == nil || !strings.Contains(err.Error(), "not a directory") {
 		t.Errorf("the error is %v", err)
