@@ -82,7 +82,7 @@ func TestAbortThatStandsForFortransStopIsNoFailure(t *testing.T) {
 	for _, c := range []struct {
 		said         string
 		code, status int
-	}{{"STOP ", 0, 0}, {"STOP 3", 3, 3}, {"STOPPED", 0, 1}} {
+	}{{"STOP ", 0, 0}, {"STOP 3", 3, 3}, {"STOP in readmesh", 0, 1}} {
 		abort := fmt.Sprintf("echo '%s' >&2; exec probe pmi init 'send=cmd=abort exitcode=%d' hang", c.said, c.code)
 		j := golaunch(t, with("-np 2 --max-restarts 1", except(1, abort, forever))...).exits(c.status)
 		if c.status == 0 {
@@ -96,6 +96,8 @@ func TestRankThatExplainsAnAgreedErrorIsAwaitedAndBlamed(t *testing.T) {
 	const explains = `probe pmi init finalize; probe await pid; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done; sleep 0.1; echo lost atoms >&2; exit 1`
 	ranks := except(0, explains, "probe pmi init finalize; echo $$ >new; mv new pid; exit 1")
 	recorded(golaunch(t, with("-np 2", ranks)...)).exits(1).says("lost atoms").blamesRank(0)
+	ranks = except(0, explains, "probe pmi init finalize; echo full >&2; echo $$ >new; mv new pid; exit 1")
+	recorded(golaunch(t, with("-np 2", ranks)...)).exits(1).says("full").blamesRank(1)
 }
 
 func TestRankThatAbortsACopyOfTheWorldIsBlamed(t *testing.T) {

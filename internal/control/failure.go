@@ -3,6 +3,7 @@ package control
 import (
 	"io/fs"
 	"os/exec"
+	"strings"
 
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -113,23 +114,30 @@ func (f *Failure) consequence() bool { return f != nil && f.Kind == RankFailed &
 
 // isExitAfterFinalize reports whether f is a rank's exit with a code, after MPI_Finalize.
 func (f *Failure) isExitAfterFinalize() bool {
-	return f.Kind == RankFailed && f.Rank.Kind == kindExit && f.Rank.finalized
+	return f.Kind == RankFailed && f.Rank.Kind == kindExit && f.Rank.finalized && f.Rank.Rank.Exit != nil
 }
 
-// mostTelling returns the first of the failures, unless ranks have agreed on an error,
-// and left MPI with one code. Then it is the one that says most about it.
-func mostTelling(failures []*Failure) *Failure {
-	cause := failures[0]
+// firstToExplain returns the first of the failures, unless ranks have agreed on an error,
+// and left MPI together with one code. Often only one of them says why.
+func firstToExplain(failures []*Failure) *Failure {
+	first := failures[0]
+	if !first.isExitAfterFinalize() || first.Rank.Exception != (proto.Exception{}) {
+		return first
+	}
 	for _, f := range failures[1:] {
-		if !cause.isExitAfterFinalize() || cause.Rank.Exception != (proto.Exception{}) {
-			break
-		}
-		agrees := f.isExitAfterFinalize() && !f.consequence() && f.Rank.Rank.Job == cause.Rank.Rank.Job && f.Rank.Code == cause.Rank.Code
-		if agrees && (f.Rank.Exception != proto.Exception{} || len(f.Rank.Stderr) > len(cause.Rank.Stderr)) {
-			cause = f
+		agrees := f.isExitAfterFinalize() && !f.consequence() && f.Rank.Rank.Job == first.Rank.Rank.Job && f.Rank.Code == first.Rank.Code &&
+			f.Rank.Rank.Exit.Runtime <= first.Rank.Rank.Exit.Runtime+culpritWait
+		if agrees && f.Rank.saysMoreThan(first.Rank) && !first.Rank.saysMoreThan(f.Rank) {
+			return f
 		}
 	}
-	return cause
+	return first
+}
+
+// saysMoreThan reports whether the last line of the rank's stderr is one that the other has not written.
+func (f *RankFailure) saysMoreThan(other *RankFailure) bool {
+	text := strings.TrimSpace(f.Stderr)
+	return !strings.Contains(other.Stderr, text[strings.LastIndexByte(text, '\n')+1:])
 }
 
 // blame returns the cause among failures, which are in the order in which the
@@ -149,7 +157,7 @@ func blame(failures []*Failure) *Failure {
 			break
 		}
 		if !f.consequence() {
-			return mostTelling(failures[i:])
+			return firstToExplain(failures[i:])
 		}
 		if exception.IsOfPeer(cause.Rank.Exception) && f.Rank.Exception != (proto.Exception{}) && !exception.IsOfPeer(f.Rank.Exception) {
 			cause = f

@@ -9,7 +9,7 @@ const errorStop = "ERROR STOP"
 func IsFortranStop(e Exception, stderr string) bool {
 	before := Reason(e, stderr)
 	last := before[strings.LastIndexByte(before, '\n')+1:]
-	return strings.HasPrefix(last+" ", "STOP ")
+	return last == "STOP" || last == "STOP 0"
 }
 
 func startsFortran(lines []string, i int) bool {
