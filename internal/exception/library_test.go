@@ -37,6 +37,7 @@ func TestFatalErrorIsFoundInTheFormsThatLibrariesGiveIt(t *testing.T) {
 	}
 	check(t, warned+richBox+noLoss+atExit, outcome{"ValueError", "no loss", pythonStack, false})
 	check(t, traceback+"\n"+`  File "<string>", line 1, in <module>`+"\nModuleNotFoundError: cupy\n"+node, outcome{"Error", "read ECONNRESET", "    at read…", true})
+	check(t, richBox+"ImportError: apex\nERROR\n"+inWork+noLoss, want)
 	check(t, node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, "F20270102 12:39:38.954244  5270 a.cc:2] Check failed: n == 4\n", outcome{fatalLog, "Check failed: n == 4", "", false})
 }

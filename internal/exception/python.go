@@ -119,12 +119,15 @@ func parseTraceback(lines []string) report {
 	return r
 }
 
-// catcherOf takes the first frame of a traceback. Modules often try an import, and log its failure.
+// isImportError knows those that are likely to have been caught: modules often try an import, and log its failure.
+func isImportError(name string) bool { return name == "ImportError" || name == "ModuleNotFoundError" }
+
+// catcherOf takes the first frame of a traceback.
 func catcherOf(frame, name string) catcher {
 	switch {
 	case frame == "": // loguru has logged it
 		return aFunction
-	case !strings.HasPrefix(frame, pythonFrame), name == "ImportError", name == "ModuleNotFoundError":
+	case !strings.HasPrefix(frame, pythonFrame), isImportError(name):
 		return anybody
 	case strings.HasSuffix(frame, " in <module>"), strings.HasSuffix(frame, " in _run_module_as_main"):
 		return likelyNobody

@@ -30,7 +30,11 @@ func parseRich(lines []string) report {
 			stack = append(stack, "  "+strings.TrimRight(text, " │"))
 		}
 	}
-	return report{Exception: Exception{name, message, join(append(stack, name+": "+first))}, own: own, catcher: unlessLogged}
+	r := report{Exception: Exception{name, message, join(append(stack, name+": "+first))}, own: own, catcher: unlessLogged}
+	if isImportError(name) {
+		r.catcher = aFunction
+	}
+	return r
 }
 
 // wraps reports whether next goes on from a line on which its first word had no room.
