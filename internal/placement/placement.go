@@ -65,6 +65,7 @@ type Plan struct {
 
 	shrinks    bool // see [Plan.Shrinkable]
 	firstSlots int
+	firstHosts int
 }
 
 type hostList struct{ hosts []Host }

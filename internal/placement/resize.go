@@ -41,15 +41,18 @@ func (p *placer) shrink() {
 	}
 	slots := p.slots()
 	if p.firstSlots == 0 {
-		p.firstSlots = slots
+		p.firstSlots, p.firstHosts = slots, p.HostCount()
 	}
 	if slots == 0 || slots >= p.firstSlots {
 		return
 	}
-	share := max(app.Ranks*slots/p.firstSlots, 1)
+	room := slots
 	if m := p.batches[0]; m.cyclic && (m.Width > 1 || m.BindCount > 1 || m.GPUs > 0) {
-		app.Ranks = share // no host has had all its slots in use, and they may count its cores
-	} else {
-		app.Ranks = min(app.Ranks, max(slots, share))
+		// Slots may count cores, so only as many ranks as a host has had are known to fit.
+		room = (app.Ranks + p.firstHosts - 1) / p.firstHosts * p.HostCount()
+		if m.GPUs == 0 {
+			room = max(room, slots/max(m.Width, m.BindCount))
+		}
 	}
+	app.Ranks = min(app.Ranks, max(min(room, slots), app.Ranks*slots/p.firstSlots))
 }

@@ -3,8 +3,11 @@ package placement
 import "testing"
 
 func TestWideRanksThatAreDealtShrinkWithTheSlots(t *testing.T) {
-	for mapBy, want := range map[string]int{"node": 8, "slot:PE=2": 8, "node:PE=2": 4} {
-		p, err := New(request([]Host{{Index: 1, Slots: 8}, {Index: 2, Slots: 8}}, mapBy, "8"))
+	for _, c := range []struct {
+		mapBy, ranks string
+		want         int
+	}{{"node", "8", 8}, {"slot:PE=2", "8", 8}, {"node:PE=2", "8", 4}, {"node:PE=2", "2", 2}} {
+		p, err := New(request([]Host{{Index: 1, Slots: 8}, {Index: 2, Slots: 8}}, c.mapBy, c.ranks))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -13,8 +16,8 @@ func TestWideRanksThatAreDealtShrinkWithTheSlots(t *testing.T) {
 			t.Fatal(err)
 		}
 		p.Drop(func(index int) bool { return index == 2 })
-		if placed, err := p.Place(nil); len(placed.HostOf) != want || err != nil {
-			t.Errorf("%s: %d ranks are left, %v; want %d", mapBy, len(placed.HostOf), err, want)
+		if placed, err := p.Place(nil); len(placed.HostOf) != c.want || err != nil {
+			t.Errorf("%+v: %d ranks are left, %v", c, len(placed.HostOf), err)
 		}
 	}
 }
