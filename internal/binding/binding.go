@@ -55,13 +55,25 @@ func Assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int,
 		return nil, ErrNoRoom
 	}
 	isSpawn := job.Job != 0 // which shares its job's part, since it cannot wait for another
+	alone := mostOnOneCPU(bindings)
 	if bindings, err = assign(part, job, ranks, held, isSpawn); err != nil {
 		return nil, ErrNoRoom
 	}
-	if !isSpawn && slices.ContainsFunc(ranks, func(r Rank) bool { return overloads(job, r) }) && len(Uses(bindings).CPUs) < len(uses.CPUs) {
+	if !isSpawn && slices.ContainsFunc(ranks, func(r Rank) bool { return overloads(job, r) }) && mostOnOneCPU(bindings) > alone {
 		return nil, ErrNoRoom
 	}
 	return bindings, nil
+}
+
+func mostOnOneCPU(bindings []topology.Binding) (most int) {
+	ranks := make(map[int]int)
+	for _, b := range bindings {
+		for _, cpu := range b.CPUs {
+			ranks[cpu]++
+			most = max(most, ranks[cpu])
+		}
+	}
+	return most
 }
 
 // overloads reports whether a rank may share its CPUs, and so would fit on far too few.

@@ -38,6 +38,7 @@ func TestOnlyASpawnIsCrowdedIntoWhatOtherJobsLeave(t *testing.T) {
 		{0, proto.Binding{BindTo: "core", BindCount: 2}, 6, ""},
 		{0, proto.Binding{BindTo: "core", Overload: true}, 7, ""},
 		{0, proto.Binding{BindTo: "core"}, 7, ""},
+		{0, proto.Binding{BindTo: "socket", Overload: true}, 4, "4-7 4-7"},
 		{1, proto.Binding{BindTo: "core"}, 7, "7 7"},
 	} {
 		usable := &Usable{CPU: func(cpu int) bool { return cpu >= c.firstFree }, GPU: func(string) bool { return true }}
