@@ -21,9 +21,6 @@ type heldMark struct {
 func (m *Merger) addMark(text string) {
 	m.marks = append(m.marks, heldMark{text, m.marksSeen, m.now()})
 	m.marksSeen++
-	for _, l := range m.pending {
-		l.buffered = false // or the mark would wait as long as the program pleases
-	}
 	m.releaseMarks()
 }
 
@@ -37,7 +34,7 @@ func (m *Merger) releaseMarks() {
 		mark := m.marks[0]
 		overdue := m.now()-mark.since >= holdFor || len(m.marks) > maxHeldMarks
 		for _, l := range m.pending {
-			if l.marksBefore > mark.number {
+			if l.marksBefore > mark.number || l.buffered { // whose program still runs, so the mark is not for it
 				continue
 			}
 			if !overdue {

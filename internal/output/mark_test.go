@@ -131,3 +131,17 @@ func TestAnOversizedMarkIsDamage(t *testing.T) {
 		t.Error("it was accepted")
 	}
 }
+
+func TestAMarkLeavesALineThatABufferHasCut(t *testing.T) {
+	testenv.WithFakeClock(t, func(t *testing.T) {
+		var log recordLog
+		m := NewMerger(&log, Records, nil)
+		defer m.Close()
+		block := textOf(0, "a\npi=3.")
+		block[0].Buffered = true
+		_ = m.NewFeed().Put(append(block, Piece{Mark: "0"}))
+		if time.Sleep(time.Hour); log.String() != "a\n[0]" {
+			t.Errorf("the output is %q", log.String())
+		}
+	})
+}
