@@ -146,7 +146,11 @@ func (d *driver) loop() {
 			d.realClock.fire()
 		case <-cancelled:
 			cancelled = nil
-			d.step(control.Interrupt{Cause: contextError(d.job.ctx), Signal: syscall.SIGTERM})
+			if hook.From(d.job.ctx).IsCommand {
+				d.step(control.CannotWrite{Err: context.Cause(d.job.ctx)})
+			} else {
+				d.step(control.Interrupt{Cause: contextError(d.job.ctx), Signal: syscall.SIGTERM})
+			}
 		}
 	}
 	d.report = d.errors.report(d.run.Outcome())

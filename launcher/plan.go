@@ -238,9 +238,7 @@ func (j *Job) poolConfig(run *control.Config) pool.Config {
 
 // contextError wraps both the context's error and its cause.
 func contextError(ctx context.Context) error {
-	if cause := context.Cause(ctx); hook.From(ctx).IsCommand {
-		return cause
-	} else if !errors.Is(cause, ctx.Err()) {
+	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
 		return fmt.Errorf("the job was stopped: %w: %w", ctx.Err(), cause)
 	}
 	return fmt.Errorf("the job was stopped: %w", context.Cause(ctx))

@@ -26,7 +26,7 @@ type Options struct {
 	Job   *launcher.Job // complete only after Prepare
 	Hooks *hook.Hooks   // of that job
 
-	Cancel context.CancelCauseFunc // ends that job with an error
+	Cancel context.CancelCauseFunc // fails that job, whose output cannot be written
 
 	Output Output
 	Pty    string // always, never or auto

@@ -14,6 +14,7 @@ import (
 // They may be set until the job starts.
 type Hooks struct {
 	// IsCommand says that the process is the golaunch command, which ends with its job.
+	// It cancels the context only when it cannot write the output.
 	IsCommand bool
 
 	// MaxHosts, if positive, is how many hosts of the job's ReadHosts it may use at once.
