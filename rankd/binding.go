@@ -105,6 +105,9 @@ func (j *job) warnOfPinnedThreads(p *plan) {
 		return
 	}
 	env := slices.Concat(p.env, first.app().Env)
+	if own, _ := rankenv.Lookup(first.app().Env, "OMP_PLACES"); own != "" && len(j.Apps) > 1 {
+		return // each program may have places of its own
+	}
 	for _, name := range []string{"OMP_PROC_BIND", "OMP_PLACES"} {
 		if value, _ := rankenv.Lookup(env, name); strings.EqualFold(value, "false") {
 			return

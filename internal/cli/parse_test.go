@@ -69,7 +69,7 @@ func TestRanksLandWhereTheFlagsSay(t *testing.T) {
 		"pool":  "ash slots=2\nelm slots=2\n",
 		"bare":  "ash\nelm slots=1\n",
 		"other": "oak\n",
-		"but":   "n[1-3]\nn2 slots=0\n",
+		"but":   "n[1-3]\nn2 user=kim\nn2 slots=0\n",
 		"ranks": "rank 1=+n0\nrank 0=elm\n",
 		"app":   "\ufeff# two parts\r\n-n 1 -H elm a 'x y'\r\n\r\n\ufeff-n 2 \\\r\n  -H ash b :\r\n",
 	})

@@ -42,7 +42,8 @@ type List struct {
 
 	hosts    []Host
 	bare     []bool
-	index    map[Host]int // by name, user and port
+	index    map[Host]int     // by name, user and port
+	logins   map[string][]int // by name, the hosts that have a user or port
 	mentions int
 }
 
@@ -61,19 +62,30 @@ func (l *List) Add(h Host) error {
 	if l.mentions > maxLines || !ok && len(l.hosts) == MaxHosts {
 		return errTooMany
 	}
-	if !ok {
-		if l.index == nil {
-			l.index = make(map[Host]int)
+	if l.index == nil {
+		l.index, l.logins = make(map[Host]int), make(map[string][]int)
+	}
+	if h.User != "" || h.Port != 0 {
+		if !ok {
+			i = len(l.hosts)
 		}
+		l.logins[key.Name] = append(l.logins[key.Name], i)
+	} else if h.Slots == 0 {
+		for _, other := range l.logins[key.Name] {
+			l.cancel(other)
+		}
+		delete(l.logins, key.Name)
+	}
+	if !ok {
 		l.index[key] = len(l.hosts)
 		l.hosts, l.bare = append(l.hosts, h), append(l.bare, bare)
 		return nil
 	}
-	old := &l.hosts[i]
 	if h.Slots == 0 {
-		*old, l.bare[i] = Host{Name: old.Name, User: old.User, Port: old.Port}, false
+		l.cancel(i)
 		return nil
 	}
+	old := &l.hosts[i]
 	if old.MaxSlots > 0 || h.MaxSlots > 0 {
 		old.MaxSlots = max(old.MaxSlots, old.Slots) + max(h.MaxSlots, h.Slots)
 	}
@@ -81,6 +93,8 @@ func (l *List) Add(h Host) error {
 	l.bare[i] = false
 	return nil
 }
+
+func (l *List) cancel(i int) { l.hosts[i].Slots, l.hosts[i].MaxSlots, l.bare[i] = 0, 0, false }
 
 // AddList adds the hosts of a list such as "ash:4,kim@elm,gpu[01-16]".
 func (l *List) AddList(list string) error {
