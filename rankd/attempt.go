@@ -33,8 +33,9 @@ type attempt struct {
 	running  map[int]*rank // by process id
 	draining map[int]*rank // by process group; see rankDraining
 
-	watchingCatchers bool // see drainWhileCaught
-	warnedOfLate     bool // see lateProgram
+	watchingCatchers     bool // see drainWhileCaught
+	warnedOfTwoLibraries bool
+	warnedOfLate         bool // see lateProgram
 
 	results      []startResult // not yet taken
 	catchUpTimer *time.Timer

@@ -11,6 +11,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/exchange"
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/tail"
@@ -31,6 +32,19 @@ func (b backend) Init() {
 	b.Rank.Init()
 }
 
+// A pmiBackend serves PMI_FD, which the MPICH family uses.
+type pmiBackend struct{ backend }
+
+func (b pmiBackend) Init() {
+	b.r.inPMI = true
+	b.backend.Init()
+}
+
+func (b pmiBackend) Finalize() {
+	b.r.inPMI = false
+	b.backend.Finalize()
+}
+
 func (b backend) Abort(code int, message string) {
 	r := b.r
 	if r.aborted {
@@ -43,7 +57,16 @@ func (b backend) Abort(code int, message string) {
 		e := r.evidence(0, 0, stopRequested)
 		e.Consequence = e.Consequence || e.Exception == proto.Exception{} && exception.IsConsequence(exception.Exception{}, m.Text)
 		m.Evidence = e
+		if code == 0 && r.Job == 0 && (exception.IsFortranStop(e.Exception, e.Stderr) || r.usesOpenSHMEM()) {
+			m.Kind = proto.FaultEnd
+		}
 	}, func() { r.send(m) })
+}
+
+// usesOpenSHMEM knows the ranks whose abort is shmem_global_exit. The caller does not hold daemon.mu.
+func (r *rank) usesOpenSHMEM() bool {
+	user, err := proc.FindUser(r.awaitPid(), "liboshmem")
+	return err == nil && user.Library("liboshmem") != ""
 }
 
 // Log also counts as stderr, since Open MPI 5 reports its fatal errors this way.

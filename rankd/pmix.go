@@ -2,8 +2,11 @@ package rankd
 
 import (
 	"errors"
+	"fmt"
 	"net"
 
+	"github.com/golaunch/golaunch/internal/setting"
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/pmi/pmix"
 )
 
@@ -63,9 +66,21 @@ func (a *attempt) servePMIx(fd int) error {
 		if r == nil || r.stderr == nil || r.state == rankExited { // no process of it can be asking
 			return nil
 		}
+		if r.inPMI {
+			a.warnOfTwoLibraries(r)
+		}
 		s.rank, r.sockets = r, append(r.sockets, s)
 		member.Join()
 		return backend{member, r}
 	}, s)
 	return nil
+}
+
+// warnOfTwoLibraries is for a tool that would run alone under Hydra, which serves no PMIx.
+func (a *attempt) warnOfTwoLibraries(r *rank) {
+	if !a.warnedOfTwoLibraries {
+		a.warnedOfTwoLibraries = true
+		a.d.log.Warn(fmt.Sprintf("%s uses MPICH or its kin, and has started a program of Open MPI, which forms one job with those of the other ranks; to have each run alone, leave pmix out of %v",
+			words.JobRanks(r.Job, r.Rank), setting.RankEnv))
+	}
 }

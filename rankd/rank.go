@@ -35,6 +35,7 @@ type rank struct {
 	began           time.Time
 	missed          []syscall.Signal // that came while it was starting
 	held            []proto.Message  // about it, from that time
+	inPMI           bool             // a program of it is between its init and finalize on PMI_FD
 	aborted         bool
 	outlasted       bool          // it still ran when it was sent SIGKILL
 	abortCodeAtStop int           // see noteAborts

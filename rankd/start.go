@@ -239,7 +239,7 @@ func (r *rank) openStdio() (files []int, err error) {
 	if err != nil {
 		return files, fmt.Errorf("watching its PMI socket: %w", err)
 	}
-	s.rank, s.protocol = r, pmi.NewSession(backend{r.member, r}, s)
+	s.rank, s.protocol = r, pmi.NewSession(pmiBackend{backend{r.member, r}}, s)
 	r.sockets = append(r.sockets, s)
 	return files, nil
 }

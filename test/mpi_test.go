@@ -5,11 +5,14 @@ package test
 import (
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
@@ -89,6 +92,24 @@ func TestAbortThatStandsForFortransStopIsNoFailure(t *testing.T) {
 			j.omits("golaunch:")
 		}
 	}
+}
+
+func TestGlobalExitOfOpenSHMEMIsNoFailure(t *testing.T) {
+	each(t, []library{openmpi4}, func(t *testing.T, _ library) {
+		program := filepath.Join(binDir(), "shmem")
+		if out, err := exec.CommandContext(t.Context(), testenv.Program(t, "oshcc"), "-o", program, "testdata/shmem.c").CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		golaunch(t, "-np", "2", "--grace", "1h", "--max-restarts", "1", program).exits(0).omits("golaunch:")
+	})
+}
+
+func TestOpenMPIProgramThatAnMPICHRankStartsIsWarnedOf(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
+		program := lib.program(t, "init")
+		golaunch(t, "sh", "-c", "probe pmi init; $0", program).exits(0).warns("rank 0", "leave pmix out")
+		golaunch(t, "sh", "-c", "probe pmi init finalize; $0", program).exits(0).omits("golaunch:")
+	})
 }
 
 func TestRankThatExplainsAnAgreedErrorIsAwaitedAndBlamed(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
@@ -26,6 +25,9 @@ const (
 
 	// desertionWait is how long other ranks may stay in MPI after one has left.
 	desertionWait = 3 * time.Second
+
+	// endWait is the grace period after a rank has ended the job with success, as under Open MPI.
+	endWait = time.Second
 )
 
 // fail records a failure that ends the attempt in any case.
@@ -95,8 +97,8 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 	case m.Kind == proto.FaultProtocol:
 		f.Kind, f.Reason = kindProtocol, m.Text
 		r.failRank(f)
-	case m.Kind == proto.FaultAbort && m.Code == 0 && k.Job == 0 && exception.IsFortranStop(m.Evidence.Exception, m.Evidence.Stderr):
-		r.requestStop(syscall.SIGTERM)
+	case m.Kind == proto.FaultEnd:
+		r.endWithSuccess()
 	case m.Kind == proto.FaultAbort:
 		f.Kind, f.ExitSummary = kindAbort, fmt.Sprintf("called MPI_Abort with code %d", m.Code)
 		f.Reason = "it " + f.ExitSummary
@@ -113,6 +115,14 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 			r.requestCancel(k.world, k.Failure)
 		}
 	}
+}
+
+// endWithSuccess stops ranks that have no more to do. Those of OpenSHMEM catch SIGTERM, and spin on.
+func (r *Run) endWithSuccess() {
+	if a := r.attempt; r.active() && len(a.failures) == 0 {
+		r.afterInAttempt(endWait, func() { r.requestStop(syscall.SIGKILL) })
+	}
+	r.requestStop(syscall.SIGTERM)
 }
 
 func (r *Run) judgeExit(k *Rank, m *proto.Exited) {

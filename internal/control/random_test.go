@@ -212,7 +212,9 @@ func (s *site) failRank(p *process) {
 		s.exit(p, 0, false)
 	case n < 25:
 		p.joined = true // as to being replaced
-		p.daemon.send(&proto.RankFault{Proc: p.Proc, Kind: proto.FaultAbort, Code: 3})
+		kind := pick(s, proto.FaultAbort, proto.FaultAbort, proto.FaultAbort, proto.FaultEnd)
+		s.endedEarly = s.endedEarly || kind == proto.FaultEnd
+		p.daemon.send(&proto.RankFault{Proc: p.Proc, Kind: kind, Code: 3})
 	case n < 35:
 		s.exit(p, 0, false)
 	default:
@@ -262,12 +264,12 @@ func (s *site) checkEnd() {
 		require(s.run.FindProcess(rank).Err != nil, "rank %d is still awaited", rank)
 	}
 	o := s.run.Outcome()
-	require(o.Cause == nil || s.run.ReplaceRanks == 0 || s.excused || s.hopeless || s.lied || !s.onlyLostRanks(o), "a replacement that was allowed is refused")
+	require(o.Cause == nil || s.run.ReplaceRanks == 0 || s.endedEarly || s.excused || s.hopeless || s.lied || !s.onlyLostRanks(o), "a replacement that was allowed is refused")
 	counted := len(o.Restarts) - requested(o)
 	require(counted <= s.run.MaxRestarts, "there were %d restarts", counted)
 	if o.Cause == nil {
 		for k := range s.run.Ranks {
-			require(k.State == RankExited || k.world.state == worldDiscarded || k.subscribed && len(o.Failures) > 0, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
+			require(s.endedEarly || k.State == RankExited || k.world.state == worldDiscarded || k.subscribed && len(o.Failures) > 0, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
 		}
 		return
 	}

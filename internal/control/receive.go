@@ -65,7 +65,7 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 		return r.withRank(h, m.Proc, func(k *Rank) error { return r.receiveProgress(k, m) })
 	case *proto.RankFault:
 		return r.withRank(h, m.Proc, func(k *Rank) error {
-			if m.Kind < proto.FaultStart || m.Kind > proto.FaultProtocol {
+			if m.Kind < proto.FaultStart || m.Kind > proto.FaultEnd {
 				return fmt.Errorf("there is no fault of kind %d", m.Kind)
 			}
 			r.judgeFault(k, m)

@@ -41,6 +41,8 @@ type site struct {
 
 // A record is what the checks need to know of a run.
 type record struct {
+	endedEarly bool // a rank has asked for success, whatever the others are doing
+
 	ends        map[rankID]int // of each rank that was told to start
 	started     int            // the last attempt to have been
 	interrupted time.Duration  // when; -1 if it has not been

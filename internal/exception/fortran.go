@@ -8,8 +8,8 @@ const errorStop = "ERROR STOP"
 // stderr, stands for a STOP statement. OpenCoarrays ends a program in that way.
 func IsFortranStop(e Exception, stderr string) bool {
 	before := Reason(e, stderr)
-	last := before[strings.LastIndexByte(before, '\n')+1:]
-	return last == "STOP" || last == "STOP 0"
+	before = strings.TrimSuffix(before, " 0")
+	return strings.HasSuffix(before, "STOP") && !strings.HasSuffix(before, errorStop) // it may follow an unfinished line
 }
 
 func startsFortran(lines []string, i int) bool {

@@ -327,6 +327,7 @@ const (
 	FaultStart    FaultKind = iota + 1 // could not be started
 	FaultAbort                         // asked to abort the job
 	FaultProtocol                      // sent a malformed request
+	FaultEnd                           // asked to end the job with success, which is no fault
 )
 
 // RankFault reports that a rank has failed other than by its exit status.
