@@ -19,7 +19,7 @@ const (
 	ActivityStopped  Activity = proto.Stopped   // by a signal or a debugger
 	ActivityPending  Activity = control.Pending // not started yet
 	ActivityExited   Activity = control.Exited
-	ActivityUnknown  Activity = control.Unknown // its host did not answer, or was lost
+	ActivityUnknown  Activity = control.Unknown // its host did not answer, was lost, or hides the process
 )
 
 // A Snapshot tells what the ranks of a job were doing at one moment. Its String
@@ -73,7 +73,9 @@ func (s RankActivity) likeness() RankActivity {
 	switch s.Activity {
 	case ActivityBlocked:
 		key.KernelWait = s.KernelWait
-	case ActivityUnknown, ActivityExited:
+	case ActivityUnknown:
+		return RankActivity{Activity: s.Activity, Command: s.Command}
+	case ActivityExited:
 		return RankActivity{Activity: s.Activity}
 	}
 	return key

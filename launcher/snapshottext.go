@@ -76,6 +76,9 @@ func describeGroup(g []RankActivity) string {
 	who := stateNames(g) + " on " + someHosts(g)
 	switch first.Activity {
 	case ActivityUnknown:
+		if first.Command != "" {
+			return who + " could not be seen: /proc hides a program that is set-user-ID or unreadable, if it is mounted with hidepid"
+		}
 		return fmt.Sprintf("%s could not be seen: no answer from %s; check the network and the load there", stateNames(g), words.Hosts(hostsOf(g)))
 	case ActivityExited:
 		return fmt.Sprintf("%s %s exited", who, has)

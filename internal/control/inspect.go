@@ -70,7 +70,7 @@ func (r *Run) inspected(h *host, m *proto.Inspected) {
 		in.untraced[h] = true
 	}
 	for _, s := range m.Ranks {
-		if in.owns(h, s.Proc) && slices.Contains([]string{proto.Running, proto.Sleeping, proto.Blocked, proto.Stopped}, s.Activity) {
+		if in.owns(h, s.Proc) && slices.Contains([]string{proto.Running, proto.Sleeping, proto.Blocked, proto.Stopped, proto.Hidden}, s.Activity) {
 			in.samples[s.Proc] = s
 		}
 	}

@@ -56,7 +56,7 @@ func (in *Inspector) Watch(ranks []int) map[int]proto.RankSample {
 // readFamilies returns the processes of each rank, parents first: its
 // descendants, and the orphans that the daemon has adopted from its group.
 func readFamilies(proc fs.FS, daemon int, ranks []int) map[int][]process {
-	children, _ := readChildren(proc) // the daemon does not start without /proc
+	children, _ := readAllChildren(proc) // the daemon does not start without /proc
 	families := make(map[int][]process)
 	for _, rank := range ranks {
 		var family []process
@@ -93,7 +93,7 @@ func readThreads(proc fs.FS, pid int) map[string]stat {
 
 // byInterest orders activities by how much they say about a rank that has
 // processes of several kinds.
-var byInterest = []string{proto.Stopped, proto.Blocked, proto.Running, proto.Sleeping}
+var byInterest = []string{proto.Stopped, proto.Blocked, proto.Running, proto.Hidden, proto.Sleeping}
 
 // activity compares a process with an earlier reading of it, and also returns
 // the thread that decided. Any thread passes through the states R and D, so
@@ -110,6 +110,8 @@ func (p process) activity(before process, window time.Duration) (activity, threa
 	}
 	thread = strconv.Itoa(p.pid)
 	switch {
+	case p.hidden:
+		activity = proto.Hidden
 	case p.state == 'T' || p.state == 't', p.state == 'Z' && lasting('T'): // the first thread may have exited
 		activity = proto.Stopped
 	case lasting('D'):
@@ -140,7 +142,8 @@ const (
 var filters = []string{"awk", "cat", "grep", "gzip", "sed"}
 
 // runners go by name too. They wait for their child with several threads, as a program does that has workers.
-var runners = []string{"gdb", "perf", "pixi", "uv", "uvx"}
+// The starters and inits are Apptainer's and Singularity's.
+var runners = []string{"appinit", "gdb", "perf", "pixi", "sinit", "starter", "starter-suid", "uv", "uvx"}
 
 // A pipeSet holds the pipes from which a rank's processes read, and to which they write.
 type pipeSet struct {

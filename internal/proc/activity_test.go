@@ -97,7 +97,7 @@ func TestAHelperIsNotTakenForTheProgram(t *testing.T) {
 }
 
 func TestARunnerWithThreadsDoesNotHideItsProgram(t *testing.T) {
-	for name, want := range map[string]int{"uv": 11, "gdb": 11, "python": 10} {
+	for name, want := range map[string]int{"uv": 11, "starter": 11, "gdb": 11, "python": 10} {
 		proc := fakeProc("10 1 10 "+name+" 0 SS", "11 10 10 python 0 SS")
 		family := readFamilies(proc, 1, []int{10})[10]
 		if got, _ := sample(proc, family, family, time.Second); got.Pid != want {

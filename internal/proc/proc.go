@@ -27,6 +27,7 @@ type stat struct {
 	threadCount, flags          int
 	began                       int    // in ticks since boot; tells it from a later owner of its id
 	caught                      uint64 // the signals that have a handler, from the lowest bit up
+	hidden                      bool   // only its id, parent and group are known
 }
 
 // readStat reads the process or thread that has the folder dir within proc.

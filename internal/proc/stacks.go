@@ -129,7 +129,11 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	args := []string{gdb, "-nx", "-batch", "-iex", "set auto-load off", "-cd", dir, "-p", strconv.Itoa(pid),
 		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo " + gdbMark + `\n`}
 	program, deleted := Program(pid)
-	if deleted {
+	contained := hasOtherMounts(pid)
+	if contained { // gdb would try to enter them, which only root may
+		args = append(args, "-iex", fmt.Sprintf("set sysroot /proc/%d/root", pid))
+	}
+	if deleted || contained {
 		args = append(args, "-se", fmt.Sprintf("/proc/%d/exe", pid))
 	}
 	backtrace, replaced := "backtrace %d", replacedLibraries(pid, program)
@@ -139,6 +143,12 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	args = append(args, "-ex", fmt.Sprintf(backtrace, 2*maxFrames))
 	out, err := runTool(ctx, args...)
 	return cutAtReplaced(out, replaced), err
+}
+
+func hasOtherMounts(pid int) bool {
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+	ours, _ := os.Readlink("/proc/self/ns/mnt")
+	return err == nil && theirs != ours
 }
 
 // cutShort says why ctx has ended.

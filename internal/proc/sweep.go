@@ -37,7 +37,7 @@ func Sweep() error {
 		if !Reap(func(int, syscall.WaitStatus) {}) {
 			return nil, true, nil
 		}
-		children, err := readChildren(procFS)
+		children, err := readAllChildren(procFS)
 		for _, child := range children[os.Getpid()] {
 			// The group goes too, or a process that keeps forking could outrun us.
 			syscall.Kill(-child.pid, syscall.SIGKILL)
@@ -54,10 +54,10 @@ func KillChildren(mu sync.Locker, spared func(pid int) bool) error {
 	return killUntilGone(func() (pids []int, gone bool, err error) {
 		mu.Lock()
 		defer mu.Unlock()
-		children, err := readChildren(procFS)
+		children, err := readAllChildren(procFS)
 		for _, child := range children[os.Getpid()] {
 			if !spared(child.pid) {
-				child.kill()
+				child.killChild()
 				pids = append(pids, child.pid)
 			}
 		}

@@ -36,6 +36,7 @@ const (
 	Sleeping = "sleeping"
 	Blocked  = "blocked"
 	Stopped  = "stopped"
+	Hidden   = "unknown" // by /proc
 )
 
 // StackTime is how long a daemon may spend on the stacks of all its ranks.
