@@ -141,6 +141,9 @@ func (q *query) route() (*call.Result, error) {
 		if err != nil {
 			return nil, err
 		}
+		if state == store.Elsewhere && q.kept.IsHere() {
+			return nil, fmt.Errorf("job %v is running, but its head is among other process ids than this command, as in a container; ask from where it was started", q.ref)
+		}
 		left, _ := stray.RecordOf(q.kept)
 		if q.kept.IsHere() || state == store.Ended && (q.opts.Stop == "" || left == nil) {
 			return q.here()

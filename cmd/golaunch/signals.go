@@ -68,7 +68,7 @@ func (c caught) continued() bool {
 }
 
 func (c caught) stopUnlessContinued() (stopped bool) {
-	if c.continued() {
+	if c.continued() || os.Getpid() == 1 {
 		return false
 	}
 	stopSelf()
@@ -87,6 +87,7 @@ func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *c
 		case sig == 0:
 			followLateSignals(signals, con)
 			return
+		case sig == syscall.SIGTSTP && os.Getpid() == 1: // which cannot stop itself, and has no shell to resume it
 		case sig == syscall.SIGCONT && resumed:
 			resumed = false
 		case sig == syscall.SIGCONT: // for ranks that have stopped themselves

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proc"
@@ -50,7 +51,7 @@ type State string
 // The states.
 const (
 	Running   State = "running"
-	Elsewhere State = "elsewhere" // it has no outcome, and its head is another host's process
+	Elsewhere State = "elsewhere" // it has no outcome, and its head is a process of another host or container
 	Killed    State = "killed"    // it has no outcome, and its head is gone
 	Ended     State = "ended"
 )
@@ -75,7 +76,7 @@ func (j *Job) Look() (State, *Outcome, error) {
 	state := Elsewhere // first, since a head writes the outcome and then ends
 	if j.HeadRuns() {
 		state = Running
-	} else if j.IsHere() {
+	} else if j.IsHere() && !j.isLocked() {
 		state = Killed
 	}
 	outcome := new(Outcome)
@@ -92,6 +93,16 @@ func (j *Job) Look() (State, *Outcome, error) {
 		return Killed, j.killed(), nil
 	}
 	return state, nil, nil
+}
+
+// isLocked finds a head that lives among other process ids than ours, as in a container.
+func (j *Job) isLocked() bool {
+	f, err := os.Open(j.Path(lostFile))
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }
 
 func (j *Job) isRemoved() bool {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proc"
 )
@@ -82,6 +83,7 @@ func (w *Writer) createFiles() (err error) {
 	if w.lost, err = os.OpenFile(w.Path(lostFile), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
 		return err
 	}
+	_ = syscall.Flock(int(w.lost.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) // see isLocked; some file systems have no locks
 	if err := cmp.Or(w.saveLosses(), w.replace(reserveFile, bytes.Repeat([]byte{' '}, reserveSize))); err != nil {
 		return err
 	}
