@@ -143,6 +143,8 @@ func (p *Pool) childGone(d *daemon, m *proto.Gone) {
 		p.refused(d, m.Err)
 	case m.Err == "":
 		p.gone(d, nil, m.Ended)
+	case p.config.Reconnect > 0 && !m.Ended:
+		p.gone(d, fmt.Errorf("as seen from its parent %s, %s", d.parent.host.Name, m.Err), false)
 	default:
 		p.gone(d, errors.New(m.Err), m.Ended)
 	}

@@ -35,6 +35,7 @@ func (r *Relay) login(ctx context.Context, child *proto.Setup, script string, st
 				KeyExchanges: login.KeyExchanges, Ciphers: login.Ciphers, MACs: login.MACs, RekeyThreshold: uint64(login.RekeyBytes),
 			},
 		},
+		NotToItself: true,
 		CheckKey: func(key, address string) error {
 			_, err := r.ask(ctx, func(c proto.Call) proto.Message {
 				return &proto.CheckKey{Call: c, Target: child.Host, Key: key, Address: address}

@@ -131,6 +131,10 @@ func (p *LoginGrant) Sign(data string) (signature string, err error) {
 type DelegatedClient struct {
 	Terms
 
+	// NotToItself refuses an address that leads to this machine. To the user's Client it
+	// may mean another, as does a name in a clone's /etc/hosts, or a bridge behind a jump host.
+	NotToItself bool
+
 	// These call the grant's methods.
 	CheckKey func(key, address string) error
 	Sign     func(data string) (signature string, err error)
@@ -165,6 +169,10 @@ func (d *DelegatedClient) Start(ctx context.Context, command string, stderr io.W
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", d.Address)
 	if err != nil {
 		return nil, err
+	}
+	if to := tcp.RemoteAddr().(*net.TCPAddr).IP; d.NotToItself && (to.IsLoopback() || to.Equal(tcp.LocalAddr().(*net.TCPAddr).IP)) {
+		_ = tcp.Close()
+		return nil, fmt.Errorf("there %s leads to the host itself", d.Address)
 	}
 	transport := newTCPConn(tcp)
 	stop := context.AfterFunc(ctx, func() { _ = transport.Close() })

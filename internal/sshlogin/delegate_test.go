@@ -79,6 +79,13 @@ func TestDelegateGetsNoSignatureForAnUntrustedHost(t *testing.T) {
 	}
 }
 
+func TestRelayDoesNotTakeItselfForItsChild(t *testing.T) {
+	l := newLab(t)
+	d := DelegatedClient{Terms: Terms{Address: fmt.Sprint("127.0.0.1:", l.port)}, NotToItself: true}
+	_, err := d.Start(t.Context(), "true", nil)
+	wantError(t, err, "the host itself")
+}
+
 func TestNoGrantIsGivenForLoopback(t *testing.T) {
 	l := newLab(t)
 	for _, name := range []string{"127.0.0.1", "::1", "localhost"} {

@@ -142,8 +142,11 @@ func (c *Client) connect(ctx context.Context, r route) (*connection, error) {
 			c.log.Debug("logged in", "host", s.target.Host)
 			return conn, nil
 		}
-		// A failed ProxyCommand looks like a dropped connection, but a retry will not help.
+		// A failed ProxyCommand looks like a dropped connection, but a retry seldom helps.
 		if proxy, ok := transport.(*proxyConn); ok {
+			if proxy.wasDropped() && try < maxRetries && pauses.Wait(ctx) {
+				continue
+			}
 			return nil, proxy.explain(err)
 		}
 		// A jump host's login has had its own retries, and its error is wrapped.

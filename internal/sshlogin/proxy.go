@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -64,12 +65,20 @@ func (p *proxyConn) Close() error {
 	return nil
 }
 
+// wasDropped ends the command, and reports whether it is an ssh that its own server has hung up on, as under MaxStartups.
+func (p *proxyConn) wasDropped() bool {
+	p.stop()
+	return strings.Contains(p.stderr.String(), "_exchange_identification")
+}
+
 // explain ends the command and adds its last output to a failed login's error.
 // The command itself is not repeated, as it may hold a secret.
 func (p *proxyConn) explain(err error) error {
 	p.stop()
 	said := aside(p.stderr.String())
 	switch {
+	case p.wasDropped():
+		return explain(err, "the server of the ssh config's ProxyCommand has hung up on it%s; check its MaxStartups, or use ProxyJump, which needs one login", said)
 	case errors.As(err, new(droppedError)):
 		return explain(err, "the ssh config's ProxyCommand ended before the login began%s; try it by hand", said)
 	case isTimeout(err):

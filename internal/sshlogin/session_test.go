@@ -207,6 +207,11 @@ func TestProxyCommand(t *testing.T) {
 	l.configure("Host node\nProxyCommand sh -c 'echo no way to %n >&2'")
 	l.fails("ProxyCommand", "no way to node")
 
+	first := t.TempDir() + "/first"
+	l.write("gate", "mkdir "+first+" 2>/dev/null && echo kex_exchange_identification: reset >&2 && exit\nexec \"$@\"\n")
+	l.configure("Host node\nProxyCommand sh " + l.path("gate") + " " + l.relayCommand("gate"))
+	l.works()
+
 	l.configure("Host node\nProxyCommand echo %r")
 	wantError(t, echo(t, newClient(t), Target{Host: "node", User: "a b"}), "cannot safely")
 }
