@@ -6,8 +6,14 @@ import (
 	"time"
 )
 
-// beatsPerTimeout is how many heartbeats must be missed before a peer is lost.
-const beatsPerTimeout = 8
+// maxBeatGap keeps a firewall from forgetting a link that has a long timeout.
+const maxBeatGap = 30 * time.Second
+
+// beatsPer returns how many heartbeats must be missed before a peer is lost, and the time between two.
+func beatsPer(timeout time.Duration) (beats int, gap time.Duration) {
+	beats = max(8, int((timeout-1)/maxBeatGap)+1)
+	return beats, timeout / time.Duration(beats)
+}
 
 // A SilenceError says that the peer was not heard for this long, the timeout of [Link.Watch].
 type SilenceError time.Duration
@@ -36,10 +42,10 @@ func (l *Link) Watch(timeout time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timeout, w.missed = timeout, 0
-	if w.timer == nil {
-		w.timer = time.AfterFunc(timeout/beatsPerTimeout, l.beat)
+	if _, gap := beatsPer(timeout); w.timer == nil {
+		w.timer = time.AfterFunc(gap, l.beat)
 	} else {
-		w.timer.Reset(timeout / beatsPerTimeout)
+		w.timer.Reset(gap)
 	}
 }
 
@@ -62,7 +68,8 @@ func (l *Link) beat() {
 	if l.conn.heard.Swap(false) || w.ignoreSilence {
 		w.missed = 0
 	}
-	if w.missed == beatsPerTimeout {
+	beats, gap := beatsPer(w.timeout)
+	if w.missed == beats {
 		silence := SilenceError(w.timeout)
 		if l.conn.resumable == nil {
 			go l.Fail(silence) // closing may take a moment
@@ -72,7 +79,7 @@ func (l *Link) beat() {
 		w.missed = 0
 	}
 	l.heartbeat()
-	w.timer.Reset(w.timeout / beatsPerTimeout)
+	w.timer.Reset(gap)
 }
 
 func (w *watch) stop() {
