@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"runtime"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -186,7 +183,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		if len(j.ranks) == 1 && j.Binding.GPUs == 0 {
 			p.soleGPUs = countGPUs(slices.Concat(p.env, j.ranks[0].app().Env))
 		}
-		if err := d.describeNetwork(j.starts, reply, hosts > 1, j.hostIndex == 0); err != nil {
+		if err := j.describeNetwork(p, reply, hosts > 1); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of %s to do without", err, setting.RankEnv)
 		}
 	}
@@ -228,25 +225,4 @@ func prepareError(code int, format string, args ...any) proto.PrepareError {
 // hung says that something could not be done within the host's timeout.
 func hung(what string, timeout time.Duration) proto.PrepareError {
 	return prepareError(proto.CodeLauncher, "%s within %v; look for a hung file system, or raise %s", what, timeout, setting.HostTimeout)
-}
-
-// describeNetwork adds what the head needs to choose torch's meeting point.
-func (d *daemon) describeNetwork(ctx context.Context, reply *proto.Prepared, manyHosts, master bool) error {
-	if master {
-		var err error
-		if reply.FreePort, err = masterPort(ctx); err != nil {
-			return err
-		}
-	}
-	if !manyHosts {
-		return nil
-	}
-	if words := strings.Fields(os.Getenv("SSH_CONNECTION")); d.Remote && len(words) == 4 {
-		reply.ClientAddr, reply.LoginAddr = words[0], words[2]
-	}
-	addrs, err := net.InterfaceAddrs()
-	for _, a := range addrs {
-		reply.Addrs = append(reply.Addrs, a.String())
-	}
-	return err
 }

@@ -3,9 +3,14 @@
 package test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/golaunch/golaunch/internal/testenv"
+	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 // planned waits for a dry run, and returns the ranks' hosts in order.
@@ -78,6 +83,25 @@ func TestLoginsReachTheRemoteShellUnchanged(t *testing.T) {
 			t.Errorf("no call ends with %q:\n%s", want, calls)
 		}
 	}
+}
+
+func TestRanksMeetOnTheChosenInterfaceUnlessItIsDown(t *testing.T) {
+	t.Parallel()
+	hosts := hostGroup{newHost(t), newHost(t)}
+	ip := func(h *cluster.Host, args string) {
+		check(t, tools.Run(h.Command(testenv.Program(t, "ip"), strings.Fields(args)...)))
+	}
+	for i, h := range hosts {
+		for _, args := range []string{"link add ib0 type veth peer name cable", fmt.Sprintf("address add 192.0.2.%d/24 dev ib0", i+1), "link set ib0 up", "link set cable up"} {
+			ip(h, args)
+		}
+	}
+	meetAt := func(want string) {
+		golaunch(t, "-H", hosts.names(), "--iface", "ib0", "printenv", "MASTER_ADDR").succeeds().prints(want, want)
+	}
+	meetAt("192.0.2.1")
+	ip(hosts[0], "link set ib0 down")
+	meetAt(hosts[0].Address)
 }
 
 func TestNamesOfOneHostShareItsLocalRanks(t *testing.T) {
