@@ -83,14 +83,18 @@ func (t *reportText) details() {
 	switch {
 	case strings.Contains(stack, "most recent call last"):
 		// A traceback ends with the message, which would crowd out the frames.
+		if i := strings.LastIndex(stack, "\n"+e.Exception.Type+": "); i >= 0 && more != "" {
+			first, _, _ := strings.Cut(stack[i+1:], "\n")
+			stack = stack[:i+1] + first
+		}
 		lines := slices.DeleteFunc(tail.Lines(stack, len(stack)), func(line string) bool { return slices.Contains(quoted, line) })
 		t.quote(lines[max(0, len(lines)-stackLines):])
-	case traced && !isPython: // only Python's own frames would add to it
-	case stack != "":
-		t.quote(firstLines(stack, stackLines))
 	case e.Exception == Exception{} && reason != "":
 		t.add("its last lines on stderr:")
 		t.quote(tail.Lines(reason, stderrLines))
+	case traced && !isPython: // only Python's own frames would add to it
+	case stack != "":
+		t.quote(firstLines(stack, stackLines))
 	}
 	if e.Exception != (Exception{}) && reason != "" {
 		t.add("its last lines on stderr before that:")
@@ -137,7 +141,18 @@ func likeness(e *RankError) string {
 	if e.Exception.headline() != "" && e.Kind != KindOOM {
 		return e.Exception.likeness()
 	}
-	return e.reason
+	return e.reason + exception.Key(e.lastLine())
+}
+
+// lastLine returns all that tells one bare exit code from another, as the end of a sentence, or "".
+func (e *RankError) lastLine() string {
+	if e.Kind != KindExit || e.Exception != (Exception{}) {
+		return ""
+	}
+	if last := tail.Lines(exception.Reason(exception.Exception{}, e.Stderr), 1); len(last) > 0 {
+		return ", after: " + strings.TrimSpace(last[0])
+	}
+	return ""
 }
 
 func (e Exception) likeness() string { return e.Type + " " + exception.Key(e.Message) }
@@ -174,7 +189,7 @@ func (t *reportText) others() {
 		case e != nil && e.Consequence:
 			victims = append(victims, res)
 		case e != nil:
-			join(likeness(e)+e.Stack, "also failed: "+e.headline()+e.crashPlace(), res)
+			join(likeness(e)+e.Stack, "also failed: "+e.headline()+e.lastLine()+e.crashPlace(), res)
 		case res.printed != Exception{} && (unexplained || hung || waited):
 			join(res.printed.likeness(), "had printed this when golaunch stopped it: "+res.printed.headline(), res)
 		case res.State == Stopped:
@@ -211,6 +226,8 @@ func (t *reportText) others() {
 		t.add("that is a lost connection, which it may have handled; look first at the %s", t.cause.Signal)
 	} else if unexplained && len(finished) > 0 {
 		t.add("that is a lost connection, not a fault of its own: %s had exited with code 0, perhaps too soon", resultNames(finished))
+	} else if unexplained && strings.Contains(t.cause.Exception.Message, "remote=[127.0.1.1]") {
+		t.add("that address is what Debian's /etc/hosts gives a host's own name; if the peer is on another host, name the interface in GLOO_SOCKET_IFNAME")
 	} else if unexplained {
 		t.add("that is a lost connection, but no other rank failed first; look at what it was connected to")
 	}

@@ -444,6 +444,15 @@ func TestKeepGoingFailsABarrierThatCannotComplete(t *testing.T) {
 	})
 }
 
+func TestBareExitsFoldOnlyIfTheirLastLinesDo(t *testing.T) {
+	t.Parallel()
+	const ranks = `[ $RANK = 2 ] && echo bad mesh >&2 || echo disk $RANK is full >&2; exit 1`
+	j := golaunch(t, with("-np 3 --keep-going", script(ranks))...).exits(1).says("bad mesh", "is full", "also failed: exit code 1, after: ")
+	if n := strings.Count(j.textReport(), "is full"); n != 1 {
+		j.fatalf("the full disks are in %d lines of the report", n)
+	}
+}
+
 func TestTimeoutEndsTheJob(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		for limit, shown := range map[string]string{"1": "1s", "0.25": "250ms", "1ms": "1ms"} {

@@ -28,6 +28,8 @@ func IsConsequence(e Exception, stderr string) bool {
 	case strings.HasSuffix(e.Type, "ExceptionGroup"):
 		members := strings.Split(e.Message, "\n")[1:]
 		return len(members) > 0 && skip(members, 0, saysPeerLeft) == len(members)
+	case isOfTensorFlowsPeer(e):
+		return true
 	case e.Type == "EOFError":
 		return strings.Contains(e.Stack, "multiprocessing/connection.py")
 	}
@@ -36,13 +38,18 @@ func IsConsequence(e Exception, stderr string) bool {
 
 // IsOfPeer reports whether a lost connection was surely to another rank, since a library for those tells of it.
 func IsOfPeer(e Exception) bool {
-	return e.Type == mpiError || containsAny(strings.ToLower(e.Type+" "+gist(e.Message)), "gloo", "nccl", "torch.distributed", "jax distributed")
+	return e.Type == mpiError || isOfTensorFlowsPeer(e) || containsAny(strings.ToLower(e.Type+" "+gist(e.Message)), "gloo", "nccl", "torch.distributed", "jax distributed")
+}
+
+// isOfTensorFlowsPeer looks at the whole message, since the reason comes after the stack of a node.
+func isOfTensorFlowsPeer(e Exception) bool {
+	return strings.HasSuffix(e.Type, "errors_impl.UnavailableError") && containsAny(e.Message, "aborted by: Socket closed", "stopped sending heartbeats")
 }
 
 // lastWords returns the last few lines, or all of a final box of Open MPI's.
 func lastWords(lines []string) []string {
 	const few, box = 3, 20
-	lines = slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return line == "" || isTorchFrame(line) })
+	lines = slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return line == "" || isTorchFrame(line) || isFrame(line) })
 	last := len(lines) - 1
 	if strings.HasPrefix(at(lines, last), openMPIRule) {
 		for i := last - 1; i >= max(0, last-box); i-- {

@@ -31,6 +31,8 @@ var recognisers = []recogniser{
 	{startsSignal, parseSignal},
 	{startsWatchdog, parseWatchdog},
 	{startsNode, parseNode},
+	{startsJulia, parseJulia},
+	{startsJuliaSignal, parseJuliaSignal},
 	oneLine(parseKernelAssertion),
 	oneLine(parseAssertion),
 	oneLine(parseLoader),

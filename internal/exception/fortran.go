@@ -8,8 +8,8 @@ const errorStop = "ERROR STOP"
 // stderr, stands for a STOP statement. OpenCoarrays ends a program in that way.
 func IsFortranStop(e Exception, stderr string) bool {
 	before := Reason(e, stderr)
-	before = strings.TrimSuffix(before, " 0")
-	return strings.HasSuffix(before, "STOP") && !strings.HasSuffix(before, errorStop) // it may follow an unfinished line
+	last := before[strings.LastIndexByte(before, '\n')+1:]
+	return last == "STOP" || last == "STOP 0"
 }
 
 func startsFortran(lines []string, i int) bool {
@@ -32,6 +32,13 @@ func fortranError(line string) Exception {
 	if rest, ok := strings.CutPrefix(line, "In file '"); ok && strings.Contains(rest, "', around line ") {
 		_, message, _ := strings.Cut(rest, ": ")
 		return Exception{Type: runtimeError, Message: message}
+	}
+	if rest, ok := strings.CutPrefix(line, "fatal "+runtimeError+"("); ok { // flang
+		place, message, _ := strings.Cut(rest, "): ")
+		return Exception{Type: runtimeError, Message: message + " (" + place + ")"}
+	}
+	if message, ok := strings.CutPrefix(line, "Fortran "+errorStop); ok { // flang
+		return Exception{Type: errorStop, Message: strings.TrimPrefix(strings.TrimPrefix(message, ": "), "code ")}
 	}
 	if message, ok := strings.CutPrefix(line+" ", "ERROR STOP "); ok {
 		return Exception{Type: errorStop, Message: strings.TrimSpace(message)}

@@ -1,6 +1,9 @@
 package exception
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 const (
 	warned = "WARNING:root:no cache\n" + traceback + "\n" + `  File "fit.py", line 3, in <module>` + "\n    open(cache)\nFileNotFoundError: cache\n"
@@ -38,6 +41,11 @@ func TestFatalErrorIsFoundInTheFormsThatLibrariesGiveIt(t *testing.T) {
 	check(t, warned+richBox+noLoss+atExit, outcome{"ValueError", "no loss", pythonStack, false})
 	check(t, traceback+"\n"+`  File "<string>", line 1, in <module>`+"\nModuleNotFoundError: cupy\n"+node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, richBox+"ImportError: apex\nERROR\n"+inWork+noLoss, want)
+	check(t, "fatal Fortran runtime error(f.f90:7): no file\n", outcome{"Fortran runtime error", "no file (f.f90:7)", "", false})
+	check(t, "Fortran ERROR STOP: code 3\n", outcome{errorStop, "3", "", false})
+	check(t, "a.rb:3:in `write': Broken pipe (Errno::EPIPE)\n"+strings.Repeat("\tfrom a.rb:3:in `loop'\n", 5), outcome{consequence: true})
+	check(t, inWork+"errors_impl.UnavailableError: Graph execution error:\n\n  File x\n\nCollective ops is aborted by: Socket closed\n",
+		outcome{"errors_impl.UnavailableError", "Graph…", pythonStack, true})
 	check(t, node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, "F20270102 12:39:38.954244  5270 a.cc:2] Check failed: n == 4\n", outcome{fatalLog, "Check failed: n == 4", "", false})
 }
@@ -53,9 +61,10 @@ func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
 		said + openMPI: said,
 		"bad:\n  at least one GPU\n    1: dial [::1]:5": "bad:\n  at least one GPU\n    1: dial [::1]:5",
 		mpich: "",
-		"[1] --> FOAM FATAL IO ERROR:\n[1] no file p\n[1]\n[1]     From read()\n[1]\nFOAM parallel run exiting\n" + openMPI: "[1] --> FOAM FATAL IO ERROR:\n[1] no file p",
-		"Fatal error:\nno grid for\n4 ranks\n\nFor more information, see\nthe website\n":                                    "Fatal error:\nno grid for\n4 ranks",
-		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames:                                                 said,
+		said + "\n   at A.F(Int32 n)\nerror: called from\n    f at line 2 column 15\nstack traceback:\n\t[C]: in ?\n\tmain::f() called at a.pl line 1\n": said,
+		"[1] --> FOAM FATAL IO ERROR:\n[1] no file p\n[1]\n[1]     From read()\n[1]\nFOAM parallel run exiting\n" + openMPI:                              "[1] --> FOAM FATAL IO ERROR:\n[1] no file p",
+		"Fatal error:\nno grid for\n4 ranks\n\nFor more information, see\nthe website\n":                                                                 "Fatal error:\nno grid for\n4 ranks",
+		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames:                                                                              said,
 		said + "\nERROR STOP no mesh\n": "",
 		said + "\n" + frames:            said,
 		said + "\n" + inWork + noLoss:   "",

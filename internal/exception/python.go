@@ -94,11 +94,11 @@ func parseTraceback(lines []string) report {
 		r.own = end
 	} else {
 		outermost := at(lines, i+1)
-		isFrame := isIndented
+		inStack := isIndented
 		if outermost == "" { // loguru spaces its frames out, and marks one
-			isFrame = func(line string) bool { return line == "" || isIndented(line) || strings.HasPrefix(line, `> File "`) }
+			inStack = func(line string) bool { return line == "" || isIndented(line) || strings.HasPrefix(line, `> File "`) }
 		}
-		i = skip(lines, i+1, isFrame)
+		i = skip(lines, i+1, inStack)
 		name, first, ok := cutType(at(lines, i))
 		if !ok {
 			return report{}

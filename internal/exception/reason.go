@@ -23,7 +23,7 @@ func Reason(e Exception, stderr string) string {
 	if own := headedMessage(lines); own != "" {
 		return own
 	}
-	if words := join(slices.DeleteFunc(slices.Clone(lines), isNativeFrame)); words != "" {
+	if words := join(slices.DeleteFunc(slices.Clone(lines), isFrame)); words != "" {
 		return words
 	}
 	return join(lines)
@@ -72,9 +72,19 @@ func headedMessage(lines []string) string {
 	return ""
 }
 
-// isNativeFrame knows the frames of gfortran, glog and Rust, which would crowd out the words before them.
-func isNativeFrame(line string) bool { return nativeFrame().MatchString(line) }
+// isFrame knows the lines of a stack that would crowd out the words before it.
+func isFrame(line string) bool { return framePattern().MatchString(line) }
 
-var nativeFrame = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(#\d+ +0x|\s+(@ +0x|at \S+:\d+$|\d+: (<.*>|[\w{}]+)::))`)
+var framePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile("^(" + strings.Join([]string{
+		`#\d+ +0x`, `\s+at \S+:\d+$`, // gfortran
+		`\s+@ +0x`,                                                                 // glog
+		`\s+\d+: (<.*>|[\w{}]+)::`,                                                 // Rust
+		`Stacktrace:$`, ` +\[\d+\] \S`, ` +@ .*:\d+`, `in expression starting at `, // Julia
+		`\tfrom \S+:\d+:in `,                                   // Ruby
+		` +at [\w.<>+]+ ?\(`,                                   // .NET and Mono
+		`error: called from$`, ` +\S+ at line \d+ column \d+$`, // Octave
+		`stack traceback:$`, `\t(\[C\]|\S+:\d+): in `, // Lua
+		`\t.* called at \S+ line \d+`, // Perl
+	}, "|") + ")")
 })
