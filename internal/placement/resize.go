@@ -46,13 +46,25 @@ func (p *placer) shrink() {
 	if slots == 0 || slots >= p.firstSlots {
 		return
 	}
-	room := slots
-	if m := p.batches[0]; m.cyclic && (m.Width > 1 || m.BindCount > 1 || m.GPUs > 0) {
-		// Slots may count cores, so only as many ranks as a host has had are known to fit.
-		room = (app.Ranks + p.firstHosts - 1) / p.firstHosts * p.HostCount()
+	app.Ranks = min(app.Ranks, max(slots, app.Ranks*slots/p.firstSlots), p.roomForWide(app.Ranks))
+}
+
+// roomForWide returns how many ranks can be dealt over the hosts, if each takes GPUs or several cores.
+// Slots may count cores, so a host is only known to fit as many as each has had, or as it has slots for the cores of.
+func (p *placer) roomForWide(ranks int) int {
+	m, room := p.batches[0], ranks
+	width := max(m.Width, m.BindCount)
+	if !m.cyclic || width <= 1 && m.GPUs == 0 {
+		return room
+	}
+	for i, h := range p.lists[0].hosts {
+		fits := max(ranks/p.firstHosts, 1)
 		if m.GPUs == 0 {
-			room = max(room, slots/max(m.Width, m.BindCount))
+			fits = max(fits, h.Slots/width)
+		}
+		if fits < h.Slots {
+			room = min(room, fits*p.HostCount()+i)
 		}
 	}
-	app.Ranks = min(app.Ranks, max(min(room, slots), app.Ranks*slots/p.firstSlots))
+	return room
 }
