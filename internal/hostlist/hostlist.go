@@ -42,8 +42,8 @@ type List struct {
 
 	hosts    []Host
 	bare     []bool
-	index    map[Host]int     // by name, user and port
-	logins   map[string][]int // by name, the hosts that have a user or port
+	index    map[Host]int   // by name, user and port
+	logins   map[Host][]int // by name and port, the hosts that have a user
 	mentions int
 }
 
@@ -63,26 +63,21 @@ func (l *List) Add(h Host) error {
 		return errTooMany
 	}
 	if l.index == nil {
-		l.index, l.logins = make(map[Host]int), make(map[string][]int)
-	}
-	if h.User != "" || h.Port != 0 {
-		if !ok {
-			i = len(l.hosts)
-		}
-		l.logins[key.Name] = append(l.logins[key.Name], i)
-	} else if h.Slots == 0 {
-		for _, other := range l.logins[key.Name] {
-			l.cancel(other)
-		}
-		delete(l.logins, key.Name)
+		l.index, l.logins = make(map[Host]int), make(map[Host][]int)
 	}
 	if !ok {
-		l.index[key] = len(l.hosts)
+		i = len(l.hosts)
+	}
+	if machine := (Host{Name: key.Name, Port: key.Port}); h.Slots == 0 {
+		l.cancel(machine)
+	} else if h.User != "" {
+		l.logins[machine] = append(l.logins[machine], i)
+	}
+	if !ok {
+		l.index[key] = i
 		l.hosts, l.bare = append(l.hosts, h), append(l.bare, bare)
 		return nil
-	}
-	if h.Slots == 0 {
-		l.cancel(i)
+	} else if h.Slots == 0 {
 		return nil
 	}
 	old := &l.hosts[i]
@@ -94,7 +89,17 @@ func (l *List) Add(h Host) error {
 	return nil
 }
 
-func (l *List) cancel(i int) { l.hosts[i].Slots, l.hosts[i].MaxSlots, l.bare[i] = 0, 0, false }
+// cancel takes the slots of a name and port, for all users.
+func (l *List) cancel(machine Host) {
+	mentions := l.logins[machine]
+	if i, ok := l.index[machine]; ok {
+		mentions = append(mentions, i)
+	}
+	for _, i := range mentions {
+		l.hosts[i].Slots, l.hosts[i].MaxSlots, l.bare[i] = 0, 0, false
+	}
+	delete(l.logins, machine)
+}
 
 // AddList adds the hosts of a list such as "ash:4,kim@elm,gpu[01-16]".
 func (l *List) AddList(list string) error {
