@@ -28,7 +28,8 @@ func TestTheOddRankComesFirst(t *testing.T) {
 		"rank 9 on node2 has finalized MPI":                    func(k *RankActivity) { k.Finalized = true },
 		"rank 9 on node2 has not reached MPI_Init":             func(k *RankActivity) { k.Initialized, k.Late = false, true },
 		"rank 9 on node2 has not reached a barrier":            func(k *RankActivity) { k.Late = true },
-		"rank 9 could not be seen: no answer from host node2;": func(k *RankActivity) { k.Activity = ActivityUnknown },
+		"rank 9 could not be seen: no answer from host node2;": func(k *RankActivity) { k.Activity, k.Command = ActivityUnknown, "" },
+		"rank 9 on node2 could not be seen: /proc hides":       func(k *RankActivity) { k.Activity = ActivityUnknown },
 		"rank 9 on node2 is blocked in the kernel (ring, pid 109, in nfs_wait,": func(k *RankActivity) {
 			k.Activity, k.KernelWait = ActivityBlocked, "nfs_wait"
 		},

@@ -53,7 +53,7 @@ func (s *Snapshot) MarshalJSON() ([]byte, error) {
 			})
 		}
 		out.Groups = append(out.Groups, group)
-		if like.Activity == ActivityUnknown {
+		if like.Activity == ActivityUnknown && like.Command == "" {
 			out.SilentHosts = hostsOf(g)
 		}
 	}

@@ -86,6 +86,9 @@ func (in *Inspector) Trace(ctx context.Context, targets []Target) []proto.Stack 
 
 // stack returns the frames of the main thread, innermost first.
 func (t Target) stack(ctx context.Context) ([]string, error) {
+	if t.Activity == proto.Hidden {
+		return nil, errors.New("no debugger may attach to a program that is set-user-ID or unreadable")
+	}
 	pid := strconv.Itoa(t.Pid)
 	err := errors.New("neither gdb nor, for Python, py-spy is on the host's PATH; install one there")
 	exe, _ := os.Readlink("/proc/" + pid + "/exe") // if that is refused, gdb will say why

@@ -110,6 +110,7 @@ func addDetached(jobs jobTable, log *slog.Logger) (_ jobTable, ended endedTable)
 			}
 		case kept.summary.State == silent && i >= 0:
 			jobs[i].addFrom(kept.Job)
+		case kept.summary.State == elsewhere && i >= 0 && jobs[i].Name == kept.summary.Name: // it has answered from a container
 		default:
 			jobs = append(jobs, kept.summary)
 		}

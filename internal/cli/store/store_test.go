@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -31,6 +32,7 @@ func create(t *testing.T) (Store, *Writer) {
 // kill makes the job one whose head is gone.
 func kill(t *testing.T, w *Writer) {
 	t.Helper()
+	check(t, syscall.Flock(int(w.lost.Fd()), syscall.LOCK_UN))
 	w.Birth = "another"
 	check(t, w.replace(jobFile, encode(w.Info)))
 }
