@@ -11,7 +11,6 @@ import (
 
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/exchange"
-	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/tail"
@@ -57,16 +56,14 @@ func (b backend) Abort(code int, message string) {
 		e := r.evidence(0, 0, stopRequested)
 		e.Consequence = e.Consequence || e.Exception == proto.Exception{} && exception.IsConsequence(exception.Exception{}, m.Text)
 		m.Evidence = e
-		if code == 0 && r.Job == 0 && (exception.IsFortranStop(e.Exception, e.Stderr) || r.usesOpenSHMEM()) {
-			m.Kind = proto.FaultEnd
+		switch {
+		case code != 0 || r.Job != 0:
+		case r.usesOpenSHMEM.Load():
+			m.Kind = proto.FaultGlobalExit
+		case exception.IsFortranStop(e.Exception, e.Stderr):
+			m.Kind = proto.FaultStop
 		}
 	}, func() { r.send(m) })
-}
-
-// usesOpenSHMEM knows the ranks whose abort is shmem_global_exit. The caller does not hold daemon.mu.
-func (r *rank) usesOpenSHMEM() bool {
-	user, err := proc.FindUser(r.awaitPid(), "liboshmem")
-	return err == nil && user.Library("liboshmem") != ""
 }
 
 // Log also counts as stderr, since Open MPI 5 reports its fatal errors this way.

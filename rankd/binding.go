@@ -105,7 +105,7 @@ func (j *job) warnOfPinnedThreads(p *plan) {
 		return
 	}
 	env := slices.Concat(p.env, first.app().Env)
-	if own, _ := rankenv.Lookup(first.app().Env, "OMP_PLACES"); own != "" && len(j.Apps) > 1 {
+	if own, _ := rankenv.Lookup(first.app().Env, "OMP_PLACES"); own != "" && j.ranks[1].self.App != first.self.App {
 		return // each program may have places of its own
 	}
 	for _, name := range []string{"OMP_PROC_BIND", "OMP_PLACES"} {

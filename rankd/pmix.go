@@ -66,7 +66,7 @@ func (a *attempt) servePMIx(fd int) error {
 		if r == nil || r.stderr == nil || r.state == rankExited { // no process of it can be asking
 			return nil
 		}
-		if r.inPMI {
+		if r.inPMI && r.self.Job.Size > 1 {
 			a.warnOfTwoLibraries(r)
 		}
 		s.rank, r.sockets = r, append(r.sockets, s)

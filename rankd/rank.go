@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,6 +37,7 @@ type rank struct {
 	missed          []syscall.Signal // that came while it was starting
 	held            []proto.Message  // about it, from that time
 	inPMI           bool             // a program of it is between its init and finalize on PMI_FD
+	usesOpenSHMEM   atomic.Bool
 	aborted         bool
 	outlasted       bool          // it still ran when it was sent SIGKILL
 	abortCodeAtStop int           // see noteAborts

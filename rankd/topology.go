@@ -130,6 +130,7 @@ func (r *rank) answer() (reply answer) {
 		v.explain(err)
 		return reply
 	}
+	r.usesOpenSHMEM.Store(user.Library("liboshmem") != "") // when it aborts, it is gone too soon to tell
 	if r.cpus == nil && user.Library("libopen-rte") != "" {
 		// Without these, Open MPI 4 warns on OFI. Open MPI 5 would take them for a binding.
 		allowed, _ := topology.Allowed()

@@ -85,7 +85,7 @@ func TestAbortThatStandsForFortransStopIsNoFailure(t *testing.T) {
 	for _, c := range []struct {
 		said         string
 		code, status int
-	}{{"STOP ", 0, 0}, {"STOP 3", 3, 3}, {"STOP in readmesh", 0, 1}} {
+	}{{"STOP ", 0, 0}, {"STOP 3", 3, 3}, {"STOP in readmesh", 0, 1}, {"no TSTOP", 0, 1}} {
 		abort := fmt.Sprintf("echo '%s' >&2; exec probe pmi init 'send=cmd=abort exitcode=%d' hang", c.said, c.code)
 		j := golaunch(t, with("-np 2 --max-restarts 1", except(1, abort, forever))...).exits(c.status)
 		if c.status == 0 {
@@ -107,15 +107,15 @@ func TestGlobalExitOfOpenSHMEMIsNoFailure(t *testing.T) {
 func TestOpenMPIProgramThatAnMPICHRankStartsIsWarnedOf(t *testing.T) {
 	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
 		program := lib.program(t, "init")
-		golaunch(t, "sh", "-c", "probe pmi init; $0", program).exits(0).warns("rank 0", "leave pmix out")
-		golaunch(t, "sh", "-c", "probe pmi init finalize; $0", program).exits(0).omits("golaunch:")
+		golaunch(t, "-np", "2", "sh", "-c", "probe pmi init; $0", program).exits(0).warns("leave pmix out")
+		golaunch(t, "-np", "2", "sh", "-c", "probe pmi init finalize; $0", program).exits(0).omits("golaunch:")
 	})
 }
 
 func TestRankThatExplainsAnAgreedErrorIsAwaitedAndBlamed(t *testing.T) {
 	t.Parallel()
-	const explains = `probe pmi init finalize; probe await pid; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done; sleep 0.1; echo lost atoms >&2; exit 1`
-	ranks := except(0, explains, "probe pmi init finalize; echo $$ >new; mv new pid; exit 1")
+	const explains = `probe pmi init finalize; probe await pid; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done; sleep 0.1; echo lost atoms >&2; echo bye 0 >&2; exit 1`
+	ranks := except(0, explains, "probe pmi init finalize; echo bye 1 >&2; echo $$ >new; mv new pid; exit 1")
 	recorded(golaunch(t, with("-np 2", ranks)...)).exits(1).says("lost atoms").blamesRank(0)
 	ranks = except(0, explains, "probe pmi init finalize; echo full >&2; echo $$ >new; mv new pid; exit 1")
 	recorded(golaunch(t, with("-np 2", ranks)...)).exits(1).says("full").blamesRank(1)

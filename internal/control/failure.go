@@ -134,10 +134,18 @@ func firstToExplain(failures []*Failure) *Failure {
 	return first
 }
 
-// saysMoreThan reports whether the last line of the rank's stderr is one that the other has not written.
+// saysMoreThan reports whether the rank's stderr has a line that the other's lacks, but for numbers.
 func (f *RankFailure) saysMoreThan(other *RankFailure) bool {
-	text := strings.TrimSpace(f.Stderr)
-	return !strings.Contains(other.Stderr, text[strings.LastIndexByte(text, '\n')+1:])
+	if f.Stderr == other.Stderr {
+		return false
+	}
+	theirs := exception.Key(other.Stderr)
+	for line := range strings.Lines(f.Stderr) {
+		if !strings.Contains(theirs, exception.Key(line)) {
+			return true
+		}
+	}
+	return false
 }
 
 // blame returns the cause among failures, which are in the order in which the

@@ -26,8 +26,8 @@ const (
 	// desertionWait is how long other ranks may stay in MPI after one has left.
 	desertionWait = 3 * time.Second
 
-	// endWait is the grace period after a rank has ended the job with success, as under Open MPI.
-	endWait = time.Second
+	// globalExitWait is the grace period after shmem_global_exit(0), as under oshrun.
+	globalExitWait = time.Second
 )
 
 // fail records a failure that ends the attempt in any case.
@@ -97,8 +97,10 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 	case m.Kind == proto.FaultProtocol:
 		f.Kind, f.Reason = kindProtocol, m.Text
 		r.failRank(f)
-	case m.Kind == proto.FaultEnd:
-		r.endWithSuccess()
+	case m.Kind == proto.FaultStop:
+		r.requestStop(syscall.SIGTERM)
+	case m.Kind == proto.FaultGlobalExit:
+		r.globalExit()
 	case m.Kind == proto.FaultAbort:
 		f.Kind, f.ExitSummary = kindAbort, fmt.Sprintf("called MPI_Abort with code %d", m.Code)
 		f.Reason = "it " + f.ExitSummary
@@ -117,10 +119,10 @@ func (r *Run) judgeFault(k *Rank, m *proto.RankFault) {
 	}
 }
 
-// endWithSuccess stops ranks that have no more to do. Those of OpenSHMEM catch SIGTERM, and spin on.
-func (r *Run) endWithSuccess() {
+// globalExit stops the ranks of OpenSHMEM, which catch SIGTERM and spin on.
+func (r *Run) globalExit() {
 	if a := r.attempt; r.active() && len(a.failures) == 0 {
-		r.afterInAttempt(endWait, func() { r.requestStop(syscall.SIGKILL) })
+		r.afterInAttempt(globalExitWait, func() { r.requestStop(syscall.SIGKILL) })
 	}
 	r.requestStop(syscall.SIGTERM)
 }

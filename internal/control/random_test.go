@@ -212,8 +212,8 @@ func (s *site) failRank(p *process) {
 		s.exit(p, 0, false)
 	case n < 25:
 		p.joined = true // as to being replaced
-		kind := pick(s, proto.FaultAbort, proto.FaultAbort, proto.FaultAbort, proto.FaultEnd)
-		s.endedEarly = s.endedEarly || kind == proto.FaultEnd
+		kind := pick(s, proto.FaultAbort, proto.FaultAbort, proto.FaultAbort, proto.FaultAbort, proto.FaultStop, proto.FaultGlobalExit)
+		s.endedEarly = s.endedEarly || kind != proto.FaultAbort
 		p.daemon.send(&proto.RankFault{Proc: p.Proc, Kind: kind, Code: 3})
 	case n < 35:
 		s.exit(p, 0, false)

@@ -65,7 +65,7 @@ func (r *Run) dispatchForAttempt(h *host, m proto.Message) error {
 		return r.withRank(h, m.Proc, func(k *Rank) error { return r.receiveProgress(k, m) })
 	case *proto.RankFault:
 		return r.withRank(h, m.Proc, func(k *Rank) error {
-			if m.Kind < proto.FaultStart || m.Kind > proto.FaultEnd {
+			if m.Kind < proto.FaultStart || m.Kind > proto.FaultGlobalExit {
 				return fmt.Errorf("there is no fault of kind %d", m.Kind)
 			}
 			r.judgeFault(k, m)

@@ -327,7 +327,10 @@ const (
 	FaultStart    FaultKind = iota + 1 // could not be started
 	FaultAbort                         // asked to abort the job
 	FaultProtocol                      // sent a malformed request
-	FaultEnd                           // asked to end the job with success, which is no fault
+
+	// Aborts that end a job with success, and so are no faults.
+	FaultStop       // of Fortran
+	FaultGlobalExit // of OpenSHMEM
 )
 
 // RankFault reports that a rank has failed other than by its exit status.
