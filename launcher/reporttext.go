@@ -83,10 +83,6 @@ func (t *reportText) details() {
 	switch {
 	case strings.Contains(stack, "most recent call last"):
 		// A traceback ends with the message, which would crowd out the frames.
-		if i := strings.LastIndex(stack, "\n"+e.Exception.Type+": "); i >= 0 && more != "" {
-			first, _, _ := strings.Cut(stack[i+1:], "\n")
-			stack = stack[:i+1] + first
-		}
 		lines := slices.DeleteFunc(tail.Lines(stack, len(stack)), func(line string) bool { return slices.Contains(quoted, line) })
 		t.quote(lines[max(0, len(lines)-stackLines):])
 	case e.Exception == Exception{} && reason != "":

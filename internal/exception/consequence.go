@@ -49,7 +49,7 @@ func isOfTensorFlowsPeer(e Exception) bool {
 // lastWords returns the last few lines, or all of a final box of Open MPI's.
 func lastWords(lines []string) []string {
 	const few, box = 3, 20
-	lines = slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return line == "" || isTorchFrame(line) || isFrame(line) })
+	lines = slices.DeleteFunc(withoutFrames(lines), func(line string) bool { return line == "" || isTorchFrame(line) })
 	last := len(lines) - 1
 	if strings.HasPrefix(at(lines, last), openMPIRule) {
 		for i := last - 1; i >= max(0, last-box); i-- {

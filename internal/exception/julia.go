@@ -8,6 +8,7 @@ import (
 
 const (
 	juliaStack = "Stacktrace:"
+	juliaPlace = "in expression starting at "
 	juliaLoad  = "LoadError: " // once for each file that was being included
 )
 
@@ -31,7 +32,7 @@ func parseJulia(lines []string) report {
 	}
 	more := strings.TrimSpace(join(lines[1:stack]))
 	end := skip(lines, stack, func(line string) bool {
-		return line == "" || isIndented(line) || hasAnyPrefix(line, juliaStack, "in expression starting at ", "caused by: ")
+		return line == "" || isIndented(line) || hasAnyPrefix(line, juliaStack, juliaPlace, "caused by: ")
 	})
 	return report{Exception: Exception{name, strings.TrimSpace(message + "\n" + more), join(lines[stack+1 : end])}, own: end}
 }

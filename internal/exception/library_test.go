@@ -62,6 +62,7 @@ func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
 		"bad:\n  at least one GPU\n    1: dial [::1]:5": "bad:\n  at least one GPU\n    1: dial [::1]:5",
 		mpich: "",
 		said + "\n   at A.F(Int32 n)\nerror: called from\n    f at line 2 column 15\nstack traceback:\n\t[C]: in ?\n\tmain::f() called at a.pl line 1\n": said,
+		"bad:\n  [1] no mesh\n  EOF at line 3 column 2\n  at start (late)":                                                                               "bad:\n  [1] no mesh\n  EOF at line 3 column 2\n  at start (late)",
 		"[1] --> FOAM FATAL IO ERROR:\n[1] no file p\n[1]\n[1]     From read()\n[1]\nFOAM parallel run exiting\n" + openMPI:                              "[1] --> FOAM FATAL IO ERROR:\n[1] no file p",
 		"Fatal error:\nno grid for\n4 ranks\n\nFor more information, see\nthe website\n":                                                                 "Fatal error:\nno grid for\n4 ranks",
 		said + "\nERROR STOP 1\n\nError termination. Backtrace:\n" + frames:                                                                              said,

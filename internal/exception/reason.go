@@ -23,7 +23,7 @@ func Reason(e Exception, stderr string) string {
 	if own := headedMessage(lines); own != "" {
 		return own
 	}
-	if words := join(slices.DeleteFunc(slices.Clone(lines), isFrame)); words != "" {
+	if words := join(withoutFrames(lines)); words != "" {
 		return words
 	}
 	return join(lines)
@@ -72,19 +72,28 @@ func headedMessage(lines []string) string {
 	return ""
 }
 
-// isFrame knows the lines of a stack that would crowd out the words before it.
-func isFrame(line string) bool { return framePattern().MatchString(line) }
+// withoutFrames drops the lines of stacks, which would crowd out the words before them.
+func withoutFrames(lines []string) (kept []string) {
+	inStack := false
+	for _, line := range lines {
+		inStack = slices.Contains(stackHeadings, line) || inStack && (isIndented(line) || strings.HasPrefix(line, juliaPlace))
+		if !inStack && !framePattern().MatchString(line) {
+			kept = append(kept, line)
+		}
+	}
+	return kept
+}
+
+// stackHeadings are those of Julia, Octave and Lua, whose frames look like any list.
+var stackHeadings = []string{juliaStack, "error: called from", "stack traceback:"}
 
 var framePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile("^(" + strings.Join([]string{
 		`#\d+ +0x`, `\s+at \S+:\d+$`, // gfortran
-		`\s+@ +0x`,                                                                 // glog
-		`\s+\d+: (<.*>|[\w{}]+)::`,                                                 // Rust
-		`Stacktrace:$`, ` +\[\d+\] \S`, ` +@ .*:\d+`, `in expression starting at `, // Julia
-		`\tfrom \S+:\d+:in `,                                   // Ruby
-		` +at [\w.<>+]+ ?\(`,                                   // .NET and Mono
-		`error: called from$`, ` +\S+ at line \d+ column \d+$`, // Octave
-		`stack traceback:$`, `\t(\[C\]|\S+:\d+): in `, // Lua
+		`\s+@ +0x`,                    // glog
+		`\s+\d+: (<.*>|[\w{}]+)::`,    // Rust
+		`\tfrom \S+:\d+:in `,          // Ruby
+		` +at \w+\.[\w.<>+]+ ?\(`,     // .NET and Mono
 		`\t.* called at \S+ line \d+`, // Perl
 	}, "|") + ")")
 })
