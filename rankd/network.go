@@ -23,29 +23,31 @@ func (j *job) describeNetwork(p *plan, reply *proto.Prepared, manyHosts bool) (e
 	if words := strings.Fields(os.Getenv("SSH_CONNECTION")); j.attempt.d.Remote && len(words) == 4 {
 		reply.ClientAddr, reply.LoginAddr = words[0], words[2]
 	}
-	chosen, _ := rankenv.Lookup(slices.Concat(p.env, j.ranks[0].app().Env), "GLOO_SOCKET_IFNAME") // as --iface sets it
-	reply.Addrs, err = workingAddrs(chosen)
+	addrs, err := net.InterfaceAddrs()
+	reply.Addrs = addrTexts(addrs)
+	if err == nil && j.hostIndex == 0 { // of other hosts, even an idle bridge shows that its address is not one host's
+		chosen, _ := rankenv.Lookup(slices.Concat(p.env, j.ranks[0].app().Env), "GLOO_SOCKET_IFNAME") // as --iface sets it
+		reply.Addrs, err = working(reply.Addrs, strings.Split(chosen, ","))
+	}
 	return err
 }
 
-// workingAddrs returns the addresses of the interfaces that have a carrier, or only those of the chosen one, if others can reach it.
-func workingAddrs(chosen string) ([]string, error) {
-	all, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, err
-	}
-	addrs := addrTexts(all)
+// working returns those of the host's addresses whose interfaces have a carrier, or only those of a chosen one that others can reach.
+func working(addrs, chosen []string) ([]string, error) {
 	interfaces, err := net.Interfaces()
 	for _, i := range interfaces {
 		works := i.Flags&net.FlagRunning != 0
-		if works && i.Name != chosen {
+		if works && !slices.Contains(chosen, i.Name) {
 			continue // each call below lists all addresses again, and a host may have hundreds
 		}
 		own, _ := i.Addrs() // it may have just gone
-		if texts := addrTexts(own); !works {
-			addrs = slices.DeleteFunc(addrs, func(a string) bool { return slices.Contains(texts, a) })
-		} else if slices.ContainsFunc(own, isGlobal) {
-			return texts, nil
+		if works && slices.ContainsFunc(own, isGlobal) {
+			return addrTexts(own), nil
+		}
+		for _, a := range own {
+			if at := slices.Index(addrs, a.String()); at >= 0 && !works {
+				addrs = slices.Delete(addrs, at, at+1) // another interface may have it too
+			}
 		}
 	}
 	return addrs, err

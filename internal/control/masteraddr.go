@@ -11,8 +11,8 @@ import (
 //
 // The best address is one that is known to work: that by which the head reached
 // rank 0's host or, if that is the head's own, by which another host saw the
-// head. But the others must reach it too, so an address on a subnet that all
-// of them share is better still. Among the rest, more neighbours are better.
+// head. But the others must reach it too, so an address on a subnet that more
+// of them share is better still.
 func masterAddr(name string, first *proto.Prepared, replies map[int]*proto.Prepared) (addr string, port int) {
 	if len(replies) == 1 {
 		return "127.0.0.1", first.FreePort
@@ -50,12 +50,9 @@ func scoreAddr(own netip.Prefix, master *proto.Prepared, replies map[int]*proto.
 			neighbours++
 		}
 	}
-	score := 1 + 2*neighbours
+	score := 1 + 4*neighbours
 	if proven {
-		score += 2 * len(replies)
-	}
-	if neighbours == len(replies)-1 {
-		score += 4 * len(replies)
+		score += 2
 	}
 	if own.Addr().Is4() {
 		score++
