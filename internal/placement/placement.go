@@ -65,7 +65,7 @@ type Plan struct {
 
 	shrinks    bool // see [Plan.Shrinkable]
 	firstSlots int
-	firstHosts int
+	firstLoad  map[int]int // by host, its ranks
 }
 
 type hostList struct{ hosts []Host }

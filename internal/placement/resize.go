@@ -41,7 +41,7 @@ func (p *placer) shrink() {
 	}
 	slots := p.slots()
 	if p.firstSlots == 0 {
-		p.firstSlots, p.firstHosts = slots, p.HostCount()
+		p.firstSlots, p.firstLoad = slots, p.load // which the placement goes on to fill
 	}
 	if slots == 0 || slots >= p.firstSlots {
 		return
@@ -50,7 +50,7 @@ func (p *placer) shrink() {
 }
 
 // roomForWide returns how many ranks can be dealt over the hosts, if each takes GPUs or several cores.
-// Slots may count cores, so a host is only known to fit as many as each has had, or as it has slots for the cores of.
+// Slots may count cores, so a host is only known to fit as many as it has had, or as it has slots for the cores of.
 func (p *placer) roomForWide(ranks int) int {
 	m, room := p.batches[0], ranks
 	width := max(m.Width, m.BindCount)
@@ -58,7 +58,10 @@ func (p *placer) roomForWide(ranks int) int {
 		return room
 	}
 	for i, h := range p.lists[0].hosts {
-		fits := max(ranks/p.firstHosts, 1)
+		fits, known := p.firstLoad[h.Index]
+		if !known { // a spare, or a host that had no rank or has joined
+			fits = max(ranks/max(len(p.firstLoad), 1), 1)
+		}
 		if m.GPUs == 0 {
 			fits = max(fits, h.Slots/width)
 		}

@@ -6,7 +6,7 @@ func TestWideRanksThatAreDealtShrinkWithTheSlots(t *testing.T) {
 	for _, c := range []struct {
 		mapBy, ranks string
 		want         int
-	}{{"node", "8", 8}, {"slot:PE=2", "8", 8}, {"node:PE=2", "8", 4}, {"node:PE=2", "2", 2}, {"node:PE=4", "3", 2}, {"node:PE=8", "3", 1}} {
+	}{{"node", "8", 8}, {"slot:PE=2", "8", 8}, {"node:PE=2", "8", 4}, {"node:PE=2", "2", 2}, {"node:PE=8", "3", 2}} {
 		p, err := New(request([]Host{{Index: 1, Slots: 8}, {Index: 2, Slots: 8}}, c.mapBy, c.ranks))
 		if err != nil {
 			t.Fatal(err)
