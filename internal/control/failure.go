@@ -7,6 +7,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/tail"
 )
 
 // A Kind tells what has failed.
@@ -134,13 +135,14 @@ func firstToExplain(failures []*Failure) *Failure {
 	return first
 }
 
-// saysMoreThan reports whether the rank's stderr has a line that the other's lacks, but for numbers.
+// saysMoreThan reports whether the rank's last lines have one that the other's stderr lacks, but for numbers.
 func (f *RankFailure) saysMoreThan(other *RankFailure) bool {
 	if f.Stderr == other.Stderr {
 		return false
 	}
 	theirs := exception.Key(other.Stderr)
-	for line := range strings.Lines(f.Stderr) {
+	const few = 5 // the start of a tail says nothing, since the other may have been cut there
+	for _, line := range tail.Lines(f.Stderr, few) {
 		if !strings.Contains(theirs, exception.Key(line)) {
 			return true
 		}
