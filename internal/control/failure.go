@@ -51,8 +51,6 @@ type RankFailure struct {
 
 	Reason      string // what went wrong, for when there is no exception to say so
 	ExitSummary string // what the process did
-
-	finalized bool // it had left MPI in order
 }
 
 // The kinds of a rank's failure.
@@ -115,7 +113,7 @@ func (f *Failure) consequence() bool { return f != nil && f.Kind == RankFailed &
 
 // isExitAfterFinalize reports whether f is a rank's exit with a code, after MPI_Finalize.
 func (f *Failure) isExitAfterFinalize() bool {
-	return f.Kind == RankFailed && f.Rank.Kind == kindExit && f.Rank.finalized && f.Rank.Rank.Exit != nil
+	return f.Kind == RankFailed && f.Rank.Kind == kindExit && f.Rank.Rank.Exit != nil && f.Rank.Rank.stage == proto.Finalized
 }
 
 // firstToExplain returns the first of the failures, unless ranks have agreed on an error,

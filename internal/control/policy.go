@@ -64,7 +64,6 @@ func (r *Run) failRank(f RankFailure) {
 	if k.Failure != nil || w.state == worldCancelled || w.state == worldDiscarded {
 		return
 	}
-	f.finalized = k.stage == proto.Finalized
 	f.Code &= 0xff
 	if f.Code == 0 {
 		f.Code = 1
