@@ -163,13 +163,12 @@ func cutQualifiers(v string) (dir string, words map[string]bool) {
 	}
 }
 
-// checkOutput is called when all the flags of output are known.
-func (o *Options) checkOutput() error {
+// warnOfMergedFile names a file for stderr that merging leaves unwritten.
+func (o *Options) warnOfMergedFile() {
 	out, errs := o.Output.Files[0], o.Output.Files[1]
 	if o.Output.Merge && errs.Path != nil && (out.Path == nil || o.given["errfile-pattern"] && out.Path(launcher.Source{}) != errs.Path(launcher.Source{})) {
 		o.warnOf("the file for stderr", "--merge-stderr-to-stdout sends that stream wherever stdout goes")
 	}
-	return nil
 }
 
 func (o *Options) setOutput(v string) error {

@@ -231,11 +231,12 @@ func (o *Options) prepare() error {
 	case o.trailingFlags:
 		return errors.New("the flags after the last colon have no program; add one, or move them to the front")
 	}
-	for _, step := range []func() error{o.checkDetaching, o.checkDebugging, o.checkTransfer, o.applySettings, o.applyTorchrun, o.checkOutput, o.resolveMapping, o.findPool, o.resolveHosts} {
+	for _, step := range []func() error{o.checkDetaching, o.checkDebugging, o.checkTransfer, o.applySettings, o.applyTorchrun, o.resolveMapping, o.findPool, o.resolveHosts} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
+	o.warnOfMergedFile()
 	o.warnOfSettings()
 	o.warnOfProgramsPin()
 	if o.envAll && o.Job.Env != nil && !o.Job.LoginEnv {
