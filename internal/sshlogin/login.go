@@ -142,21 +142,20 @@ func (c *Client) connect(ctx context.Context, r route) (*connection, error) {
 			c.log.Debug("logged in", "host", s.target.Host)
 			return conn, nil
 		}
-		// A failed ProxyCommand looks like a dropped connection, but a retry seldom helps.
-		if proxy, ok := transport.(*proxyConn); ok {
-			if proxy.wasDropped() && try < maxRetries && pauses.Wait(ctx) {
-				continue
-			}
-			return nil, proxy.explain(err)
-		}
 		// A jump host's login has had its own retries, and its error is wrapped.
-		if _, ok := err.(droppedError); !ok { //nolint:errorlint // see above
-			return nil, err
+		_, dropped := err.(droppedError) //nolint:errorlint // see above
+		proxy, isProxy := transport.(*proxyConn)
+		if isProxy {
+			dropped = proxy.wasDropped() // any failure of a ProxyCommand looks like a dropped connection
 		}
-		if try < maxRetries {
-			if pauses.Wait(ctx) {
-				continue
-			}
+		switch {
+		case dropped && try < maxRetries && pauses.Wait(ctx):
+			continue
+		case isProxy:
+			return nil, proxy.explain(err)
+		case !dropped:
+			return nil, err
+		case try < maxRetries:
 			err = fmt.Errorf("%w, and then %w", err, cause(ctx))
 		}
 		return nil, fmt.Errorf("%w; check that %s is an SSH server, and its MaxStartups", err, s.address())
