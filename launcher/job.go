@@ -149,7 +149,8 @@ type Job struct {
 	Output func(from Source, data []byte) error
 
 	// Terminal, if not nil, gives each rank a terminal of this size for its
-	// stdout in place of a pipe, so that it flushes every line.
+	// stdout in place of a pipe, so that it flushes every line. Open MPI's
+	// programs count on that: without it, an abort loses their last lines.
 	Terminal *TerminalSize
 
 	// Grace is how long ranks have to end after being asked to, before they

@@ -26,7 +26,8 @@ type plan struct {
 	programs, dirs       map[int]string   // by app
 	roots                map[int]string   // of those dirs that are elsewhere on each host
 	args                 map[int][]string // of a spawned job
-	terminals            map[int]bool     // stdout is one
+	headers              map[int]hwloc.Program
+	terminals            map[int]bool // stdout is one
 	bindings             []topology.Binding
 	allowed              []int // the daemon's CPUs, if ranks are bound
 	tempDir, shmDir      string
@@ -149,7 +150,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		return prepareError(proto.CodeLauncher, "%v", err)
 	}
 	p.programs, p.dirs, p.roots = make(map[int]string), make(map[int]string), make(map[int]string)
-	p.args, p.terminals = make(map[int][]string), make(map[int]bool)
+	p.args, p.headers, p.terminals = make(map[int][]string), make(map[int]hwloc.Program), make(map[int]bool)
 	for _, r := range j.ranks {
 		if p.dirs[r.self.App] != "" {
 			continue
@@ -164,7 +165,8 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 			return problem
 		}
 		preload(path)
-		p.terminals[r.self.App] = j.Terminal && (!j.OnlyOpenMPI || hwloc.IsOpenMPI(path))
+		p.headers[r.self.App] = hwloc.ReadProgram(path)
+		p.terminals[r.self.App] = j.Terminal && (!j.OnlyOpenMPI || a.discovery.isOpenMPI(p.headers[r.self.App], slices.Concat(p.env, app.Env)))
 		p.programs[r.self.App], p.dirs[r.self.App], p.roots[r.self.App] = path, dir, d.transfer.rootOf(r.app().Dir)
 		d.log.Debug("found the program", "path", path)
 	}

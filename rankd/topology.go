@@ -182,24 +182,30 @@ func (j *job) discoverEarly(p *plan) {
 		return
 	}
 	discover := func() {
-		for app, program := range known.programs {
+		for app, program := range known.headers {
 			own := slices.Concat(known.env, j.Apps[app].Env)
 			env, err := hwloc.Environment(own, own)
 			if err != nil {
 				continue
 			}
-			if library, ok := hwloc.WillAsk(v.run, env, program); ok {
+			if library, ok := program.WillAsk(v.run, env); ok {
 				_, _ = v.topology(library, env, &known)
 				v.loadLayout(known.allowed)
 				return
 			}
 		}
 	}
-	if hwloc.AsksLate(known.programs[j.ranks[0].self.App]) {
+	if known.headers[j.ranks[0].self.App].AsksLate() {
 		go discover() // ends with the attempt
 	} else {
 		within(min(earlyWait, v.d.Timeout/4), discover)
 	}
+}
+
+// isOpenMPI waits only briefly for the loader, whose libraries may be on a slow file system.
+func (v *discovery) isOpenMPI(program hwloc.Program, env []string) bool {
+	is, _ := resultWithin(min(discoveryWait, v.d.Timeout/4), func() bool { return program.IsOpenMPI(v.run, env) })
+	return is
 }
 
 // topology returns what suits ranks with the given libhwloc. Each tool runs once.

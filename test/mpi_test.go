@@ -100,7 +100,8 @@ func TestGlobalExitOfOpenSHMEMIsNoFailure(t *testing.T) {
 		if out, err := exec.CommandContext(t.Context(), testenv.Program(t, "oshcc"), "-o", program, "testdata/shmem.c").CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
-		golaunch(t, "-np", "2", "--grace", "1h", "--max-restarts", "1", program).exits(0).omits("golaunch:")
+		golaunch(t, "-np", "2", "--grace", "1h", "--max-restarts", "1", program).exits(0).omits("golaunch:").
+			prints("unflushed", "unflushed") // it reaches Open MPI only through another library
 	})
 }
 

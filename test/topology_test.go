@@ -140,21 +140,24 @@ func TestOnlyProgramsThatAskForTheTopologyGetItEarly(t *testing.T) {
 			out, err := cmd.Output()
 			return string(out), err
 		}
-		library, asks := hwloc.WillAsk(run, []string{}, lib.program(t, "allreduce"))
+		program := hwloc.ReadProgram(lib.program(t, "allreduce"))
+		library, asks := program.WillAsk(run, []string{})
 		if want := lib != mpich4 && lib != intel; asks != want {
 			t.Errorf("got %v, want %v", asks, want)
 		}
-		if late, want := hwloc.AsksLate(lib.program(t, "allreduce")), !strings.Contains(strings.ToLower(t.Name()), "open"); late != want {
+		if late, want := program.AsksLate(), !strings.Contains(strings.ToLower(t.Name()), "open"); late != want {
 			t.Errorf("asks late: got %v, want %v", late, want)
 		}
 		if tool, err := hwloc.FindTool(library, ""); asks && !tool.Own {
 			t.Errorf("found no tool for %q: %v", library, err)
 		}
 		for _, other := range []string{"/bin/sh", "testdata/allreduce.c"} {
-			hwloc.WillAsk(func([]string, ...string) (string, error) {
+			forbidden := func([]string, ...string) (string, error) {
 				t.Errorf("a process was started for %s", other)
 				return "", nil
-			}, nil, other)
+			}
+			hwloc.ReadProgram(other).WillAsk(forbidden, nil)
+			hwloc.ReadProgram(other).IsOpenMPI(forbidden, nil)
 		}
 	})
 }
