@@ -170,10 +170,17 @@ func (p *rankPipe) next(buf []byte) (piece output.Piece, flushed chan struct{}) 
 // stdioBlock is how much C's stdio gathers before it writes to a pipe.
 const stdioBlock = 4096
 
+// isBlocks reports whether n bytes are what a full buffer writes. That of
+// libstdc++ takes with it the word or number that no longer fits.
+func isBlocks(n int) bool {
+	const streamBlock, longWord = 8191, 80
+	return n%stdioBlock == 0 || n >= streamBlock && n <= streamBlock+longWord
+}
+
 // isBuffered reports whether what has just been read is whole blocks of text lines.
 // By chance a prompt may end one, so a rank that may be waiting for input must never have flushed.
 func (p *rankPipe) isBuffered(data []byte) bool {
-	if len(data)%stdioBlock != 0 {
+	if !isBlocks(len(data)) {
 		p.flushes = true
 		return false
 	} else if len(data) == 0 || p.from.FD != 1 || p.flushes && isOpenFile(p.stdin) {
