@@ -66,8 +66,21 @@ func (p *placer) roomForWide(ranks int) int {
 			fits = max(fits, h.Slots/width)
 		}
 		if fits < h.Slots {
-			room = min(room, fits*p.HostCount()+i)
+			room = min(room, p.dealtBefore(i, fits))
 		}
 	}
 	return room
+}
+
+// dealtBefore returns how many ranks are dealt before the host at that place in the list
+// gets more than it fits. Hosts that are full are passed over.
+func (p *placer) dealtBefore(place, fits int) (n int) {
+	for i, h := range p.lists[0].hosts {
+		if i < place {
+			n += min(h.Slots, fits+1)
+		} else {
+			n += min(h.Slots, fits)
+		}
+	}
+	return n
 }

@@ -21,3 +21,23 @@ func TestWideRanksThatAreDealtShrinkWithTheSlots(t *testing.T) {
 		}
 	}
 }
+
+func TestWideRanksDoNotPileUpBesideASmallHost(t *testing.T) {
+	p, err := New(request([]Host{{Index: 1, Slots: 2}, {Index: 2, Slots: 8}, {Index: 3, Slots: 8}}, "node:PE=2", "8"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.Shrinkable()
+	if _, err := p.Place(nil); err != nil {
+		t.Fatal(err)
+	}
+	p.Drop(func(index int) bool { return index == 2 })
+	placed, err := p.Place(nil)
+	load := make(map[int]int)
+	for _, h := range placed.HostOf {
+		load[int(h)]++
+	}
+	if err != nil || load[3] != 4 {
+		t.Errorf("ranks by host: %v, %v; want 4 on the last", load, err)
+	}
+}
