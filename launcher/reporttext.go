@@ -76,9 +76,9 @@ func (t *reportText) details() {
 	}
 	traced := t.crash()
 	stack, reason := e.Exception.Stack, exception.Reason(exception.Exception(e.Exception), e.Stderr)
-	isPython := strings.Contains(stack, "most recent call ")
-	if traced && isPython {
-		t.add("Python's stack:")
+	language := languageOf(stack)
+	if traced && language != "" {
+		t.add("%s's stack:", language)
 	}
 	switch {
 	case strings.Contains(stack, "most recent call last"):
@@ -88,7 +88,7 @@ func (t *reportText) details() {
 	case e.Exception == Exception{} && reason != "":
 		t.add("its last lines on stderr:")
 		t.quote(tail.Lines(reason, stderrLines))
-	case traced && !isPython: // only Python's own frames would add to it
+	case traced && language == "": // it has the frames that gdb has shown
 	case stack != "":
 		t.quote(firstLines(stack, stackLines))
 	}
@@ -96,6 +96,19 @@ func (t *reportText) details() {
 		t.add("its last lines on stderr before that:")
 		t.quote(tail.Lines(reason, stderrLines))
 	}
+}
+
+// languageOf names the language of a stack whose frames gdb does not see, if it is one.
+func languageOf(stack string) string {
+	switch {
+	case strings.Contains(stack, "most recent call "):
+		return "Python"
+	case strings.HasPrefix(stack, "goroutine "):
+		return "Go"
+	case strings.Contains(stack, ".jl:"):
+		return "Julia"
+	}
+	return ""
 }
 
 // describeProcess leaves out what a host that was lost never got to report.

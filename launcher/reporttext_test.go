@@ -117,6 +117,17 @@ func TestReportShowsTheInnermostFrames(t *testing.T) {
 	}
 }
 
+func TestStackOfALanguageFollowsThatOfGdb(t *testing.T) {
+	for stack, shown := range map[string]bool{"goroutine 1 [running]:\nmain.f()": true, "f at /a.jl:6": true, "#0 0x12 in f": false} {
+		res := exitOf(0, 139, Exception{"E", "m", stack})
+		res.Err.Stack = "??"
+		text := reportOf(res).String()
+		if first, _, _ := strings.Cut(stack, "\n"); strings.Contains(text, first) != shown {
+			t.Errorf("with the stack %q:\n%s", stack, text)
+		}
+	}
+}
+
 // randomReport returns a report of up to 200 ranks, that ended in any way.
 func randomReport(random *rand.Rand) *Report {
 	text := func(maxLines int) string {

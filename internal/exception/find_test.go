@@ -228,6 +228,14 @@ func TestTheLaterOfTwoFatalReportsWins(t *testing.T) {
 	check(t, stderrOf(t, "go-index")+stderrOf(t, "python-key"), captured["python-key"])
 }
 
+func TestOtherThreadsOfACrashedGoProgramAreNoCause(t *testing.T) {
+	dump := func(signal, function string) string {
+		return signal + "\nPC=0x4a05e0 m=0 sigcode=1\n\ngoroutine 1 [syscall]:\n" + function + "\n\ta.go:3\n\n" + strings.Repeat("rax    0x0\n", 21)
+	}
+	others := strings.Repeat("\n-----\n\n"+dump("SIGQUIT: quit", "runtime.futex()"), 4)
+	check(t, dump("SIGSEGV: segmentation violation", "main.boom()")+others, outcome{"SIGSEGV", "segmentation violation", "goroutine 1 [syscall]:\nmain.boom()\n\ta.go:3", false})
+}
+
 func TestWhatAnExitHandlerLogsDoesNotHideTheException(t *testing.T) {
 	const logged = "ERROR:root:no upload\n" + frames + "ConnectionResetError: reset\n"
 	check(t, stderrOf(t, "python-key")+logged, captured["python-key"])

@@ -1,6 +1,12 @@
 package exception
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
+
+// goThreadRule comes before each other thread's dump under GOTRACEBACK=crash, for which the runtime sends it SIGQUIT.
+const goThreadRule = "-----"
 
 func startsGo(lines []string, i int) bool {
 	line, next := lines[i], at(lines, i+1)
@@ -8,7 +14,7 @@ func startsGo(lines []string, i int) bool {
 	case hasAnyPrefix(line, "panic: ", "fatal error: "):
 		return true
 	case strings.HasPrefix(line, "SIG"):
-		return strings.HasPrefix(next, "PC=")
+		return strings.HasPrefix(next, "PC=") && at(lines, i-2) != goThreadRule
 	}
 	// After an unfinished line, only what follows tells a panic from a log.
 	return !isIndented(line) && containsAny(line, "panic: ", "fatal error: ") &&
@@ -39,6 +45,9 @@ func parseGo(lines []string) report {
 	}
 	if start < r.own {
 		r.Stack = join(lines[start:r.own])
+	}
+	if slices.Contains(lines[r.own:], goThreadRule) {
+		r.own = len(lines)
 	}
 	return r
 }

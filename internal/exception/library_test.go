@@ -56,11 +56,14 @@ func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
 	const openMPI = "\n" + openMPIRule + "\nMPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\nwith errorcode 2.\n" + openMPIRule + "\n"
 	const frames = "#0  0x7f22 in ???\n#1  0x561e in f\n\tat f.f90:5\n"
 	const petsc = "[1]PETSC ERROR: "
+	const terminating = "==7== Process terminating with default action of signal 11 (SIGSEGV)\n==7==    at 0x109207: main (a.c:5)"
 	for stderr, want := range map[string]string{
 		said + mpich:   said,
 		said + openMPI: said,
 		"bad:\n  at least one GPU\n    1: dial [::1]:5": "bad:\n  at least one GPU\n    1: dial [::1]:5",
 		mpich: "",
+		said + "\n----- Native stack trace -----\n\n 1: 0xb78db3 node::Abort() [node]\n10: 0x10fb205  [node]\n":                                          said,
+		terminating + "\n==7==  If you believe this happened as a result of a stack\n==7==  overflow\n":                                                  terminating,
 		said + "\n   at A.F(Int32 n)\nerror: called from\n    f at line 2 column 15\nstack traceback:\n\t[C]: in ?\n\tmain::f() called at a.pl line 1\n": said,
 		"bad:\n  [1] no mesh\n  EOF at line 3 column 2\n  at start (late)":                                                                               "bad:\n  [1] no mesh\n  EOF at line 3 column 2\n  at start (late)",
 		"[1] --> FOAM FATAL IO ERROR:\n[1] no file p\n[1]\n[1]     From read()\n[1]\nFOAM parallel run exiting\n" + openMPI:                              "[1] --> FOAM FATAL IO ERROR:\n[1] no file p",

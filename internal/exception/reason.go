@@ -23,6 +23,9 @@ func Reason(e Exception, stderr string) string {
 	if own := headedMessage(lines); own != "" {
 		return own
 	}
+	if own := valgrindMessage(lines); own != "" {
+		return own
+	}
 	if words := join(withoutFrames(lines)); words != "" {
 		return words
 	}
@@ -72,6 +75,20 @@ func headedMessage(lines []string) string {
 	return ""
 }
 
+// valgrindMessage returns where valgrind saw the process die. Its last lines are the same advice for all.
+func valgrindMessage(lines []string) string {
+	const few = 5
+	for i := len(lines) - 1; i >= max(len(lines)-maxStray, 0); i-- {
+		if strings.Contains(lines[i], "== Process terminating with default action of signal") {
+			end := skip(lines, i+1, func(line string) bool {
+				return strings.Contains(line, "==  ") && !strings.Contains(line, "If you believe")
+			})
+			return join(lines[i:min(end, i+few)])
+		}
+	}
+	return ""
+}
+
 // withoutFrames drops the lines of stacks, which would crowd out the words before them.
 func withoutFrames(lines []string) (kept []string) {
 	inStack := false
@@ -90,6 +107,7 @@ var stackHeadings = []string{juliaStack, "error: called from", "stack traceback:
 var framePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile("^(" + strings.Join([]string{
 		`#\d+ +0x`, `\s+at \S+:\d+$`, // gfortran
+		` *\d+: 0x`, `-+ Native stack trace -+$`, // Node.js
 		`\s+@ +0x`,                    // glog
 		`\s+\d+: (<.*>|[\w{}]+)::`,    // Rust
 		`\tfrom \S+:\d+:in `,          // Ruby
