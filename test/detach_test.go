@@ -531,3 +531,36 @@ func (s slurm) headOnANodeUsesTheAllocation(t *testing.T) {
 		golaunch --pool-stop p --head $head`)
 	s.isLeftBy(j.succeeds().prints(s.first.Name, s.second.Name, s.first.Name, s.second.Name))
 }
+
+func TestReportThatHeadAndAttachShareIsOneDocument(t *testing.T) {
+	t.Parallel()
+	d := detaching(golaunch(t, "--report", "r.json", "sh", "-c", "seq 200000; probe await end")).launch()
+	file := d.path("r.json")
+	left := d.attach("--report", file)
+	reader, writer, err := os.Pipe()
+	check(t, err)
+	reader.Close()
+	defer writer.Close()
+	left.Stdout = writer
+	left.exits(141).omits("golaunch:")
+	if text := readText(t, file); !strings.Contains(text, "was not read to the end") {
+		t.Errorf("after its reader had left, --attach wrote %q", text)
+	}
+	d.write("end", "")
+	d.attach().succeeds()
+	var report struct{ Cause *struct{} }
+	if err := json.Unmarshal([]byte(readText(t, file)), &report); err != nil || report.Cause != nil {
+		t.Errorf("%v in:\n%s", err, readText(t, file))
+	}
+}
+
+func TestMistypedFlagReplacesOnlyOurOwnReport(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]string{"--timout 60 --report file true": "--timout", "--bogus 7z --report file": "as it was"} {
+		j := golaunch(t, strings.Fields(line)...).write("file", "as it was")
+		check(t, os.Chmod(j.path("file"), 0o666))
+		if text := readText(t, j.exits(125).path("file")); !strings.Contains(text, want) {
+			t.Errorf("after %s, the file holds %q", line, text)
+		}
+	}
+}

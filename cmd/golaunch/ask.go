@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -12,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/cli"
@@ -39,44 +39,34 @@ const maxHops = 2
 
 func ask(opts *cli.Options, con *console) *call.Result {
 	ref, err := opts.NamedJob()
+	q := &query{opts: opts, con: con, ref: ref}
+	switch {
+	case err != nil && opts.Attach != "":
+		return resultOf(record(opts.Report, con, func() *launcher.Report { return failed(err) }))
+	case err != nil:
+		return failure(err)
+	case opts.Attach == "":
+		return q.run()
+	case opts.Report == "":
+		return q.runUntilSignal()
+	}
+
+	file, err := createReport(opts.Report)
 	if err != nil {
 		return failure(err)
 	}
-	q := &query{opts: opts, con: con, ref: ref}
-	if opts.Attach == "" {
-		return q.run()
-	}
-
-	var file *os.File
-	if opts.Report != "" {
-		if file, err = createReport(opts.Report); err != nil {
-			return failure(err)
-		}
-	}
+	catchBrokenPipe() // which would leave the file empty
 	result := q.runUntilSignal()
-	if file != nil {
-		var report json.Marshaler = json.RawMessage(result.Report)
-		if len(result.Report) == 0 {
-			report = failed(fmt.Errorf("job %v has no report: it has not ended, its head was killed, or its disk was full", ref))
-		}
-		forgetReport(file, result.Report)
-		if err := writeReport(file, report, con); err != nil {
-			unwritten := failure(err)
-			result.Code, result.Message = cmp.Or(result.Code, unwritten.Code), result.Message+unwritten.Message
-		}
+	var report json.Marshaler = json.RawMessage(result.Report)
+	if len(result.Report) == 0 {
+		why := cmp.Or(strings.TrimSpace(strings.TrimPrefix(result.Message, "golaunch: ")), "its disk was full, or its output was not read to the end")
+		report = failed(fmt.Errorf("--attach has no report of job %v: %s", ref, why))
+	}
+	if err := writeReport(file, report, con); err != nil {
+		unwritten := failure(err)
+		result.Code, result.Message = cmp.Or(result.Code, unwritten.Code), result.Message+unwritten.Message
 	}
 	return result
-}
-
-// forgetReport empties a file that holds just this report, since the job's head
-// has written it there too.
-func forgetReport(f *os.File, report []byte) {
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() != int64(len(report)) {
-		return
-	}
-	if now, err := os.ReadFile(f.Name()); err == nil && bytes.Equal(now, report) {
-		_ = f.Truncate(0) // what hinders that will hinder the write
-	}
 }
 
 // askFor answers the query of a caller on another host.
@@ -233,6 +223,9 @@ func (q *query) attach() (*call.Result, error) {
 		return nil, fmt.Errorf("job %v is no detached job that runs here, and only those keep their output; golaunch --status lists their names", q.ref)
 	}
 	_, outcome, err := q.kept.Follow([2]io.Writer{q.con.keptStdout(), q.con}, func(loss string) { q.opts.Job.Logger.Warn(loss) })
+	if errors.Is(err, syscall.EPIPE) {
+		return readerLeft(), nil
+	}
 	if err != nil || outcome == nil {
 		return nil, err
 	}
@@ -245,6 +238,9 @@ func (q *query) attach() (*call.Result, error) {
 	}
 	return result, nil
 }
+
+// readerLeft ends us quietly, like any program in a pipeline.
+func readerLeft() *call.Result { return &call.Result{Code: 128 + int(syscall.SIGPIPE)} }
 
 // withoutHead does what it can with a shared store, for a job whose head's host cannot be reached.
 func (q *query) withoutHead(unreachable error) (*call.Result, error) {
@@ -317,7 +313,9 @@ func (q *query) there(c *call.Call, host string) (*call.Result, error) {
 
 func (q *query) do(c *call.Call, req *call.Request, host string) (*call.Result, error) {
 	result, err := c.Do(req, call.Listener{Stdout: q.con.keptStdout(), Stderr: q.con, Log: q.con.diagnostics()})
-	if _, ok := errors.AsType[call.WriteError](err); ok {
+	if _, ok := errors.AsType[call.WriteError](err); ok && errors.Is(err, syscall.EPIPE) {
+		return readerLeft(), nil
+	} else if ok {
 		return nil, fmt.Errorf("cannot print the job's output: %w; check where it is redirected to", err)
 	} else if err != nil {
 		return nil, fmt.Errorf("lost the connection to %s: %w; that does the job no harm, so try again", host, err)

@@ -134,6 +134,7 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 	}
 	text, err := words.JSON(report)
 	if err == nil && regular {
+		forgetReport(f)
 		_, err = f.WriteString(text) // a slow disk is worth the wait
 	} else if err == nil {
 		err = con.writeUnlessStalled(pipes.Inherited{File: f}, text)
@@ -142,6 +143,21 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 		return fmt.Errorf("cannot write the report: %w", err)
 	}
 	return nil
+}
+
+// forgetReport empties a file to which another command has written its report
+// meanwhile, as a detached job's head and --attach do. A log keeps its content.
+func forgetReport(f *os.File) {
+	if info, err := f.Stat(); err != nil || info.Size() == 0 || isOwnOutput(info) {
+		return
+	}
+	if now, err := os.Open(f.Name()); err == nil {
+		defer now.Close()
+		var other struct{ Ranks []struct{} }
+		if json.NewDecoder(now).Decode(&other) == nil && other.Ranks != nil {
+			_ = f.Truncate(0) // what hinders that will hinder the write
+		}
+	}
 }
 
 // binding returns the line of --report-bindings for a rank that has started.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -107,9 +108,9 @@ func (o *Options) parseFlag(args []string) (rest []string, err error) {
 	f := lookup(word)
 	switch {
 	case f == nil:
-		return args[1:], unknownFlag(word)
+		return skipNumber(args[1:]), unknownFlag(word)
 	case f.refusal != "":
-		return args[1:], fmt.Errorf("%s is not supported: %s", word, f.refusal)
+		return skipNumber(args[1:]), fmt.Errorf("%s is not supported: %s", word, f.refusal)
 	}
 	value, rest, err = f.takeValue(word, value, attached, args[1:])
 	if err != nil || f.set == nil {
@@ -120,6 +121,17 @@ func (o *Options) parseFlag(args []string) (rest []string, err error) {
 		return rest, fmt.Errorf("%s: %w", word, err)
 	}
 	return rest, nil
+}
+
+// skipNumber passes over the value of a bad flag, if that is a number or a time. Any other
+// word may be the program, and a --report after that would be the program's own.
+func skipNumber(args []string) []string {
+	if len(args) > 0 {
+		if isNumber, _ := regexp.MatchString(`^\d[\d.:]*[smh]?$`, args[0]); isNumber {
+			return args[1:]
+		}
+	}
+	return args
 }
 
 // takeValue finds a flag's value, which may have been attached with an equals sign.
