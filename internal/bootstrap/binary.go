@@ -104,6 +104,9 @@ func (b *binary) identify() (identity, error) {
 	hash, sum, summed := sha256.New(), new(cksum), make(chan error)
 	go func() { summed <- b.copyTo(sum) }() // beside the other, since every login waits for both
 	if err := cmp.Or(b.copyTo(hash), <-summed); err != nil {
+		if exe, _ := os.Executable(); b.path == ownPath && errors.Is(err, os.ErrPermission) {
+			err = fmt.Errorf("%s, which is sent to hosts, may be run but not read; have its owner run chmod a+r on it", exe)
+		}
 		return identity{}, fmt.Errorf("reading the daemon: %w", err)
 	}
 	id := identity{

@@ -31,8 +31,10 @@ func completable(yield func(string, *flag) bool) {
 
 // bashScript walks the words so far, to tell a flag's value from the program.
 const bashScript = `_golaunch() {
-	local cur=${COMP_WORDS[COMP_CWORD]} word flag left=0 program= i words
-	read -ra words <<<"${COMP_LINE:0:COMP_POINT}"
+	local cur=${COMP_WORDS[COMP_CWORD]} word flag left=0 program= i words line=${COMP_LINE:0:COMP_POINT}
+	local quoted="\"[^\"]*\"|'[^']*'"
+	while [[ $line =~ $quoted ]]; do line=${line/"${BASH_REMATCH[0]}"/quoted}; done
+	read -ra words <<<"$line"
 	[[ ${COMP_LINE:COMP_POINT-1:1} == ' ' ]] && words+=('')
 	for ((i = 1; i < ${#words[@]} - 1; i++)); do
 		word=${words[i]}
@@ -50,6 +52,11 @@ const bashScript = `_golaunch() {
 			program=$word
 		fi
 	done
+	word=${words[${#words[@]} - 1]}
+	if [[ left -eq 0 && -z $program && $word == -*=* ]]; then
+		flag=${word%%%%=*} cur=${word#*=} left=1
+		flag=${flag#-} flag=${flag#-}
+	fi
 	COMPREPLY=()
 	if ((left > 0)); then
 		case $flag in
@@ -85,7 +92,7 @@ func zshCompletion() string {
 	for name, f := range completable {
 		action := " "
 		switch {
-		case f.value == "FILE":
+		case f.value == "FILE" || f.value == "PATH":
 			action = "_files"
 		case f.value == "DIR":
 			action = "_files -/"
@@ -100,8 +107,11 @@ func zshCompletion() string {
 			values = "::value:" + action
 		}
 		fmt.Fprintf(&b, "\t\t'*%s[%s]%s' \\\n", dashed(name), escape(f.help), values)
+		if len(name) > 2 { // understood with one dash too, but not offered
+			fmt.Fprintf(&b, "\t\t'!*-%s%s' \\\n", name, values)
+		}
 	}
-	b.WriteString("\t\t'(-)1:program:_command_names -e' \\\n\t\t'*::arguments:_normal'\n}\n")
+	b.WriteString("\t\t'(-)1:program:{_command_names -e; _files}' \\\n\t\t'*::arguments:_normal'\n}\n")
 	// The script works both as a file on fpath and when it is sourced.
 	b.WriteString("if [[ $funcstack[1] == _golaunch ]]; then _golaunch \"$@\"; else compdef _golaunch golaunch; fi\n")
 	return b.String()
@@ -116,7 +126,7 @@ func fishCompletion() string {
 			kind = "-l"
 		}
 		switch {
-		case f.value == "FILE" || f.value == "DIR" || f.value == "COMMAND":
+		case f.value == "FILE" || f.value == "PATH" || f.value == "DIR" || f.value == "COMMAND":
 			value = " -r"
 		case f.value != "":
 			value = " -x"

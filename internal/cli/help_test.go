@@ -77,8 +77,10 @@ func TestShellsCompleteFlagsAndValues(t *testing.T) {
 			}
 			inFolder(t, map[string]string{shell: text})
 			for line, want := range map[string]string{
-				"golaunch -np 2 --mca a b --dry": "--dry-run",
-				"golaunch --bind-to so":          "socket",
+				"golaunch -np 2 --mca a b --dry":            "--dry-run",
+				"golaunch --bind-to so":                     "socket",
+				"golaunch -ppn 2 --dry":                     "--dry-run",
+				`golaunch --remote-shell "ssh -p 22" --dry`: "--dry-run",
 			} {
 				cmd := exec.Command(shell, "-c", script)
 				cmd.Env = []string{"LINE=" + line, "PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TERM=dumb"}
