@@ -38,7 +38,7 @@ type Exception struct {
 
 // headline returns the type and the first line of the message.
 func (e Exception) headline() string {
-	first, _, _ := strings.Cut(e.Message, "\n")
+	first, _, _ := strings.Cut(exception.Unquoted(exception.Exception(e)), "\n")
 	if e.Type == "" || first == "" {
 		return e.Type + first
 	}

@@ -62,7 +62,7 @@ func (t *reportText) quote(lines []string) {
 
 func (t *reportText) details() {
 	e := t.cause
-	_, more, _ := strings.Cut(e.Exception.Message, "\n")
+	_, more, _ := strings.Cut(exception.Unquoted(exception.Exception(e.Exception)), "\n")
 	quoted := firstLines(more, messageLines)
 	t.quote(quoted)
 	if e.exitSummary != "" {

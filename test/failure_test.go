@@ -463,3 +463,10 @@ func TestTimeoutEndsTheJob(t *testing.T) {
 		p.golaunch(t, 2, "--timeout", "soon", "true").exits(125).reports("--timeout", "soon")
 	})
 }
+
+func TestRankWhoseWorkerOurSignalHasEndedWasOnlyStopped(t *testing.T) {
+	t.Parallel()
+	const raises = `printf '%s\n' 'Traceback (most recent call last):' '  File "a.py", line 1, in <module>' 'RuntimeError: DataLoader worker (pid 85) is killed by signal: Terminated.' >&2; exit 1`
+	j := golaunch(t, with("-np 2", except(1, "probe await ready; exit 3", "trap '. ./raises' TERM; touch ready; sleep 3600 & wait"))...)
+	j.write("raises", raises).exits(3).reports("rank 0 was stopped by golaunch")
+}

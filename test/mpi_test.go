@@ -232,3 +232,12 @@ func TestOnlyAnOversubscribedHostsRanksYield(t *testing.T) {
 		wantVariables(t, d, map[string]string{yield: "0"})
 	}
 }
+
+func TestRankThatLeftIsBlamedForBeingUnreachable(t *testing.T) {
+	t.Parallel()
+	const fails = `echo 'Abort(1) on node 0 (rank 0 in comm 0): Fatal error in internal_Init: Other MPI error, error stack:
+initial_address_exchange(145).:  ucx function returned with failed status(Destination is unreachable)' >&2; exit 15`
+	ranks := except(0, "probe pmi init; probe await pid; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done; sleep 0.3; "+fails, "probe pmi init; echo $$ >new; mv new pid")
+	recorded(golaunch(t, with("-np 2", ranks)...)).exits(1).blamesRank(1)
+	recorded(golaunch(t, script("probe pmi init; "+fails)...)).exits(15).blamesRank(0)
+}

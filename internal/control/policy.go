@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/exception"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/words"
@@ -67,6 +68,9 @@ func (r *Run) failRank(f RankFailure) {
 	f.Code &= 0xff
 	if f.Code == 0 {
 		f.Code = 1
+	}
+	if w.earlyExit != nil && exception.IsUnreachablePeer(f.Exception) {
+		f.Consequence = true
 	}
 	k.Failure = &Failure{Kind: RankFailed, Rank: &f}
 	r.explainNoReplacement(k)
@@ -162,9 +166,9 @@ func (r *Run) judgeExit(k *Rank, m *proto.Exited) {
 }
 
 // diedAnyway reports whether a rank that we had begun to stop had a failure of
-// its own under way: it has an exception, and no signal of ours killed it.
+// its own under way: it has an exception, and no signal of ours killed it or its workers.
 func diedAnyway(m *proto.Exited) bool {
-	return m.Code != 0 && !m.KilledByUs && m.Evidence.Exception != proto.Exception{}
+	return m.Code != 0 && !m.KilledByUs && m.Evidence.Exception != proto.Exception{} && !exception.IsOfStop(m.Evidence.Exception)
 }
 
 func (k *Rank) describeExit(m *proto.Exited) (kind, reason, summary string) {

@@ -41,6 +41,11 @@ func IsOfPeer(e Exception) bool {
 	return e.Type == mpiError || isOfTensorFlowsPeer(e) || containsAny(strings.ToLower(e.Type+" "+gist(e.Message)), "gloo", "nccl", "torch.distributed", "jax distributed")
 }
 
+// IsUnreachablePeer reports whether MPI could not connect to another rank. That is the network's fault, unless that rank has gone.
+func IsUnreachablePeer(e Exception) bool {
+	return e.Type == mpiError && strings.Contains(e.Message, "Destination is unreachable")
+}
+
 // isOfTensorFlowsPeer looks at the whole message, since the reason comes after the stack of a node.
 func isOfTensorFlowsPeer(e Exception) bool {
 	return strings.HasSuffix(e.Type, "errors_impl.UnavailableError") && containsAny(e.Message, "aborted by: Socket closed", "stopped sending heartbeats")

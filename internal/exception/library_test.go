@@ -62,6 +62,7 @@ func TestReasonIsWhatTheProgramSaidBeforeItGaveUp(t *testing.T) {
 		said + openMPI: said,
 		"bad:\n  at least one GPU\n    1: dial [::1]:5": "bad:\n  at least one GPU\n    1: dial [::1]:5",
 		mpich: "",
+		said + "\n\n" + hydraFooter + " for a complete stack trace.\n":                                                                                   said,
 		said + "\n----- Native stack trace -----\n\n 1: 0xb78db3 node::Abort() [node]\n10: 0x10fb205  [node]\n":                                          said,
 		terminating + "\n==7==  If you believe this happened as a result of a stack\n==7==  overflow\n":                                                  terminating,
 		said + "\n   at A.F(Int32 n)\nerror: called from\n    f at line 2 column 15\nstack traceback:\n\t[C]: in ?\n\tmain::f() called at a.pl line 1\n": said,

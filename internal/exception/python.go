@@ -13,7 +13,10 @@ const (
 	pythonContext  = "During handling of the above exception, another exception occurred:"
 )
 
-const hydraHeading = "Error executing job with overrides:"
+const (
+	hydraHeading = "Error executing job with overrides:"
+	hydraFooter  = "Set the environment variable HYDRA_FULL_ERROR=1"
+)
 
 // announcesFatal knows the lines before a traceback that is fatal, though it starts in a
 // function: hydra-core cuts the outer frames, and torch's spawn quotes that of its worker.

@@ -108,6 +108,7 @@ var framePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile("^(" + strings.Join([]string{
 		`#\d+ +0x`, `\s+at \S+:\d+$`, // gfortran
 		` *\d+: 0x`, `-+ Native stack trace -+$`, // Node.js
+		hydraFooter,
 		`\s+@ +0x`,                    // glog
 		`\s+\d+: (<.*>|[\w{}]+)::`,    // Rust
 		`\tfrom \S+:\d+:in `,          // Ruby

@@ -104,6 +104,6 @@ func isLog(line string) bool {
 		return true
 	}
 	return hasAnyPrefix(line, "INFO", "WARN", "ERROR", "DEBUG", openMPIRule, sanitizerRule,
-		"  what():", "Aborted", "Segmentation fault", "Task exception was never retrieved") ||
+		"  what():", "Aborted", "Segmentation fault", "Task exception was never retrieved", hydraFooter) ||
 		containsAny(line, "Warning: ", " NCCL INFO ", " NCCL WARN ", "%|")
 }
