@@ -43,6 +43,7 @@ type attempt struct {
 	awaitsCulprit bool           // a timer runs, since all failures so far are consequences, or came after MPI_Finalize
 	hiddenCrashes []string       // the places of those behind an exit code of 0
 	failed        map[*host]bool // lost, and not only for being behind another
+	cutOff        map[*host]bool // out of reach, though they may be sound
 	stopWith      syscall.Signal // as requested
 	signalled     syscall.Signal // as sent
 	requested     bool           // the caller wants it restarted
@@ -116,7 +117,8 @@ func (a *attempt) liveOn(h *host) int {
 func (r *Run) newAttempt() (*attempt, error) {
 	a := &attempt{
 		state: attemptSurveying, restart: len(r.restart.causes), timers: make(map[int]func()),
-		uses: make(map[*host]*use), marks: make(map[share]int), failed: make(map[*host]bool), asked: make(map[*host]*hostMove),
+		uses: make(map[*host]*use), marks: make(map[share]int), failed: make(map[*host]bool), cutOff: make(map[*host]bool),
+		asked: make(map[*host]*hostMove),
 	}
 	a.hub = exchange.NewHub(exchange.Head{
 		Send: r.sendTo, After: r.afterInAttempt,

@@ -77,6 +77,9 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		losses = append(losses, HostFailure{b.Name, fmt.Errorf("it was reached through %s, which was lost", h.Name), b, lostBehind})
 	}
 	for _, f := range losses {
+		if !e.Ended && f.host.state != hostLeaving && f.host.state != hostDropped {
+			a.cutOff[f.host] = true
+		}
 		r.noteLoss(f)
 		r.hostDown(f.host, f)
 	}

@@ -100,7 +100,7 @@ func (r *Run) sameRestart(failures []*Failure) bool {
 }
 
 func (r *Run) costsARestart(f HostFailure) bool {
-	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || r.mayDrop(f.host, 0) {
+	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || r.mayDrop(f.host, 0) && !r.attempt.hasNoHostLeft() {
 		return false
 	}
 	return f.how == unreachable || r.restart.retried[f.host]
@@ -319,6 +319,7 @@ func (r *Run) advanceClearing() {
 	if len(old.uncleared) > 0 || len(r.strays) > 0 || old.pausing || old.listing != 0 {
 		return
 	}
+	old.keepAnsweringHosts()
 	for _, h := range r.mergeHosts() {
 		r.useSpare(h, false)
 	}

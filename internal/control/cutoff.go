@@ -1,0 +1,29 @@
+package control
+
+import "slices"
+
+// This file tells a break in the head's own network from the failure of hosts.
+// Such a break is no reason to give any of them up.
+
+// headWasCutOff reports whether the attempt has several hosts beside the head, and has lost touch with them all.
+func (a *attempt) headWasCutOff() bool {
+	others := filter(a.check.hosts, func(h *host) bool { return !h.Local })
+	return len(others) > 1 && !slices.ContainsFunc(others, func(h *host) bool { return !a.cutOff[h] })
+}
+
+// hasNoHostLeft reports whether nothing tells which of the attempt's hosts a restart should do without.
+func (a *attempt) hasNoHostLeft() bool {
+	return a.headWasCutOff() && !slices.ContainsFunc(a.check.hosts, func(h *host) bool { return h.Local })
+}
+
+// keepAnsweringHosts takes back the failure of those that have been reached since the head was cut off.
+func (a *attempt) keepAnsweringHosts() {
+	if a.headWasCutOff() {
+		for _, h := range a.check.hosts {
+			if h.state == hostUp {
+				delete(a.failed, h)
+				delete(a.cutOff, h)
+			}
+		}
+	}
+}
