@@ -134,6 +134,9 @@ type transfer struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	streams sync.WaitGroup
+
+	firstNamed map[string]int // the first host of each name
+	named      int            // how many hosts it covers
 }
 
 func newTransfer(d *driver) *transfer {
@@ -141,7 +144,7 @@ func newTransfer(d *driver) *transfer {
 	if d.run.DryRun || d.files == nil && len(j.Collect) == 0 {
 		return nil
 	}
-	t := &transfer{d: d}
+	t := &transfer{d: d, firstNamed: make(map[string]int)}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	apps := d.run.Plan.Apps
 	dir := apps[0].Dir
@@ -173,12 +176,24 @@ func (t *transfer) hostUp(index int) {
 		return
 	}
 	h, pool := t.d.run.Host(index), t.d.pool
+	target := ship.Target{Index: index, Name: h.Name, Repeated: t.isRepeated(index), Peers: !h.Local}
 	t.streams.Go(func() {
 		// This fails only with the host, whose loss is reported.
 		if conn, err := pool.OpenStream(t.ctx, index, proto.TransferService); err == nil {
-			t.head.Serve(conn, ship.Target{Index: index, Name: h.Name, Peers: !h.Local})
+			t.head.Serve(conn, target)
 		}
 	})
+}
+
+// isRepeated reports whether a host that is listed earlier has the same name.
+func (t *transfer) isRepeated(index int) bool {
+	for ; t.named <= index; t.named++ {
+		name := t.d.run.Host(t.named).Name
+		if _, known := t.firstNamed[name]; !known {
+			t.firstNamed[name] = t.named
+		}
+	}
+	return t.firstNamed[t.d.run.Host(index).Name] != index
 }
 
 // follow tells the head what a step of the run has led to.

@@ -18,6 +18,7 @@ import (
 // hostResults is what has become of one host's results, through all its daemons.
 type hostResults struct {
 	name   string
+	usual  string // as in usualFolder
 	folder string // within CollectTo; empty until something has arrived
 	dir    string // on the host
 	kept   bool   // they have arrived, but the host keeps its directory
@@ -126,7 +127,7 @@ func (s *stream) record(change func(*hostResults)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.results[s.Index] == nil {
-		s.results[s.Index] = &hostResults{name: s.Name}
+		s.results[s.Index] = &hostResults{name: s.Name, usual: s.usualFolder()}
 	}
 	change(s.results[s.Index])
 }
@@ -201,14 +202,23 @@ func (s *stream) place(files string) error {
 	}
 }
 
-// folderName returns one that no other host of the run has. The caller holds mu.
-func (s *stream) folderName() string {
-	name := strings.ReplaceAll(s.Name, "/", "_")
+// usualFolder returns the name that a host's results have in every run.
+func (t Target) usualFolder() string {
+	name := strings.ReplaceAll(t.Name, "/", "_")
 	if strings.HasPrefix(name, ".") {
 		name = "_" + name
 	}
+	if t.Repeated {
+		name = fmt.Sprint(name, "-", t.Index)
+	}
+	return name
+}
+
+// folderName returns one that no other host of the run has. The caller holds mu.
+func (s *stream) folderName() string {
+	name := s.usualFolder()
 	for _, other := range s.results {
-		if other.folder == name { // another user or port
+		if other.folder == name { // as when a host is called node-1
 			return fmt.Sprint(name, "-", s.Index)
 		}
 	}
@@ -222,14 +232,14 @@ func exists(path string) bool {
 
 // warnOfOlder names the folders that could pass for this run's, of hosts that had no results.
 func (h *Head) warnOfOlder() {
-	fresh := make(map[string]bool) // one name may be several hosts
+	fresh := make(map[string]bool)
 	for _, r := range h.results {
 		fresh[r.folder] = true
 	}
 	var hosts []string
 	for _, index := range slices.Sorted(maps.Keys(h.results)) {
-		if r := h.results[index]; r.folder == "" && r.err == nil && !fresh[r.name] && exists(filepath.Join(h.CollectTo, r.name)) {
-			hosts = append(hosts, r.name)
+		if r := h.results[index]; r.folder == "" && r.err == nil && !fresh[r.usual] && exists(filepath.Join(h.CollectTo, r.usual)) {
+			hosts = append(hosts, r.usual)
 		}
 	}
 	if len(hosts) > 0 {

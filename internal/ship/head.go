@@ -131,9 +131,10 @@ func (h *Head) Owed() bool {
 
 // A Target is a host, as the head knows it.
 type Target struct {
-	Index int
-	Name  string
-	Peers bool // it may exchange chunks with other hosts
+	Index    int
+	Name     string
+	Repeated bool // an earlier host has that name, with another user or port
+	Peers    bool // it may exchange chunks with other hosts
 }
 
 // A stream is the head's end of one host's.

@@ -680,3 +680,16 @@ func TestStoreDropsWhatWasUnusedLongest(t *testing.T) {
 		}
 	}
 }
+
+func TestHostsOfOneNameKeepTheirFoldersInAnyOrder(t *testing.T) {
+	head := &Head{results: make(map[int]*hostResults)}
+	for _, c := range []struct {
+		Target
+		want string
+	}{{Target{Index: 2, Name: "a", Repeated: true}, "a-2"}, {Target{Name: "a"}, "a"}, {Target{Index: 3, Name: "a-2"}, "a-2-3"}} {
+		got := (&stream{Head: head, Target: c.Target}).folderName()
+		if head.results[c.Index] = (&hostResults{folder: got}); got != c.want {
+			t.Errorf("%+v has the folder %s", c, got)
+		}
+	}
+}
