@@ -42,6 +42,8 @@ type Daemon struct {
 	finisher finisher // nil unless the connection is one
 	stderr   *tail.Buffer
 	lines    *os.File // nil unless the connection has a Lines method
+
+	firstLogin time.Duration // how long it took
 }
 
 // A finisher is a connection that may be closed as soon as its daemon has said
@@ -59,6 +61,7 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 	}
 	d.stderr = tail.New(32 << 10)
 	var link *wire.Link
+	began := time.Now()
 	err = d.start(ctx, role.Keeper, d.stderr, func(conn io.ReadWriteCloser) (err error) {
 		if c, ok := conn.(interface{ Lines() *os.File }); ok {
 			d.lines = c.Lines()
@@ -71,6 +74,7 @@ func (d *Daemon) Dial(ctx context.Context) (*wire.Link, error) {
 		}
 		return err
 	})
+	d.firstLogin = time.Since(began)
 	if err != nil {
 		d.closeLines()
 		return nil, err

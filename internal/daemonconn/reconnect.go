@@ -33,7 +33,7 @@ func Address(s *proto.Setup) string {
 	return fmt.Sprintf("@golaunch-%s-%d-%d", s.Pool, s.Host, s.Generation)
 }
 
-var errGone = errors.New("its daemon is no longer running: it was killed, or the host was restarted")
+var errGone = errors.New("its daemon is no longer running: it was killed, the host was restarted, or it gave up waiting while this machine was away")
 
 // keepConnected adds a task that reconnects a resumable link. Once stop has
 // returned, report is called no more, though a login may still be ending. If the
@@ -109,6 +109,11 @@ func (d *Daemon) reconnect(ctx context.Context, link *wire.Link, failure *atomic
 // while the network is back.
 const attemptLimit = 10 * time.Second
 
+// loginLimit also leaves room for a login that is as slow as the first was.
+func (d *Daemon) loginLimit() time.Duration {
+	return max(attemptLimit, d.Setup.Timeout/2, min(2*d.firstLogin, d.Setup.Timeout))
+}
+
 func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
 	var found io.ReadWriteCloser
 	err := d.find(ctx, func(conn io.ReadWriteCloser) error {
@@ -135,7 +140,7 @@ func (d *Daemon) dismiss(ctx context.Context) {
 
 // find logs in again, and lets greet take over a connection to the running daemon.
 func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error) error {
-	ctx, cancel := context.WithTimeout(ctx, max(attemptLimit, d.Setup.Timeout/2))
+	ctx, cancel := context.WithTimeout(ctx, d.loginLimit())
 	defer cancel()
 	return d.start(ctx, role.Attach, tail.New(1<<10), func(conn io.ReadWriteCloser) error {
 		for line := ""; !strings.HasSuffix(line, AttachHello); {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -57,6 +58,9 @@ func (t *Transport) login(ctx context.Context, to sshlogin.Target, command strin
 	conn, err := t.answer.signedLogin(ctx, to, command, stderr)
 	if err == nil {
 		return conn, nil
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return nil, fmt.Errorf("%w; %s connects there directly, with no jump host, so name the host by an address that it can reach", err, t.self.Host)
 	}
 	if !errors.Is(err, errUnlisted) && !errors.Is(err, errEnded) {
 		return nil, fmt.Errorf("%w; %s logs in there by your machine's ssh config, keys and known hosts, or with --remote-shell ssh by its own", err, t.self.Host)
