@@ -115,6 +115,14 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	case <-ctx.Done():
 		return nil, p.unanswered(ctx.Err())
 	}
+	select {
+	case p.pending <- struct{}{}:
+		defer func() { <-p.pending }()
+	case <-p.ended:
+		return nil, errors.New(proto.ProcessEnded)
+	case <-ctx.Done():
+		return nil, notListening(ctx.Err())
+	}
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
 	if err != nil && ctx.Err() != nil {
 		if !waited { // the host has had all the time

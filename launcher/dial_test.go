@@ -44,6 +44,8 @@ func obey(conn *net.UnixConn) {
 	switch line, _ := r.ReadString('\n'); strings.TrimSpace(line) {
 	case "who":
 		fmt.Fprintf(conn, "rank %s, restart %s", os.Getenv("GOLAUNCH_RANK"), os.Getenv("GOLAUNCH_RESTART"))
+	case "socket":
+		fmt.Fprint(conn, os.Getenv("GOLAUNCH_SOCKET"))
 	case "echo":
 		_, _ = io.Copy(conn, r)
 	case "relay":
@@ -440,6 +442,42 @@ func TestDialsThatWaitForOneRankKeepNobodyFromAnother(t *testing.T) {
 		t.Fatal(err)
 	}
 	w.answers(0, "who", "rank 0, restart 0")
+}
+
+func TestDialsToARankThatIsStuckKeepNobodyFromAnother(t *testing.T) {
+	t.Parallel()
+	const stuck = `import os, signal, socket
+s = socket.socket(socket.AF_UNIX); s.bind(os.environ["GOLAUNCH_SOCKET"]); s.listen(0); signal.pause()`
+	python := testenv.Program(t, "python3")
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.Args = append([]string{"sh", "-c", `[ $RANK = 0 ] && exec "$0" -c "$1"; shift; exec "$@"`, python, stuck}, j.Args...)
+	})
+	w.dial(0, "fills the backlog")
+	const dials = 1100 // more than a link carries
+	ctx, cancel := context.WithCancel(t.Context())
+	results := make(chan error, dials)
+	for range dials {
+		go func() { _, err := w.Dial(ctx, 0); results <- err }()
+	}
+	for range 50 {
+		w.answers(1, "who", "rank 1, restart 0")
+	}
+	cancel()
+	for range dials {
+		if err := <-results; !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v from a rank that accepts nothing", err)
+		}
+	}
+}
+
+func TestReplacementHasASocketOfItsOwn(t *testing.T) {
+	t.Parallel()
+	w := startWorkers(t, replacing(1))
+	first, _ := io.ReadAll(w.dial(0, "socket"))
+	_, _ = io.ReadAll(w.dial(0, "panic"))
+	if second, _ := io.ReadAll(w.dial(0, "socket")); len(first) == 0 || len(second) == 0 || bytes.Equal(first, second) {
+		t.Errorf("the processes listen at %q and %q", first, second)
+	}
 }
 
 func TestRankIsReplacedAloneUntilItsReplacementsAreUsedUp(t *testing.T) {

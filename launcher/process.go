@@ -21,13 +21,18 @@ type process struct {
 
 	// Until it has listened, Dials take turns. Each stream that waits for that
 	// counts against the limit of a link, which other ranks share.
+	// So does each that waits for room in the backlog of a process that is stuck.
 	turn     chan struct{} // holds one
+	pending  chan struct{} // holds maxPending
 	listened chan struct{}
 	listens  func()      // closes listened
 	reached  atomic.Bool // its host has accepted a stream, and missed none since
 
 	next *process // if Dial has asked while this one was being stopped
 }
+
+// maxPending is how many Dials to one process may await its daemon's answer.
+const maxPending = 64
 
 // process returns the rank's present one, or else the next. Like the methods
 // that follow, it runs in the loop.
@@ -51,7 +56,8 @@ func (d *driver) process(rank int) *process {
 }
 
 func newProcess() *process {
-	p := &process{found: make(chan struct{}), ended: make(chan struct{}), turn: make(chan struct{}, 1), listened: make(chan struct{})}
+	p := &process{found: make(chan struct{}), ended: make(chan struct{}), listened: make(chan struct{})}
+	p.turn, p.pending = make(chan struct{}, 1), make(chan struct{}, maxPending)
 	p.listens = sync.OnceFunc(func() { close(p.listened) })
 	return p
 }

@@ -42,8 +42,9 @@ func rankLives(format string, args ...any) error {
 }
 
 // socketPath prefers the folder in memory, whose path is short enough for a socket.
+// Each process has its own, or a child that has outlived the last could take the next one's requests.
 func (r *rank) socketPath() string {
-	return filepath.Join(cmp.Or(r.job.shmDir, r.job.tempDir), fmt.Sprintf("socket-%d-%d", r.Job, r.Rank))
+	return filepath.Join(cmp.Or(r.job.shmDir, r.job.tempDir), fmt.Sprintf("socket-%d-%d-%d", r.Job, r.Rank, r.replacements))
 }
 
 func (r *rank) wakeWaiters() {
@@ -251,6 +252,9 @@ func (c *dialed) awaitEnd(answered bool) bool {
 	}
 	raised := false
 	for began, lastBusy := time.Now(), time.Now(); !isClosed(c.stream.PeerClosed()); {
+		if c.pid != c.rank.pid && c.pid != 0 && proc.HasEnded(c.pid) && isBound(c.rank.socketPath()) {
+			c.pid, lastBusy = 0, time.Now() // one of a server's processes has died, and the others go on
+		}
 		doing, waited := proc.Look(cmp.Or(c.pid, c.rank.pid)), time.Since(began)
 		if doing != proc.Idle {
 			lastBusy = time.Now()
@@ -274,6 +278,16 @@ func (c *dialed) awaitEnd(answered bool) bool {
 		}
 	}
 	return false
+}
+
+// isBound reports whether some process still has the stream socket at path.
+// A connection of the wrong type tells that without reaching it.
+func isBound(path string) bool {
+	conn, err := net.DialUnix("unixgram", nil, &net.UnixAddr{Name: path})
+	if err == nil {
+		conn.Close()
+	}
+	return errors.Is(err, syscall.EPROTOTYPE)
 }
 
 // hasRaised reports whether the rank has written an exception to stderr since it was last asked something.
