@@ -126,7 +126,9 @@ func (l *lender) lend(ctx context.Context, w io.Writer, r io.Reader, limits stri
 	defer ours.Close()
 	lent, err := l.take(theirs, limits)
 	_ = theirs.Close()
-	if err != nil {
+	if errors.Is(err, syscall.EMFILE) {
+		return fmt.Errorf("cannot start a daemon for the job: %w; raise the host's ulimit -Hn, or give it fewer slots", err)
+	} else if err != nil {
 		return fmt.Errorf("cannot start a daemon for the job: %w", err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = ours.Close() })()

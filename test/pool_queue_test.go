@@ -536,3 +536,21 @@ func TestPoolReconnectsUnderItsJobsAndMeanwhileUsesOtherHosts(t *testing.T) {
 	j.release().prints("before", "during", "after")
 	both.wait()
 }
+
+func TestPoolRefusesJobsThatWouldUseUpItsOpenFiles(t *testing.T) {
+	t.Parallel()
+	p := newPool(t)
+	p.openWith(p.job("-H localhost:1", "true").within(`ulimit -n 60; exec "$@"`))
+	first := p.job("", "sh", "-c", "echo running; probe await end").start().await(1, "running")
+	var jobs []*job
+	for range 25 {
+		jobs = append(jobs, p.job("", "true").start())
+	}
+	first.until("a refusal", func() bool { return slices.ContainsFunc(jobs, (*job).hasExited) })
+	first.write("end", "").succeeds()
+	for _, j := range jobs {
+		if j.wait() != 0 {
+			j.exits(125).says("ulimit -Hn")
+		}
+	}
+}

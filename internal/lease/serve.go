@@ -5,12 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -91,6 +93,10 @@ func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {
 	}
 	defer p.dismiss(j)
 	defer context.AfterFunc(p.open, func() { _ = conn.SetDeadline(time.Now().Add(time.Second)) })() // for the last notices
+	if err := p.checkRoom(conn); err != nil {
+		_ = writeMessage(conn, Info{Build: p.Build, Err: err.Error()})
+		return
+	}
 	request := new(Request)
 	if writeMessage(conn, p.info) != nil || readMessage(r, request) != nil {
 		return
@@ -118,6 +124,26 @@ func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {
 			return
 		}
 	}
+}
+
+// checkRoom keeps the jobs that wait from taking the descriptors that those with
+// a grant need for their hosts. Neither could then go on.
+func (p *Pool) checkRoom(conn net.Conn) error {
+	var limit syscall.Rlimit
+	if _, isSocket := conn.(syscall.Conn); !isSocket || syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) != nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	const margin, perLogin = 32, 4
+	files, kept := int(min(limit.Cur, 1<<30)), margin
+	for _, h := range p.hosts {
+		kept += perLogin + h.slots
+	}
+	if most := max(files-kept, files/3); len(p.jobs) > most {
+		return fmt.Errorf("%d jobs are running or waiting, and the pool's limit of %d open files allows no more; start fewer at once, as with xargs -P, or raise ulimit -Hn for a new pool", most, files)
+	}
+	return nil
 }
 
 func (p *Pool) admit() *job {
