@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -30,6 +31,8 @@ type job struct {
 	templates map[rankKind]func() *rankenv.Template // likewise
 
 	earlyStart *proto.Start // which waits for the checks
+
+	lacksTerminals atomic.Bool // and has said so
 
 	starts       context.Context // ends when no more of its ranks may start
 	stopStarting context.CancelFunc

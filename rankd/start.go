@@ -266,12 +266,7 @@ func (j *job) openDescriptors(input, wantsTerminal bool) (ours, theirs []int, er
 		return -1, their, err
 	})
 	if wantsTerminal {
-		add("terminal, which "+setting.NoTerminal.String()+" avoids", func() (our, their int, err error) {
-			if our, their, err = terminal(j.Rows, j.Columns); err != nil && j.OnlyOpenMPI {
-				return pipe() // as mpirun does
-			}
-			return our, their, err
-		})
+		add("output pipes", j.terminalOrPipe)
 	} else {
 		add("output pipes", pipe)
 	}
@@ -280,6 +275,18 @@ func (j *job) openDescriptors(input, wantsTerminal bool) (ours, theirs []int, er
 		add("PMI socket", socketPair)
 	}
 	return ours, theirs, err
+}
+
+// terminalOrPipe does without a terminal if the host has none left, as mpirun does.
+func (j *job) terminalOrPipe() (our, their int, err error) {
+	our, their, lack := terminal(j.Rows, j.Columns)
+	if lack == nil {
+		return our, their, nil
+	}
+	if our, their, err = pipe(); err == nil && !j.OnlyOpenMPI && !j.lacksTerminals.Swap(true) {
+		j.attempt.d.log.Warn(fmt.Sprintf("ranks get a pipe for stdout, and may flush late, since the host has no terminal for them; raise its kernel.pty.max, or use %v", setting.NoTerminal), "error", lack)
+	}
+	return our, their, err
 }
 
 // forward passes on what arrives on fd, and closes it at its end.

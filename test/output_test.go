@@ -311,3 +311,10 @@ func TestRanksGetATerminalWhenTheHeadHasOne(t *testing.T) {
 		})
 	}
 }
+
+func TestRanksGetPipesOnAHostWithNoTerminalsLeft(t *testing.T) {
+	t.Parallel()
+	const oneTerminal = `exec unshare -Urm sh -c 'mount -t devpts -o newinstance,max=1 none /dev/pts && exec "$@"' sh "$@"`
+	testenv.Program(t, "unshare")
+	golaunch(t, "--pty", "-np", "3", "echo", "ran").within(oneTerminal).exits(0).prints("ran", "ran", "ran").warns("kernel.pty.max")
+}
