@@ -68,6 +68,9 @@ func (t *reportText) details() {
 	if e.exitSummary != "" {
 		t.add("%s", e.describeProcess())
 	}
+	if e.Signal == "SIGBUS" && e.Exception.Type != "" { // a library's own words leave out the usual reason
+		t.add("%s", words.Meaning(e.Signal))
+	}
 	if i := slices.IndexFunc(t.Ranks, func(res Result) bool { return res.Err == e }); i >= 0 && e.Job != 0 {
 		t.add("job %d was spawned by job %d", e.Job, t.Ranks[i].Parent)
 	}

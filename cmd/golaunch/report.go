@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/call"
@@ -121,8 +123,33 @@ func isOwnOutput(info os.FileInfo) bool {
 	})
 }
 
-// writeReport closes f. If the job has removed that file, it makes another.
+// slowDisk is how long a report may take before a signal gives it up.
+const slowDisk = 10 * time.Second
+
+// writeReport closes f, unless its file system hangs.
 func writeReport(f *os.File, report json.Marshaler, con *console) error {
+	text, err := words.JSON(report)
+	if err != nil {
+		return fmt.Errorf("cannot write the report: %w", errors.Join(err, f.Close()))
+	}
+	written := make(chan error, 1)
+	go func() { written <- writeReportText(f, text, con) }() // if given up, it ends with the process
+	for wait := slowDisk; ; wait = time.Second {
+		select {
+		case err := <-written:
+			return err
+		case <-time.After(wait):
+		}
+		if con.interrupted.Load() {
+			return fmt.Errorf("cannot write the report: %s has not answered; look for a hung file system", f.Name())
+		} else if wait == slowDisk {
+			go con.logger(slog.LevelWarn).Warn("the job has ended, and its report is still being written to " + f.Name() + "; look for a hung file system, or give it up with Ctrl-C")
+		}
+	}
+}
+
+// writeReportText makes another file if the job has removed f.
+func writeReportText(f *os.File, text string, con *console) error {
 	info, err := f.Stat()
 	regular := err == nil && info.Mode().IsRegular()
 	if named, _ := os.Stat(f.Name()); regular && info.Sys().(*syscall.Stat_t).Nlink == 0 && !os.SameFile(info, named) {
@@ -132,11 +159,10 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 			return err
 		}
 	}
-	text, err := words.JSON(report)
-	if err == nil && regular {
+	if regular {
 		forgetReport(f)
 		_, err = f.WriteString(text) // a slow disk is worth the wait
-	} else if err == nil {
+	} else {
 		err = con.writeUnlessStalled(pipes.Inherited{File: f}, text)
 	}
 	if err := errors.Join(err, f.Close()); err != nil {

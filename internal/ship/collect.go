@@ -27,7 +27,7 @@ type hostResults struct {
 	removed bool // the directory was, with results in it
 }
 
-var errHostGone = errors.New("its daemon was gone before it could send them")
+var errHostGone = errors.New("its daemon was gone before it could send them, or its file system hangs")
 
 // collect waits for the results, which come as the daemon ends.
 func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {

@@ -115,7 +115,9 @@ type server struct {
 
 func (s *server) serve(ctx context.Context, dir socketDir) {
 	sock := newSocket(dir.socket(os.Getpid()), dir.listen)
-	if _, err := sock.renew(); err != nil {
+	if _, err := sock.renew(); err != nil && s.name != "" {
+		s.job.Logger.Warn("--status, --enter and --restart cannot reach this job until there is room for its socket; GOLAUNCH_STATUS_DIR names another folder", "error", err)
+	} else if err != nil {
 		s.job.Logger.Debug("--status does not show this job", "error", err)
 	}
 	defer dir.removeIfEmpty()
