@@ -121,7 +121,7 @@ func (d *driver) openSocket(ctx context.Context, p *process) (*wire.Conn, error)
 	case <-p.ended:
 		return nil, errors.New(proto.ProcessEnded)
 	case <-ctx.Done():
-		return nil, notListening(ctx.Err())
+		return nil, fmt.Errorf("%d earlier calls still wait for the rank to accept, or for its host to answer; allow more time, or keep connections open: %w", maxPending, ctx.Err())
 	}
 	stream, err := d.pool.OpenStream(ctx, p.place.Host, proto.SocketService)
 	if err != nil && ctx.Err() != nil {

@@ -363,6 +363,24 @@ with listener.accept()[0] as conn:
 	}
 }
 
+func TestCrashBehindASlowWrapperIsTheReasonThoughAHelperHasTheSocket(t *testing.T) {
+	t.Parallel()
+	python := testenv.Program(t, "python3")
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.Ranks, j.Args = 1, []string{"sh", "-c", `"$0" -c "$1"; sleep 0.2; exit 9`, python, `
+import os, signal, socket
+listener = socket.socket(socket.AF_UNIX)
+listener.bind(os.environ["GOLAUNCH_SOCKET"])
+listener.listen()
+if not os.fork(): signal.pause()
+conn = listener.accept()[0]
+conn.recv(99)
+os._exit(1)`}
+	})
+	_, err := io.ReadAll(w.dial(0, "llama"))
+	blames(t, err, 0, "exit code 9")
+}
+
 func TestDialWaitsOnlyForARankThatMayListen(t *testing.T) {
 	t.Parallel()
 	w := startWorkers(t, func(j *launcher.Job) { j.Args = []string{"sh", "-c", "[ $RANK = 1 ] || exec sleep 3600"} })

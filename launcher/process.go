@@ -32,7 +32,7 @@ type process struct {
 }
 
 // maxPending is how many Dials to one process may await its daemon's answer.
-const maxPending = 64
+const maxPending = 256
 
 // process returns the rank's present one, or else the next. Like the methods
 // that follow, it runs in the loop.

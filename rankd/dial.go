@@ -62,6 +62,7 @@ type dialed struct {
 	socket *net.UnixConn
 	direct io.ReadWriter // the same
 	pid    int           // that listens, which may be a child of the rank
+	forked bool          // it is one of a server's processes, and no wrapper's program
 
 	answered atomic.Bool  // the last bytes came from the rank
 	asked    atomic.Int64 // how much of its stderr there was at the last bytes to it
@@ -178,6 +179,7 @@ func (c *dialed) connect() (err error) {
 			if proc.HasEnded(c.pid) {
 				c.pid = 0 // it has left the socket to a child
 			}
+			c.forked = c.pid != 0 && c.pid != c.rank.pid && proc.RunsLikeParent(c.pid)
 			return nil
 		}
 		if !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EAGAIN) {
@@ -252,7 +254,7 @@ func (c *dialed) awaitEnd(answered bool) bool {
 	}
 	raised := false
 	for began, lastBusy := time.Now(), time.Now(); !isClosed(c.stream.PeerClosed()); {
-		if c.pid != c.rank.pid && c.pid != 0 && proc.HasEnded(c.pid) && isBound(c.rank.socketPath()) {
+		if c.forked && c.pid != 0 && proc.HasEnded(c.pid) && isBound(c.rank.socketPath()) {
 			c.pid, lastBusy = 0, time.Now() // one of a server's processes has died, and the others go on
 		}
 		doing, waited := proc.Look(cmp.Or(c.pid, c.rank.pid)), time.Since(began)

@@ -179,11 +179,12 @@ func isBlocks(n int) bool {
 
 // isBuffered reports whether what has just been read is whole blocks of text lines.
 // By chance a prompt may end one, so a rank that may be waiting for input must never have flushed.
+// A first block of C++ has too many lengths to tell that.
 func (p *rankPipe) isBuffered(data []byte) bool {
 	if !isBlocks(len(data)) {
 		p.flushes = true
 		return false
-	} else if len(data) == 0 || p.from.FD != 1 || p.flushes && isOpenFile(p.stdin) {
+	} else if len(data) == 0 || p.from.FD != 1 || (p.flushes || p.total == len(data) && p.total%stdioBlock != 0) && isOpenFile(p.stdin) {
 		return false
 	}
 	last := data[len(data)-stdioBlock:]

@@ -166,7 +166,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 		}
 		preload(path)
 		p.headers[r.self.App] = hwloc.ReadProgram(path)
-		p.terminals[r.self.App] = j.Terminal && (!j.OnlyOpenMPI || a.discovery.isOpenMPI(p.headers[r.self.App], slices.Concat(p.env, app.Env)))
+		p.terminals[r.self.App] = j.Terminal && (!j.OnlyOpenMPI || a.discovery.isOpenMPI(p.headers[r.self.App], slices.Concat(p.env, app.Env), dir))
 		p.programs[r.self.App], p.dirs[r.self.App], p.roots[r.self.App] = path, dir, d.transfer.rootOf(r.app().Dir)
 		d.log.Debug("found the program", "path", path)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -203,7 +204,17 @@ func (j *job) discoverEarly(p *plan) {
 }
 
 // isOpenMPI waits only briefly for the loader, whose libraries may be on a slow file system.
-func (v *discovery) isOpenMPI(program hwloc.Program, env []string) bool {
+func (v *discovery) isOpenMPI(program hwloc.Program, env []string, dir string) bool {
+	if path, ok := rankenv.Lookup(env, "LD_LIBRARY_PATH"); ok { // the loader does not run in dir
+		folders := filepath.SplitList(path)
+		for i, folder := range folders {
+			if !filepath.IsAbs(folder) && !strings.HasPrefix(folder, "$") {
+				folders[i] = filepath.Join(dir, folder)
+			}
+		}
+		env = append(env, "LD_LIBRARY_PATH="+strings.Join(folders, ":"))
+	}
+	env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, "LD_DEBUG") })
 	is, _ := resultWithin(min(discoveryWait, v.d.Timeout/4), func() bool { return program.IsOpenMPI(v.run, env) })
 	return is
 }

@@ -132,6 +132,8 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 	if err != nil {
 		return fmt.Errorf("cannot write the report: %w", errors.Join(err, f.Close()))
 	}
+	signals, stop := catchEndings() // anew, since the one that has ended the job asked for its report
+	defer stop()
 	written := make(chan error, 1)
 	go func() { written <- writeReportText(f, text, con) }() // if given up, it ends with the process
 	for wait := slowDisk; ; wait = time.Second {
@@ -140,10 +142,10 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 			return err
 		case <-time.After(wait):
 		}
-		if con.interrupted.Load() {
+		if len(signals) > 0 {
 			return fmt.Errorf("cannot write the report: %s has not answered; look for a hung file system", f.Name())
 		} else if wait == slowDisk {
-			go con.logger(slog.LevelWarn).Warn("the job has ended, and its report is still being written to " + f.Name() + "; look for a hung file system, or give it up with Ctrl-C")
+			go con.logger(slog.LevelWarn).Warn("the job has ended, and its report is still being written to " + f.Name() + ", whose disk or reader is slow; a signal such as Ctrl-C gives it up")
 		}
 	}
 }

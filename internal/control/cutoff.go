@@ -11,9 +11,13 @@ func (a *attempt) headWasCutOff() bool {
 	return len(others) > 1 && !slices.ContainsFunc(others, func(h *host) bool { return !a.cutOff[h] })
 }
 
-// hasNoHostLeft reports whether nothing tells which of the attempt's hosts a restart should do without.
-func (a *attempt) hasNoHostLeft() bool {
-	return a.headWasCutOff() && !slices.ContainsFunc(a.check.hosts, func(h *host) bool { return h.Local })
+// hasNoHostLeft reports whether nothing tells which of the attempt's hosts a restart
+// should do without, and the job has no idle ones to try in their place.
+func (r *Run) hasNoHostLeft() bool {
+	a := r.attempt
+	return a.headWasCutOff() && !slices.ContainsFunc(a.check.hosts, func(h *host) bool { return h.Local }) &&
+		!slices.ContainsFunc(r.hosts.all, func(h *host) bool { return h.listed && !a.check.has(h) }) &&
+		len(r.reserve())+r.countWaiting() == 0
 }
 
 // keepAnsweringHosts takes back the failure of those that have been reached since the head was cut off.

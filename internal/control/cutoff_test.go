@@ -21,3 +21,30 @@ func TestBreakAtTheHeadCostsNoHostAndNoSpare(t *testing.T) {
 		s.restartsOn(t, "h0 h1 h2")
 	}
 }
+
+// loseForGood cuts off the first hosts, which no login reaches again.
+func (s *site) loseForGood(count int) {
+	for _, m := range s.machines[:count] {
+		if m.failures = 1 << 20; m.daemon != nil && m.daemon.parent == nil {
+			s.lose(m.daemon, false)
+		}
+	}
+}
+
+func TestJobThatReachesNoHostUsesUpItsRestarts(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2), MinHosts: 1, MaxRestarts: 3})
+	s.loseForGood(3)
+	for steps := 0; s.run.state != Finishing; steps++ {
+		if steps > 10_000 || !s.move() && !s.tick() {
+			t.Fatalf("the run is still %s, after %d restarts", s.run.state, s.run.restart.counted())
+		}
+	}
+}
+
+func TestWaitingHostsReplaceAllThatWereCutOff(t *testing.T) {
+	hosts := hostsNumbered(0, 1)
+	s := startSite(t, 1, Config{Hosts: hosts, Listed: hosts, MinHosts: 2, MaxHosts: 2, MaxRestarts: 1})
+	s.list = hostsNumbered(0, 1, 2, 3)
+	s.loseForGood(2)
+	s.restartsOn(t, "h2 h3")
+}

@@ -100,7 +100,7 @@ func (r *Run) recallIfNeeded(old *attempt) {
 
 // dropHosts takes those out of the job that have failed in an attempt, and got no spare.
 func (r *Run) dropHosts(old *attempt) {
-	if old.hasNoHostLeft() {
+	if r.hasNoHostLeft() {
 		return
 	}
 	var dropped []*host

@@ -100,7 +100,7 @@ func (r *Run) sameRestart(failures []*Failure) bool {
 }
 
 func (r *Run) costsARestart(f HostFailure) bool {
-	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || r.mayDrop(f.host, 0) && !r.attempt.hasNoHostLeft() {
+	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || r.mayDrop(f.host, 0) && !r.hasNoHostLeft() {
 		return false
 	}
 	return f.how == unreachable || r.restart.retried[f.host]

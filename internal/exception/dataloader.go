@@ -19,5 +19,5 @@ func Unquoted(e Exception) string {
 
 // IsOfStop reports whether e only says that a stop's signal has ended one of the rank's workers.
 func IsOfStop(e Exception) bool {
-	return strings.HasPrefix(e.Message, "DataLoader worker (pid") && containsAny(firstLine(e.Message), "signal: Terminated", "exited unexpectedly")
+	return strings.HasPrefix(e.Message, "DataLoader worker (pid") && strings.Contains(e.Message+e.Stack, "is killed by signal: Terminated")
 }

@@ -136,12 +136,13 @@ func (p *Pool) checkRoom(conn net.Conn) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	const margin, perLogin = 32, 4
-	files, kept := int(min(limit.Cur, 1<<30)), margin
+	files, slots := int(min(limit.Cur, 1<<30)), 0
 	for _, h := range p.hosts {
-		kept += perLogin + h.slots
+		slots += h.slots
 	}
-	if most := max(files-kept, files/3); len(p.jobs) > most {
-		return fmt.Errorf("%d jobs are running or waiting, and the pool's limit of %d open files allows no more; start fewer at once, as with xargs -P, or raise ulimit -Hn for a new pool", most, files)
+	wouldWait := len(p.queue) > 0 || len(p.jobs) > slots
+	if most := max(files-margin-perLogin*len(p.hosts)-slots, files/3); wouldWait && len(p.jobs) > most {
+		return fmt.Errorf("%d jobs are running or waiting, and the pool's limit of %d open files lets no more wait; start fewer at once, as with xargs -P, or raise ulimit -Hn for a new pool", len(p.jobs)-1, files)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -43,6 +44,17 @@ func Look(pid int) Doing {
 func HasEnded(pid int) bool {
 	s, ok := readStat(procFS, strconv.Itoa(pid))
 	return !ok || s.ended()
+}
+
+// RunsLikeParent reports whether a process runs the same program as its parent, as those of a pre-forking server do.
+func RunsLikeParent(pid int) bool {
+	s, ok := readStat(procFS, strconv.Itoa(pid))
+	program := func(pid int) string {
+		path, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/exe") // it may have just ended
+		return path
+	}
+	own := program(pid)
+	return ok && own != "" && own == program(s.parent)
 }
 
 // AwaitStop returns when a process has stopped or ended, or after limit.
