@@ -29,6 +29,7 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 			text = r.ownStderr
 		}
 	}
+	text = exception.WithoutSummary(text)
 	clues := text
 	if killedExternally(code) && !e.StopRequested {
 		clues = ""

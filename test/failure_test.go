@@ -470,3 +470,10 @@ func TestRankWhoseWorkerOurSignalHasEndedWasOnlyStopped(t *testing.T) {
 	j := golaunch(t, with("-np 2", except(1, "probe await ready; exit 3", "trap '. ./raises' TERM; touch ready; sleep 3600 & wait"))...)
 	j.write("raises", raises).exits(3).reports("rank 0 was stopped by golaunch")
 }
+
+func TestProfilersSummaryHidesNoLostConnection(t *testing.T) {
+	t.Parallel()
+	const victim = `echo $$ >new; mv new pid; echo 'send: Broken pipe' >&2; exit 1`
+	const culprit = `probe await pid; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done; sleep 0.2; exit 3`
+	recorded(golaunch(t, with("-np 2 bash -c", append([]string{`time "$@"`, "bash"}, except(1, culprit, victim)...))...)).exits(3).blamesRank(1)
+}

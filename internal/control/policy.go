@@ -212,7 +212,8 @@ func (r *Run) watchEarlyExit(w *world) {
 	r.afterInAttempt(desertionWait, func() {
 		w.watching = false
 		if slices.ContainsFunc(r.attempt.open, func(open *world) bool { return open.inMPI > 0 }) { // a parent or child may wait too
-			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use %v", desertionWait, setting.AllowEarlyExit))
+			r.deserted(w.earlyExit, fmt.Sprintf("and %v later other ranks were still in MPI; if that is intended, use %v; if a script or profiler may have hidden a crash, %v shows it",
+				desertionWait, setting.AllowEarlyExit, setting.Stacks))
 		}
 	})
 }

@@ -168,10 +168,10 @@ func runTool(ctx context.Context, args ...string) (string, error) {
 	if ctx.Err() != nil {
 		return "", cutShort(ctx)
 	}
-	// Otherwise gdb would translate its messages, ask servers for symbols, and give its own Python the job's library.
+	// Otherwise gdb would translate its messages, ask servers for symbols, give its own Python the job's library, and write to a rank's profile.
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(v, "=")
-		return slices.Contains([]string{"LC_ALL", "DEBUGINFOD_URLS", "PYTHONHOME", "PYTHONPATH"}, name)
+		return slices.Contains([]string{"LC_ALL", "DEBUGINFOD_URLS", "PYTHONHOME", "PYTHONPATH", "LD_PRELOAD", "LD_AUDIT"}, name)
 	})
 	out, err := RunTool(ctx, append(env, "LC_ALL=C"), args...)
 	if err != nil && ctx.Err() != nil {

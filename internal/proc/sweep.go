@@ -77,7 +77,7 @@ func killUntilGone(kill func() (pids []int, gone bool, err error)) error {
 		case gone:
 			return nil
 		case time.Now().After(deadline):
-			return fmt.Errorf("processes %v survived SIGKILL for %v; look for a hung device or file system", pids, killWait)
+			return fmt.Errorf("processes %v survived SIGKILL for %v; look for a hung device or file system, or for one that runs as another user, as after sudo", pids, killWait)
 		}
 		time.Sleep(pause)
 	}

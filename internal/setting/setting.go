@@ -56,6 +56,7 @@ var (
 	Ship            = Name{"--ship", "Job.Ship"}
 	ShipLimit       = Name{"--ship-limit", "Job.ShipLimit"}
 	SpareHosts      = Name{"--spare-hosts", "Job.SpareHosts"}
+	Stacks          = Name{"--stacks", "Job.Stacks"}
 	StallTimeout    = Name{"--stall-timeout", "Job.StallTimeout"}
 	Timeout         = Name{"--timeout", "Job.Timeout"}
 	Universe        = Name{"--usize", "Job.Universe"}
