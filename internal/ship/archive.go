@@ -220,10 +220,13 @@ func (u *unpacker) make(h *tar.Header, content io.Reader) (err error) {
 	case tar.TypeSymlink:
 		return u.dir.Symlink(h.Linkname, name)
 	case tar.TypeDir:
-		u.folders = append(u.folders, madeFolder{strings.Clone(h.Name), mode, timeOf(h)})
 		if err := u.dir.Mkdir(name, 0o700); err != nil {
 			return err
 		}
+		if made, err := u.dir.Lstat(name); err == nil { // within a project's folder, its files are to have that group
+			mode |= made.Mode() & fs.ModeSetgid
+		}
+		u.folders = append(u.folders, madeFolder{strings.Clone(h.Name), mode, timeOf(h)})
 		return u.dir.Chmod(name, mode|0o700)
 	case tar.TypeReg:
 		return makeFile(u.dir, h, content, u.buf)

@@ -60,9 +60,12 @@ func isPlaceholder(name string) bool {
 }
 
 // ignoredIn returns the paths under dir that git ignores.
-func (l *List) ignoredIn(dir string) map[string]bool {
+func (l *List) ignoredIn(dir string) (map[string]bool, error) {
 	out, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory").Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && strings.Contains(string(exit.Stderr), "safe.directory") {
+		return nil, fmt.Errorf("git will not say what it ignores in %s, which may hold secrets, since the repository is another user's; "+
+			"if you trust it, name its top folder with git config --global --add safe.directory, or else ship single files", dir)
+	} else if ok {
 		line, _, _ := strings.Cut(string(exit.Stderr), "\n")
 		err = errors.New(line)
 	}
@@ -75,5 +78,5 @@ func (l *List) ignoredIn(dir string) map[string]bool {
 			ignored[filepath.Join(dir, name)] = true
 		}
 	}
-	return ignored
+	return ignored, nil
 }

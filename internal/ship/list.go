@@ -165,7 +165,9 @@ func (l *List) Add(name, p string) error {
 	}
 	var ignored map[string]bool
 	if info.IsDir() && l.useGit && inWorkTree(p) && !isOutsideGit(p) {
-		ignored = l.ignoredIn(p)
+		if ignored, err = l.ignoredIn(p); err != nil {
+			return err
+		}
 		l.warnOfIgnored(p, ignored, l.entries[name].mode.IsDir())
 	}
 	return l.walk(name, p, info, ignored)
@@ -240,7 +242,9 @@ func (l *List) walk(name, p string, info fs.FileInfo, ignored map[string]bool) e
 		}
 		ignoredThere := ignored
 		if l.useGit && info.IsDir() && hasGit(from) { // a submodule, or another repository
-			ignoredThere = l.ignoredIn(from)
+			if ignoredThere, err = l.ignoredIn(from); err != nil {
+				return err
+			}
 		}
 		if err := l.walk(path.Join(name, child.Name()), from, info, ignoredThere); err != nil {
 			return err

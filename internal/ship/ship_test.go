@@ -693,3 +693,27 @@ func TestHostsOfOneNameKeepTheirFoldersInAnyOrder(t *testing.T) {
 		}
 	}
 }
+
+func TestRepositoryThatGitDistrustsIsNotShippedWhole(t *testing.T) {
+	dir := plant(t, t.TempDir(), ".gitignore=secret\n", "secret")
+	must(t, exec.Command(testenv.Program(t, "git"), "-C", dir, "init").Run())
+	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
+	t.Setenv("GIT_CONFIG_NOSYSTEM", "1")
+	t.Setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+	if _, err := new(List).ignoredIn(dir); err == nil || !strings.Contains(err.Error(), "safe.directory") {
+		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestFoldersKeepTheGroupOfAProjectsFolder(t *testing.T) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	must(t, errors.Join(w.WriteHeader(&tar.Header{Name: "results", Typeflag: tar.TypeDir, Mode: 0o750}), w.Close()))
+	dir := t.TempDir()
+	must(t, os.Chmod(dir, 0o770|fs.ModeSetgid))
+	must(t, unpack(dir, &archive))
+	info, err := os.Stat(dir + "/results")
+	if must(t, err); info.Mode() != fs.ModeDir|fs.ModeSetgid|0o750 {
+		t.Errorf("the folder has the mode %v", info.Mode())
+	}
+}
