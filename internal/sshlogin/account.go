@@ -2,10 +2,13 @@ package sshlogin
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // An account is the local user.
@@ -24,14 +27,30 @@ func currentAccount() account {
 	if u, err := user.Current(); err == nil {
 		a.name, a.passwdHome = u.Username, u.HomeDir
 	}
+	if passwd, _ := os.ReadFile("/etc/passwd"); passwdEntry(string(passwd), os.Getuid()) == nil { // package user has then guessed
+		if entry := askForUser(os.Getuid()); entry != nil {
+			a.name, a.passwdHome = entry[0], entry[5]
+		}
+	}
 	a.home = a.passwdHome
-	if moved, err := os.Stat(filepath.Join(home, ".ssh")); err == nil && filepath.IsAbs(home) {
+	if moved, err := os.Stat(filepath.Join(home, ".ssh")); err == nil && filepath.IsAbs(home) && !isUnusable(filepath.Join(home, ".ssh")) {
 		usual, err := os.Stat(filepath.Join(a.passwdHome, ".ssh"))
 		if err != nil || !os.SameFile(moved, usual) {
 			a.home = home
 		}
 	}
 	return a
+}
+
+// isUnusable reports whether a .ssh folder is closed to us, or has a config that
+// ssh would refuse for its owner. Both happen under sudo -E.
+func isUnusable(dir string) bool {
+	config, err := os.Stat(filepath.Join(dir, "config"))
+	if err != nil {
+		return errors.Is(err, fs.ErrPermission)
+	}
+	owner := int(config.Sys().(*syscall.Stat_t).Uid)
+	return owner != 0 && owner != os.Getuid()
 }
 
 // path expands a leading tilde.

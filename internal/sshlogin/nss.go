@@ -8,7 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // A static program finds names only in /etc/hosts and the DNS. The C library,
@@ -58,6 +60,26 @@ func (c *Client) askModules(ctx context.Context, r route) (addrs []string) {
 	}
 	c.log.Debug("asked getent", "host", s.target.Host, "modules", modules, "addresses", addrs, "error", err)
 	return addrs
+}
+
+// askForUser returns the entry of a user who is known only to a module, or nil.
+func askForUser(uid int) []string {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "getent", "passwd", strconv.Itoa(uid))
+	detach(cmd)
+	out, _ := cmd.Output() // without it, the variables must do
+	return passwdEntry(string(out), uid)
+}
+
+// passwdEntry returns the fields of a user's line in a password file, or nil.
+func passwdEntry(text string, uid int) []string {
+	for line := range strings.Lines(text) {
+		if fields := strings.Split(line, ":"); len(fields) == 7 && fields[2] == strconv.Itoa(uid) {
+			return fields
+		}
+	}
+	return nil
 }
 
 // hostModules returns the sources of host names in an nsswitch.conf that package net lacks.

@@ -78,7 +78,9 @@ func (s Store) verify() error {
 	if err != nil {
 		return err
 	}
-	if !info.IsDir() || info.Mode().Perm()&0o077 != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != os.Geteuid() {
+		return fmt.Errorf("%s is not a folder that only you can open, since it belongs to user %d; set XDG_STATE_HOME to another place, or use sudo -H", s, owner)
+	} else if !info.IsDir() || info.Mode().Perm()&0o077 != 0 {
 		return fmt.Errorf("%s is not a folder that only you can open; close it with chmod 700, or set XDG_STATE_HOME to another place", s)
 	}
 	return nil

@@ -58,7 +58,11 @@ func (s Store) Create(program, command, head string) (*Writer, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot keep a detached job's output on %s: %w; make room there, or set XDG_STATE_HOME to another place", w.Host, err)
+		remedy := "make room there"
+		if errors.Is(err, fs.ErrPermission) {
+			remedy = "make that folder yours, which sudo -E may have left to root"
+		}
+		return nil, fmt.Errorf("cannot keep a detached job's output on %s: %w; %s, or set XDG_STATE_HOME to another place", w.Host, err, remedy)
 	}
 	return w, nil
 }
