@@ -35,7 +35,7 @@ func TestWideRanksDoNotPileUpBesideASmallHost(t *testing.T) {
 	placed, err := p.Place(nil)
 	load := make(map[int]int)
 	for _, h := range placed.HostOf {
-		load[int(h)]++
+		load[h]++
 	}
 	if err != nil || load[3] != 4 {
 		t.Errorf("ranks by host: %v, %v; want 4 on the last", load, err)
