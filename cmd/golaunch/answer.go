@@ -52,11 +52,6 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	if a.Hops > 0 {
 		noDir = os.Chdir(string(a.Dir)) // without it, files that are written go to the home
 		env = rankenv.Relocate(a.Env, os.Environ())
-		if dir, ok := rankenv.Lookup(env, "TMPDIR"); ok { // no daemon checks it for the head's own host
-			if _, err := os.Stat(dir); err != nil {
-				env = slices.DeleteFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "TMPDIR=") })
-			}
-		}
 		adoptAllocation(env)
 		self, _ := cli.ParseHead(opts.Head) // the flag has checked it
 		h.transport = a.NewTransport(self, call.Settings{Timeout: a.Timeout, Log: con.logger(opts.Level)})

@@ -15,9 +15,11 @@ func (a *attempt) headWasCutOff() bool {
 // should do without, and the job has no idle ones to try in their place.
 func (r *Run) hasNoHostLeft() bool {
 	a := r.attempt
+	isIdle := func(h *host) bool {
+		return h.listed && !a.check.has(h) && (!h.isHead || !r.Plan.AvoidsHead())
+	}
 	return a.headWasCutOff() && !slices.ContainsFunc(a.check.hosts, func(h *host) bool { return h.Local }) &&
-		!slices.ContainsFunc(r.hosts.all, func(h *host) bool { return h.listed && !a.check.has(h) }) &&
-		len(r.reserve())+r.countWaiting() == 0
+		!slices.ContainsFunc(r.hosts.all, isIdle) && len(r.reserve())+r.countWaiting() == 0
 }
 
 // keepAnsweringHosts takes back the failure of those that have been reached since the head was cut off.

@@ -22,6 +22,22 @@ func TestBreakAtTheHeadCostsNoHostAndNoSpare(t *testing.T) {
 	}
 }
 
+func TestSpareIsNoReasonToShrinkDuringABreakAtTheHead(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2, 3), Spares: 1, MinHosts: 1, MaxRestarts: 9})
+	s.loseForGood(3)
+	s.machines[3].failures = 1 << 20
+	for s.run.restart.counted() < 3 {
+		s.until(Preparing)
+		s.until(Clearing)
+	}
+	for _, m := range s.machines {
+		m.failures = 0
+	}
+	if s.until(Running); len(s.run.attempt.worlds[0].hosts) != 3 {
+		t.Errorf("the job runs on %s", names(s.run.attempt.worlds[0].hosts))
+	}
+}
+
 // loseForGood cuts off the first hosts, which no login reaches again.
 func (s *site) loseForGood(count int) {
 	for _, m := range s.machines[:count] {

@@ -100,9 +100,6 @@ func (r *Run) recallIfNeeded(old *attempt) {
 
 // dropHosts takes those out of the job that have failed in an attempt, and got no spare.
 func (r *Run) dropHosts(old *attempt) {
-	if r.hasNoHostLeft() {
-		return
-	}
 	var dropped []*host
 	for _, h := range old.check.hosts {
 		if h.listed && old.hasFailed(h) && r.mayDrop(h, len(dropped)) {

@@ -69,7 +69,7 @@ func (r *Run) obstacle(failures ...*Failure) string {
 			case h.spareOf != nil, h.joining, f.Spawner == "" && (hf.how != unfit || r.attempt.restart > 0) && r.mayDrop(h, 0):
 			case hf.how == unfit && (r.attempt.restart == 0 || f.Spawner != "" || len(r.restart.spares) == 0):
 				return "host " + h.Name + " cannot run the job"
-			case hf.how == unreachable && !h.reached && f.Spawner == "" && len(r.restart.spares) == 0:
+			case hf.how == unreachable && !h.reached && f.Spawner == "" && len(r.restart.spares)+len(r.restart.dropped) == 0:
 				return fmt.Sprintf("host %s could not be reached at launch, and there is no spare for it; name one with %v", h.Name, setting.SpareHosts)
 			}
 		}
@@ -320,6 +320,7 @@ func (r *Run) advanceClearing() {
 		return
 	}
 	old.keepAnsweringHosts()
+	keepsAll := r.hasNoHostLeft() // before spares come or go, which would pass for idle hosts
 	for _, h := range r.mergeHosts() {
 		r.useSpare(h, false)
 	}
@@ -328,7 +329,9 @@ func (r *Run) advanceClearing() {
 	r.merges.moves = nil
 	if r.Plan.Resizable() {
 		r.recallIfNeeded(old)
-		r.dropHosts(old)
+		if !keepsAll {
+			r.dropHosts(old)
+		}
 		r.followList(old.listed)
 	}
 	next, err := r.newAttempt()
