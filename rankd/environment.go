@@ -26,7 +26,7 @@ func (d *daemon) localEnv(env []string) ([]string, error) {
 	case d.Remote:
 		env = rankenv.Relocate(env, os.Environ())
 	}
-	if dir, _ := rankenv.Lookup(env, "TMPDIR"); d.Remote && dir != "" && !isFolder(dir) {
+	if dir, _ := rankenv.Lookup(env, "TMPDIR"); (d.Remote || d.Relocated) && dir != "" && !isFolder(dir) {
 		env = slices.DeleteFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "TMPDIR=") })
 		if own := os.Getenv("TMPDIR"); isFolder(own) {
 			env = append(env, "TMPDIR="+own)

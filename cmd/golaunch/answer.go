@@ -52,6 +52,7 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	if a.Hops > 0 {
 		noDir = os.Chdir(string(a.Dir)) // without it, files that are written go to the home
 		env = rankenv.Relocate(a.Env, os.Environ())
+		opts.Hooks.Relocated = true
 		adoptAllocation(env)
 		self, _ := cli.ParseHead(opts.Head) // the flag has checked it
 		h.transport = a.NewTransport(self, call.Settings{Timeout: a.Timeout, Log: con.logger(opts.Level)})

@@ -24,7 +24,7 @@ func (p *Pool) setup(h *host) *proto.Setup {
 	s := &proto.Setup{
 		Host: h.index, Name: h.Name, Remote: !h.Local, Pool: c.ID, Generation: h.generation,
 		Timeout: c.HostTimeout, Debug: c.Log.Enabled(p.open, slog.LevelDebug), Flags: setting.UsesFlags(),
-		LoginEnv: c.LoginEnv, Transfers: c.Transfers,
+		LoginEnv: c.LoginEnv, Transfers: c.Transfers, Relocated: c.Hooks.Relocated,
 	}
 	if h.loan != nil {
 		s.Allotment, s.Patience = h.loan.Allotment, h.loan.Patience

@@ -117,6 +117,7 @@ type Setup struct {
 
 	LoginEnv  bool // ranks get the environment of a login, and then the job's
 	Transfers bool // a stream of [TransferService] will come, and jobs wait for it
+	Relocated bool // the job's environment is from another machine, even if not Remote
 
 	Limits Limits // the head's, to which the ranks' are raised
 }
