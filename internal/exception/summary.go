@@ -1,47 +1,65 @@
 package exception
 
-import (
-	"strings"
-)
+import "strings"
 
 // A summary is what a tool that runs a program prints after that has ended.
-type summary struct{ starts, continues func(line string) bool }
+// Its functions know its first line, any later one, and its last.
+type summary struct{ starts, continues, ends func(line string) bool }
 
 func startingWith(prefixes ...string) func(string) bool {
 	return func(line string) bool { return hasAnyPrefix(line, prefixes...) }
 }
 
+func containing(parts ...string) func(string) bool {
+	return func(line string) bool { return containsAny(line, parts...) }
+}
+
+// timeSignal is worth keeping, since time itself exits with a code.
+const timeSignal = "Command terminated by signal "
+
 var summaries = []summary{
 	{ // GNU time
-		startingWith("Command exited with non-zero status ", "Command terminated by signal "),
+		startingWith("Command exited with non-zero status ", timeSignal),
 		func(line string) bool {
 			return strings.HasPrefix(line, "\t") || containsAny(line, "elapsed ", "pagefaults ")
 		},
+		containing("Exit status: ", "pagefaults "),
 	},
-	{startingWith("real\t", "real "), startingWith("user\t", "sys\t", "user ", "sys ")}, // a shell's time
-	{startingWith(" Performance counter stats for "), isIndented},
-	{startingWith("% time     seconds "), startingWith(" ", "------ ", "100.00 ")}, // strace -c
-	{ // valgrind, unless it has found errors
-		func(line string) bool { return containsAny(line, "== HEAP SUMMARY:", "== Events    :") },
+	{ // a shell's time
+		startingWith("real\t", "real "), startingWith("user\t", "sys\t", "user ", "sys "),
 		func(line string) bool {
-			return strings.HasPrefix(line, "==") && (!strings.Contains(line, "ERROR SUMMARY") || strings.Contains(line, ": 0 errors"))
+			return strings.HasPrefix(line, "sys") && strings.Trim(line[3:], " \t0123456789.,ms") == ""
 		},
+	},
+	{startingWith(" Performance counter stats for "), isIndented, containing(" seconds sys", " seconds time elapsed")},
+	{startingWith("% time     seconds "), startingWith(" ", "------ ", "100.00 "), startingWith("100.00 ")}, // strace -c
+	{ // valgrind, unless it has found errors
+		containing("== HEAP SUMMARY:", "== Events    :"), startingWith("=="),
+		containing("== ERROR SUMMARY: 0 errors", " refs: "),
 	},
 }
 
 // WithoutSummary returns stderr up to a profiler's closing summary, which would pass for the program's last words.
 func WithoutSummary(stderr string) string {
+	before, last := cutLastLine(strings.TrimRight(stderr, "\n"))
 	for _, s := range summaries {
-		for rest, followed := stderr, false; rest != ""; {
-			start := strings.LastIndexByte(strings.TrimSuffix(rest, "\n"), '\n') + 1
-			line := strings.TrimSuffix(rest[start:], "\n")
-			if rest = rest[:start]; followed && s.starts(line) {
+		if !s.ends(last) {
+			continue
+		}
+		for rest, line := before, last; rest != "" && (line == "" || s.continues(line)); {
+			if rest, line = cutLastLine(rest); strings.HasPrefix(line, timeSignal) {
+				return rest + line + "\n"
+			} else if s.starts(line) {
 				return rest
-			} else if line != "" && !s.continues(line) {
-				break
 			}
-			followed = followed || line != ""
 		}
 	}
 	return stderr
+}
+
+// cutLastLine returns that line without its newline, and all that comes before it.
+func cutLastLine(text string) (before, line string) {
+	text = strings.TrimSuffix(text, "\n")
+	start := strings.LastIndexByte(text, '\n') + 1
+	return text[:start], text[start:]
 }
