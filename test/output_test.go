@@ -205,7 +205,7 @@ func TestLineThatABufferHasCutWaitsForItsEnd(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		for _, n := range []int{4090, 8185, 8200} { // of C, and of C++ without and with a last word
 			block := strings.Repeat("x", n) + "\npi=3."
-			j := p.golaunch(t, 2, except(0, "cat block; probe await end; echo 14", "probe await speak; sleep 0.2; echo other")...).write("block", block)
+			j := p.golaunch(t, 2, except(0, "cat; cat block; probe await end; echo 14", "probe await speak; sleep 0.2; echo other")...).write("block", block)
 			j.start().await(1, "x\n").write("speak", "").await(1, "other\n").write("end", "").succeeds().prints(block[:n], "other", "pi=3.14")
 		}
 	})

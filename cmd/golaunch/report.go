@@ -136,18 +136,19 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 	defer stop()
 	written := make(chan error, 1)
 	go func() { written <- writeReportText(f, text, con) }() // if given up, it ends with the process
-	for wait := slowDisk; ; wait = time.Second {
+	for slow, isSlow, signalled := time.After(slowDisk), false, false; !isSlow || !signalled; {
 		select {
 		case err := <-written:
 			return err
-		case <-time.After(wait):
-		}
-		if len(signals) > 0 {
-			return fmt.Errorf("cannot write the report: %s has not answered; look for a hung file system", f.Name())
-		} else if wait == slowDisk {
+		case <-signals:
+			signalled = true
+			con.interrupted.Store(true) // which ends the wait for a pipe sooner
+		case <-slow:
+			isSlow = true
 			go con.logger(slog.LevelWarn).Warn("the job has ended, and its report is still being written to " + f.Name() + ", whose disk or reader is slow; a signal such as Ctrl-C gives it up")
 		}
 	}
+	return fmt.Errorf("cannot write the report: %s has not answered; look for a hung file system", f.Name())
 }
 
 // writeReportText makes another file if the job has removed f.

@@ -135,14 +135,18 @@ func (p *Pool) checkRoom(conn net.Conn) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	const margin, perLogin = 32, 4
+	const margin, perLogin = 16, 4
 	files, slots := int(min(limit.Cur, 1<<30)), 0
 	for _, h := range p.hosts {
 		slots += h.slots
 	}
-	wouldWait := len(p.queue) > 0 || len(p.jobs) > slots
-	if most := max(files-margin-perLogin*len(p.hosts)-slots, files/3); wouldWait && len(p.jobs) > most {
-		return fmt.Errorf("%d jobs are running or waiting, and the pool's limit of %d open files lets no more wait; start fewer at once, as with xargs -P, or raise ulimit -Hn for a new pool", len(p.jobs)-1, files)
+	files -= margin + perLogin*len(p.hosts)
+	most := max(files-slots, files/3, 1)
+	if len(p.queue) == 0 && len(p.jobs) <= slots { // it need not wait, and takes two at least
+		most = max(most, files/2)
+	}
+	if len(p.jobs) > most {
+		return fmt.Errorf("%d jobs are running or waiting, and the pool's limit of %d open files allows no more; start fewer at once, as with xargs -P, or raise ulimit -Hn for a new pool", len(p.jobs)-1, limit.Cur)
 	}
 	return nil
 }

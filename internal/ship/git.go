@@ -63,8 +63,9 @@ func isPlaceholder(name string) bool {
 func (l *List) ignoredIn(dir string) (map[string]bool, error) {
 	out, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory").Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && strings.Contains(string(exit.Stderr), "safe.directory") {
+		_, advice, _ := strings.Cut(strings.TrimSpace(string(exit.Stderr)), "safe.directory")
 		return nil, fmt.Errorf("git will not say what it ignores in %s, which may hold secrets, since the repository is another user's; "+
-			"if you trust it, name its top folder with git config --global --add safe.directory, or else ship single files", dir)
+			"if you trust it, run git config --global --add safe.directory%s", dir, advice)
 	} else if ok {
 		line, _, _ := strings.Cut(string(exit.Stderr), "\n")
 		err = errors.New(line)

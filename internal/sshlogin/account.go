@@ -33,9 +33,9 @@ func currentAccount() account {
 		}
 	}
 	a.home = a.passwdHome
-	if moved, err := os.Stat(filepath.Join(home, ".ssh")); err == nil && filepath.IsAbs(home) && !isUnusable(filepath.Join(home, ".ssh")) {
+	if moved, err := os.Stat(filepath.Join(home, ".ssh")); err == nil && filepath.IsAbs(home) {
 		usual, err := os.Stat(filepath.Join(a.passwdHome, ".ssh"))
-		if err != nil || !os.SameFile(moved, usual) {
+		if err != nil || !os.SameFile(moved, usual) && !isUnusable(filepath.Join(home, ".ssh")) {
 			a.home = home
 		}
 	}
