@@ -140,7 +140,7 @@ func (p *Pool) checkRoom(conn net.Conn) error {
 	for _, h := range p.hosts {
 		slots += h.slots
 	}
-	files -= margin + perLogin*len(p.hosts)
+	files -= min(margin+perLogin*len(p.hosts), files/2) // in a tree, few of many hosts have a login here
 	most := max(files-slots, files/3, 1)
 	if len(p.queue) == 0 && len(p.jobs) <= slots { // it need not wait, and takes two at least
 		most = max(most, files/2)
