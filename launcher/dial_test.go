@@ -434,15 +434,11 @@ func TestDialThatGivesUpSaysWhatItWaitedFor(t *testing.T) {
 	}).givesUp(0, "the job is restarting (rank")
 }
 
-func TestDialsThatWaitForOneRankKeepNobodyFromAnother(t *testing.T) {
-	t.Parallel()
-	begin := filepath.Join(t.TempDir(), "begin")
-	w := startWorkers(t, func(j *launcher.Job) {
-		j.Args = append([]string{"sh", "-c", `until [ $RANK = 1 ] || [ -e "$0" ]; do sleep 0.05; done; exec "$@"`, begin}, j.Args...)
-	})
-	w.answers(1, "who", "rank 1, restart 0")
+// answersBesideWaitingDials checks that rank 1 is reached while many calls wait for rank 0.
+func (w workers) answersBesideWaitingDials() {
+	w.t.Helper()
 	const dials = 1100 // more than a link carries
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(w.t.Context())
 	results := make(chan error, dials)
 	for range dials {
 		go func() { _, err := w.Dial(ctx, 0); results <- err }()
@@ -453,9 +449,19 @@ func TestDialsThatWaitForOneRankKeepNobodyFromAnother(t *testing.T) {
 	cancel()
 	for range dials {
 		if err := <-results; !errors.Is(err, context.Canceled) {
-			t.Fatalf("got %v before the rank listened", err)
+			w.t.Fatalf("got %v from a rank that accepts nothing", err)
 		}
 	}
+}
+
+func TestDialsThatWaitForOneRankKeepNobodyFromAnother(t *testing.T) {
+	t.Parallel()
+	begin := filepath.Join(t.TempDir(), "begin")
+	w := startWorkers(t, func(j *launcher.Job) {
+		j.Args = append([]string{"sh", "-c", `until [ $RANK = 1 ] || [ -e "$0" ]; do sleep 0.05; done; exec "$@"`, begin}, j.Args...)
+	})
+	w.answers(1, "who", "rank 1, restart 0")
+	w.answersBesideWaitingDials()
 	if err := os.WriteFile(begin, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -471,21 +477,7 @@ s = socket.socket(socket.AF_UNIX); s.bind(os.environ["GOLAUNCH_SOCKET"]); s.list
 		j.Args = append([]string{"sh", "-c", `[ $RANK = 0 ] && exec "$0" -c "$1"; shift; exec "$@"`, python, stuck}, j.Args...)
 	})
 	w.dial(0, "fills the backlog")
-	const dials = 1100 // more than a link carries
-	ctx, cancel := context.WithCancel(t.Context())
-	results := make(chan error, dials)
-	for range dials {
-		go func() { _, err := w.Dial(ctx, 0); results <- err }()
-	}
-	for range 50 {
-		w.answers(1, "who", "rank 1, restart 0")
-	}
-	cancel()
-	for range dials {
-		if err := <-results; !errors.Is(err, context.Canceled) {
-			t.Fatalf("got %v from a rank that accepts nothing", err)
-		}
-	}
+	w.answersBesideWaitingDials()
 }
 
 func TestReplacementHasASocketOfItsOwn(t *testing.T) {
