@@ -540,7 +540,7 @@ func TestPoolReconnectsUnderItsJobsAndMeanwhileUsesOtherHosts(t *testing.T) {
 func TestPoolRefusesJobsThatWouldUseUpItsOpenFiles(t *testing.T) {
 	t.Parallel()
 	p := newPool(t)
-	p.openWith(p.job("-H localhost:1", "true").within(`ulimit -n 60; exec "$@"`))
+	p.openWith(p.job("-H localhost:1", "true").within(`ulimit -n 44; exec "$@"`))
 	first := p.job("", "sh", "-c", "echo running; probe await end").start().await(1, "running")
 	var jobs []*job
 	for range 25 {
