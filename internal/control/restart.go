@@ -91,16 +91,17 @@ func (r *Run) sameRestart(failures []*Failure) bool {
 	if r.state != Preparing || r.attempt.restart == 0 {
 		return false
 	}
+	keepsAll := r.hasNoHostLeft()
 	for _, f := range failures {
-		if f.Kind != HostsFailed || slices.ContainsFunc(f.Hosts, r.costsARestart) {
+		if f.Kind != HostsFailed || slices.ContainsFunc(f.Hosts, func(hf HostFailure) bool { return r.costsARestart(hf, keepsAll) }) {
 			return false
 		}
 	}
 	return true
 }
 
-func (r *Run) costsARestart(f HostFailure) bool {
-	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || r.mayDrop(f.host, 0) && !r.hasNoHostLeft() {
+func (r *Run) costsARestart(f HostFailure, keepsAll bool) bool {
+	if f.host.spareOf != nil || f.how == lostBehind || len(r.restart.spares) > 0 || !keepsAll && r.mayDrop(f.host, 0) {
 		return false
 	}
 	return f.how == unreachable || r.restart.retried[f.host]

@@ -57,6 +57,7 @@ func (p *placer) roomForWide(ranks int) int {
 	if !m.cyclic || width <= 1 && m.GPUs == 0 {
 		return room
 	}
+	counted := make(map[int]bool) // of hosts that fit as many, the first is the first to overflow
 	for i, h := range p.lists[0].hosts {
 		fits, known := p.firstLoad[h.Index]
 		if !known { // a spare, or a host that had no rank or has joined
@@ -65,8 +66,8 @@ func (p *placer) roomForWide(ranks int) int {
 		if m.GPUs == 0 {
 			fits = max(fits, h.Slots/width)
 		}
-		if fits < h.Slots {
-			room = min(room, p.dealtBefore(i, fits))
+		if fits < h.Slots && !counted[fits] {
+			room, counted[fits] = min(room, p.dealtBefore(i, fits)), true
 		}
 	}
 	return room
