@@ -183,7 +183,7 @@ type Prepare struct {
 
 	Stdin         int  // a rank, StdinAll or StdinNone
 	Terminal      bool // stdout is a terminal of this size
-	OnlyOpenMPI   bool // only that of Open MPI's programs is, and only while the host has terminals to spare
+	OnlyOpenMPI   bool // only that of Open MPI's programs is, and a lack of terminals gets no warning
 	Rows, Columns int
 
 	Interactive     bool // in job 0, this rank has the head's terminal
