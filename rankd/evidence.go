@@ -48,14 +48,19 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 	}
 	e.Exception = found
 	e.Consequence = exception.IsConsequence(found, clues)
+	e.Stderr = endToSend(text)
+	return e
+}
+
+// endToSend returns as much of a rank's stderr as goes into the report.
+func endToSend(text string) string {
 	if len(text) > sentStderr {
 		text = text[len(text)-sentStderr:]
 		if _, lines, ok := strings.Cut(text, "\n"); ok && lines != "" {
 			text = lines
 		}
 	}
-	e.Stderr = strings.ToValidUTF8(text, "")
-	return e
+	return strings.ToValidUTF8(text, "")
 }
 
 // noteAborts is called before the ranks get a stop's signal, whose handlers may abort too.

@@ -81,6 +81,9 @@ func (r *rank) exited(m *proto.Exited) {
 		r.closeStdin() // or an idle child of it would hold up the other readers
 	}
 	pid, crashed := r.pid, a.crashes.release(r, m)
+	if m.Code == 0 && r.member.InMPI() && !m.Evidence.StopRequested { // it may be blamed, as after Fortran's stop 'why'
+		m.Evidence.Stderr = endToSend(exception.WithoutSummary(r.stderr.readTail()))
+	}
 	var gather func()
 	if m.Code != 0 {
 		now := time.Now()

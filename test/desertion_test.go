@@ -37,6 +37,13 @@ func TestRankMayNotLeaveOthersInsideMPI(t *testing.T) {
 	}
 }
 
+func TestReportQuotesWhyARankHasLeftMPI(t *testing.T) {
+	everywhere(t, func(t *testing.T, p place) {
+		j := p.golaunch(t, 2, except(1, "echo STOP no input >&2; probe pmi init", "exec probe pmi init barrier")...)
+		j.exits(1).reports(p.blame(1, 2), "without calling MPI_Finalize", "its last lines on stderr:\n    STOP no input\n")
+	})
+}
+
 func TestEarlyExitThatIsNoDesertion(t *testing.T) {
 	// The rank that stays does so for longer than the rule's three seconds.
 	const linger = "await=left sleep=4s say=stayed"

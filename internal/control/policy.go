@@ -242,8 +242,11 @@ func (r *Run) deserted(k *Rank, how string) {
 		reason += " without calling MPI_Finalize"
 	}
 	f := RankFailure{Rank: k, Kind: kindDesertion, Code: 1, ExitSummary: "exited with code 0"}
-	if k.Exit != nil && k.Exit.Evidence.Crash.Process != "" {
-		f.Crash, how = k.Exit.Evidence.Crash, "after one of its processes had crashed; if it is a script, have it pass on that status, as with bash -e -o pipefail"
+	if k.Exit != nil {
+		f.Stderr, f.Crash = k.Exit.Evidence.Stderr, k.Exit.Evidence.Crash
+	}
+	if f.Crash.Process != "" {
+		how = "after one of its processes had crashed; if it is a script, have it pass on that status, as with bash -e -o pipefail"
 	}
 	f.Reason = reason + ", " + how
 	r.failRank(f)

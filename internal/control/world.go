@@ -296,7 +296,7 @@ func (r *Run) rankExited(k *Rank, m *proto.Exited) {
 		r.endRank(k, RankExited)
 		r.watchSequence(k.world)
 	}
-	if m.Code != 0 { // a rank that exits with 0 may yet be blamed, and then needs its crash
+	if m.Code != 0 { // a rank that exits with 0 may yet be blamed, and then needs them
 		m.Evidence.Stderr, m.Evidence.GPUErrors, m.Evidence.Crash = "", nil, proto.Crash{} // a failure has its own copy
 	}
 }
