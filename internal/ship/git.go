@@ -62,12 +62,13 @@ func isPlaceholder(name string) bool {
 // ignoredIn returns the paths under dir that git ignores.
 func (l *List) ignoredIn(dir string) (map[string]bool, error) {
 	out, err := exec.Command("git", "-C", dir, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory").Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && strings.Contains(string(exit.Stderr), "safe.directory") {
-		_, advice, _ := strings.Cut(strings.TrimSpace(string(exit.Stderr)), "safe.directory")
-		return nil, fmt.Errorf("git will not say what it ignores in %s, which may hold secrets, since the repository is another user's; "+
-			"if you trust it, run git config --global --add safe.directory%s", dir, advice)
-	} else if ok {
-		line, _, _ := strings.Cut(string(exit.Stderr), "\n")
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		complaint := strings.TrimSpace(string(exit.Stderr))
+		if _, repository, distrusted := strings.Cut(complaint, "safe.directory"); distrusted {
+			return nil, fmt.Errorf("git will not say what it ignores in %s, which may hold secrets, since the repository is another user's; "+
+				"if you trust it, run git config --global --add safe.directory%s", dir, repository)
+		}
+		line, _, _ := strings.Cut(complaint, "\n")
 		err = errors.New(line)
 	}
 	if err != nil {
