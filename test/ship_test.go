@@ -50,6 +50,13 @@ func workDirs(host *cluster.Host, user *cluster.User) []string {
 	return dirs
 }
 
+func TestShippedProgramRunsThoughTheHomeAllowsNone(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, "-H", "node1", "--ship", ".", "./rank").as(newUser(t, cluster.Account{NoExec: true})).unseen().write("rank", "#!/bin/sh\nhostname")
+	check(t, os.Chmod(j.path("rank"), 0o755))
+	j.succeeds().prints("node1")
+}
+
 func TestShippedFolderIsTheWorkingDirectoryAndResultsComeBack(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		const rank = `#!/bin/sh

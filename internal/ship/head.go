@@ -188,7 +188,7 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 	if err != nil {
 		return "", nil, err
 	}
-	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, Dir: s.Dir, Lasts: s.Lasts}
+	o := order{Name: fmt.Sprint(s.Run, "-", s.Index), Sums: snap.sums, HasPrograms: snap.hasPrograms, Dir: s.Dir, Lasts: s.Lasts}
 	for _, p := range s.Collect {
 		o.Collect = append(o.Collect, []byte(p))
 	}

@@ -62,7 +62,7 @@ func (h *Host) Ship(ctx context.Context, conn io.ReadWriter) error {
 func (h *Host) receiveFiles(ctx context.Context) error {
 	var cache string
 	err := h.onDisk(func() (err error) {
-		if cache, err = cacheFolder(); err != nil {
+		if cache, err = cacheFolder(h.HasPrograms); err != nil {
 			return err
 		}
 		err = storeIn(cache).withRoom(h.Sums, unwatched, func() (err error) {

@@ -37,6 +37,8 @@ type snapshot struct {
 	sums []byte  // of the chunks, one after another
 	ends []int64 // of each in the file
 
+	hasPrograms bool
+
 	beside store // on the same disk, if the head is a host too or shares its home with some
 
 	ctx        context.Context
@@ -50,7 +52,7 @@ type snapshot struct {
 }
 
 func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, error) {
-	dir, err := cacheFolder() // the temporary folder may be memory
+	dir, err := cacheFolder(false) // the temporary folder may be memory
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +82,7 @@ func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, err
 }
 
 func (s *snapshot) before(h *tar.Header, content bool) error {
+	s.hasPrograms = s.hasPrograms || h.Typeflag == tar.TypeReg && h.Mode&0o100 != 0
 	large := h.Size >= largeFile
 	if content {
 		if s.afterLarge = large; !large {

@@ -1,6 +1,7 @@
 package ship
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -22,7 +23,8 @@ const storeLimit = 8 << 30
 const partialChunk = "partial"
 
 // cacheFolder returns the user's own folder for chunks and working directories.
-func cacheFolder() (string, error) {
+// For programs, it takes one that is mounted noexec only if there is no other.
+func cacheFolder(forPrograms bool) (string, error) {
 	dirs := []string{filepath.Join(os.TempDir(), fmt.Sprint("golaunch-files.", os.Geteuid()))}
 	if cache, err := os.UserCacheDir(); err == nil {
 		dir := filepath.Join(cache, "golaunch-files")
@@ -31,15 +33,26 @@ func cacheFolder() (string, error) {
 		}
 		dirs = slices.Insert(dirs, 0, dir)
 	}
-	var errs []error
+	var noexec string
+	var first error
 	for _, dir := range dirs {
-		err := makeOwnFolder(dir)
-		if err == nil {
+		if err := makeOwnFolder(dir); err != nil {
+			first = cmp.Or(first, err)
+		} else if forPrograms && isNoexec(dir) {
+			noexec = cmp.Or(noexec, dir)
+		} else {
 			return filepath.Abs(dir)
 		}
-		errs = append(errs, err)
 	}
-	return "", fmt.Errorf("no folder can hold them: %w; set XDG_CACHE_HOME or TMPDIR to one that can", errs[0])
+	if noexec != "" {
+		return filepath.Abs(noexec)
+	}
+	return "", fmt.Errorf("no folder can hold them: %w; set XDG_CACHE_HOME or TMPDIR to one that can", first)
+}
+
+func isNoexec(dir string) bool {
+	var mount syscall.Statfs_t
+	return syscall.Statfs(dir, &mount) == nil && mount.Flags&noexecFlag != 0
 }
 
 func makeOwnFolder(dir string) error {
