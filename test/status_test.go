@@ -107,6 +107,13 @@ func TestBadUsageStartsNothing(t *testing.T) {
 	})
 }
 
+func TestFlagsOfAJobAreNamedWhereNoneStarts(t *testing.T) {
+	t.Parallel()
+	watched(golaunch(t, "--status", "--report", "job.json")).exits(0).warns("--report has no effect with --status")
+	watched(golaunch(t, "-np", "2", "--pool-stop", "absent")).exits(0).reports("-n has no effect with --pool-stop")
+	watched(golaunch(t, "--status", "--json")).succeeds()
+}
+
 func TestHelpAndVersion(t *testing.T) {
 	t.Parallel()
 	help := golaunch(t, "--help", "all").succeeds()

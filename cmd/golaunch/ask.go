@@ -112,7 +112,7 @@ func (q *query) flag() string {
 }
 
 func (q *query) run() *call.Result {
-	q.opts.Job.Logger = q.con.logger(q.opts.Level)
+	startLogging(q.opts, q.con)
 	result, err := q.route()
 	if err != nil {
 		return failure(fmt.Errorf("%s: %w", q.flag(), err))

@@ -99,6 +99,14 @@ func printAnswer(opts *cli.Options) error {
 	return err
 }
 
+// startLogging gives the job its logger, and logs the command line's warnings.
+func startLogging(opts *cli.Options, con *console) {
+	opts.Job.Logger = con.logger(opts.Level)
+	for _, w := range opts.Warnings {
+		opts.Job.Logger.Warn(w)
+	}
+}
+
 // runAttached runs a job whose head is the command itself.
 func runAttached(opts *cli.Options, con *console) *launcher.Report {
 	hosts := trackHosts(opts)
@@ -108,10 +116,7 @@ func runAttached(opts *cli.Options, con *console) *launcher.Report {
 // launch runs a job. It calls serve once that has started, and stop when it has ended.
 func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(hook.Enter) (stop func())) (report *launcher.Report) {
 	job := opts.Job
-	job.Logger = con.logger(opts.Level)
-	for _, w := range opts.Warnings {
-		job.Logger.Warn(w)
-	}
+	startLogging(opts, con)
 	for _, note := range opts.Followed {
 		job.Logger.Debug(note)
 	}

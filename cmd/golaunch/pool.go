@@ -187,7 +187,7 @@ func stopPool(opts *cli.Options, con *console) error {
 	if err := opts.CheckPoolStop(); err != nil {
 		return err
 	}
-	opts.Job.Logger = con.logger(opts.Level)
+	startLogging(opts, con)
 	ran, err := status.StopPool(opts.PoolStop)
 	killed, killedErr := endKilledPools(opts.PoolStop, call.SettingsOf(opts.Job))
 	if !ran && !killed && err == nil { // a script must not fail because its pool had been idle

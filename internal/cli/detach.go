@@ -139,10 +139,10 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 	case o.Job.Stacks && word == "":
 		return ref, errors.New("--stacks needs one job, as in golaunch --status 4121 --stacks")
 	}
-	if !o.Status {
-		if err := o.refuseJobFlags(flag); err != nil {
-			return ref, err
-		}
+	if err := o.refuseJobFlags(flag); err != nil && o.Status { // which scripts may have given them
+		o.Warnings = append(o.Warnings, err.Error())
+	} else if err != nil {
+		return ref, err
 	}
 	name, head, hasHead := strings.Cut(word, "@")
 	ref.Head = cmp.Or(head, o.Head)
@@ -166,13 +166,11 @@ func (o *Options) NamedJob() (ref JobRef, err error) {
 
 // refuseJobFlags names a flag that only the start of a job obeys.
 func (o *Options) refuseJobFlags(with string) error {
-	obeyed := strings.Fields("attach stop restart enter rank head v remote-shell remote-shell-args launcher daemon host-timeout")
-	if with == "--attach" {
-		obeyed = append(obeyed, "report")
-	}
+	own := map[string]string{"--attach": "report", "--status": "status json stacks", "--pool-stop": "pool-stop"}
+	obeyed := strings.Fields("attach stop restart enter rank head v remote-shell remote-shell-args launcher daemon host-timeout " + own[with])
 	for _, names := range slices.Sorted(maps.Keys(o.given)) {
 		if name, _, _ := strings.Cut(names, " "); !slices.Contains(obeyed, name) {
-			return fmt.Errorf("%s has no effect with %s, since the job has started; drop it, or give it when you start one", dashed(name), with)
+			return fmt.Errorf("%s has no effect with %s, which starts no job; drop it, or give it when you start one", dashed(name), with)
 		}
 	}
 	return nil

@@ -67,6 +67,9 @@ func (o *Options) CheckPoolStop() error {
 	if len(o.segments) > 0 || o.AsksAboutJob() || o.Detach {
 		return errors.New("--pool-stop needs a command of its own; drop the rest")
 	}
+	if err := o.refuseJobFlags("--pool-stop"); err != nil { // a pool that is not stopped would be worse
+		o.Warnings = append(o.Warnings, err.Error())
+	}
 	return nil
 }
 
