@@ -85,10 +85,18 @@ func bashCompletion() string {
 	return fmt.Sprintf(bashScript, strings.Join(byWords[1], "|"), strings.Join(byWords[2], "|"), &values, strings.Join(names, " "))
 }
 
+// zshStart drops the words up to the last colon, after which flags begin again.
+const zshStart = `#compdef golaunch
+_golaunch() {
+	local colon=${words[(Ib:CURRENT-1:):]}
+	if ((colon)); then words[2,colon]=(); ((CURRENT -= colon - 1)); fi
+	_arguments -S \
+`
+
 func zshCompletion() string {
 	var b strings.Builder
 	escape := strings.NewReplacer("'", `'\''`, "[", `\[`, "]", `\]`, ":", `\:`).Replace
-	b.WriteString("#compdef golaunch\n_golaunch() {\n\t_arguments -S \\\n")
+	b.WriteString(zshStart)
 	for name, f := range completable {
 		action := " "
 		switch {
@@ -107,6 +115,9 @@ func zshCompletion() string {
 			values = "::value:" + action
 		}
 		fmt.Fprintf(&b, "\t\t'*%s[%s]%s' \\\n", dashed(name), escape(f.help), values)
+		if len(name) > 2 && len(strings.Fields(f.value)) == 1 { // a value may follow an equals sign, which is not offered
+			fmt.Fprintf(&b, "\t\t'!*--%s=-%s' \\\n", name, values)
+		}
 		if len(name) > 2 { // understood with one dash too, but not offered
 			fmt.Fprintf(&b, "\t\t'!*-%s%s' \\\n", name, values)
 		}

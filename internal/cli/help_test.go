@@ -79,12 +79,15 @@ func TestShellsCompleteFlagsAndValues(t *testing.T) {
 			for line, want := range map[string]string{
 				"golaunch -np 2 --mca a b --dry":            "--dry-run",
 				"golaunch --bind-to so":                     "socket",
+				"golaunch --bind-to=so":                     "socket",
+				"golaunch --bind-to=core --dry":             "--dry-run",
+				"golaunch ./a : --dry":                      "--dry-run",
 				"golaunch -ppn 2 --dry":                     "--dry-run",
 				`golaunch --remote-shell "ssh -p 22" --dry`: "--dry-run",
 			} {
 				cmd := exec.Command(shell, "-c", script)
 				cmd.Env = []string{"LINE=" + line, "PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "TERM=dumb"}
-				if out, err := cmd.CombinedOutput(); err != nil || strings.TrimSpace(string(out)) != want {
+				if out, err := cmd.CombinedOutput(); err != nil || strings.TrimPrefix(strings.TrimSpace(string(out)), "--bind-to=") != want {
 					t.Errorf("%q is completed with %q, %v; want %s", line, out, err, want)
 				}
 			}
