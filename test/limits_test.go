@@ -39,6 +39,14 @@ func TestHardLimitOnFilesThatIsTooLowIsExplained(t *testing.T) {
 	j.exits(125).prints().reports("2000 ranks need", "the hard limit is 1024", "ulimit -Hn")
 }
 
+func TestHostWithTooLittleAddressSpaceIsExplained(t *testing.T) {
+	t.Parallel()
+	user := newUser(t, cluster.Account{Files: map[string]string{".bashrc": "ulimit -v 400000\n"}})
+	j := golaunch(t, "-H", "node1", "true")
+	j.Args[0] = built(t).release // the race detector has other words
+	j.as(user).exits(125).reports("node1", "ulimit -v", "failed to reserve")
+}
+
 // sayLimits prints the soft limits that follow a job. It needs bash for its units.
 var sayLimits = []string{"bash", "--norc", "-c", "echo $(ulimit -Ss) $(ulimit -Sc) $(ulimit -Sl) $(ulimit -Sn)"}
 

@@ -159,12 +159,16 @@ func (d *Daemon) run(ctx context.Context, command string, stderr *tail.Buffer, g
 func explain(err, closeErr error, stderr *tail.Buffer) error {
 	const maxLines = 12
 	lines := stderr.Lines(maxLines)
-	if e := exception.Find(stderr.String()); e.Type != "" { // its end would hide its start
+	e := exception.Find(stderr.String())
+	if e.Type != "" { // its end would hide its start
 		lines = tail.Lines(e.Type+": "+e.Message+"\n"+e.Stack, len(e.Message)+len(e.Stack)+1)
 		lines = lines[:min(len(lines), maxLines)]
 	}
 	if closeErr != nil && !errors.Is(err, closeErr) {
 		err = fmt.Errorf("%w (%w)", err, closeErr)
+	}
+	if e.Message == "out of memory" || strings.HasPrefix(e.Message, "failed to reserve") {
+		err = fmt.Errorf("%w; free some memory there, and check that ulimit -v allows the daemon 1.4 GB of address space", err)
 	}
 	if len(lines) > 0 {
 		text := strings.ReplaceAll(strings.Join(lines, "\n    "), "golaunch: ", "")
