@@ -155,3 +155,19 @@ func TestSpawnFindsShippedFilesByTheirFullPathsOnAnotherHost(t *testing.T) {
 	check(t, os.Chmod(j.path("child"), 0o755))
 	j.exits(0).spawned(true)
 }
+
+func TestHostsOfOneNameKeepTheirFoldersWhicheverEndsFirst(t *testing.T) {
+	t.Parallel()
+	second := newUser(t, cluster.Account{})
+	key, err := os.ReadFile(second.Home + "/.ssh/id_ed25519")
+	check(t, err)
+	first := newUser(t, cluster.Account{Files: map[string]string{
+		"key": string(key), ".ssh/config": "IdentityFile ~/.ssh/id_ed25519\nIdentityFile ~/key\n",
+	}})
+	gate := golaunch(t)
+	const rank = `echo $RANK >log; until [ $RANK = 1 ] || [ -e $1 ]; do sleep 0.05; done`
+	j := golaunch(t, with("-H node1,"+second.Name+"@node1 --ship . --collect log", append(script(rank), "sh", gate.path("open")))...).as(first).unseen().start()
+	j.until("the log of rank 1", func() bool { return j.has("collected/node1-1/log") })
+	gate.write("open", "")
+	j.succeeds().holds("collected/node1/log", "0\n").holds("collected/node1-1/log", "1\n")
+}

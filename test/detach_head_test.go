@@ -133,6 +133,14 @@ func TestHeadOnAnotherHost(t *testing.T) {
 		piped.attach().succeeds().prints()
 	})
 
+	t.Run("OnlyHostsThatHaveTheLaptopsTMPDIRUseIt", func(t *testing.T) {
+		check(t, os.Mkdir(other.Path(l.dir), 0o755))
+		defer os.Remove(other.Path(l.dir))
+		d := l.detaching(t, head, hosts, script(`echo "$(hostname) ${TMPDIR-none}"`)...)
+		d.setenv("TMPDIR=" + l.dir)
+		d.launch().attach().succeeds().prints(head.Name+" none", other.Name+" "+l.dir)
+	})
+
 	t.Run("StopEndsTheRanksOfAKilledHeadThere", func(t *testing.T) {
 		d := l.detaching(t, head, hosts+" --reconnect 1h", script(saving)...).launch()
 		follower := d.attach().start().await(2, "up")

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/testenv"
 )
 
 func TestReportOfSuccessReplacesAnOldOne(t *testing.T) {
@@ -68,6 +70,20 @@ func TestReportThatCannotBeWrittenIsOurFailure(t *testing.T) {
 	golaunch(t, "--report", "absent/report.json", "echo", "started").exits(125).reports("--report", "absent/report.json").prints()
 	golaunch(t, "--report", "/dev/full", "true").exits(125).reports("cannot write the report")
 	golaunch(t, with("--report /dev/full", script("exit 3"))...).exits(3).reports("cannot write the report")
+}
+
+func TestSignalGivesUpAReportThatNobodyReads(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "the warning")
+	j := golaunch(t, "-np", "64", "--report", "fifo", "true")
+	check(t, unix.Mkfifo(j.path("fifo"), 0o666))
+	check(t, os.Chmod(j.path("fifo"), 0o666))
+	reader, err := os.OpenFile(j.path("fifo"), os.O_RDWR, 0)
+	check(t, err)
+	defer reader.Close()
+	_, err = unix.FcntlInt(reader.Fd(), unix.F_SETPIPE_SZ, 1) // less than the report
+	check(t, err)
+	j.start().awaitReport("still being written").signal(unix.SIGTERM).exits(125).reports("cannot write the report")
 }
 
 // Users' programs read this format. A field may be added to the golden file,

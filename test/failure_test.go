@@ -243,6 +243,12 @@ func TestVictimsAreFoldedIntoALine(t *testing.T) {
 	})
 }
 
+func TestGloosConnectionToDebiansOwnAddressIsExplained(t *testing.T) {
+	t.Parallel()
+	const fails = `raise RuntimeError("[gloo/transport/tcp/pair.cc:5] connect: Connection refused, remote=[127.0.1.1]:4000")`
+	golaunch(t, testenv.Program(t, systemPython), "-c", fails).exits(1).reports("GLOO_SOCKET_IFNAME")
+}
+
 func TestLostConnectionIsTheCauseWhenNothingElseFails(t *testing.T) {
 	t.Parallel()
 	j := recorded(golaunch(t, with("-np 2", except(0, losesPeer, forever))...))

@@ -255,6 +255,14 @@ func TestStackOfValgrindIsNotTakenForTheProgram(t *testing.T) {
 	j.signal(unix.SIGTERM).exits(143)
 }
 
+func TestValgrindMayBePutAroundTheCommand(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "valgrind")
+	j := golaunch(t, "-np", "2", "echo", "up")
+	j.Args[0] = built(t).release
+	j.within("exec "+testenv.Program(t, "valgrind")+` -q --tool=none "$@"`).exits(0).prints("up", "up")
+}
+
 func TestPythonRanksShowPythonStacks(t *testing.T) {
 	t.Parallel()
 	spy, python := tools.Conda("py-spy")+"/bin", mpich5.python
