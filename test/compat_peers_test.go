@@ -178,6 +178,8 @@ func TestJobThatFailsByAnotherLaunchersSettingNamesIt(t *testing.T) {
 		setenv("OMPI_MCA_mca_base_param_files=keys").exits(125).reports("gone.invalid", "orte_default_hostfile in line 1 of keys")
 	golaunch(t, "no-such-program").setenv("OMPI_MCA_orte_default_dash_host=node1").exits(127).reports("orte_default_dash_host stands for")
 	golaunch(t, "-np", "2", "true").setenv("OMPI_MCA_rmaps_base_mapping_policy=ppr:1:node").exits(125).reports("rmaps_base_mapping_policy stands for --map-by")
+	golaunch(t, "-v", "--dry-run", "true").setenv("I_MPI_PERHOST=2", "MPIEXEC_TIMEOUT=60").exits(0).
+		reports("I_MPI_PERHOST gives the default of --ppn", "MPIEXEC_TIMEOUT gives the default of --timeout")
 	golaunch(t, "-H", "localhost", "no-such-program").setenv("OMPI_MCA_orte_default_hostfile=absent").exits(127).omits("stands for")
 	golaunch(t, "-np", "1", "sleep", "60").setenv("I_MPI_MPIEXEC_TIMEOUT=1").exits(124).reports("I_MPI_MPIEXEC_TIMEOUT stands for --timeout")
 	golaunch(t, with("-np 1", script("exit 125"))...).setenv("I_MPI_MPIEXEC_TIMEOUT=600").exits(125).omits("I_MPI_MPIEXEC_TIMEOUT")

@@ -15,6 +15,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/term"
@@ -117,7 +118,7 @@ func runAttached(opts *cli.Options, con *console) *launcher.Report {
 func launch(opts *cli.Options, con *console, startPool poolStarter, serve func(hook.Enter) (stop func())) (report *launcher.Report) {
 	job := opts.Job
 	startLogging(opts, con)
-	for _, note := range opts.Followed {
+	for _, note := range slices.Concat(opts.Followed, opts.Defaults) {
 		job.Logger.Debug(note)
 	}
 	defer func() { warnOfFollowed(opts, report.Err) }()

@@ -40,7 +40,8 @@ type Options struct {
 	Pooling
 
 	Warnings []string
-	Followed []string // how settings of other launchers were taken, for -v
+	Followed []string // how settings of other launchers were taken, for -v and for a job that cannot start
+	Defaults []string // the same for the other variables, which only -v names
 
 	segments      []segment
 	segment       segment // the one being read

@@ -185,6 +185,10 @@ func (o *Options) applyVariables() error {
 			s := findSetting(placementSettings, keyOf(name))
 			if s != nil && f.names != "" && !s.defaultHosts && !s.isUsual(value) && !o.overrides(s.unless, nil) {
 				o.Followed = append(o.Followed, name+" stands for "+strings.Fields(s.means)[0])
+			} else if flag, _, _ := strings.Cut(f.names, " "); flag != "" {
+				o.Defaults = append(o.Defaults, name+" gives the default of "+dashed(flag))
+			} else {
+				o.Defaults = append(o.Defaults, name+" is followed")
 			}
 		}
 	}
