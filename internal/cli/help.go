@@ -11,7 +11,7 @@ const (
 	usage = "golaunch [flags] program [arguments] [: [flags] program [arguments]]..."
 	about = `Runs a program as many ranks, here and over SSH. Nothing needs to be installed
 on the hosts. Flags take one dash or two, and end at the program's name.`
-	exitStatus = `0 if every rank succeeded, else that of the first to fail
+	exitStatus = `0 if every rank succeeded, else that of the one that caused the failure
 (128+N for signal N); 124 after --timeout; 125 if golaunch itself failed;
 126 or 127 if the program is not executable or not found.`
 )

@@ -24,6 +24,8 @@ var refusedFlags = []flag{
 	{names: "order-nodes", refusal: "hosts are filled in the order of their list; sort that"},
 	{names: "rankmap", also: "cf cartofile use-app-topology", refusal: "to place each rank by hand, use --rankfile"},
 	{names: "cpu-bind", refusal: "use --bind-to, or --rankfile for each rank's own CPUs"},
+	{names: "slot-list", also: "binding", refusal: "it has no meaning that launchers agree on; use --cpu-set, --bind-to or --rankfile"},
+	{names: "membind", refusal: "golaunch sets no memory policy; start the program through numactl"},
 	{names: "soft", also: "arch file pset", refusal: "a program has only the ranks and hosts that are named; use -n, -H or --app"},
 	{names: "gpu-subdevs-per-proc", refusal: "golaunch hands out NVIDIA's GPUs and MIG devices alone; use --gpus-per-rank"},
 	{names: "gpu-support", refusal: "golaunch does not tell MPI whether to use GPUs; try --memory-alloc-kinds"},

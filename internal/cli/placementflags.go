@@ -44,8 +44,6 @@ var placementFlags = []flag{
 		set: on(func(o *Options) *bool { return &o.ReportBindings })},
 	{names: "display", value: "LIST", hints: "map bindings", help: "map or bindings, as Open MPI 5 spells --display-map and --report-bindings",
 		set: (*Options).setDisplay},
-	{names: "slot-list", also: "binding", refusal: "it has no meaning that launchers agree on; use --cpu-set, --bind-to or --rankfile"},
-	{names: "membind", refusal: "golaunch sets no memory policy; start the program through numactl"},
 }
 
 const unitHints = "hwthread core l1cache l2cache l3cache socket package numa gpu"
