@@ -208,3 +208,11 @@ func TestRankOnASilentHostIsNotSaidToHaveBeenKilled(t *testing.T) {
 	signalAll(unix.SIGKILL, daemons...)
 	j.exits(3).omits("raise --grace")
 }
+
+func TestSignalBeforeTheRanksIsNotLostInSilence(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done")
+	j.start().until("the login", func() bool { return j.has("dialed") })
+	j.signal(unix.SIGUSR1).awaitReport("SIGUSR1 has been lost")
+	j.signal(unix.SIGALRM).exits(142).reports("ended by SIGALRM")
+}
