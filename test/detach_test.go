@@ -182,7 +182,7 @@ func TestFailedDetachKeepsTheStreamsApartInOneFile(t *testing.T) {
 
 func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 	t.Parallel()
-	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGKILL} {
+	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGKILL} {
 		d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done"))
 		d.start().until("the login", func() bool { return d.has("dialed") })
 		d.signal(sig).exits(128 + int(sig)).prints()

@@ -178,7 +178,7 @@ func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
 // catchEndings catches the signals by which a user ends a command. Stop closes the channel.
 func catchEndings() (_ <-chan os.Signal, stop func()) {
 	signals := make(chan os.Signal, 4)
-	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGABRT} {
 		if sig != syscall.SIGHUP || !signal.Ignored(sig) { // as under nohup
 			signal.Notify(signals, sig)
 		}
