@@ -233,6 +233,17 @@ func TestSimultaneousFirstJobsStartOnePool(t *testing.T) {
 	g.isLeftBy(jobs[0])
 }
 
+// ctest ends a test that has timed out by killing its descendants.
+func TestPoolIsNoDescendantOfItsFirstJob(t *testing.T) {
+	t.Parallel()
+	p := newPool(t)
+	j := p.hold(1, "-H localhost")
+	if pools := p.processes(); len(pools) != 1 || slices.Contains(pools[0].Parent().Args(), "--pool") {
+		j.fatalf("the pools are %v, and the first one's parent is %v", pools, pools[0].Parent())
+	}
+	p.openWith(j.write("go", ""))
+}
+
 func TestPoolEndsWhenIdleButNotUnderAJob(t *testing.T) {
 	t.Parallel()
 	g, p := borrowGroup(t)[:1], newPool(t)

@@ -42,6 +42,9 @@ func run(args []string) int {
 	if code, ok := call.Main(args, answer); ok {
 		return code
 	}
+	if len(args) == 1 && args[0] == roleLeavePool {
+		return leavePool()
+	}
 	if len(args) == 1 && args[0] == rolePool {
 		return servePool()
 	}

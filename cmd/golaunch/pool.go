@@ -34,9 +34,10 @@ import (
 // gives it a cli.PoolSpec on stdin, and its listening socket as poolSocketFD.
 // A head on another host adds poolCallFD, which leads to its caller.
 const (
-	rolePool     = "--golaunch-pool"
-	poolSocketFD = 3
-	poolCallFD   = 4
+	roleLeavePool = "--golaunch-leave-pool"
+	rolePool      = "--golaunch-pool"
+	poolSocketFD  = 3
+	poolCallFD    = 4
 )
 
 // A poolStarter starts the process of a pool, with its descriptors from poolSocketFD on.
@@ -90,16 +91,30 @@ func startPool(spec *cli.PoolSpec, files ...*os.File) error {
 		return err
 	}
 	_ = proc.SealDescriptors() // ranks need /dev/fd too, and their daemon has the words
+	var complaint bytes.Buffer
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{os.Args[0], rolePool}, Stdin: &input,
+		Path: self, Args: []string{os.Args[0], roleLeavePool}, Stdin: &input, Stderr: &complaint,
 		ExtraFiles: files, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	proc.WithSlack(proc.PoolSlack, func() { err = cmd.Start() })
-	if err != nil {
-		return err
+	if err := cmd.Run(); err != nil {
+		return errors.New(cmp.Or(complaint.String(), err.Error()))
 	}
-	go func() { _ = cmd.Wait() }() // should it end first
 	return nil
+}
+
+// leavePool starts the pool with its own descriptors, and ends. A child of the first
+// job would die with that under ctest and others that kill a process's descendants.
+func leavePool() int {
+	self, err := role.Self()
+	if err == nil {
+		attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 1}, Sys: &syscall.SysProcAttr{Setsid: true}}
+		proc.WithSlack(proc.PoolSlack, func() { _, err = syscall.ForkExec(self, []string{os.Args[0], rolePool}, attr) })
+	}
+	if err != nil {
+		fmt.Fprint(os.Stderr, err)
+		return proto.CodeLauncher
+	}
+	return 0
 }
 
 // servePool is the main function of a pool's process. It has nowhere to print,
