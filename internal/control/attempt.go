@@ -249,6 +249,7 @@ func (r *Run) startAttempt(as attemptState) {
 	for _, h := range r.hosts.all {
 		h.spareOf, h.joining = nil, false
 	}
+	r.restart.endBreak()
 	r.releaseReserve()
 	r.watchSteady()
 	r.start(a.worlds[0])

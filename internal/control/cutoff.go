@@ -22,14 +22,28 @@ func (r *Run) hasNoHostLeft() bool {
 		!slices.ContainsFunc(r.hosts.all, isIdle) && len(r.reserve())+r.countWaiting() == 0
 }
 
-// keepAnsweringHosts takes back the failure of those that have been reached since the head was cut off.
-func (a *attempt) keepAnsweringHosts() {
-	if a.headWasCutOff() {
-		for _, h := range a.check.hosts {
-			if h.state == hostUp {
-				delete(a.failed, h)
-				delete(a.cutOff, h)
-			}
+// forgiveBreak takes back the failure of all hosts that were out of reach while the head was cut
+// off, once any answers. The others' logins may have come too early, so they get one more.
+func (r *Run) forgiveBreak(a *attempt) {
+	s := &r.restart
+	s.headCutOff = s.headCutOff || a.headWasCutOff()
+	answers := func(h *host) bool { return !h.Local && h.state == hostUp && (a.cutOff[h] || a.check.has(h)) }
+	if !s.headCutOff || !slices.ContainsFunc(r.hosts.all, answers) {
+		return
+	}
+	for h := range a.cutOff {
+		delete(a.failed, h)
+	}
+	clear(a.cutOff)
+	s.headCutOff = false
+}
+
+// endBreak is called as an attempt starts. A host whose place went to a spare during the break becomes a spare.
+func (s *restarts) endBreak() {
+	for _, h := range s.displaced {
+		if !h.listed && !slices.Contains(s.spares, h) && !slices.Contains(s.dropped, h) {
+			s.spares = append(s.spares, h)
 		}
 	}
+	s.headCutOff, s.displaced = false, nil
 }

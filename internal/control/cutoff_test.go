@@ -64,3 +64,30 @@ func TestWaitingHostsReplaceAllThatWereCutOff(t *testing.T) {
 	s.loseForGood(2)
 	s.restartsOn(t, "h2 h3")
 }
+
+func TestHostsWhoseLoginsFellInTheBreakGetAnother(t *testing.T) {
+	for seed := range uint64(400) {
+		spares := int(seed % 2)
+		s := startSite(t, seed, Config{Hosts: hostsNumbered(0, 1, 2, 3)[:3+spares], Spares: spares, MinHosts: 1, MaxRestarts: 99})
+		s.loseForGood(3 + spares)
+		s.until(Clearing)
+		for range seed / 2 {
+			_ = s.move() || s.tick()
+		}
+		for _, m := range s.machines {
+			m.failures = 0
+		}
+		s.until(Running)
+		restart := s.run.restart
+		if hosts := s.run.attempt.worlds[0].hosts; len(hosts) != 3 || len(restart.spares)+len(restart.passedOver) != spares {
+			t.Errorf("seed %d: the job runs on %s, with the spares %s and %s", seed, names(hosts), names(restart.spares), names(restart.passedOver))
+		}
+	}
+}
+
+func TestHostThatStaysDownAfterABreakIsLeftOut(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2), MinHosts: 1, MaxRestarts: 1})
+	s.loseForGood(3)
+	s.machines[0].failures, s.machines[1].failures = 0, 0
+	s.restartsOn(t, "h0 h1")
+}

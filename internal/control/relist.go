@@ -68,12 +68,14 @@ func (r *Run) followList(list []Host) {
 			leaving[h] = true
 		}
 	}
-	r.restart.dropped = slices.DeleteFunc(r.restart.dropped, func(h *host) bool { // its name may be another's by the next restart
+	hasLeft := func(h *host) bool { // its name may be another's by the next restart
 		_, wasNamed := was[h]
 		return wasNamed && !named[h.current()]
-	})
+	}
+	s := &r.restart
+	s.dropped, s.displaced, s.spares = slices.DeleteFunc(s.dropped, hasLeft), slices.DeleteFunc(s.displaced, hasLeft), slices.DeleteFunc(s.spares, hasLeft)
 	r.enlist(r.givePlaces(changed, len(leaving)))
-	r.restart.returning = nil
+	s.returning = nil
 	r.Listed = slices.Concat(list, r.keepOnly(named))
 }
 

@@ -30,6 +30,9 @@ type restarts struct {
 	passedOver []*host        // spares that could not be reached, for the next restart
 	retried    map[*host]bool // hosts that have been lost within this restart
 
+	headCutOff bool    // and no host has answered since
+	displaced  []*host // by spares, during that
+
 	free      int     // how many of them were requested
 	quick     int     // how many have followed each other soon
 	dropped   []*host // which the job has gone on without
@@ -320,7 +323,7 @@ func (r *Run) advanceClearing() {
 	if len(old.uncleared) > 0 || len(r.strays) > 0 || old.pausing || old.listing != 0 {
 		return
 	}
-	old.keepAnsweringHosts()
+	r.forgiveBreak(old)
 	keepsAll := r.hasNoHostLeft() // before spares come or go, which would pass for idle hosts
 	for _, h := range r.mergeHosts() {
 		r.useSpare(h, false)
@@ -354,9 +357,13 @@ func (r *Run) useSpares(old *attempt) {
 	hosts := filter(old.check.hosts, failed)
 	spawnedOn := r.hosts.where(func(h *host) bool { return failed(h) && !old.check.has(h) && old.uses[h] != nil && len(old.worlds) > 1 })
 	for _, h := range append(hosts, spawnedOn...) {
-		if !r.isReplacedInList(h, old.listed) {
-			r.useSpare(h, old.failed[h])
+		if r.isReplacedInList(h, old.listed) {
+			continue
 		}
+		if s := &r.restart; s.headCutOff && old.cutOff[h] && h.spareOf == nil && len(s.spares) > 0 {
+			s.displaced = append(s.displaced, h)
+		}
+		r.useSpare(h, old.failed[h])
 	}
 }
 
