@@ -30,7 +30,7 @@ func (r *rank) evidence(code int, sig syscall.Signal, stopRequested bool) proto.
 		}
 	}
 	text = exception.WithoutSummary(text)
-	clues := text
+	clues := exception.OwnWords(text)
 	if killedExternally(code) && !e.StopRequested {
 		clues = ""
 	}

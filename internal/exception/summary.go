@@ -17,14 +17,15 @@ func containing(parts ...string) func(string) bool {
 // timeSignal is worth keeping, since time itself exits with a code.
 const timeSignal = "Command terminated by signal "
 
+func isOfGNUTime(line string) bool {
+	return strings.HasPrefix(line, "\t") || containsAny(line, "elapsed ", "pagefaults ")
+}
+
+func endsGNUTime(line string) bool { return containsAny(line, "Exit status: ", "pagefaults ") }
+
 var summaries = []summary{
-	{ // GNU time
-		startingWith("Command exited with non-zero status ", timeSignal),
-		func(line string) bool {
-			return strings.HasPrefix(line, "\t") || containsAny(line, "elapsed ", "pagefaults ")
-		},
-		containing("Exit status: ", "pagefaults "),
-	},
+	{startingWith("Command exited with non-zero status ", timeSignal), isOfGNUTime, endsGNUTime},
+	{containing("\tCommand being timed: ", "%CPU ("), isOfGNUTime, endsGNUTime}, // after a code of 0
 	{ // a shell's time
 		startingWith("real\t", "real "), startingWith("user\t", "sys\t", "user ", "sys "),
 		func(line string) bool {
@@ -35,7 +36,7 @@ var summaries = []summary{
 	{startingWith("% time     seconds "), startingWith(" ", "------ ", "100.00 "), startingWith("100.00 ")}, // strace -c
 	{ // valgrind, unless it has found errors
 		containing("== HEAP SUMMARY:", "== Events    :"), startingWith("=="),
-		containing("== ERROR SUMMARY: 0 errors", " refs: "),
+		containing("== ERROR SUMMARY: 0 errors", " refs: ", " miss rate: "),
 	},
 }
 
@@ -53,6 +54,14 @@ func WithoutSummary(stderr string) string {
 				return rest
 			}
 		}
+	}
+	return stderr
+}
+
+// OwnWords returns what [WithoutSummary] has left, less the line that it keeps of a summary.
+func OwnWords(stderr string) string {
+	if before, last := cutLastLine(stderr); strings.HasPrefix(last, timeSignal) {
+		return before
 	}
 	return stderr
 }
