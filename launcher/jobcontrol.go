@@ -12,15 +12,10 @@ import (
 	"github.com/golaunch/golaunch/internal/control"
 )
 
-// Signal sends sig to the process group of every running rank. While the ranks are yet
-// to start, SIGALRM stops the job, since it may be a time limit, and others get a warning.
+// Signal sends sig to the process group of every running rank, and logs a warning if they are yet to start.
 // Like the methods that follow, it does nothing once the job has ended.
 func (j *Job) Signal(sig syscall.Signal) error {
-	e := control.Signal{Signal: sig}
-	if sig == syscall.SIGALRM {
-		e.Cause = &StopError{sig}
-	}
-	return j.postSignal(sig, e)
+	return j.postSignal(sig, control.Signal{Signal: sig})
 }
 
 // Stop ends the job: it sends sig, and SIGKILL after the grace period. From

@@ -214,5 +214,6 @@ func TestSignalBeforeTheRanksIsNotLostInSilence(t *testing.T) {
 	j := golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done")
 	j.start().until("the login", func() bool { return j.has("dialed") })
 	j.signal(unix.SIGUSR1).awaitReport("SIGUSR1 has been lost")
-	j.signal(unix.SIGALRM).exits(142).reports("ended by SIGALRM")
+	j.signal(unix.SIGALRM).awaitReport("SIGALRM has been lost")
+	j.signal(unix.SIGTERM).exits(143)
 }

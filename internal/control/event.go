@@ -24,12 +24,8 @@ type (
 		Err   error
 	}
 
-	// Signal asks for a signal to be passed to every rank. If there is none,
-	// and the event has a Cause, it is an Interrupt.
-	Signal struct {
-		Cause  error
-		Signal syscall.Signal
-	}
+	// Signal asks for a signal to be passed to every rank.
+	Signal struct{ Signal syscall.Signal }
 
 	// SignalRank asks for a signal to be passed to one rank of the first job.
 	SignalRank struct {

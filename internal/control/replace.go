@@ -165,13 +165,9 @@ func (r *Run) CannotRestartRank(rank int) error {
 	return nil
 }
 
-func (r *Run) signalAll(e Signal) {
-	sig, hosts := e.Signal, r.hosts.connected()
+func (r *Run) signalAll(sig syscall.Signal) {
+	hosts := r.hosts.connected()
 	if state := r.attempt.state; state != attemptEarly && state != attemptStarted && sig != syscall.SIGCONT {
-		if e.Cause != nil {
-			r.handle(Interrupt(e))
-			return
-		}
 		r.warn(words.Signal(sig) + " has been lost, since the ranks were not running yet; send it again when they are")
 	}
 	r.send(&proto.Signal{Name: words.Signal(sig)}, hosts...)

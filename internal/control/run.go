@@ -120,7 +120,7 @@ func (r *Run) handle(e Event) {
 		r.watchTimeout()
 		r.beginAttempt()
 	case Signal:
-		r.signalAll(e)
+		r.signalAll(e.Signal)
 	case SignalRank:
 		r.signalRank(e)
 	case RestartRank:
