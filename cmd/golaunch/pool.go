@@ -102,13 +102,13 @@ func startPool(spec *cli.PoolSpec, files ...*os.File) error {
 	return nil
 }
 
-// leavePool starts the pool with its own descriptors, and ends. A child of the first
+// leavePool starts the pool, which inherits the descriptors from poolSocketFD on, and ends. A child of the first
 // job would die with that under ctest and others that kill a process's descendants.
 func leavePool() int {
 	self, err := role.Self()
 	if err == nil {
-		attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 1}, Sys: &syscall.SysProcAttr{Setsid: true}}
-		proc.WithSlack(proc.PoolSlack, func() { _, err = syscall.ForkExec(self, []string{os.Args[0], rolePool}, attr) })
+		cmd := &exec.Cmd{Path: self, Args: []string{os.Args[0], rolePool}, Stdin: os.Stdin, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+		proc.WithSlack(proc.PoolSlack, func() { err = cmd.Start() })
 	}
 	if err != nil {
 		fmt.Fprint(os.Stderr, err)
