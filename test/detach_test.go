@@ -185,6 +185,7 @@ func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGKILL} {
 		d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done"))
 		d.start().until("the login", func() bool { return d.has("dialed") })
+		d.signal(unix.SIGUSR1).awaitReport("SIGUSR1 has been lost")
 		d.signal(sig).exits(128 + int(sig)).prints()
 		d.command("--status", "--json").succeeds().prints("[]")
 	}

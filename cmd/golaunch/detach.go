@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/cli/call"
 	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -43,6 +45,7 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 		return nil, err
 	}
 	opts.Job.Logger = con.logger(opts.Level)
+	defer warnOfLostSignals(opts.Job.Logger)()
 	progress := func(text string) { con.setProgress(context.Background(), text) }
 	defer progress("")
 	listener := call.Listener{Stdout: con.keptStdout(), Stderr: con, Log: con.diagnostics(), Progress: progress}
@@ -173,6 +176,21 @@ func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
 		}
 	}()
 	return stop
+}
+
+// warnOfLostSignals is for those that are meant for the ranks, of which we have none.
+func warnOfLostSignals(log *slog.Logger) (stop func()) {
+	signals := make(chan os.Signal, len(passedOn))
+	signal.Notify(signals, passedOn...)
+	go func() {
+		for sig := range signals {
+			log.Warn(words.Signal(sig.(syscall.Signal)) + " has been lost, since the job is being detached; send it to the job's head once the ranks run")
+		}
+	}()
+	return func() {
+		signal.Stop(signals)
+		close(signals)
+	}
 }
 
 // catchEndings catches the signals by which a user ends a command. Stop closes the channel.
