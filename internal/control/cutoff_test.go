@@ -91,3 +91,20 @@ func TestHostThatStaysDownAfterABreakIsLeftOut(t *testing.T) {
 	s.machines[0].failures, s.machines[1].failures = 0, 0
 	s.restartsOn(t, "h0 h1")
 }
+
+func TestHostThatLeavesTheListIsNoLongerASpare(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2, 3), Listed: hostsNumbered(0, 1), Spares: 2, MinHosts: 2, MaxRestarts: 9})
+	lose := func(index int, ended bool) {
+		m := s.machines[index]
+		s.kill(m.daemon)
+		m.daemon, m.failures = nil, 9
+		s.events = append(s.events, HostLost{Host: index, Err: errSite, Ended: ended}) // s.lose may blame a relay
+	}
+	s.list = hostsNumbered(0, 1)
+	lose(0, false)
+	lose(1, false)
+	s.restartsOn(t, "h2 h3")
+	s.machines[0].failures, s.machines[1].failures, s.list = 0, 0, hostsNumbered(1)
+	lose(2, true)
+	s.restartsOn(t, "h1 h3")
+}

@@ -68,15 +68,28 @@ func (r *Run) followList(list []Host) {
 			leaving[h] = true
 		}
 	}
-	hasLeft := func(h *host) bool { // its name may be another's by the next restart
-		_, wasNamed := was[h]
-		return wasNamed && !named[h.current()]
-	}
-	s := &r.restart
-	s.dropped, s.displaced, s.spares = slices.DeleteFunc(s.dropped, hasLeft), slices.DeleteFunc(s.displaced, hasLeft), slices.DeleteFunc(s.spares, hasLeft)
+	r.forgetRemoved(list, &r.restart.dropped, &r.restart.displaced)
 	r.enlist(r.givePlaces(changed, len(leaving)))
-	s.returning = nil
+	r.restart.returning = nil
 	r.Listed = slices.Concat(list, r.keepOnly(named))
+}
+
+// forgetRemoved takes the hosts that a new list no longer names out of sets that are kept for
+// later use. Their names may be those of others by then.
+func (r *Run) forgetRemoved(list []Host, sets ...*[]*host) {
+	if list == nil {
+		return
+	}
+	was, named := make(map[*host]bool), make(map[*host]bool)
+	for _, entry := range r.Listed {
+		was[r.hostNamed(entry)] = true
+	}
+	for _, entry := range list {
+		named[r.hostNamed(entry).current()] = true
+	}
+	for _, set := range sets {
+		*set = slices.DeleteFunc(*set, func(h *host) bool { return was[h] && !named[h.current()] })
+	}
 }
 
 // isReplacedInList reports whether a list that has just been read lacks h, and has as many hosts as the last.

@@ -325,6 +325,7 @@ func (r *Run) advanceClearing() {
 	}
 	r.forgiveBreak(old)
 	keepsAll := r.hasNoHostLeft() // before spares come or go, which would pass for idle hosts
+	r.forgetRemoved(old.listed, &r.restart.spares, &r.restart.passedOver)
 	for _, h := range r.mergeHosts() {
 		r.useSpare(h, false)
 	}
