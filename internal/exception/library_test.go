@@ -48,6 +48,7 @@ func TestFatalErrorIsFoundInTheFormsThatLibrariesGiveIt(t *testing.T) {
 		outcome{"errors_impl.UnavailableError", "Graph…", pythonStack, true})
 	check(t, node, outcome{"Error", "read ECONNRESET", "    at read…", true})
 	check(t, strings.Replace(node, "read ECONNRESET", "not equal:\n\n1 !== 2\n", 1), outcome{"Error", "not equal:\n\n1 !== 2", "    at read…", false})
+	check(t, strings.Replace(node, " read ECONNRESET", "\nnot equal", 1), outcome{"Error", "not equal", "    at read…", false})
 	check(t, "F20270102 12:39:38.954244  5270 a.cc:2] Check failed: n == 4\n", outcome{fatalLog, "Check failed: n == 4", "", false})
 }
 

@@ -26,7 +26,7 @@ func parseNode(lines []string) report {
 	}
 	name, message, _ := strings.Cut(lines[0], ": ")
 	message = join(append([]string{message}, lines[1:stack]...))
-	r := report{Exception: Exception{name, message, join(lines[stack:end])}, own: end + 1, catcher: aFunction}
+	r := report{Exception: Exception{strings.TrimSuffix(name, ":"), message, join(lines[stack:end])}, own: end + 1, catcher: aFunction}
 	if join(lines[end+1:]) != "" {
 		r.role = background // it may be a child's, which the program quotes
 	}

@@ -17,6 +17,10 @@ func containing(parts ...string) func(string) bool {
 // timeSignal is worth keeping, since time itself exits with a code.
 const timeSignal = "Command terminated by signal "
 
+func startsGNUTime(line string) bool {
+	return hasAnyPrefix(strings.TrimLeft(line, "0123456789."), "\tCommand being timed: ", "user ")
+}
+
 func isOfGNUTime(line string) bool {
 	return strings.HasPrefix(line, "\t") || containsAny(line, "elapsed ", "pagefaults ")
 }
@@ -25,7 +29,7 @@ func endsGNUTime(line string) bool { return containsAny(line, "Exit status: ", "
 
 var summaries = []summary{
 	{startingWith("Command exited with non-zero status ", timeSignal), isOfGNUTime, endsGNUTime},
-	{containing("\tCommand being timed: ", "%CPU ("), isOfGNUTime, endsGNUTime}, // after a code of 0
+	{startsGNUTime, isOfGNUTime, endsGNUTime}, // after a code of 0
 	{ // a shell's time
 		startingWith("real\t", "real "), startingWith("user\t", "sys\t", "user ", "sys "),
 		func(line string) bool {
@@ -38,6 +42,7 @@ var summaries = []summary{
 		containing("== HEAP SUMMARY:", "== Events    :"), startingWith("=="),
 		containing("== ERROR SUMMARY: 0 errors", " refs: ", " miss rate: "),
 	},
+	{containing("== I   refs: "), startingWith("=="), containing(" miss rate: ")}, // cachegrind
 }
 
 // WithoutSummary returns stderr up to a profiler's closing summary, which would pass for the program's last words.
