@@ -55,6 +55,8 @@ func TestShippedProgramRunsThoughTheHomeAllowsNone(t *testing.T) {
 	j := golaunch(t, "-H", "node1", "--ship", ".", "./rank").as(newUser(t, cluster.Account{NoExec: true})).unseen().write("rank", "#!/bin/sh\nhostname")
 	check(t, os.Chmod(j.path("rank"), 0o755))
 	j.succeeds().prints("node1")
+	golaunch(t, "-H", "node1", "--ship", ".", "sh", "-c", "chmod +x a.so.1; ./a.so.1").as(newUser(t, cluster.Account{NoExec: true})).unseen().
+		write("a.so.1", "#!/bin/sh\nhostname").succeeds().prints("node1")
 }
 
 func TestShippedFolderIsTheWorkingDirectoryAndResultsComeBack(t *testing.T) {

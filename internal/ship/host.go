@@ -88,7 +88,11 @@ func (h *Host) receiveFiles(ctx context.Context) error {
 	if isFull(err) {
 		d.undo()
 		errno, _ := errors.AsType[syscall.Errno](err)
-		return fmt.Errorf("the disk that holds %s is full (%w); it needs room for them twice, so make some, or set XDG_CACHE_HOME there", cmp.Or(cache, "the cache"), errno)
+		advice := "set XDG_CACHE_HOME there"
+		if h.HasPrograms {
+			advice += " to a folder that is not mounted noexec"
+		}
+		return fmt.Errorf("the disk that holds %s is full (%w); it needs room for them twice, so make some, or %s", cmp.Or(cache, "the cache"), errno, advice)
 	}
 	return err
 }

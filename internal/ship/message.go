@@ -17,7 +17,7 @@ type order struct {
 	Sums []byte // of the chunks; none if nothing is shipped
 	Key  []byte // for talking to other hosts; none if there are none
 
-	HasPrograms bool // some of the files are executable
+	HasPrograms bool // some of the files are executable, or shared libraries
 
 	Dir     string   // what Collect is relative to, as in [Host.Resolve]
 	Collect [][]byte // paths, which need not be UTF-8

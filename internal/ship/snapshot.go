@@ -10,6 +10,7 @@ import (
 	"hash/crc32"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/s2"
@@ -81,8 +82,13 @@ func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, err
 	return s, nil
 }
 
+// isProgram counts shared libraries too, which need no execute bit but cannot be loaded under noexec.
+func isProgram(h *tar.Header) bool {
+	return h.Typeflag == tar.TypeReg && (h.Mode&0o100 != 0 || strings.Contains(h.Name+".", ".so."))
+}
+
 func (s *snapshot) before(h *tar.Header, content bool) error {
-	s.hasPrograms = s.hasPrograms || h.Typeflag == tar.TypeReg && h.Mode&0o100 != 0
+	s.hasPrograms = s.hasPrograms || isProgram(h)
 	large := h.Size >= largeFile
 	if content {
 		if s.afterLarge = large; !large {
