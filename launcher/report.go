@@ -30,7 +30,7 @@ type Report struct {
 	Failures []error
 
 	// Attempts holds the cause of each restart, oldest first.
-	// The other fields describe only the last attempt.
+	// The other fields, except Replaced, describe only the last attempt.
 	Attempts []error
 
 	// Replaced holds the failures after which ranks were replaced, oldest
