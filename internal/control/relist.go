@@ -64,7 +64,9 @@ func (r *Run) followList(list []Host) {
 	}
 	leaving := make(map[*host]bool)
 	for h := range was {
-		if h = h.current(); h.listed && !named[h] {
+		if h = h.current(); h.spareOf != nil && r.isNamedSpare(h) {
+			named[h] = true
+		} else if h.listed && !named[h] {
 			leaving[h] = true
 		}
 	}
@@ -88,8 +90,13 @@ func (r *Run) forgetRemoved(list []Host, sets ...*[]*host) {
 		named[r.hostNamed(entry).current()] = true
 	}
 	for _, set := range sets {
-		*set = slices.DeleteFunc(*set, func(h *host) bool { return was[h] && !named[h.current()] })
+		*set = slices.DeleteFunc(*set, func(h *host) bool { return was[h] && !named[h.current()] && !r.isNamedSpare(h) })
 	}
+}
+
+// isNamedSpare reports whether the caller has named h as a spare, which no list takes back.
+func (r *Run) isNamedSpare(h *host) bool {
+	return h.index >= len(r.Hosts)-r.Spares && h.index < len(r.Hosts)
 }
 
 // isReplacedInList reports whether a list that has just been read lacks h, and has as many hosts as the last.

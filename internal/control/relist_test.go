@@ -103,3 +103,13 @@ func TestRelayThatLeavesTheListEndsOrElseCanJoinAgain(t *testing.T) {
 		t.Errorf("only %d runs had a relay", relayed)
 	}
 }
+
+func TestNamedSpareStaysOneThoughItLeavesTheList(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1, 2), Listed: hostsNumbered(0, 1), Spares: 1, MinHosts: 1, MaxHosts: 2, MaxRestarts: 2})
+	s.list = hostsNumbered(0, 1, 2)
+	s.step(Restart{})
+	s.restartsOn(t, "h0 h1")
+	s.list, s.machines[1].failures = hostsNumbered(0, 1), 9
+	s.lose(s.machines[1].daemon, true)
+	s.restartsOn(t, "h0 h2")
+}
