@@ -18,7 +18,8 @@ func containing(parts ...string) func(string) bool {
 const timeSignal = "Command terminated by signal "
 
 func startsGNUTime(line string) bool {
-	return hasAnyPrefix(strings.TrimLeft(line, "0123456789."), "\tCommand being timed: ", "user ")
+	rest := strings.TrimLeft(line, "0123456789.")
+	return rest != line && strings.HasPrefix(rest, "user ") || strings.HasPrefix(line, "\tCommand being timed: ")
 }
 
 func isOfGNUTime(line string) bool {
@@ -40,9 +41,9 @@ var summaries = []summary{
 	{startingWith("% time     seconds "), startingWith(" ", "------ ", "100.00 "), startingWith("100.00 ")}, // strace -c
 	{ // valgrind, unless it has found errors
 		containing("== HEAP SUMMARY:", "== Events    :"), startingWith("=="),
-		containing("== ERROR SUMMARY: 0 errors", " refs: ", " miss rate: "),
+		containing("== ERROR SUMMARY: 0 errors", " refs: ", " miss rate: ", "== Mispred rate: "),
 	},
-	{containing("== I   refs: "), startingWith("=="), containing(" miss rate: ")}, // cachegrind
+	{containing("== I   refs: "), startingWith("=="), containing(" refs: ", " miss rate: ", "== Mispred rate: ")}, // cachegrind
 }
 
 // WithoutSummary returns stderr up to a profiler's closing summary, which would pass for the program's last words.
@@ -58,6 +59,9 @@ func WithoutSummary(stderr string) string {
 			} else if s.starts(line) {
 				return rest
 			}
+		}
+		if s.starts(last) && s.continues(last) { // cachegrind's may be one line
+			return before
 		}
 	}
 	return stderr

@@ -15,6 +15,8 @@ func TestOnlyAClosingSummaryIsCut(t *testing.T) {
 		"% time     seconds  usecs/call\n------ ---\n  0.00    0.000000 read\n100.00    0.000000 total\n",
 		heap + "==7== ERROR SUMMARY: 0 errors from 0 contexts\n",
 		"==7== I   refs:  9\n==7== \n==7== LL miss rate:  0.1%\n",
+		"==7== I   refs:  9\n",
+		"==7== I   refs:  9\n==7== Mispred rate:  0.1%\n",
 		"==7== Events    : Ir\n==7== I   refs:  9\n==7== LL miss rate:  0.1%\n",
 	} {
 		if got := WithoutSummary(said + summary); got != said {
@@ -32,7 +34,7 @@ func TestOnlyAClosingSummaryIsCut(t *testing.T) {
 	if got := OwnWords(said + timeSignal + "6\n"); got != said {
 		t.Errorf("the program is taken to have said %q", got)
 	}
-	for _, text := range []string{"", "\n", "real part is NaN\n", "no input0.00user 0:00.00elapsed 9%CPU (0k)\n(8minor)pagefaults 0swaps\n", heap + "==7== ERROR SUMMARY: 10 errors from 1 contexts\n"} {
+	for _, text := range []string{"", "\n", "real part is NaN\n", "user bob is unknown\n\tExit status: 3\n", "no input0.00user 0:00.00elapsed 9%CPU (0k)\n(8minor)pagefaults 0swaps\n", heap + "==7== ERROR SUMMARY: 10 errors from 1 contexts\n"} {
 		if got := WithoutSummary(text); got != text {
 			t.Errorf("of %q, %q is left", text, got)
 		}
