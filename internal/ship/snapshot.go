@@ -82,9 +82,14 @@ func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, err
 	return s, nil
 }
 
+func isLibrary(name string) bool {
+	name = strings.TrimRight(name, ".0123456789") // its version
+	return strings.HasSuffix(name, ".so") || strings.HasSuffix(name, ".node")
+}
+
 // isProgram counts shared libraries too, which need no execute bit but cannot be loaded under noexec.
 func isProgram(h *tar.Header) bool {
-	return h.Typeflag == tar.TypeReg && (h.Mode&0o100 != 0 || strings.Contains(h.Name+".", ".so."))
+	return h.Typeflag == tar.TypeReg && (h.Mode&0o100 != 0 || isLibrary(h.Name))
 }
 
 func (s *snapshot) before(h *tar.Header, content bool) error {
