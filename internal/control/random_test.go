@@ -278,7 +278,7 @@ func (s *site) checkEnd() {
 	}
 	completed := s.run.attempt.state == attemptStarted
 	for k := range s.run.Ranks {
-		completed = completed && (k.State == RankExited && k.Failure == nil && k.Exit.Code == 0 || k.world.state == worldDiscarded || k.subscribed)
+		completed = completed && (k.State == RankExited && k.Failure == nil && (k.Exit.Code == 0 || s.endedEarly) || k.world.state == worldDiscarded || k.subscribed)
 	}
 	require(s.explained, "the run does not say why it did not restart")
 	require(counted == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
