@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
 	"syscall"
 	"time"
@@ -164,7 +163,7 @@ const answerWait = 20 * time.Second
 
 // passSignals has those that would end us end the launch, in order.
 func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
-	signals, stop := catchEndings()
+	signals, stop := catch(endings())
 	go func() {
 		for sig := range signals {
 			wait := answerWait + graceOf(job)
@@ -180,29 +179,11 @@ func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
 
 // warnOfLostSignals is for those that are meant for the ranks, of which we have none.
 func warnOfLostSignals(log *slog.Logger) (stop func()) {
-	signals := make(chan os.Signal, len(passedOn))
-	signal.Notify(signals, passedOn...)
+	signals, stop := catch(passedOn)
 	go func() {
 		for sig := range signals {
 			log.Warn(words.Signal(sig.(syscall.Signal)) + " has been lost, since the job is being detached; send it to the job's head once the ranks run")
 		}
 	}()
-	return func() {
-		signal.Stop(signals)
-		close(signals)
-	}
-}
-
-// catchEndings catches the signals by which a user ends a command. Stop closes the channel.
-func catchEndings() (_ <-chan os.Signal, stop func()) {
-	signals := make(chan os.Signal, 4)
-	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGABRT} {
-		if sig != syscall.SIGHUP || !signal.Ignored(sig) { // as under nohup
-			signal.Notify(signals, sig)
-		}
-	}
-	return signals, func() {
-		signal.Stop(signals)
-		close(signals)
-	}
+	return stop
 }

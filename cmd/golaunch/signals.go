@@ -24,6 +24,25 @@ const duplicateWait = 20 * time.Millisecond
 // send them to warn of a time limit. Go keeps SIGURG, which is one too, for itself.
 var passedOn = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
 
+// endings returns the signals by which a user ends a command.
+func endings() []os.Signal {
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGABRT}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+// catch delivers signals until stop, which closes the channel.
+func catch(which []os.Signal) (_ <-chan os.Signal, stop func()) {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, which...)
+	return signals, func() {
+		signal.Stop(signals)
+		close(signals)
+	}
+}
+
 // catchBrokenPipe makes a write to a broken stdout fail. Unlike signal.Ignore, it does not reach our children.
 func catchBrokenPipe() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
@@ -38,11 +57,7 @@ func catchSignals() caught {
 
 	c := caught{make(chan os.Signal, 16), make(chan os.Signal, 16)}
 	signal.Notify(c.jobControl, syscall.SIGTSTP, syscall.SIGCONT)
-	signal.Notify(c.others, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGABRT)
-	signal.Notify(c.others, passedOn...)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(c.others, syscall.SIGHUP)
-	}
+	signal.Notify(c.others, append(endings(), passedOn...)...)
 	return c
 }
 
