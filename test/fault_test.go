@@ -72,10 +72,12 @@ func isRank(p proc.Process) bool {
 	return len(args) > 0 && (args[0] == "sh" || args[0] == "probe") && group == int(p) && isDaemon(p.Parent())
 }
 
+func isSSHD(p proc.Process) bool { return strings.HasPrefix(strings.Join(p.Args(), " "), "sshd") }
+
 // isLogin tells the sshd processes of a connection from the one that listens.
+// One that has outlived its listener is known by its title.
 func isLogin(p proc.Process) bool {
-	isSSHD := func(p proc.Process) bool { return strings.HasPrefix(strings.Join(p.Args(), " "), "sshd") }
-	return isSSHD(p) && isSSHD(p.Parent())
+	return isSSHD(p) && (isSSHD(p.Parent()) || strings.Contains(strings.Join(p.Args(), " "), "[priv]"))
 }
 
 func rankOf(p proc.Process) (rank int, ok bool) {

@@ -64,7 +64,10 @@ func (p Process) Namespace(kind string) string {
 // Path returns the path of a file in p's folder under /proc.
 func (p Process) Path(name string) string { return fmt.Sprintf("/proc/%d/%s", int(p), name) }
 
-func (p Process) String() string { return fmt.Sprintf("%d %.60q", int(p), p.Args()) }
+func (p Process) String() string {
+	// A program that sets its title pads the rest of its arguments with nothing.
+	return fmt.Sprintf("%d %.200q", int(p), strings.TrimSpace(strings.Join(p.Args(), " ")))
+}
 
 func (p Process) list(name string) []string {
 	data, _ := os.ReadFile(p.Path(name))
