@@ -219,7 +219,7 @@ func ExitCode(err error) int {
 		}
 	}
 	if e, ok := errors.AsType[programError](err); ok {
-		return e.code
+		return e.Code
 	}
 	if errors.Is(err, ErrTimeout) {
 		return 124

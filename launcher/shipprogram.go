@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/ship"
@@ -15,13 +16,12 @@ import (
 
 // This file finds a job's program among the files that it ships, or adds it to them.
 
-// A programError says why no host could start a shipped job's program.
-type programError struct {
-	code int // the exit status, as a host would give it
-	text string
-}
+// A programError says why no host could start a shipped job's program, as a host would.
+type programError struct{ control.UnfitError }
 
-func (e programError) Error() string { return e.text }
+func programErrorf(code int, format string, args ...any) error {
+	return programError{control.UnfitError{Code: code, Text: fmt.Sprintf(format, args...)}}
+}
 
 // shipProgram adds a program that the head has, and returns the arguments that run the copy.
 func (j *Job) shipProgram(list *ship.List, p Program) ([]string, error) {
@@ -46,9 +46,9 @@ func (j *Job) shipProgram(list *ship.List, p Program) ([]string, error) {
 			continue
 		}
 		if path := filepath.Join(dir, name); list.Lacks(path) {
-			return nil, programError{proto.CodeNotFound, fmt.Sprintf("program %s not found among them; check its name, or send it with %v", name, setting.Ship)}
+			return nil, programErrorf(proto.CodeNotFound, "program %s not found among them; check its name, or send it with %v", name, setting.Ship)
 		} else if mode, ok := list.Mode(path); ok && i == 0 && (mode.IsDir() || mode&0o100 == 0) {
-			return nil, programError{proto.CodeNotExecutable, fmt.Sprintf("program %s is not an executable file; try chmod +x", name)}
+			return nil, programErrorf(proto.CodeNotExecutable, "program %s is not an executable file; try chmod +x", name)
 		}
 	}
 	return args, nil

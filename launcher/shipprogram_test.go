@@ -2,8 +2,10 @@ package launcher
 
 import (
 	"errors"
+	"io/fs"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 )
@@ -82,8 +84,12 @@ func TestProgramThatNoHostWillHaveIsRefusedOnTheHead(t *testing.T) {
 		{"absent", "true", 125},
 	} {
 		j := &Job{Ship: []string{"proj"}, Dir: c.dir}
-		if _, _, err := j.listFiles([]Program{{Args: strings.Fields(c.line)}}); ExitCode(err) != c.code {
+		_, _, err := j.listFiles([]Program{{Args: strings.Fields(c.line)}})
+		if ExitCode(err) != c.code {
 			t.Errorf("%s in %q: the status is %d (%v), want %d", c.line, c.dir, ExitCode(err), err, c.code)
+		}
+		if errors.Is(err, exec.ErrNotFound) != (c.code == 127) || errors.Is(err, fs.ErrPermission) != (c.code == 126) {
+			t.Errorf("%s in %q: %v does not match the error that a host would give", c.line, c.dir, err)
 		}
 	}
 }
