@@ -191,6 +191,33 @@ func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 	}
 }
 
+func TestQuitDuringACommandsLoginEndsItQuietly(t *testing.T) {
+	t.Parallel()
+	testenv.Long(t, "the two seconds that a remote shell's guard stays")
+	signalled := make(map[*job]unix.Signal)
+	for _, flags := range []string{"--detach --head HOST true", "--status --head HOST", "--stop 1 --head HOST", "--pool-stop p --head HOST", "--check -H HOST"} {
+		for _, sig := range []unix.Signal{unix.SIGQUIT, unix.SIGABRT} {
+			args := append([]string{"--remote-shell", "sh ./slow"}, strings.Fields(strings.Replace(flags, "HOST", "someone@localhost", 1))...)
+			j := golaunch(t, args...).write("slow", "touch dialed; while read line; do :; done")
+			j.start().until("the login", func() bool { return j.has("dialed") })
+			signalled[j.signal(sig)] = sig
+		}
+	}
+	for j, sig := range signalled {
+		j.exits(128 + int(sig)).omits("goroutine")
+	}
+}
+
+func TestDetachedJobWithNoSocketSaysSoAndCanBeFollowed(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, script("echo ran")...)
+	d := detaching(j.write("status", "a file in the folder's place")).launch()
+	// The warning goes with the job's output if the ranks have started by then.
+	if a := d.attach().exits(0).prints("ran"); d.line("cannot reach this job") == "" {
+		a.warns("cannot reach this job")
+	}
+}
+
 func TestSlowDetachShowsItsProgressOnATerminal(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "a wait of a second")

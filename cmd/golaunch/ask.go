@@ -79,7 +79,7 @@ func askFor(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 }
 
 func (q *query) runUntilSignal() *call.Result {
-	signals, stop := catch(endings())
+	signals, stop := catchEndings()
 	defer stop()
 	ended := make(chan *call.Result, 1)
 	go func() { ended <- q.run() }() // after a signal, it ends with the process

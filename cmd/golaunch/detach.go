@@ -163,7 +163,7 @@ const answerWait = 20 * time.Second
 
 // passSignals has those that would end us end the launch, in order.
 func passSignals(c *call.Call, job *launcher.Job, con *console) (stop func()) {
-	signals, stop := catch(endings())
+	signals, stop := catchEndings()
 	go func() {
 		for sig := range signals {
 			wait := answerWait + graceOf(job)

@@ -77,7 +77,7 @@ func (q *query) runCommand(conn io.ReadWriter) (*call.Result, error) {
 	for _, arg := range q.opts.Command {
 		req.Args = append(req.Args, []byte(arg))
 	}
-	signals, stop := catch(endings())
+	signals, stop := catchEndings()
 	defer stop()
 	suspended := make(chan os.Signal, 1)
 	var t *terminal.Terminal

@@ -54,7 +54,11 @@ func run(args []string) int {
 	}
 	con := newConsole()
 	var result *call.Result
-	switch opts, err := cli.Parse(args, os.Environ()); {
+	opts, err := cli.Parse(args, os.Environ())
+	if err == nil && (opts.Detach || opts.Check || opts.PoolStop != "" || opts.AsksAboutJob()) {
+		quitQuietly() // they may wait for a login; a job catches signals itself
+	}
+	switch {
 	case err == nil && opts.IsQuestion():
 		result = failure(printAnswer(opts))
 	case err == nil && opts.PoolStop != "" && opts.Head != "":

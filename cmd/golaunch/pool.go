@@ -121,7 +121,7 @@ func leavePool() int {
 // so jobs learn why it could not open when they connect.
 func servePool() int {
 	proc.Rename()
-	signals, _ := catch(endings())
+	signals, _ := catchEndings()
 	var spec cli.PoolSpec
 	listener, err := status.NewPoolListener(os.NewFile(poolSocketFD, "socket"))
 	if err != nil {

@@ -132,7 +132,7 @@ func writeReport(f *os.File, report json.Marshaler, con *console) error {
 	if err != nil {
 		return fmt.Errorf("cannot write the report: %w", errors.Join(err, f.Close()))
 	}
-	signals, stop := catch(endings()) // anew, since the one that has ended the job asked for its report
+	signals, stop := catchEndings() // anew, since the one that has ended the job asked for its report
 	defer stop()
 	written := make(chan error, 1)
 	go func() { written <- writeReportText(f, text, con) }() // if given up, it ends with the process

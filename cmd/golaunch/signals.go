@@ -33,6 +33,22 @@ func endings() []os.Signal {
 	return signals
 }
 
+// quits gets signals between quitQuietly and catchEndings.
+var quits = make(chan os.Signal, 1)
+
+// quitQuietly has SIGQUIT and SIGABRT end a command with the status that a shell
+// gives for them. Go would print its goroutines, and exit with 2.
+func quitQuietly() {
+	signal.Notify(quits, syscall.SIGQUIT, syscall.SIGABRT)
+	go func() { os.Exit(128 + int((<-quits).(syscall.Signal))) }() // ends with the process
+}
+
+// catchEndings is catch for the signals by which a user ends a command.
+func catchEndings() (_ <-chan os.Signal, stop func()) {
+	defer signal.Stop(quits)
+	return catch(endings())
+}
+
 // catch delivers signals until stop, which closes the channel.
 func catch(which []os.Signal) (_ <-chan os.Signal, stop func()) {
 	signals := make(chan os.Signal, 4)
