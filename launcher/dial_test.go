@@ -480,6 +480,26 @@ s = socket.socket(socket.AF_UNIX); s.bind(os.environ["GOLAUNCH_SOCKET"]); s.list
 	w.answersBesideWaitingDials()
 }
 
+func TestDeathOfOneProcessOfAPreForkedServerEndsOnlyItsConnection(t *testing.T) {
+	t.Parallel()
+	// As in gunicorn, each child calls listen again, and so is the peer that the kernel names.
+	const server = `import os, socket
+s = socket.socket(socket.AF_UNIX); s.bind(os.environ["GOLAUNCH_SOCKET"])
+while os.fork():
+    os.wait()
+s.listen()
+conn, _ = s.accept()
+if conn.recv(99) == b"ping\n":
+    conn.send(b"pong")
+os._exit(1)`
+	python := testenv.Program(t, "python3")
+	w := startWorkers(t, func(j *launcher.Job) { j.Args = []string{python, "-c", server} })
+	if said, err := io.ReadAll(w.dial(0, "die")); len(said) > 0 || err != nil {
+		t.Fatalf("got %q and %v from a process that died while its rank lives", said, err)
+	}
+	w.answers(0, "ping", "pong")
+}
+
 func TestReplacementHasASocketOfItsOwn(t *testing.T) {
 	t.Parallel()
 	w := startWorkers(t, replacing(1))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 // launchOnTwoHosts checks that the user can run a job, and that nothing of the
@@ -211,4 +213,12 @@ func TestLossOfADaemonNamesTheDamageThatItsCopyHadFound(t *testing.T) {
 	path := damageCache(t, g, user, func(data []byte) []byte { return append(data, "a tail that the loader ignores"...) })
 	g.golaunch(t, "", "sh", "-c", `while [ -e "$0" ]; do sleep 0.1; done; sleep 1; kill -KILL $PPID; `+forever, path).as(user).
 		exits(125).reports(path, "is damaged")
+}
+
+func TestBinaryThatMayOnlyBeRunIsNamedWhenAHostNeedsIt(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	j := golaunch(t, "-H", "node1", "true")
+	check(t, tools.Run(exec.Command("install", "-m", "111", built(t).release, j.path("golaunch"))))
+	j.instead(j.path("golaunch")).exits(125).reports(j.Path, "may be run but not read", "chmod a+r")
 }
