@@ -32,6 +32,13 @@ func TestProcessesThatProcHidesAreEndedAndNotTakenForGone(t *testing.T) {
 	}).reports("hidepid").prints()
 }
 
+func TestProcOfAnotherNamespaceIsNamedWhenProcessesAreLeft(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	const withOuterProc = `exec unshare --map-current-user --pid --fork --kill-child "$@"`
+	golaunch(t, script("setsid sleep 3600 >/dev/null 2>&1 & sleep 1; exit 3")...).within(withOuterProc).exits(3).reports("mount its own /proc")
+}
+
 func TestFirstProcessOfAContainerIsNotSuspended(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

@@ -76,6 +76,8 @@ func killUntilGone(kill func() (pids []int, gone bool, err error)) error {
 			return fmt.Errorf("cannot list the processes that the job left: %w", err)
 		case gone:
 			return nil
+		case time.Now().After(deadline) && len(pids) == 0:
+			return errors.New("the job has left processes that /proc does not show; in a container, mount its own /proc")
 		case time.Now().After(deadline):
 			return fmt.Errorf("processes %v survived SIGKILL for %v; look for a hung device or file system, or for one that runs as another user, as after sudo", pids, killWait)
 		}
