@@ -101,13 +101,13 @@ func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 		o.Job.Transport = launcher.RemoteShell(append([]string{cmp.Or(a.launcher, "ssh")}, a.args...)...)
 	}
 	_, wait := o.firstSet([]string{"GOLAUNCH_WAIT_FOR_HOSTS"})
-	if !o.given["wait-for-hosts"] && wait == "" && slices.ContainsFunc(a.args, asksForRetries) {
+	if !o.given["wait-for-hosts"] && wait == "" && slices.ContainsFunc(slices.Concat(a.shell, a.args), asksForRetries) {
 		o.Job.WaitForHosts = podWait
 	}
 	return nil
 }
 
 func asksForRetries(option string) bool {
-	_, n, ok := strings.Cut(strings.ToLower(option), "connectionattempts=")
-	return ok && n != "1"
+	_, n, ok := strings.Cut(strings.ToLower(option), "connectionattempts")
+	return ok && strings.Trim(n, "= \t") != "1"
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
@@ -105,15 +104,18 @@ func (c *chooser) completeLogins(hosts []launcher.Host, from *candidates) {
 	}
 }
 
-// within reports whether a scheduler that granted some nodes can reach all of the hosts.
-func (c *chooser) within(hosts []launcher.Host, granted *candidates) bool {
-	return !slices.ContainsFunc(hosts, func(h launcher.Host) bool {
+// firstOutside returns the name of the first host that a scheduler cannot reach
+// as it was named, or "" if there is none.
+func (c *chooser) firstOutside(hosts []launcher.Host, granted *candidates) string {
+	for _, h := range hosts {
 		if h.User != "" || h.Port != 0 {
-			return true
+			return h.Name
 		}
-		_, isNode := c.index(granted).Find(h.Name)
-		return !isNode && !c.names.NamesHead(h.Name)
-	})
+		if _, isNode := c.index(granted).Find(h.Name); !isNode && !c.names.NamesHead(h.Name) {
+			return h.Name
+		}
+	}
+	return ""
 }
 
 // keep counts a list, and converts it for the job.

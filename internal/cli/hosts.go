@@ -17,9 +17,7 @@ func (o *Options) resolveHosts() error {
 		if named {
 			return errors.New("--launcher fork runs every rank on this host; drop it, or the hosts")
 		}
-		if o.Session != nil { // there, no list would mean all of the pool's hosts
-			o.Job.Hosts = []launcher.Host{{Name: "localhost"}}
-		}
+		o.stayOnHead()
 		return nil
 	}
 	// A broken allocation or default file is no obstacle to a job that names its hosts.
@@ -67,14 +65,37 @@ func (o *Options) resolveHosts() error {
 	}
 	// To tell may take look-ups, which are of no use if the user has chosen another way.
 	a := o.access
-	if scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") && !c.within(used, allocation) {
-		scheduler = nil
+	if scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") {
+		if name := c.firstOutside(slices.Concat(used, o.Job.SpareHosts), allocation); name != "" && a.launcher == "slurm" {
+			return fmt.Errorf("--launcher slurm cannot reach %s, which is outside the allocation or has a user or port; drop one of them", name)
+		} else if name != "" {
+			scheduler = nil
+		}
 	}
 	if err := o.chooseTransport(scheduler); err != nil || o.Session == nil {
 		return err
 	}
 	o.loginAsPool()
 	return nil
+}
+
+// stayOnHead gives a job this host alone, with the slots that its pool or an allocation has here.
+func (o *Options) stayOnHead() {
+	all, _, err := launcher.Allocation()
+	if o.Session != nil {
+		all = o.poolHosts()
+		o.Job.Hosts = []launcher.Host{{Name: "localhost"}} // no list would mean all of those
+	} else if err != nil {
+		o.Warnings = append(o.Warnings, "this host gets no slots from elsewhere: "+err.Error())
+	}
+	c := newChooser(o.bareSlots)
+	defer c.names.Close()
+	if head, ok := c.index(&candidates{hosts: all}).Find("localhost"); ok {
+		o.Job.Hosts = []launcher.Host{launcher.Host(head)}
+	}
+	if o.Pool != "" && o.Session == nil {
+		o.offer(o.Job.Hosts)
+	}
 }
 
 // assignHosts sets the hosts of the job and its programs, and returns them all.

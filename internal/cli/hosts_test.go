@@ -13,6 +13,25 @@ import (
 
 func init() { testenv.NoNameServer() }
 
+func TestForkKeepsTheSlotsThatAnAllocationHasOnThisHost(t *testing.T) {
+	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g1,localhost", "SLURM_TASKS_PER_NODE": "4,3"} {
+		t.Setenv(name, value)
+	}
+	job := mustPrepare(t, "--launcher fork a").Job
+	if want := []launcher.Host{{Name: "localhost", Slots: 3}}; !reflect.DeepEqual(job.Hosts, want) || job.Transport != nil {
+		t.Errorf("the hosts are %v, reached by %v; want %v and no transport", job.Hosts, job.Transport, want)
+	}
+}
+
+func TestHostThatSrunCannotReachIsNamed(t *testing.T) {
+	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g[1-2]", "SLURM_TASKS_PER_NODE": "4(x2)"} {
+		t.Setenv(name, value)
+	}
+	if _, err := prepared(t, "--launcher slurm -H g1,ash a"); err == nil || !strings.Contains(err.Error(), "cannot reach ash") {
+		t.Errorf("the error is %v; want one that names ash", err)
+	}
+}
+
 func TestOtherNamesOfAllocatedNodesGoThroughSrun(t *testing.T) {
 	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g[1-2]", "SLURM_TASKS_PER_NODE": "4(x2)"} {
 		t.Setenv(name, value)

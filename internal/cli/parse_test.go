@@ -192,6 +192,8 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 		{"--listed-hosts-only a", func(j *job) any { return j.ListedHostsOnly }, true},
 		{"--wait-for-hosts 5m a", wait, 5 * time.Minute},
 		{"'HYDRA_LAUNCH_EXTRA_ARGS=-o ConnectionAttempts=10' a", wait, podWait},
+		{`--remote-shell "ssh -o 'ConnectionAttempts 2'" a`, wait, podWait},
+		{"--remote-shell 'ssh -oConnectionAttempts=1' a", wait, time.Duration(0)},
 		{"'OMPI_MCA_plm_rsh_args=-o ConnectionAttempts=10' --wait-for-hosts 0 a", wait, time.Duration(0)},
 		{"-bootstrap=ssh a", hasShell, false},
 		{"HYDRA_BOOTSTRAP=slurm HYDRA_LAUNCHER_EXTRA_ARGS=--external-launcher a", hasShell, false},
@@ -225,6 +227,8 @@ func TestSchedulerStartsDaemonsOnlyOnItsOwnHosts(t *testing.T) {
 		"-mca plm_ssh_agent go a":    "true [g1:4 g2:4]",
 		"-prtemca plm ssh a":         "false [g1:4 g2:4]",
 		"-launcher fork a":           "false []",
+		"-H g1 --spare-hosts g2 --max-restarts 1 a":  "true [g1:4]",
+		"-H g1 --spare-hosts ash --max-restarts 1 a": "false [g1:4]",
 	} {
 		job := mustPrepare(t, line).Job
 		var hosts []string
