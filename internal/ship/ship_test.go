@@ -717,3 +717,14 @@ func TestFoldersKeepTheGroupOfAProjectsFolder(t *testing.T) {
 		t.Errorf("the folder has the mode %v", info.Mode())
 	}
 }
+
+func TestLibrariesAreKnownByTheirNames(t *testing.T) {
+	for name, want := range map[string]bool{
+		"lib/libz.so": true, "libz.so.1.2": true, "libssl.so.1.0.2k": true, "libx.so.1.0-rc1": true, "node_modules/a/b.node": true,
+		"mesh.1.node": false, "libz.so.txt": false, "a.so.1/notes": false, "also": false,
+	} {
+		if got := isLibrary(name); got != want {
+			t.Errorf("isLibrary(%q) = %v, want %v", name, got, want)
+		}
+	}
+}

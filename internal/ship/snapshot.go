@@ -10,8 +10,10 @@ import (
 	"hash/crc32"
 	"log/slog"
 	"os"
+	"path"
 	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -82,9 +84,12 @@ func newSnapshot(ctx context.Context, l *List, log *slog.Logger) (*snapshot, err
 	return s, nil
 }
 
+// isLibrary knows one by its name, with a version such as .1.0.2k. Outside
+// node_modules, a .node file is more likely a mesh than an add-on of Node.js.
 func isLibrary(name string) bool {
-	name = strings.TrimRight(name, ".0123456789") // its version
-	return strings.HasSuffix(name, ".so") || strings.HasSuffix(name, ".node")
+	_, version, _ := strings.Cut(path.Base(name), ".so.")
+	return path.Ext(name) == ".so" || version != "" && unicode.IsDigit(rune(version[0])) ||
+		path.Ext(name) == ".node" && strings.Contains(name, "node_modules/")
 }
 
 // isProgram counts shared libraries too, which need no execute bit but cannot be loaded under noexec.
