@@ -508,6 +508,7 @@ func (r *faultRun) checkClean() {
 			left = host.Processes()
 			return len(left) == 1
 		})
+		check(r.t, host.ForgetAddresses())
 	}
 	r.leavesNothing(r.runner.hosts...)
 	if uploads, _ := filepath.Glob(r.runner.uploader.Home + "/.cache/golaunch/upload.*"); len(uploads) > 0 {

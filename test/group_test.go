@@ -86,6 +86,7 @@ func (g hostGroup) takeBack(t *testing.T) {
 		for _, path := range temporaryFiles(host) {
 			t.Errorf("%s is left on %s", path, host.Name)
 		}
+		check(t, host.ForgetAddresses())
 	}
 }
 
@@ -104,6 +105,7 @@ func (g hostGroup) reset(t *testing.T) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		check(t, host.StartSSH(raceVariable()))
+		check(t, host.ForgetAddresses())
 		for _, path := range temporaryFiles(host) {
 			check(t, os.RemoveAll(path))
 		}

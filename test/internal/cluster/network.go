@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -61,6 +62,20 @@ func (h *Host) Cut() error { return ip("link set " + h.Name + " nomaster") }
 
 // Restore undoes [Host.Cut].
 func (h *Host) Restore() error { return ip("link set " + h.Name + " master " + bridge) }
+
+// ForgetAddresses ends the ARP look-ups of h by the head, and by h of anyone.
+// One that a cut has left pending would fail a connection after [Host.Restore].
+func (h *Host) ForgetAddresses() error {
+	flush := func() error {
+		return errors.Join(
+			ip("neighbour flush dev "+bridge+" to "+h.Address),
+			feed(h.Command(program("ip"), "-batch", "-"), "neighbour flush dev eth0"))
+	}
+	if flush() == nil {
+		return nil
+	}
+	return flush() // it fails if the kernel drops an entry meanwhile
+}
 
 // AdmitInbound sets whether hosts may open connections to the head.
 func (c *Cluster) AdmitInbound(admit bool) error {
