@@ -278,7 +278,8 @@ func (s *site) checkEnd() {
 	}
 	completed := s.run.attempt.state == attemptStarted
 	for k := range s.run.Ranks {
-		completed = completed && (k.State == RankExited && k.Failure == nil && (k.Exit.Code == 0 || s.endedEarly) || k.world.state == worldDiscarded || k.subscribed)
+		stoppedInSuccess := s.endedEarly && k.State == RankExited && k.Exit.Evidence.StopRequested && s.run.attempt.stopWith != 0
+		completed = completed && (k.State == RankExited && k.Failure == nil && (k.Exit.Code == 0 || stoppedInSuccess) || k.world.state == worldDiscarded || k.subscribed)
 	}
 	require(s.explained, "the run does not say why it did not restart")
 	require(counted == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")
