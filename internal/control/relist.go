@@ -94,7 +94,8 @@ func (r *Run) forgetRemoved(list []Host, sets ...*[]*host) {
 	}
 }
 
-// isNamedSpare reports whether the caller has named h as a spare, which no list takes back.
+// isNamedSpare reports whether the caller has named h as a spare. No list takes
+// that back, unless it has first made h join the job.
 func (r *Run) isNamedSpare(h *host) bool {
 	return h.index >= len(r.Hosts)-r.Spares && h.index < len(r.Hosts)
 }
