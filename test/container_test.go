@@ -35,8 +35,10 @@ func TestProcessesThatProcHidesAreEndedAndNotTakenForGone(t *testing.T) {
 func TestProcOfAnotherNamespaceIsNamedWhenProcessesAreLeft(t *testing.T) {
 	t.Parallel()
 	needHosts(t)
-	const withOuterProc = `exec unshare --map-current-user --pid --fork --kill-child "$@"`
-	golaunch(t, script("setsid sleep 3600 >/dev/null 2>&1 & sleep 1; exit 3")...).within(withOuterProc).exits(3).reports("mount its own /proc")
+	// In the outer namespace, the numbers that golaunch's processes get are those of parents.
+	const withOuterProc = "exec " + withOwnPids + `sh -c 'for i in $(seq 20); do (sleep 3600; :) >/dev/null 2>&1 & done
+		unshare --map-current-user --pid --fork --kill-child "$@"' sh "$@"`
+	golaunch(t, script("setsid sleep 3600 >/dev/null 2>&1 & sleep 1; exit 3")...).within(withOuterProc).exits(3).reports("mount its own /proc").omits("survived")
 }
 
 func TestFirstProcessOfAContainerIsNotSuspended(t *testing.T) {

@@ -62,10 +62,14 @@ func readStat(proc fs.FS, dir string) (s stat, ok bool) {
 // first thread has ended shows as a zombie too.
 func (s stat) ended() bool { return (s.state == 'Z' || s.state == 'X') && s.threadCount <= 1 }
 
-// readChildren returns every process, by the id of its parent.
+// readChildren returns every process, by the id of its parent. The /proc of another
+// PID namespace gives none, since a signal to its ids would hit other processes.
 func readChildren(proc fs.FS) (map[int][]stat, error) {
-	entries, err := fs.ReadDir(proc, ".")
 	children := make(map[int][]stat)
+	if self, err := fs.ReadLink(proc, "self"); err == nil && self != strconv.Itoa(os.Getpid()) {
+		return children, nil
+	}
+	entries, err := fs.ReadDir(proc, ".")
 	for _, e := range entries {
 		if c := e.Name()[0]; c < '0' || c > '9' {
 			continue
