@@ -195,7 +195,10 @@ func TestQuitDuringACommandsLoginEndsItQuietly(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "the two seconds that a remote shell's guard stays")
 	signalled := make(map[*job]unix.Signal)
-	for _, flags := range []string{"--detach --head HOST true", "--status --head HOST", "--stop 1 --head HOST", "--pool-stop p --head HOST", "--check -H HOST"} {
+	for _, flags := range []string{
+		"--detach --head HOST true", "--status --head HOST", "--stop 1 --head HOST", "--pool-stop p --head HOST",
+		"--check -H HOST", "--dry-run --bind-to core -H HOST true",
+	} {
 		for _, sig := range []unix.Signal{unix.SIGQUIT, unix.SIGABRT} {
 			args := append([]string{"--remote-shell", "sh ./slow"}, strings.Fields(strings.Replace(flags, "HOST", "someone@localhost", 1))...)
 			j := golaunch(t, args...).write("slow", "touch dialed; while read line; do :; done")

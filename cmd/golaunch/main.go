@@ -55,7 +55,7 @@ func run(args []string) int {
 	con := newConsole()
 	var result *call.Result
 	opts, err := cli.Parse(args, os.Environ())
-	if err == nil && (opts.Detach || opts.Check || opts.PoolStop != "" || opts.AsksAboutJob()) {
+	if err == nil && (opts.Detach || opts.Check || opts.DryRun || opts.PoolStop != "" || opts.AsksAboutJob()) {
 		quitQuietly() // they may wait for a login; a job catches signals itself
 	}
 	switch {
