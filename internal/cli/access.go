@@ -108,6 +108,8 @@ func (o *Options) chooseTransport(scheduler launcher.Transport) error {
 }
 
 func asksForRetries(option string) bool {
-	_, n, ok := strings.Cut(strings.ToLower(option), "connectionattempts")
-	return ok && strings.Trim(n, "= \t") != "1"
+	_, rest, _ := strings.Cut(strings.ToLower(option), "connectionattempts")
+	var n int
+	_, _ = fmt.Sscanf(strings.TrimLeft(rest, "= \t"), "%d", &n) // it may be part of a script
+	return n > 1
 }

@@ -14,8 +14,8 @@ import (
 func (o *Options) resolveHosts() error {
 	named := o.common.namesHosts() || o.rankFile != "" || slices.ContainsFunc(o.segments, segment.namesHosts)
 	if o.access.launcher == "fork" {
-		if named {
-			return errors.New("--launcher fork runs every rank on this host; drop it, or the hosts")
+		if named || o.torchrun.minNodes > 1 {
+			return errors.New("--launcher fork runs every rank on this host; drop it, or the flag that asks for other hosts")
 		}
 		o.stayOnHead()
 		return nil
@@ -81,19 +81,22 @@ func (o *Options) resolveHosts() error {
 
 // stayOnHead gives a job this host alone, with the slots that its pool or an allocation has here.
 func (o *Options) stayOnHead() {
-	all, _, err := launcher.Allocation()
-	if o.Session != nil {
-		all = o.poolHosts()
-		o.Job.Hosts = []launcher.Host{{Name: "localhost"}} // no list would mean all of those
-	} else if err != nil {
+	if o.Session != nil { // there, no list would mean all of the pool's hosts
+		o.Job.Hosts = []launcher.Host{{Name: "localhost"}}
+		return
+	}
+	granted, _, err := launcher.Allocation()
+	if err != nil {
 		o.Warnings = append(o.Warnings, "this host gets no slots from elsewhere: "+err.Error())
 	}
 	c := newChooser(o.bareSlots)
 	defer c.names.Close()
-	if head, ok := c.index(&candidates{hosts: all}).Find("localhost"); ok {
-		o.Job.Hosts = []launcher.Host{launcher.Host(head)}
+	for _, h := range granted {
+		if c.names.NamesHead(h.Name) {
+			o.Job.Hosts = append(o.Job.Hosts, h)
+		}
 	}
-	if o.Pool != "" && o.Session == nil {
+	if o.Pool != "" {
 		o.offer(o.Job.Hosts)
 	}
 }
