@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
+	"github.com/golaunch/golaunch/internal/hostname"
 	"github.com/golaunch/golaunch/launcher"
 )
 
@@ -89,10 +90,10 @@ func (o *Options) stayOnHead() {
 	if err != nil {
 		o.Warnings = append(o.Warnings, "this host gets no slots from elsewhere: "+err.Error())
 	}
-	c := newChooser(o.bareSlots)
-	defer c.names.Close()
+	names := hostname.New()
+	defer names.Close()
 	for _, h := range granted {
-		if c.names.NamesHead(h.Name) {
+		if names.NamesHead(h.Name) {
 			o.Job.Hosts = append(o.Job.Hosts, h)
 		}
 	}
