@@ -183,8 +183,8 @@ func TestFailedDetachKeepsTheStreamsApartInOneFile(t *testing.T) {
 func TestEndOfDetachDuringTheLaunchEndsTheJob(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGKILL} {
-		d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done"))
-		d.start().until("the login", func() bool { return d.has("dialed") })
+		d := detaching(withStalledLogin(t, "-H", "someone@localhost", "true"))
+		d.start().awaitLogin()
 		d.signal(unix.SIGUSR1).awaitReport("SIGUSR1 has been lost")
 		d.signal(sig).exits(128 + int(sig)).prints()
 		d.command("--status", "--json").succeeds().prints("[]")
@@ -200,9 +200,8 @@ func TestQuitDuringACommandsLoginEndsItQuietly(t *testing.T) {
 		"--check -H HOST", "--dry-run --bind-to core -H HOST true",
 	} {
 		for _, sig := range []unix.Signal{unix.SIGQUIT, unix.SIGABRT} {
-			args := append([]string{"--remote-shell", "sh ./slow"}, strings.Fields(strings.Replace(flags, "HOST", "someone@localhost", 1))...)
-			j := golaunch(t, args...).write("slow", "touch dialed; while read line; do :; done")
-			j.start().until("the login", func() bool { return j.has("dialed") })
+			j := withStalledLogin(t, strings.Fields(strings.Replace(flags, "HOST", "someone@localhost", 1))...)
+			j.start().awaitLogin()
 			signalled[j.signal(sig)] = sig
 		}
 	}
@@ -224,7 +223,7 @@ func TestDetachedJobWithNoSocketSaysSoAndCanBeFollowed(t *testing.T) {
 func TestSlowDetachShowsItsProgressOnATerminal(t *testing.T) {
 	t.Parallel()
 	testenv.Long(t, "a wait of a second")
-	d := detaching(golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "while read line; do :; done"))
+	d := detaching(withStalledLogin(t, "-H", "someone@localhost", "true"))
 	d.onTerminal()
 	d.start().await(1, "0 of 1 hosts ready").signal(unix.SIGTERM).exits(143)
 }

@@ -3,8 +3,6 @@
 package test
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -83,17 +81,9 @@ func (g hostGroup) takeBack(t *testing.T) {
 			}
 			time.Sleep(20 * time.Millisecond)
 		}
-		for _, path := range temporaryFiles(host) {
-			t.Errorf("%s is left on %s", path, host.Name)
-		}
+		hasEmptyScratch(t, host)
 		check(t, host.ForgetAddresses())
 	}
-}
-
-func temporaryFiles(host *cluster.Host) []string {
-	tmp, _ := filepath.Glob(host.Path("/tmp/*"))
-	shm, _ := filepath.Glob(host.Path("/dev/shm/*"))
-	return append(tmp, shm...)
 }
 
 // reset removes what a failed test has left on the hosts.
@@ -106,8 +96,6 @@ func (g hostGroup) reset(t *testing.T) {
 		}
 		check(t, host.StartSSH(raceVariable()))
 		check(t, host.ForgetAddresses())
-		for _, path := range temporaryFiles(host) {
-			check(t, os.RemoveAll(path))
-		}
+		emptyScratch(t, host)
 	}
 }

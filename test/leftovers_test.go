@@ -27,15 +27,29 @@ func (j *job) leavesNothing(hosts ...*cluster.Host) {
 				return strings.Contains(strings.Join(p.Args(), " "), "--golaunch-")
 			})
 		})
-		for _, dir := range []string{"/dev/shm/", "/tmp/"} {
-			entries, err := os.ReadDir(host.Path(dir))
-			check(j.t, err)
-			for _, entry := range entries {
-				j.t.Errorf("%s is left on %s", dir+entry.Name(), host.Name)
-				check(j.t, os.RemoveAll(host.Path(dir+entry.Name())))
-			}
+		hasEmptyScratch(j.t, host)
+	}
+}
+
+func hasEmptyScratch(t *testing.T, host *cluster.Host) {
+	t.Helper()
+	for _, path := range emptyScratch(t, host) {
+		t.Errorf("%s is left on %s", path, host.Name)
+	}
+}
+
+// emptyScratch removes what is in a host's scratch folders, and returns that.
+func emptyScratch(t *testing.T, host *cluster.Host) (removed []string) {
+	t.Helper()
+	for _, dir := range []string{"/dev/shm/", "/tmp/"} {
+		entries, err := os.ReadDir(host.Path(dir))
+		check(t, err)
+		for _, entry := range entries {
+			removed = append(removed, dir+entry.Name())
+			check(t, os.RemoveAll(host.Path(dir+entry.Name())))
 		}
 	}
+	return removed
 }
 
 // ranksOn returns the job's ranks on one host. There must be some.

@@ -209,10 +209,22 @@ func TestRankOnASilentHostIsNotSaidToHaveBeenKilled(t *testing.T) {
 	j.exits(3).omits("raise --grace")
 }
 
+// withStalledLogin prepares a command whose logins never answer.
+func withStalledLogin(t *testing.T, args ...string) *job {
+	t.Helper()
+	return golaunch(t, append([]string{"--remote-shell", "sh ./slow"}, args...)...).write("slow", "touch dialed; while read line; do :; done")
+}
+
+// awaitLogin waits until such a login has begun.
+func (j *job) awaitLogin() {
+	j.t.Helper()
+	j.until("the login", func() bool { return j.has("dialed") })
+}
+
 func TestSignalBeforeTheRanksIsNotLostInSilence(t *testing.T) {
 	t.Parallel()
-	j := golaunch(t, "--remote-shell", "sh ./slow", "-H", "someone@localhost", "true").write("slow", "touch dialed; while read line; do :; done")
-	j.start().until("the login", func() bool { return j.has("dialed") })
+	j := withStalledLogin(t, "-H", "someone@localhost", "true")
+	j.start().awaitLogin()
 	j.signal(unix.SIGUSR1).awaitReport("SIGUSR1 has been lost")
 	j.signal(unix.SIGALRM).awaitReport("SIGALRM has been lost")
 	j.signal(unix.SIGTERM).exits(143)

@@ -13,10 +13,14 @@ import (
 
 func init() { testenv.NoNameServer() }
 
+func underSlurm(t *testing.T, nodes, tasks string) {
+	t.Setenv("SLURM_JOB_ID", "7")
+	t.Setenv("SLURM_JOB_NODELIST", nodes)
+	t.Setenv("SLURM_TASKS_PER_NODE", tasks)
+}
+
 func TestForkKeepsTheSlotsThatAnAllocationHasOnThisHost(t *testing.T) {
-	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g1,localhost", "SLURM_TASKS_PER_NODE": "4,3"} {
-		t.Setenv(name, value)
-	}
+	underSlurm(t, "g1,localhost", "4,3")
 	job := mustPrepare(t, "--launcher fork a").Job
 	if want := []launcher.Host{{Name: "localhost", Slots: 3}}; !reflect.DeepEqual(job.Hosts, want) || job.Transport != nil {
 		t.Errorf("the hosts are %v, reached by %v; want %v and no transport", job.Hosts, job.Transport, want)
@@ -24,18 +28,14 @@ func TestForkKeepsTheSlotsThatAnAllocationHasOnThisHost(t *testing.T) {
 }
 
 func TestHostThatSrunCannotReachIsNamed(t *testing.T) {
-	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g[1-2]", "SLURM_TASKS_PER_NODE": "4(x2)"} {
-		t.Setenv(name, value)
-	}
+	underSlurm(t, "g[1-2]", "4(x2)")
 	if _, err := prepared(t, "--launcher slurm -H g1,ash a"); err == nil || !strings.Contains(err.Error(), "cannot reach ash") {
 		t.Errorf("the error is %v; want one that names ash", err)
 	}
 }
 
 func TestOtherNamesOfAllocatedNodesGoThroughSrun(t *testing.T) {
-	for name, value := range map[string]string{"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "g[1-2]", "SLURM_TASKS_PER_NODE": "4(x2)"} {
-		t.Setenv(name, value)
-	}
+	underSlurm(t, "g[1-2]", "4(x2)")
 	inFolder(t, map[string]string{"long": "g2.lab:2\ng1.lab", "mixed": "g1.lab\nash", "ranks": "rank 0=g2.lab\nrank 1=g1"})
 	_, srun, err := launcher.Allocation()
 	if err != nil {

@@ -207,9 +207,7 @@ func TestFlagsAndVariablesReachTheJob(t *testing.T) {
 }
 
 func TestSchedulerStartsDaemonsOnlyOnItsOwnHosts(t *testing.T) {
-	t.Setenv("SLURM_JOB_ID", "7")
-	t.Setenv("SLURM_JOB_NODELIST", "g[1-2]")
-	t.Setenv("SLURM_TASKS_PER_NODE", "4(x2)")
+	underSlurm(t, "g[1-2]", "4(x2)")
 	_, srun, err := launcher.Allocation()
 	if err != nil {
 		t.Fatal(err)
