@@ -91,6 +91,7 @@ func TestStackOverflowUnderOpenMPIHasAStack(t *testing.T) {
 		testenv.Program(t, "gdb")
 		j := recorded(golaunch(t, "--stacks", "-np", "3", lib.program(t, "crash"), "overflow"))
 		j.within(`ulimit -s 8192; exec "$@"`).exits(139).crashedAt("descend at crash.c:")
+		j.reports("[that frame repeats]", "[outer frames left out]")
 	})
 }
 

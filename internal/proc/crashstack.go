@@ -36,8 +36,7 @@ func CrashStack(ctx context.Context, gdb string, pid int) (string, error) {
 		}
 		return "", errors.New("gdb could not see past the signal handler, as with musl or an emulator; ask for a core with ulimit -c unlimited")
 	}
-	frames = crashFrames(frames)
-	return strings.Join(frames[:min(len(frames), maxFrames)], "\n"), nil
+	return joinFrames(crashFrames(frames)), nil
 }
 
 func isTraced(pid int) bool {
@@ -66,10 +65,21 @@ func crashFrames(frames []string) []string {
 		// A program's own handler may have raised the signal again, or called abort.
 		handled := slices.Index(rest[:min(len(rest), maxRaising)], signalFrame)
 		if len(rest) == len(frames) || handled < 0 {
-			return slices.Compact(rest) // as after endless recursion
+			return foldRecursion(rest)
 		}
 		frames = rest[handled+1:]
 	}
+}
+
+func foldRecursion(frames []string) (folded []string) {
+	for i, frame := range frames {
+		if i == 0 || frame != frames[i-1] {
+			folded = append(folded, frame)
+		} else if folded[len(folded)-1] != repeatedFrames {
+			folded = append(folded, repeatedFrames)
+		}
+	}
+	return folded
 }
 
 func afterRaising(frames []string) []string {

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -14,11 +15,24 @@ func TestCrashStackStartsWhereTheProgramWentWrong(t *testing.T) {
 		"throw":            {aborts + "?? from libstdc++.so.6|std::terminate() from libstdc++.so.6|__cxxabiv1::__cxa_throw at eh_throw.cc:98|f at a.cc:1", "f at a.cc:1"},
 		"raised again":     {"__GI_raise at raise.c:26|report at a.c:9|" + signalFrame + "|" + aborts + "f at a.c:1", "f at a.c:1"},
 		"within a handler": {"tick at a.c:9|" + signalFrame + "|main at a.c:2", "tick at a.c:9|" + signalFrame + "|main at a.c:2"},
-		"recursion":        {"f at a.c:1|f at a.c:2|f at a.c:2|f at a.c:2", "f at a.c:1|f at a.c:2"},
+		"recursion":        {"f at a.c:1|f at a.c:2|f at a.c:2|f at a.c:2", "f at a.c:1|f at a.c:2|" + repeatedFrames},
 		"nothing else":     {"raise from libc.so.6", "raise from libc.so.6"},
 	} {
 		if got := strings.Join(crashFrames(strings.Split(ours+test[0], "|")), "|"); got != test[1] {
 			t.Errorf("%s: got %q, want %q", name, got, test[1])
+		}
+	}
+}
+
+func TestStackThatIsCutSaysSo(t *testing.T) {
+	for depth := 1; depth <= gdbDepth+1; depth++ {
+		out := gdbMark + "\n"
+		for i := range depth {
+			out += fmt.Sprintf("#%d  f%[1]d () at a.c:1\n", i)
+		}
+		lines := strings.Split(joinFrames(allGdbFrames(out)), "\n")
+		if cut := lines[len(lines)-1] == outerFrames; cut != (depth > maxFrames) || len(lines) != min(depth, maxFrames) {
+			t.Errorf("%d frames give %q", depth, lines)
 		}
 	}
 }

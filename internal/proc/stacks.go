@@ -26,6 +26,15 @@ const (
 	maxFrames     = 48
 	maxFrameWidth = 200
 	maxToolOutput = 1 << 20
+
+	// gdbDepth leaves room for the frames that are dropped. An endless recursion would take gdb minutes.
+	gdbDepth = 2 * maxFrames
+)
+
+// These lines stand for frames. They have no count, since stacks that differ only in depth should fold.
+const (
+	outerFrames    = "[outer frames left out]"
+	repeatedFrames = "[that frame repeats]"
 )
 
 // A Target is a rank whose stack is wanted.
@@ -67,7 +76,7 @@ func (in *Inspector) Trace(ctx context.Context, targets []Target) []proto.Stack 
 			if frames, err := t.stack(ctx); err != nil {
 				found[i].Err = err.Error()
 			} else {
-				found[i].Frames = strings.Join(frames[:min(len(frames), maxFrames)], "\n")
+				found[i].Frames = joinFrames(frames)
 			}
 		})
 	}
@@ -82,6 +91,14 @@ func (in *Inspector) Trace(ctx context.Context, targets []Target) []proto.Stack 
 		stacks[at].Ranks = append(stacks[at].Ranks, targets[i].Proc)
 	}
 	return stacks
+}
+
+// joinFrames returns at most maxFrames lines.
+func joinFrames(frames []string) string {
+	if len(frames) > maxFrames {
+		frames = append(frames[:maxFrames-1], outerFrames)
+	}
+	return strings.Join(frames, "\n")
 }
 
 // stack returns the frames of the main thread, innermost first.
@@ -143,7 +160,7 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	if len(replaced) > 0 {
 		backtrace = listAddresses
 	}
-	args = append(args, "-ex", fmt.Sprintf(backtrace, 2*maxFrames))
+	args = append(args, "-ex", fmt.Sprintf(backtrace, gdbDepth+1))
 	out, err := runTool(ctx, args...)
 	return cutAtReplaced(out, replaced), err
 }
@@ -215,6 +232,9 @@ func allGdbFrames(out string) []string {
 		number, frame, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if !strings.HasPrefix(number, "#") {
 			continue
+		} else if len(frames) == gdbDepth {
+			frames = append(frames, outerFrames)
+			break
 		}
 		frame = strings.TrimSpace(frame)
 		var place string
