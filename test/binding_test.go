@@ -135,6 +135,8 @@ func TestRankfileSlotsCountTheHostsAllowedCPUs(t *testing.T) {
 	host := confinedHost(t, b)
 	golaunch(t, with("--rankfile ranks", script(showCPUs))...).
 		write("ranks", "rank 0="+host.Name+" slot=0:0\n").succeeds().prints(fmt.Sprint(0, b))
+	golaunch(t, "--rankfile", "ranks", "true").write("ranks", strings.ReplaceAll("rank 0=localhost slot=0\nrank 1=H slot=0\nrank 2=H slot=1\n", "H", host.Name)).
+		exits(125).reports("host " + host.Name + ": rank 2: cannot bind to slot=1")
 }
 
 func TestImpossibleBindingNamesTheHostAndStartsNoRank(t *testing.T) {

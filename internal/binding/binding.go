@@ -4,6 +4,7 @@ package binding
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -113,7 +114,9 @@ func assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int,
 			request.Earlier = earlier
 		}
 		more, err := host.Assign(request, n)
-		if err != nil {
+		if slot, ok := errors.AsType[*topology.SlotError](err); ok {
+			return nil, fmt.Errorf("rank %d: %w", ranks[len(bindings)+slot.Index].Rank, err)
+		} else if err != nil {
 			return nil, err
 		}
 		bindings = append(bindings, more...)

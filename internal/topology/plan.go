@@ -192,7 +192,11 @@ func (p *plan) chooseGPUs(rank int, home []int) []int {
 // the rank is not to be bound, or if home has no room.
 func (p *plan) chooseCPUs(rank int, home []int, gpus []gpu.Device, s sharing) ([]int, error) {
 	if p.Slots != nil && p.BindTo != "none" {
-		return p.host.resolve(p.Slots[rank], p.leaf)
+		cpus, err := p.host.resolve(p.Slots[rank], p.leaf)
+		if err != nil {
+			return nil, &SlotError{rank, err}
+		}
+		return cpus, nil
 	}
 	if p.sequence != nil {
 		return p.nextInSequence()

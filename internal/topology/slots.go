@@ -7,6 +7,12 @@ import (
 	"github.com/golaunch/golaunch/internal/topology/cpulist"
 )
 
+// A SlotError refuses one of a request's Slots.
+type SlotError struct {
+	Index int
+	error
+}
+
 // resolve returns the CPUs that a rankfile's slot list names. Its numbers are
 // logical, and count leaves: within the host, or within the socket before a
 // colon. That socket holds until the next one or a semicolon, so "0:0,1" is two
