@@ -3,9 +3,13 @@ package control
 import (
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
 )
+
+// leftoverWait is more than the time that daemons give the children which ranks have left.
+const leftoverWait = 2 * time.Second
 
 // watchTimeout ends the run for good at its Timeout.
 func (r *Run) watchTimeout() {
@@ -13,24 +17,32 @@ func (r *Run) watchTimeout() {
 		return
 	}
 	r.afterResults(r.Timeout, func() {
-		f := &Failure{Kind: TimedOut}
-		if c := r.attempt.check; r.state == Preparing && c != nil {
-			f.Silent = names(filter(c.hosts, func(h *host) bool { return c.pending[h] }))
+		if r.state == Finishing { // the ranks were in time, and our own wait must not fail them
+			r.afterResults(leftoverWait, r.timeOut)
+		} else {
+			r.timeOut()
 		}
-		if r.state != Running || !r.active() || r.interruption != nil {
-			r.interrupt(f, syscall.SIGTERM)
-			return
+	})
+}
+
+func (r *Run) timeOut() {
+	f := &Failure{Kind: TimedOut}
+	if c := r.attempt.check; r.state == Preparing && c != nil {
+		f.Silent = names(filter(c.hosts, func(h *host) bool { return c.pending[h] }))
+	}
+	if r.state != Running || !r.active() || r.interruption != nil {
+		r.interrupt(f, syscall.SIGTERM)
+		return
+	}
+	// It is recorded first, so that nothing that happens during the
+	// inspection takes the blame or leads to a restart.
+	f.Hang = new(Hang)
+	r.recordInterruption(f)
+	r.inspect(r.Stacks, func(ranks []RankActivity) {
+		if r.attempt.stopWith == 0 { // or else it shows our own signals at work
+			f.Hang.Ranks = ranks
 		}
-		// It is recorded first, so that nothing that happens during the
-		// inspection takes the blame or leads to a restart.
-		f.Hang = new(Hang)
-		r.recordInterruption(f)
-		r.inspect(r.Stacks, func(ranks []RankActivity) {
-			if r.attempt.stopWith == 0 { // or else it shows our own signals at work
-				f.Hang.Ranks = ranks
-			}
-			r.interrupt(f, syscall.SIGTERM)
-		})
+		r.interrupt(f, syscall.SIGTERM)
 	})
 }
 

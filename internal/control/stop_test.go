@@ -118,6 +118,20 @@ func TestOnlyResultsMakeTheEndWaitForABrokenLink(t *testing.T) {
 	}
 }
 
+func TestWaitForLeftoverChildrenDoesNotTimeOutRanksThatWereInTime(t *testing.T) {
+	for cleanUp, late := range map[time.Duration]bool{time.Second: false, 5 * time.Second: true} {
+		s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Timeout: time.Second / 2})
+		s.until(Finishing)
+		d := s.machines[0].daemon
+		d.hung = true
+		s.after(cleanUp, func() { d.hung = false })
+		s.until(Done)
+		if cause := s.run.Outcome().Cause; (cause != nil) != late || late && cause.Kind != TimedOut {
+			t.Errorf("after a clean-up of %v, the cause is %+v", cleanUp, cause)
+		}
+	}
+}
+
 func TestStallOfOneAttemptIsNotHeldAgainstTheNext(t *testing.T) {
 	s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Reconnect: time.Hour, StallTimeout: time.Second, MaxRestarts: 1})
 	hangFor := func(d time.Duration) {
