@@ -294,6 +294,7 @@ func TestStacksLeaveProgramsAndToolsAsTheyAre(t *testing.T) {
 	run(program, "ask").succeeds()
 	run("sh", "-c", "$0 first 2>/dev/null; true", program).exits(0).omits("golaunch:")
 	run(compileCXX(t, "crasher", "-pthread", "-fsanitize=address"), "first").exits(1).says("AddressSanitizer: SEGV")
+	run(compileCXX(t, "crasher", "-pthread", "-fsanitize=address", "-DOWN_ASAN_OPTIONS"), "first").setenv("ASAN_OPTIONS=exitcode=7").exits(7).says("AddressSanitizer: SEGV")
 	run(testenv.Program(t, "strace"), "-f", "-e", "trace=none", program, "first").exits(139).reports("killed by SIGSEGV").says("under a debugger or strace")
 	run(testenv.Program(t, "valgrind"), "--tool=none", program, "first").exits(139).reports("(crasher.cpp:9)")
 }

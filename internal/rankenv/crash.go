@@ -13,6 +13,9 @@ const CrashLibrary = "libgolaunch-crash.so"
 const (
 	crashVar   = "GOLAUNCH_CRASH"
 	preloadVar = "LD_PRELOAD"
+
+	// With this option on, AddressSanitizer refuses to start behind a preloaded library.
+	sanitizerVar, linkOrder = "ASAN_OPTIONS", "verify_asan_link_order"
 )
 
 // WithCrashHandler changes env so that programs load the handler from a path,
@@ -21,6 +24,10 @@ func WithCrashHandler(env []string, path, address string, ticket int) []string {
 	env = withoutCrashHandler(env) // a spawning rank may have passed on its own
 	if others, _ := Lookup(env, preloadVar); others != "" {
 		path = others + ":" + path // a sanitizer must stay first
+	}
+	// The handler asks for this too, but yields to a program with defaults of its own.
+	if options, _ := Lookup(env, sanitizerVar); !strings.Contains(options, linkOrder) {
+		env = Set(env, sanitizerVar, strings.TrimSuffix(linkOrder+"=0:"+options, ":"))
 	}
 	return append(Set(env, preloadVar, path), fmt.Sprintf("%s=%d%s", crashVar, ticket, address))
 }

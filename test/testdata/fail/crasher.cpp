@@ -38,3 +38,7 @@ int main(int, char **argv)
 		second();
 	first(nullptr);
 }
+
+#ifdef OWN_ASAN_OPTIONS
+extern "C" const char *__asan_default_options() { return "detect_leaks=0"; }
+#endif
