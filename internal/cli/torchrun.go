@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -171,9 +172,15 @@ func (o *Options) addPython(p *launcher.Program) {
 	case t.module:
 		p.Args = append([]string{python, "-m"}, p.Args...)
 	case t.noPython || !isPythonScript(script):
-	case o.usesTorchrun() || needsInterpreter(onHead) || len(o.Job.Ship) > 0 && !exists(onHead):
+	case o.usesTorchrun() || !isCommand(script) && (needsInterpreter(onHead) || len(o.Job.Ship) > 0 && !exists(onHead)):
 		p.Args = append([]string{python}, p.Args...)
 	}
+}
+
+// isCommand reports whether a name is found on PATH, where daemons look first.
+func isCommand(name string) bool {
+	_, err := exec.LookPath(name)
+	return err == nil && !strings.Contains(name, "/")
 }
 
 func needsInterpreter(path string) bool {
@@ -186,7 +193,7 @@ func needsInterpreter(path string) bool {
 		_, _ = io.ReadFull(f, start) // what is too short has no #!
 		f.Close()
 	}
-	return info.Mode()&0o111 == 0 || string(start) != "#!"
+	return info.Mode()&0o111 == 0 || string(start) != "#!" && string(start) != "\x7fE" // as in ELF
 }
 
 func (o *Options) logAsTorchrun() {
