@@ -37,6 +37,7 @@ var recognisers = []recogniser{
 	oneLine(parseAssertion),
 	oneLine(parseLoader),
 	oneLine(parseHeap),
+	oneLine(parseVirtualCall),
 	oneLine(parseFatalLog),
 }
 
@@ -59,6 +60,7 @@ type report struct {
 	ownIfAborted int
 
 	catcher    catcher
+	mayGoOn    bool // as a program has, if any output of its own follows
 	ofWatchdog bool // logged by the thread with which torch watches NCCL
 }
 
@@ -137,7 +139,7 @@ func find(stderr string, aborted bool) Exception {
 			cause.Stack = r.Stack
 		}
 		stray += countStray(s.lines[min(max(r.own, 1), len(s.lines)):])
-		if stray > maxStray && !cause.awaitsAbort() {
+		if stray > maxStray && !cause.awaitsAbort() || stray > 0 && cause.mayGoOn {
 			cause, notes = report{}, gpuNotes{}
 		}
 	}

@@ -263,6 +263,36 @@ func TestALeakFoundAtExitAddsNothingToAnException(t *testing.T) {
 	check(t, stderrOf(t, "libstdc++-throw")+stderrOf(t, "asan-leak"), captured["libstdc++-throw"])
 }
 
+func TestWhatPrecedesALeakIsShownWithIt(t *testing.T) {
+	stderr := "cannot open mesh.dat\n" + stderrOf(t, "asan-leak")
+	if got := strings.TrimSpace(Reason(Find(stderr), stderr)); got != "cannot open mesh.dat" {
+		t.Errorf("the reason is %q", got)
+	}
+}
+
+func TestUndefinedBehaviourIsNoCauseOfAProgramThatHasGoneOn(t *testing.T) {
+	const note = "0x7ffc1: note: pointer points here\n 00 00 00 00\n    ^ \n"
+	check(t, stderrOf(t, "ubsan-signed")+note, captured["ubsan-signed"])
+	check(t, stderrOf(t, "ubsan-signed")+"cannot open mesh.dat\n", outcome{})
+	check(t, stderrOf(t, "ubsan-signed")+"step 2\n"+stderrOf(t, "openmpi-segv"), captured["openmpi-segv"])
+	for _, name := range []string{"ubsan-signed", "tsan-race"} {
+		if TellsOfFault(Find(stderrOf(t, name))) {
+			t.Errorf("%s would hide a signal that follows it", name)
+		}
+	}
+}
+
+func TestOnlyAnAbortIsCalledOne(t *testing.T) {
+	check(t, "[node1:04121] *** Process received signal ***\n", outcome{})
+	check(t, "\nProgram aborted. Backtrace:\n#0  0x55d2 in f\n\tat f.f90:5\n", outcome{"signal", "Aborted", "…at f.f90:5", false})
+}
+
+func TestPureVirtualCallIsTheCauseOfItsTerminate(t *testing.T) {
+	const call = "pure virtual method called"
+	check(t, call+"\n"+stderrOf(t, "libstdc++-terminate"), outcome{"std::terminate", call, "", false})
+	check(t, stderrOf(t, "python-key")+call+"\n"+stderrOf(t, "libstdc++-terminate"), captured["python-key"])
+}
+
 func TestAnExceptionFollowedByMuchOutputIsNotTheCause(t *testing.T) {
 	progress := strings.Repeat("step done\n", 2*maxStray)
 	for name := range captured {

@@ -119,6 +119,14 @@ func parseAssertion(line string) report {
 	return report{Exception: Exception{Type: "assertion failed", Message: message}}
 }
 
+// parseVirtualCall knows what the C++ runtime says before it calls std::terminate with no exception.
+func parseVirtualCall(line string) report {
+	if line != "pure virtual method called" && line != "deleted virtual method called" {
+		return report{}
+	}
+	return report{Exception: Exception{Type: "std::terminate", Message: line}, role: background} // it is often met at exit
+}
+
 const fatalLog = "fatal log message"
 
 // parseFatalLog knows the last line of glog and Abseil, as in JAX: "F0101 10:52:41.385577 124 client.h:80] text". The date may have a year.
@@ -158,7 +166,10 @@ func parseHeap(line string) report {
 	return report{Exception: Exception{Type: "memory corruption", Message: line}, role: followUp}
 }
 
-const sanitizerRule = "=================="
+const (
+	sanitizerRule = "=================="
+	leakSanitizer = "LeakSanitizer"
+)
 
 func startsSanitizer(lines []string, i int) bool { return sanitizerHeading(lines[i]).Type != "" }
 
@@ -168,7 +179,7 @@ func sanitizerHeading(line string) report {
 		if strings.HasSuffix(name, "Sanitizer") && !strings.Contains(name, " ") {
 			r := report{Exception: Exception{Type: name, Message: message}}
 			switch {
-			case name == "LeakSanitizer":
+			case name == leakSanitizer:
 				r.role = aside
 			case strings.HasPrefix(message, "ABRT "):
 				r.role = followUp
@@ -181,7 +192,7 @@ func sanitizerHeading(line string) report {
 	// UBSan gives no name, only "file:line:column", and by default runs on.
 	if place, message, ok := strings.Cut(line, ": runtime error: "); ok && strings.Count(place, ":") == 2 &&
 		!strings.Contains(place, " ") && isDigit(rune(place[len(place)-1])) {
-		return report{Exception: Exception{Type: "UndefinedBehaviorSanitizer", Message: message + " (" + place + ")"}, role: background}
+		return report{Exception: Exception{Type: "UndefinedBehaviorSanitizer", Message: message + " (" + place + ")"}, role: background, mayGoOn: true}
 	}
 	return report{}
 }
@@ -194,6 +205,8 @@ func parseSanitizer(lines []string) report {
 	}
 	r.Stack = join(lines[1:end])
 	// A map of memory and its legend follow.
-	r.own = skip(lines, end, func(line string) bool { return isIndented(line) || hasAnyPrefix(line, "Shadow ", "=") })
+	r.own = skip(lines, end, func(line string) bool {
+		return isIndented(line) || hasAnyPrefix(line, "Shadow ", "=", "<memory cannot") || strings.Contains(line, ": note: ")
+	})
 	return r
 }

@@ -8,11 +8,11 @@ import (
 )
 
 // Reason returns the lines of stderr whose last ones may say why a process has
-// failed. It returns none if e does: a call that only ends a program does not.
+// failed. It returns none if e does. A call that only ends a program does not, nor do the leaks that such an end leaves.
 func Reason(e Exception, stderr string) string {
 	lines := splitLines(stderr)
 	if e != (Exception{}) {
-		if _, rest := span(e.Message, isDigit); e.Type != mpiAbort && (e.Type != errorStop || rest != "") {
+		if _, rest := span(e.Message, isDigit); e.Type != mpiAbort && e.Type != leakSanitizer && (e.Type != errorStop || rest != "") {
 			return ""
 		}
 		lines = linesBefore(e.Type, lines)
@@ -37,7 +37,7 @@ func linesBefore(typ string, lines []string) []string {
 	n := 0
 	for _, s := range sections(lines) {
 		if s.parse(s.lines).Type == typ {
-			return slices.DeleteFunc(lines[:n], func(line string) bool { return strings.HasPrefix(line, openMPIRule) })
+			return slices.DeleteFunc(lines[:n], func(line string) bool { return hasAnyPrefix(line, openMPIRule, sanitizerRule) })
 		}
 		n += len(s.lines)
 	}

@@ -8,7 +8,8 @@ const signal = "signal"
 
 // TellsOfFault reports whether e is a runtime's own account of a signal such as SIGSEGV.
 func TellsOfFault(e Exception) bool {
-	return e.Type == signal || e.Type == pythonFatal || strings.HasSuffix(e.Type, "Sanitizer")
+	return e.Type == signal || e.Type == pythonFatal ||
+		strings.HasSuffix(e.Type, "Sanitizer") && containsAny(e.Message, " on unknown address ", "stack-overflow on ")
 }
 
 func startsSignal(lines []string, i int) bool {
@@ -31,8 +32,9 @@ func caughtSignal(lines []string, i int) (name string, ok bool) {
 		_, name, _ = strings.Cut(rest, ": ")
 		return strings.TrimSuffix(name, "."), true
 	}
-	// UCX also prints its stack alone, after an error of its own.
-	return "", strings.HasPrefix(line, "==== backtrace (tid:") && !strings.Contains(at(lines, i-1), "] Caught signal ")
+	// UCX also prints its stack alone, after an error of its own. So does gfortran for a call of abort.
+	return "Aborted", line == "Program aborted. Backtrace:" ||
+		strings.HasPrefix(line, "==== backtrace (tid:") && !strings.Contains(at(lines, i-1), "] Caught signal ")
 }
 
 func parseSignal(lines []string) report {
@@ -41,8 +43,8 @@ func parseSignal(lines []string) report {
 		return isOpenMPIStack(line) || isUCXStack(line) || isFortranStack(line)
 	})
 	r := report{Exception: Exception{signal, name, join(lines[:end])}, role: followUp, own: end}
-	if name == "" {
-		r.Message = "Aborted"
+	if name == "" { // the process has died before it could tell, as when several threads fault
+		r.role = ignored
 	}
 	return r
 }
