@@ -36,7 +36,7 @@ var (
 	errStackStop = errors.New("the job ended before gdb had it")
 	errUnhandled = errors.New("it died without golaunch's signal handler, as it does if it is static, runs under valgrind, " +
 		"has lost LD_PRELOAD, has no descriptor left, overflows the stack of a second thread, blocks the signal, " +
-		"or has a handler of its own that returns or calls kill; ask for a core with ulimit -c unlimited")
+		"or has another handler that returns or faults; turn off Open MPI's with OMPI_MCA_opal_signal=, or ask for a core with ulimit -c unlimited")
 )
 
 // A crashWatch takes the stacks of an attempt's processes that crash.

@@ -117,6 +117,8 @@ func TestCrashIsFoundInThreadsHandlersAndWrappers(t *testing.T) {
 		"thread":                 {"exec $0 thread", 139},
 		"handler that aborts":    {"exec $0 abort", 134},
 		"handler that returns":   {"exec $0 restore", 139},
+		"handler that is reset":  {"exec $0 sysv", 139},
+		"beside such a handler":  {"exec $0 once", 139},
 		"wrapper that raises":    {"timeout 3600 $0 first; exit $?", 139},
 		"after its own child":    {"$0 second; exec $0 first", 139},
 		"after an earlier crash": {"$0 second; $0 first; exit $?", 139},
@@ -248,8 +250,10 @@ func TestCrashInALibraryOfARelativePathHasItsLine(t *testing.T) {
 	t.Parallel()
 	crasher(t)
 	library := compileCXX(t, "crasher", "-g", "-shared", "-fPIC")
-	rank := `cp $0 libcrasher.so && g++ -o main ./libcrasher.so && exec ./main first`
-	recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", rank, library)).exits(139).crashedAt(firstCrash)
+	for _, way := range []string{"first", "chdir"} {
+		rank := `cp $0 libcrasher.so && g++ -o main ./libcrasher.so && exec ./main ` + way
+		recorded(golaunch(t, "--stacks", "-np", "1", "sh", "-c", rank, library)).exits(139).crashedAt(firstCrash)
+	}
 }
 
 func TestStackIsTrueThoughItsFilesAreRebuiltMeanwhile(t *testing.T) {

@@ -52,8 +52,7 @@ const (
 	maxRaising = 8
 )
 
-// raisers are the functions through which a program asks to die, without the
-// prefixes that they have within glibc.
+// raisers are the functions through which a program asks to die.
 var raisers = []string{"raise", "gsignal", "kill", "pthread_kill", "abort", "assert_fail", "cxa_throw", "cxa_rethrow"}
 
 // crashFrames drops the frames of signal handlers and of raising the signal,
@@ -63,8 +62,10 @@ func crashFrames(frames []string) []string {
 	for {
 		rest := afterRaising(frames)
 		// A program's own handler may have raised the signal again, or called abort.
-		handled := slices.Index(rest[:min(len(rest), maxRaising)], signalFrame)
-		if len(rest) == len(frames) || handled < 0 {
+		handled := slices.Index(rest, signalFrame)
+		raised := len(rest) < len(frames) && handled < maxRaising
+		// Or it has crashed in printing a stack, as on a damaged heap.
+		if handled < 0 || !raised && !slices.ContainsFunc(rest[:handled], func(f string) bool { return functionOf(f) == "backtrace" }) {
 			return foldRecursion(rest)
 		}
 		frames = rest[handled+1:]
@@ -85,11 +86,15 @@ func foldRecursion(frames []string) (folded []string) {
 func afterRaising(frames []string) []string {
 	start := 0
 	for i := 0; i < min(start+maxRaising, len(frames)-1) && frames[i] != signalFrame; i++ {
-		name, _, _ := strings.Cut(frames[i], " ")
-		name = strings.TrimPrefix(strings.TrimPrefix(name, "__cxxabiv1::"), "__GI_")
-		if slices.Contains(raisers, strings.TrimLeft(name, "_")) {
+		if slices.Contains(raisers, functionOf(frames[i])) {
 			start = i + 1
 		}
 	}
 	return frames[start:]
+}
+
+// functionOf returns a frame's function, without the prefixes that it has within glibc.
+func functionOf(frame string) string {
+	name, _, _ := strings.Cut(frame, " ")
+	return strings.TrimLeft(strings.TrimPrefix(strings.TrimPrefix(name, "__cxxabiv1::"), "__GI_"), "_")
 }

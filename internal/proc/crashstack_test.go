@@ -15,6 +15,7 @@ func TestCrashStackStartsWhereTheProgramWentWrong(t *testing.T) {
 		"throw":            {aborts + "?? from libstdc++.so.6|std::terminate() from libstdc++.so.6|__cxxabiv1::__cxa_throw at eh_throw.cc:98|f at a.cc:1", "f at a.cc:1"},
 		"raised again":     {"__GI_raise at raise.c:26|report at a.c:9|" + signalFrame + "|" + aborts + "f at a.c:1", "f at a.c:1"},
 		"within a handler": {"tick at a.c:9|" + signalFrame + "|main at a.c:2", "tick at a.c:9|" + signalFrame + "|main at a.c:2"},
+		"printing a stack": {aborts + strings.Repeat("malloc at malloc.c:1|", 9) + "__GI___backtrace at backtrace.c:69|" + signalFrame + "|f at a.c:1", "f at a.c:1"},
 		"recursion":        {"f at a.c:1|f at a.c:2|f at a.c:2|f at a.c:2", "f at a.c:1|f at a.c:2|" + repeatedFrames},
 		"nothing else":     {"raise from libc.so.6", "raise from libc.so.6"},
 	} {

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// This file is about a process whose files have been rebuilt while it runs. Gdb
-// opens them by name, and would take its symbols from the new ones.
+// This file is about a process whose files are no longer under the names that it has
+// used, as after a rebuild. Gdb opens them by name, and would find new ones or none.
 
 const (
 	deletedSuffix = " (deleted)" // in /proc
@@ -46,6 +46,19 @@ func replacedLibraries(pid int, program string) (found []replacedLibrary) {
 		}
 	}
 	return found
+}
+
+// codeFolders returns those from which a process has mapped code.
+func codeFolders(pid int) (folders []string) {
+	maps, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/maps") // if that is refused, gdb will say why
+	for line := range strings.Lines(string(maps)) {
+		start, path, isFile := strings.Cut(line, " /")
+		folder := filepath.Dir("/" + path)
+		if isFile && strings.Contains(start, "xp ") && !strings.Contains(folder, ":") && !slices.Contains(folders, folder) {
+			folders = append(folders, folder)
+		}
+	}
+	return folders
 }
 
 // With the command listAddresses, gdb prints a backtrace with a line after each frame that starts with addressMark.

@@ -152,6 +152,8 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	contained := hasOtherMounts(pid)
 	if contained { // gdb would try to enter them, which only root may
 		args = append(args, "-iex", fmt.Sprintf("set sysroot /proc/%d/root", pid))
+	} else { // for those too, if it has changed its directory since
+		args = append(args, "-iex", "set solib-search-path "+strings.Join(codeFolders(pid), ":"))
 	}
 	if deleted || contained {
 		args = append(args, "-se", fmt.Sprintf("/proc/%d/exe", pid))

@@ -197,22 +197,63 @@ static void leave_copy(int sig, int code, int pid)
 	}
 }
 
+// resend has a signal arrive again as its handler returns.
+static void resend(int sig, siginfo_t *info)
+{
+	long pid = syscall(SYS_getpid), thread = syscall(SYS_gettid);
+	if (syscall(SYS_rt_tgsigqueueinfo, pid, thread, sig, info) < 0)
+		syscall(SYS_tgkill, pid, thread, sig);
+}
+
 static void handle(int sig, siginfo_t *info, void *context)
 {
 	(void)context;
-	static int crashed; // a process id, since a child of vfork shares our memory
+	static int crashed, told; // process ids, since a child of vfork shares our memory
 	int pid = syscall(SYS_getpid);
 	if (__atomic_exchange_n(&crashed, pid, __ATOMIC_SEQ_CST) != pid)
 		leave_copy(sig, info->si_code, pid);
-	else // another thread was first, and is about to end the process
+	else if (__atomic_load_n(&told, __ATOMIC_SEQ_CST) != pid) // another thread was first, and is about to end the process
 		await(-1, 0, &(struct timespec){2 * debugger_seconds, 0});
+	__atomic_store_n(&told, pid, __ATOMIC_SEQ_CST); // another thread may yet put this handler back, and lead us here again
 
-	// The signal arrives again as we return, so that status and core are as without us.
+	// Status and core are to be as without us.
 	static const struct sigaction usual = {.sa_handler = SIG_DFL};
 	libc_sigaction(sig, &usual, NULL);
-	long thread = syscall(SYS_gettid);
-	if (syscall(SYS_rt_tgsigqueueinfo, pid, thread, sig, info) < 0)
-		syscall(SYS_tgkill, pid, thread, sig);
+	resend(sig, info);
+}
+
+static void use_handler(struct sigaction *action)
+{
+	action->sa_sigaction = handle;
+	action->sa_flags = SA_SIGINFO | SA_ONSTACK;
+	sigfillset(&action->sa_mask);
+}
+
+// The program's actions that have SA_RESETHAND, as Open MPI's do. The kernel would reset them
+// to its own default, and a second thread that faults, as in an OpenMP loop, would not reach us.
+static struct sigaction one_shots[32];
+
+static void once(int sig, siginfo_t *info, void *context);
+
+// reset puts our handler in the place of once, and reports whether no other thread was first.
+__attribute__((noinline)) static int reset(int sig, siginfo_t *info)
+{
+	struct sigaction action = {0}, old;
+	use_handler(&action);
+	libc_sigaction(sig, &action, &old);
+	if (old.sa_sigaction != once && old.sa_sigaction != handle) // as of a later handler that has called us
+		libc_sigaction(sig, &old, NULL);
+	if (old.sa_sigaction != handle && old.sa_handler != SIG_DFL)
+		return 1;
+	resend(sig, info);
+	return 0;
+}
+
+// once stands in for one of one_shots. Its last call is a jump, which leaves no frame of ours in a core.
+static void once(int sig, siginfo_t *info, void *context)
+{
+	if (reset(sig, info))
+		one_shots[sig].sa_sigaction(sig, info, context);
 }
 
 // only_reports tells handlers like those of Open MPI and gfortran from those of
@@ -222,7 +263,7 @@ static int only_reports(const struct sigaction *action)
 	return action->sa_handler != SIG_IGN && (action->sa_flags & SA_RESETHAND || !(action->sa_flags & SA_SIGINFO));
 }
 
-// stand_in installs the handler, if sig is one of ours and has its default action.
+// stand_in installs the handler, if sig is one of ours and has its default action, or else once.
 // It moves one that only reports to the spare stack, or an overflow would reach neither.
 static void stand_in(int sig)
 {
@@ -231,14 +272,18 @@ static void stand_in(int sig)
 		return;
 	if (libc_sigaction(sig, NULL, &action) < 0)
 		return;
+	int moves = sig == SIGSEGV && only_reports(&action);
 	if (action.sa_handler == SIG_DFL) {
-		action.sa_sigaction = handle;
-		action.sa_flags = SA_SIGINFO;
-		sigfillset(&action.sa_mask);
-	} else if (sig != SIGSEGV || !only_reports(&action)) {
+		use_handler(&action);
+	} else if (action.sa_handler != SIG_IGN && action.sa_flags & SA_RESETHAND) {
+		one_shots[sig] = action;
+		action.sa_sigaction = once;
+		action.sa_flags = (action.sa_flags & ~SA_RESETHAND) | SA_SIGINFO;
+	} else if (!moves) {
 		return;
 	}
-	action.sa_flags |= SA_ONSTACK;
+	if (moves)
+		action.sa_flags |= SA_ONSTACK;
 	libc_sigaction(sig, &action, NULL);
 }
 
@@ -248,6 +293,8 @@ static int set_action(int sig, const struct sigaction *action, struct sigaction 
 	int result = next_sigaction(sig, action, old);
 	if (result == 0 && old && old->sa_sigaction == handle)
 		memset(old, 0, sizeof *old);
+	else if (result == 0 && old && old->sa_sigaction == once)
+		*old = one_shots[sig];
 	if (result == 0 && action)
 		stand_in(sig);
 	return result;
@@ -259,6 +306,8 @@ sighandler_t signal(int sig, sighandler_t handler)
 {
 	resolve();
 	sighandler_t old = next_signal(sig, handler);
+	if ((void *)old == (void *)once)
+		old = one_shots[sig].sa_handler;
 	if (old != SIG_ERR)
 		stand_in(sig);
 	return (void *)old == (void *)handle ? SIG_DFL : old;
@@ -278,7 +327,7 @@ sighandler_t __sysv_signal(int sig, sighandler_t handler)
 sighandler_t sysv_signal(int, sighandler_t) __attribute__((alias("__sysv_signal")));
 sighandler_t bsd_signal(int, sighandler_t) __attribute__((alias("signal"), nothrow, leaf));
 
-// UCX restores the default action without passing through us, and so does SA_RESETHAND.
+// UCX restores the default action without passing through us.
 int raise(int sig)
 {
 	resolve();
