@@ -162,7 +162,8 @@ type Job struct {
 	HostTimeout time.Duration
 
 	// Timeout, if positive, ends the job that long after Start, as Stop with
-	// SIGTERM does. Time for which the job is suspended does not count.
+	// SIGTERM does. Time for which the job is suspended does not count. If all
+	// ranks have ended by then, their last output gets two seconds more.
 	Timeout time.Duration
 
 	// StallTimeout, if positive, ends the job when no rank has written anything
