@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/remoteio"
@@ -83,10 +84,13 @@ func (u *userTerminal) Resize(size remoteio.Size) {
 	u.current.resize(size)
 }
 
-// begin returns the terminal for the next process. The caller must call end.
-func (u *userTerminal) begin(ctx context.Context) (t *pty, err error) {
+// begin returns the terminal for the next process. The caller must call end. The timeout is
+// only for the stream: the last process's output may wait for a slow reader or a broken link.
+func (u *userTerminal) begin(ctx context.Context, timeout time.Duration) (t *pty, err error) {
 	select {
 	case <-u.opened:
+	case <-time.After(timeout):
+		return nil, context.DeadlineExceeded
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -120,7 +124,7 @@ func (r *rank) isInteractive() bool {
 func (r *rank) takeTerminal(ctx context.Context, attr *syscall.ProcAttr) (started func(), err error) {
 	a := r.job.attempt
 	d, u := a.d, a.d.terminal
-	t, err := u.begin(ctx)
+	t, err := u.begin(ctx, d.Timeout)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("the head's terminal has not reached its host within %v", d.Timeout)
 	} else if err != nil {

@@ -176,15 +176,15 @@ func (r *rank) start() (pid int, err error) {
 		return 0, err
 	}
 	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: j.attempt.crashes.watch(r, r.environment()), Files: inherited(files), Sys: rankAttr()}
-	ctx, cancel := context.WithTimeout(j.starts, j.attempt.d.Timeout)
-	defer cancel()
 	if r.isInteractive() {
-		started, err := r.takeTerminal(ctx, attr)
+		started, err := r.takeTerminal(j.starts, attr)
 		if err != nil {
 			return 0, err
 		}
 		defer started()
 	}
+	ctx, cancel := context.WithTimeout(j.starts, j.attempt.d.Timeout)
+	defer cancel()
 	err = r.bound(func() error {
 		pid, err = proc.Start(ctx, j.programs[r.self.App], r.app().Args, attr)
 		return err

@@ -3,10 +3,12 @@
 package test
 
 import (
+	"context"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -52,6 +54,23 @@ func TestInteractiveRankLosesNoOutputAndIsReported(t *testing.T) {
 	term.press("first\n").await(1, "attempt 1")
 	term.press("second\n").exits(3)
 	term.shows("golaunch: rank 0 on node1 failed: KeyError: second")
+}
+
+func TestNextProcessOfTheInteractiveRankWaitsForASlowTerminal(t *testing.T) {
+	testenv.Long(t, "more than a host's timeout")
+	eachCase(t, map[string]string{"replaced": "--replace-ranks 1", "restarted": "--max-restarts 1"}, func(t *testing.T, flags string) {
+		const rank = `[ $GOLAUNCH_RESTART = 1 ] && exit; probe flood 1000000000 & probe await stalled.0; kill $!; touch failed; exit 1`
+		term := golaunch(t, with("--host-timeout 4s --interactive 0 "+flags, script(rank))...).onTerminal()
+		reading, read := context.WithCancel(t.Context())
+		drain := term.drain
+		term.drain = func() {
+			<-reading.Done()
+			drain()
+		}
+		term.start().until("the rank's failure", func() bool { return term.has("failed") })
+		time.AfterFunc(6*time.Second, read)
+		term.exits(0)
+	})
 }
 
 func TestInteractiveRankIsSeenOnATerminalThatWasOpenedForReading(t *testing.T) {
