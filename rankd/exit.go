@@ -118,6 +118,9 @@ func (r *rank) exited(m *proto.Exited) {
 			r.replace()
 			return
 		}
+		if m.Code == 0 && r.Job == 0 && r.job.ReplaceRanks > 0 {
+			r.markOutput()
+		}
 		r.member.Exit()
 		r.job.rankExited()
 	}

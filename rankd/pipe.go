@@ -29,6 +29,8 @@ type rankPipe struct {
 	done    chan struct{} // closed when all has been forwarded
 	stdin   *os.File      // our end of the rank's, or nil
 
+	flushing sync.Mutex // held for a whole flush, and taken before mu
+
 	mu      sync.Mutex
 	total   int          // bytes read
 	early   []byte       // read ahead of the merger, which gets it first
@@ -246,8 +248,10 @@ func (p *rankPipe) cutOff() {
 }
 
 // flush waits until what the pipe holds now has been forwarded: until it is found
-// empty, or has yielded as much as it can hold. Calls must not overlap.
+// empty, or has yielded as much as it can hold.
 func (p *rankPipe) flush() {
+	p.flushing.Lock()
+	defer p.flushing.Unlock()
 	flushed := make(chan struct{})
 	p.mu.Lock()
 	p.flushed, p.unflushed = flushed, len(p.early)+maxPipe

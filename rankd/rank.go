@@ -78,8 +78,9 @@ func (r *rank) closeStdin() {
 
 func (r *rank) app() *proto.App { return &r.job.Apps[r.self.App] }
 
+// errorFile differs for each process of the rank, since a child of the last may still write.
 func (r *rank) errorFile() string {
-	return filepath.Join(r.job.tempDir, fmt.Sprintf("error-%d-%d.json", r.Job, r.Rank))
+	return filepath.Join(r.job.tempDir, fmt.Sprintf("error-%d-%d-%d.json", r.Job, r.Rank, r.replacements))
 }
 
 func (r *rank) environment() []string {

@@ -4,6 +4,7 @@ package test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -87,6 +88,46 @@ func TestRanksOfALostHostAreReplacedElsewhere(t *testing.T) {
 			g.isLeftBy(j)
 		})
 	}
+}
+
+func TestOutputThatIsLostBesideAReplacedRankFailsTheJob(t *testing.T) {
+	eachCase(t, map[string]int{"on its host": 0, "on a spare": 1}, func(t *testing.T, to int) {
+		g := borrowGroup(t)[:2]
+		flags := "--host-timeout 1h --replace-ranks 1 -H " + g[0].Name + ":2" + strings.Repeat(" --spare-hosts "+g[1].Name, to)
+		// Rank 1 ends with its pipe full.
+		work := except(1, "probe flood 1000000000 & probe await stalled.1; kill $!", "touch start.$GOLAUNCH_RESTART; exec probe await end")
+		j := watched(recorded(golaunch(t, with(flags, work)...)))
+		out := j.pipe()
+		j.start().until("the rank to block", func() bool { return j.has("stalled.1") })
+		j.shows("the rank's end", func(s snapshot) bool { return s.count("exited") == 1 })
+		parents := matching(g[0], isDaemonOrKeeper)
+		killingDaemon(t, g[0])
+		j.awaitEnd(parents...)
+		go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+		j.until("the replacement", func() bool { return j.has("start.1") })
+		j.write("end", "").exits(125).says("output of rank 1, which had succeeded, was lost too").leaves("succeeded", "succeeded")
+		j.blames("host", -1, g[0].Name)
+		g.isLeftBy(j)
+	})
+}
+
+func TestLossIsReportedThoughTheJobEndsBeforeTheReplacement(t *testing.T) {
+	t.Parallel()
+	doomed := newHost(t)
+	j := recorded(golaunch(t, with("--replace-ranks 1000 -H node1,"+doomed.Name, script(sayStart))...)).start().await(2, "restart 0")
+	check(t, doomed.StopSSH())
+	signalling(isDaemon, unix.SIGKILL)(t, doomed)
+	j.awaitReport("will be tried again").signal(unix.SIGTERM).exits(143)
+	if replaced := j.report().Replaced; len(replaced) != 1 || replaced[0].Host != doomed.Name {
+		j.fatalf("the report has the replacements %+v", replaced)
+	}
+}
+
+func TestErrorFileOfAnEarlierProcessIsNotTheNextOnes(t *testing.T) {
+	t.Parallel()
+	const first = `setsid sh -c 'touch left; probe await next; echo {\"type\":\"OldError\"} >$GOLAUNCH_ERROR_FILE; touch written' & probe await left; exit 3`
+	rank := `if [ $GOLAUNCH_RESTART = 0 ]; then ` + first + `; fi; touch next; probe await written; ` + throws("the real cause")
+	golaunch(t, with("-np 1 --replace-ranks 1", script(rank))...).exits(1).says("the real cause").omits("OldError")
 }
 
 func TestRanksBehindALostRelayAreReplacedOnTheirOwnHosts(t *testing.T) {
@@ -227,10 +268,11 @@ func TestHostBehindAPoolsLostRelayLeavesItTheSpare(t *testing.T) {
 func TestRankWithNoReplacementLeftCostsItsNeighboursNothing(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)
-	j := golaunch(t, with("--keep-going --replace-ranks 1 -H "+g[0].Name+":2", script(`[ $RANK$GOLAUNCH_RESTART = 00 ] && exit 3; `+sayStart))...)
+	j := watched(golaunch(t, with("--keep-going --replace-ranks 1 -H "+g[0].Name+":2", script(`[ $RANK$GOLAUNCH_RESTART = 00 ] && exit 3; `+sayStart))...))
 	j.start().starts(0, g[0], 1).starts(1, g[0], 0)
 	signalling(isDaemon, unix.SIGKILL)(t, g[0])
-	j.starts(1, g[0], 1).write("end", "").exits(125).reports("not replacing rank 0", "replacing rank 1")
+	j.starts(1, g[0], 1).shows("the lost rank as ended", func(s snapshot) bool { return s.count("exited") == 1 })
+	j.write("end", "").exits(125).reports("not replacing rank 0", "replacing rank 1")
 }
 
 func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {

@@ -64,6 +64,7 @@ type attempt struct {
 	refusalsShown int                 // to replace a rank
 	moves         []*hostMove         // under way
 	asked         map[*host]*hostMove // hosts that have yet to answer the Prepare of one
+	outlived      []outlivedLoss
 
 	uncleared map[*host]bool // once it is replaced, the hosts that the next waits for
 	pausing   bool           // and whether it waits for some time to pass

@@ -139,10 +139,11 @@ func (in *inspection) activity(k *Rank, begun bool) RankActivity {
 	s.Proc, s.Pid = k.Proc, k.Pid
 	// A rank that its host did not mention has just ended, or is about to start.
 	sample, seen := in.samples[k.Proc]
-	switch answered := in.answered[k.host] && k.State != RankLost; {
+	// One that was lost with it is gone too, since a new daemon ends what the last has left.
+	switch answered := in.answered[k.host]; {
 	case seen:
 		s.RankSample = sample
-	case k.State == RankExited, answered && k.Pid != 0 && !in.starting[k.Proc]:
+	case k.State == RankExited, answered && (k.State == RankLost || k.Pid != 0 && !in.starting[k.Proc]):
 		s.Activity = Exited
 		return s
 	case answered, k.State == RankPlanned, k.State == RankMoving:

@@ -318,6 +318,11 @@ func (r *Run) judgeOutput() {
 			a.failures = append(a.failures, &Failure{Kind: HostsFailed, Hosts: []HostFailure{{h.Name, errCutShort, h, lost}}})
 		}
 	}
+	for _, loss := range a.outlived {
+		if f := loss.judge(); f != nil {
+			a.failures = append(a.failures, f)
+		}
+	}
 	if succeeded && len(a.failures) > 0 {
 		r.explainNoRestart("the ranks had ended, and only output was lost")
 	}

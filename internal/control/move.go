@@ -263,6 +263,7 @@ func (r *Run) answeredMove(m *hostMove, h *host, reply *proto.Prepared) error {
 func (r *Run) completeMove(m *hostMove) {
 	a, w, from, to := r.attempt, r.attempt.worlds[0], m.from, m.to
 	m.enter(moveEnded)
+	a.noteOutlived(m)
 	w.spec, w.encoded = r.movedJob(m), nil
 	delete(w.gone, to)
 	delete(a.failed, to)
@@ -280,7 +281,7 @@ func (r *Run) completeMove(m *hostMove) {
 	if a.marks[share] == 0 {
 		u.unflushed++
 	}
-	a.marks[share] = 2
+	a.marks[share] = marksPerOutput
 	r.hostReady(w, to, m.reply)
 	r.keepReplaced(m.cause)
 
@@ -308,7 +309,41 @@ func (r *Run) useSpareNow(h, spare *host) {
 	if s := (share{h, 0}); a.marks[s] > 0 && a.uses[h].lostRanks {
 		delete(a.marks, s)
 		a.uses[h].unflushed--
+		a.uses[h].lostRanks = false // the output of spawned jobs is still owed
 	}
+}
+
+// An outlivedLoss is that of a host whose running ranks were replaced. It still
+// fails the job if the output of those that had succeeded there never arrives.
+type outlivedLoss struct {
+	cause     HostFailure
+	succeeded []*Rank
+}
+
+func (a *attempt) noteOutlived(m *hostMove) {
+	w, loss := a.worlds[0], outlivedLoss{cause: m.cause.Hosts[0]}
+	for _, n := range w.spec.Layout.RanksOn(m.from.index) {
+		k := &w.ranks[n]
+		noted := func(earlier outlivedLoss) bool { return slices.Contains(earlier.succeeded, k) }
+		if k.State == RankExited && k.Exit.Code == 0 && k.lacksOutput() && !slices.ContainsFunc(a.outlived, noted) {
+			loss.succeeded = append(loss.succeeded, k)
+		}
+	}
+	if len(loss.succeeded) > 0 {
+		a.outlived = append(a.outlived, loss)
+	}
+}
+
+func (k *Rank) lacksOutput() bool { return k.marks < marksPerOutput }
+
+// judge returns nil if all that output has arrived.
+func (l outlivedLoss) judge() *Failure {
+	ranks := slices.DeleteFunc(slices.Clone(l.succeeded), func(k *Rank) bool { return !k.lacksOutput() })
+	if len(ranks) == 0 {
+		return nil
+	}
+	l.cause.Err = fmt.Errorf("%w; output of %s, which had succeeded, was lost too", l.cause.Err, rankNames(ranks))
+	return &Failure{Kind: HostsFailed, Hosts: []HostFailure{l.cause}}
 }
 
 // giveUpMove lets the loss of a host stand.
@@ -317,6 +352,8 @@ func (r *Run) giveUpMove(m *hostMove) {
 	if r.active() && m.obstacle != "" {
 		r.warn("not replacing the ranks of " + m.from.Name + ": " + m.obstacle)
 		r.failPart(m.cause)
+	} else if len(m.ranks) > 0 && !slices.Contains(r.attempt.failures, m.cause) { // a stop has overtaken the move
+		r.keepReplaced(m.cause)
 	}
 	for _, k := range m.ranks {
 		if k.move = nil; k.State == RankMoving {

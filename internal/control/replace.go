@@ -102,11 +102,14 @@ func (k *Rank) past(state RankState) *Rank {
 func (a *attempt) renew(k *Rank) {
 	a.renewals++
 	k.Pid, k.Exit, k.Failure, k.stage, k.restarting, k.loss, k.place = 0, nil, nil, 0, false, nil, 0
-	k.signalled, k.inits, k.unfinalized = "", 0, 0
+	k.signalled, k.inits, k.unfinalized, k.marks = "", 0, 0, 0
 	k.Replacements++
 }
 
 func (r *Run) keepReplaced(f *Failure) {
+	if slices.Contains(r.replacedAfter, f) { // a relay's loss moves the ranks of several hosts
+		return
+	}
 	if len(r.replacedAfter) == maxReplaced {
 		r.replacedAfter = slices.Delete(r.replacedAfter, 0, 1)
 	}

@@ -632,6 +632,10 @@ func (s *site) exit(p *process, code int, consequence bool) {
 		s.startProcess(d, p.rankID, next)
 		return
 	}
+	if code == 0 && p.Job == 0 && s.run.ReplaceRanks > 0 {
+		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Alone: true, Rank: p.Rank, Replacements: p.replacement.Replacements}}
+		d.outputMarks = append(d.outputMarks, mark, mark)
+	}
 	if !slices.ContainsFunc(d.ranks(), func(other *process) bool { return other.Job == p.Job }) {
 		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Job: p.Job}}
 		d.outputMarks = append(d.outputMarks, mark, mark)

@@ -90,6 +90,7 @@ type Rank struct {
 	restarting     bool   // the caller wants another process
 	move           *hostMove
 	loss           *Failure // of its host, if that has ended it
+	marks          int      // how many OutputDone of its own have come
 }
 
 // Host returns the name of the rank's host.
@@ -194,7 +195,7 @@ func (r *Run) start(w *world) {
 	w.live = len(w.ranks)
 	a.live += w.live
 	for _, h := range w.hosts {
-		a.marks[share{h, w.job}] = 2 // for stdout and stderr
+		a.marks[share{h, w.job}] = marksPerOutput
 		a.uses[h].unflushed++
 		a.uses[h].started = true
 	}
@@ -367,10 +368,18 @@ func (r *Run) free(w *world, final worldState) {
 	}
 }
 
-// outputDone counts a mark that has come behind a job's output.
+const marksPerOutput = 2 // in stdout and in stderr
+
+// outputDone counts a mark that has come behind the output of a job, or of a rank.
 func (r *Run) outputDone(h *host, m *proto.OutputDone) {
 	a, s := r.attempt, share{h, m.Job}
-	if m.Restart != a.restart || a.marks[s] == 0 {
+	if m.Restart != a.restart {
+		return
+	}
+	if k := a.rank(proto.Proc{Rank: m.Rank}); m.Alone && k != nil && k.host == h && k.Replacements == m.Replacements {
+		k.marks++
+	}
+	if m.Alone || a.marks[s] == 0 {
 		return
 	}
 	a.marks[s]--

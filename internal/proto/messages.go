@@ -276,7 +276,14 @@ type Forget struct {
 // OutputDone says that a host's ranks of a job have ended, and that what they
 // wrote has gone before. So that it cannot overtake that, it travels within
 // stdout and within stderr, once in each.
-type OutputDone struct{ Restart, Job int }
+type OutputDone struct {
+	Restart, Job int
+
+	// Alone says that it is only about one process, which has succeeded. Under ReplaceRanks
+	// the job may outlive its host, and must know whether that process's output has too.
+	Alone              bool
+	Rank, Replacements int
+}
 
 // Suspend stops the ranks and the daemon's judging of silence, or resumes both.
 type Suspend struct {
