@@ -342,7 +342,7 @@ func (l outlivedLoss) judge() *Failure {
 	if len(ranks) == 0 {
 		return nil
 	}
-	l.cause.Err = fmt.Errorf("%w; output of %s, which had succeeded, was lost too", l.cause.Err, rankNames(ranks))
+	l.cause.Err = fmt.Errorf("output of %s, which had succeeded, is missing: %w", rankNames(ranks), l.cause.Err)
 	return &Failure{Kind: HostsFailed, Hosts: []HostFailure{l.cause}}
 }
 

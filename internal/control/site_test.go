@@ -55,6 +55,9 @@ type record struct {
 	endedUnasked, startedEarly, listed bool
 	replaced, moved                    bool
 	excused                            bool // the run has said why a rank is not replaced
+
+	undelivered []*process                       // that have succeeded, and whose output the head lacks
+	precede     map[*proto.OutputDone][]*process // those whose output has gone before a mark
 }
 
 type rankID struct {
@@ -144,6 +147,10 @@ func (s *site) tick() bool {
 func (s *site) step(e Event) {
 	if s.trace != nil {
 		s.trace("%v %s: %s", s.now, s.run.state, show(e))
+	}
+	if m, ok := e.(Message); ok {
+		mark, _ := m.Message.(*proto.OutputDone)
+		s.undelivered = slices.DeleteFunc(s.undelivered, func(p *process) bool { return slices.Contains(s.precede[mark], p) })
 	}
 	for _, a := range s.run.Step(e) {
 		if s.trace != nil {
@@ -534,8 +541,7 @@ func (s *site) handle(d *daemon, m proto.Message) {
 			for rank := range job.Layout.Size() {
 				d.send(&proto.Exited{Proc: proto.Proc{Rank: rank}, Evidence: proto.Evidence{StopRequested: true}})
 			}
-			mark := Message{d.machine.index, &proto.OutputDone{}}
-			d.outputMarks = append(d.outputMarks, mark, mark)
+			s.mark(d, new(proto.OutputDone))
 		}
 		for _, p := range d.ranks() {
 			if m.Stop && !p.stuck && (!p.stubborn || m.Name == "SIGKILL") {
@@ -632,17 +638,32 @@ func (s *site) exit(p *process, code int, consequence bool) {
 		s.startProcess(d, p.rankID, next)
 		return
 	}
+	s.undelivered = slices.DeleteFunc(s.undelivered, func(earlier *process) bool { return earlier.rankID == p.rankID })
+	if code == 0 {
+		s.undelivered = append(s.undelivered, p)
+	}
 	if code == 0 && p.Job == 0 && s.run.ReplaceRanks > 0 {
-		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Alone: true, Rank: p.Rank, Replacements: p.replacement.Replacements}}
-		d.outputMarks = append(d.outputMarks, mark, mark)
+		s.mark(d, &proto.OutputDone{Restart: p.restart, Alone: true, Rank: p.Rank, Replacements: p.replacement.Replacements})
 	}
 	if !slices.ContainsFunc(d.ranks(), func(other *process) bool { return other.Job == p.Job }) {
-		mark := Message{m.index, &proto.OutputDone{Restart: p.restart, Job: p.Job}}
-		d.outputMarks = append(d.outputMarks, mark, mark)
+		s.mark(d, &proto.OutputDone{Restart: p.restart, Job: p.Job})
 		if d.mayEnd && !d.needed && !d.stopping && len(d.jobs) == 1 && p.Job == 0 && len(s.children(d)) == 0 {
 			d.outbox, d.ending = append(d.outbox, HostEnding{m.index}), true
 		}
 	}
+}
+
+func (s *site) mark(d *daemon, m *proto.OutputDone) {
+	if s.precede == nil {
+		s.precede = make(map[*proto.OutputDone][]*process)
+	}
+	for _, p := range s.undelivered {
+		if p.daemon == d && p.Job == m.Job && (!m.Alone || p.Rank == m.Rank) {
+			s.precede[m] = append(s.precede[m], p)
+		}
+	}
+	mark := Message{d.machine.index, m}
+	d.outputMarks = append(d.outputMarks, mark, mark)
 }
 
 // runRank takes a rank one step on its way through MPI, if any can take one.
