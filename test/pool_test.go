@@ -271,6 +271,16 @@ func TestPoolStopEndsJobsAsSIGTERMWould(t *testing.T) {
 	g.isLeftBy(p.first)
 }
 
+func TestPoolStopWakesASuspendedJob(t *testing.T) {
+	t.Parallel()
+	p := newPool(t).open("-H " + borrowGroup(t)[:1].names())
+	j := p.job("", "probe", "signals", "SIGTERM").start().await(1, "ready").signal(unix.SIGTSTP)
+	j.eventually("the head to stop", proc.Process(j.Process.Pid).Stopped)
+	p.command("--pool-stop", "p").succeeds()
+	j.exits(143).await(1, "got SIGTERM").reports("pool was stopped")
+	p.first.wait()
+}
+
 func TestFirstJobWithAMistakeLeavesNoPoolInTheWayOfTheNext(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
@@ -231,6 +232,9 @@ func (p *Pool) stopJobs() {
 			p.refuse(j, &Refusal{Text: errClosed.Error()})
 		} else {
 			j.notify(Notice{Stop: true})
+			if j.head > 0 && j.head != os.Getpid() {
+				_ = syscall.Kill(j.head, syscall.SIGCONT) // it may be suspended, or have just ended
+			}
 			grace = max(grace, j.request.Grace)
 		}
 	}

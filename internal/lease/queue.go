@@ -19,6 +19,7 @@ import (
 // A job is one connection's request, and then its grant.
 type job struct {
 	number  int // the pool's clock at its call
+	head    int // the process of the job's command, or 0
 	notices chan Notice
 	refused bool
 

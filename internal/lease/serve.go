@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/golaunch/golaunch/internal/peer"
 )
 
 const (
@@ -106,6 +108,9 @@ func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {
 	}
 	defer p.listeners.add(j, request.Verbose)()
 	p.mu.Lock()
+	if socket, ok := conn.(*net.UnixConn); ok {
+		j.head, _ = peer.Verify(socket) // without it, a suspended job is only not woken
+	}
 	p.enqueue(j, request)
 	p.mu.Unlock()
 
