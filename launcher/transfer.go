@@ -175,14 +175,18 @@ func (t *transfer) hostUp(index int) {
 	if t == nil {
 		return
 	}
-	h, pool := t.d.run.Host(index), t.d.pool
-	target := ship.Target{Index: index, Name: h.Name, Repeated: t.isRepeated(index), Peers: !h.Local}
+	target, pool := t.target(index), t.d.pool
 	t.streams.Go(func() {
 		// This fails only with the host, whose loss is reported.
 		if conn, err := pool.OpenStream(t.ctx, index, proto.TransferService); err == nil {
 			t.head.Serve(conn, target)
 		}
 	})
+}
+
+func (t *transfer) target(index int) ship.Target {
+	h := t.d.run.Host(index)
+	return ship.Target{Index: index, Name: h.Name, Repeated: t.isRepeated(index), Peers: !h.Local}
 }
 
 // isRepeated reports whether a host that is listed earlier has the same name.
@@ -207,6 +211,10 @@ func (t *transfer) follow(wasStarted bool, actions []control.Action) {
 		case control.Send:
 			start, ok := a.Message.(*proto.Start)
 			started = started || ok && (start.Job > 0 || start.Only != nil) // a spawn or a replacement may have brought in hosts
+		case control.Connect:
+			for _, index := range a.Hosts {
+				t.head.Try(t.target(index))
+			}
 		case control.KeepFiles:
 			t.head.Keep(a.Hosts)
 		case control.Release:

@@ -230,18 +230,25 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// Try says that the run logs in to a host, which may never come up.
+func (h *Head) Try(t Target) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.Collect) > 0 {
+		h.tried[t.usualFolder()] = true
+	}
+}
+
 // warnOfOlder names the folders that could pass for this run's, of hosts that had no results.
 func (h *Head) warnOfOlder() {
-	fresh := make(map[string]bool)
+	older := maps.Clone(h.tried)
 	for _, r := range h.results {
-		fresh[r.folder] = true
+		older[r.usual] = r.folder == "" && r.err == nil
 	}
-	var hosts []string
-	for _, index := range slices.Sorted(maps.Keys(h.results)) {
-		if r := h.results[index]; r.folder == "" && r.err == nil && !fresh[r.usual] && exists(filepath.Join(h.CollectTo, r.usual)) {
-			hosts = append(hosts, r.usual)
-		}
+	for _, r := range h.results {
+		delete(older, r.folder)
 	}
+	hosts := slices.DeleteFunc(slices.Sorted(maps.Keys(older)), func(name string) bool { return !older[name] || !exists(filepath.Join(h.CollectTo, name)) })
 	if len(hosts) > 0 {
 		h.Log.Warn(fmt.Sprintf("what %s holds for %s is from another job, since this one left no results there", h.CollectTo, words.Hosts(hosts)))
 	}

@@ -61,7 +61,8 @@ type Head struct {
 	dismissed  map[int]bool // hosts whose daemons the run has told to end before its own end
 	news       sync.Cond    // of those four
 
-	keeping map[int]bool // hosts whose next daemons will want their directories
+	tried   map[string]bool // the usual folders of all hosts that the run has logged in to, or failed to
+	keeping map[int]bool    // hosts whose next daemons will want their directories
 }
 
 // NewHead begins to take the snapshot, which ends early with ctx. It must be closed.
@@ -69,7 +70,7 @@ func NewHead(ctx context.Context, c Config) *Head {
 	h := &Head{Config: c, key: make([]byte, 32), have: make(map[*stream]int64), started: make(chan struct{}), results: make(map[int]*hostResults)}
 	h.found, h.dismissed, h.news.L = make(map[int]bool), make(map[int]bool), &h.mu
 	h.written, h.awaited = make(map[int]bool), make(map[*stream]<-chan struct{})
-	h.keeping = make(map[int]bool)
+	h.keeping, h.tried = make(map[int]bool), make(map[string]bool)
 	h.note.path = filepath.Join(c.CollectTo, "uncollected-"+c.Run+".txt")
 	rand.Read(h.key)
 	h.snapshot = sync.OnceValues(func() (*snapshot, error) {
