@@ -97,16 +97,23 @@ type tee struct {
 	s      *stdio
 	w      io.Writer
 	ended  func(job, rank int, stderr bool) // may be nil
-	pieces []output.Piece
+	pieces []teePiece
 
 	funcFailed bool // the error of Write was that of Job.Output
+}
+
+// A teePiece has its source from the start, since a restart may move its rank while it waits.
+type teePiece struct {
+	from Source
+	data []byte
+	end  bool
 }
 
 func (s *stdio) newTee(w io.Writer, format output.Format) (*tee, output.Format) {
 	t := &tee{s: s, w: w, ended: hook.From(s.d.job.ctx).OutputEnded}
 	return t, func(batch []byte, p output.Piece) []byte {
 		if (len(p.Data) > 0 || p.End) && t.w != nil {
-			t.pieces = append(t.pieces, output.Piece{From: p.From, Data: slices.Clone(p.Data), End: p.End})
+			t.pieces = append(t.pieces, teePiece{s.source(p.From), slices.Clone(p.Data), p.End})
 		}
 		return format(batch, p)
 	}
@@ -115,12 +122,12 @@ func (s *stdio) newTee(w io.Writer, format output.Format) (*tee, output.Format) 
 func (t *tee) Write(batch []byte) (n int, err error) {
 	t.s.outputMu.Lock()
 	for i := 0; i < len(t.pieces) && err == nil; i++ {
-		p, from := t.pieces[i], t.s.source(t.pieces[i].From)
-		if len(p.Data) > 0 {
-			err = t.s.d.job.Output(from, p.Data)
+		p := t.pieces[i]
+		if len(p.data) > 0 {
+			err = t.s.d.job.Output(p.from, p.data)
 		}
-		if p.End && t.ended != nil {
-			t.ended(from.Job, from.Rank, from.Stderr)
+		if p.end && t.ended != nil {
+			t.ended(p.from.Job, p.from.Rank, p.from.Stderr)
 		}
 	}
 	t.s.outputMu.Unlock()

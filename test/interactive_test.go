@@ -59,7 +59,7 @@ func TestInteractiveRankLosesNoOutputAndIsReported(t *testing.T) {
 func TestNextProcessOfTheInteractiveRankWaitsForASlowTerminal(t *testing.T) {
 	testenv.Long(t, "more than a host's timeout")
 	eachCase(t, map[string]string{"replaced": "--replace-ranks 1", "restarted": "--max-restarts 1"}, func(t *testing.T, flags string) {
-		const rank = `[ $GOLAUNCH_RESTART = 1 ] && exit; probe flood 1000000000 & probe await stalled.0; kill $!; touch failed; exit 1`
+		const rank = `[ $GOLAUNCH_RESTART = 1 ] && exit; ` + fillsPipe + "; touch failed; exit 1"
 		term := golaunch(t, with("--host-timeout 4s --interactive 0 "+flags, script(rank))...).onTerminal()
 		reading, read := context.WithCancel(t.Context())
 		drain := term.drain

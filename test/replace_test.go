@@ -94,8 +94,7 @@ func TestOutputThatIsLostBesideAReplacedRankFailsTheJob(t *testing.T) {
 	eachCase(t, map[string]int{"on its host": 0, "on a spare": 1}, func(t *testing.T, to int) {
 		g := borrowGroup(t)[:2]
 		flags := "--host-timeout 1h --replace-ranks 1 -H " + g[0].Name + ":2" + strings.Repeat(" --spare-hosts "+g[1].Name, to)
-		// Rank 1 ends with its pipe full.
-		work := except(1, "probe flood 1000000000 & probe await stalled.1; kill $!", "touch start.$GOLAUNCH_RESTART; exec probe await end")
+		work := except(1, fillsPipe, "touch start.$GOLAUNCH_RESTART; exec probe await end")
 		j := watched(recorded(golaunch(t, with(flags, work)...)))
 		out := j.pipe()
 		j.start().until("the rank to block", func() bool { return j.has("stalled.1") })

@@ -199,8 +199,7 @@ func TestDaemonEndsWithItsRanksAndASpawnGetsAnother(t *testing.T) {
 func TestHostLostWithOnlyOutputLeftFailsTheJobAtItsEnd(t *testing.T) {
 	eachCase(t, map[string]int{"for good": 0, "with restarts": 1}, func(t *testing.T, restarts int) {
 		g := borrowGroup(t)[:2]
-		// Rank 1 ends with its pipe full.
-		work := except(1, "probe flood 1000000000 & probe await stalled.1; kill $!", "probe await end")
+		work := except(1, fillsPipe, "probe await end")
 		j := watched(recorded(g.golaunch(t, fmt.Sprint("--host-timeout 1h --max-restarts ", restarts), work...)))
 		out := j.pipe()
 		j.start().until("the rank to block", func() bool { return j.has("stalled.1") })

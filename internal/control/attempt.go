@@ -43,6 +43,7 @@ type attempt struct {
 	awaitsCulprit bool           // a timer runs, since all failures so far are consequences, or came after MPI_Finalize
 	hiddenCrashes []string       // the places of those behind an exit code of 0
 	failed        map[*host]bool // lost, and not only for being behind another
+	idleLosses    []*Failure     // of hosts whose ranks had ended, and so no failures
 	cutOff        map[*host]bool // out of reach, though they may be sound
 	stopWith      syscall.Signal // as requested
 	signalled     syscall.Signal // as sent
@@ -85,6 +86,8 @@ type use struct {
 	cleared   bool     // it has been sent Clear
 	killed    []*Rank  // at the end of their grace period, as it was leaving
 	pastGrace bool     // its ranks' grace period is over
+
+	daemonEnded bool // one of its daemons has, in order or not
 }
 
 // A share is one host's part of one job.
@@ -226,6 +229,7 @@ func (r *Run) advancePreparing() {
 			r.preview = previewShowing
 			r.do(Preview{})
 		}
+	case c.passed() && r.awaitsEarlierOutput():
 	case c.passed() && !r.Ships && len(r.leftRelays()) > 0:
 		r.endLeftRelays()
 	case c.passed():
@@ -246,7 +250,7 @@ func (r *Run) startAttempt(as attemptState) {
 	a := r.attempt
 	r.enter(Running)
 	move(&a.state, as, attemptTransitions)
-	r.HasInput = false // what this attempt reads is gone for the next
+	r.HasInput, r.Job.Stdin = false, proto.StdinNone // what this attempt reads is gone for the next
 	for _, h := range r.hosts.all {
 		h.spareOf, h.joining = nil, false
 	}

@@ -47,6 +47,7 @@ func (r *Run) countRequest() {
 	s.begin(byRequest)
 	r.notify(Restarting{byRequest})
 	r.do(Log{Level: slog.LevelWarn, Text: "restarting, as asked", Failure: blame(r.attempt.failures)}) // of which the report will say nothing
+	r.warnOfOtherLosses()
 	s.returning, s.dropped = s.dropped, nil
 }
 

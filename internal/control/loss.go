@@ -67,6 +67,9 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	announced := h.state == hostLeaving && len(running) == a.liveOn(h)
 	moving, rest := r.movable(running)
 	strays := r.findStrays(h, behind, e.Ended, len(moving) > 0 && !announced)
+	if len(running) == 0 && h.loss == nil {
+		a.noteIdleLoss(HostFailure{h.Name, e.Err, h, how})
+	}
 
 	var failed *host
 	if !errors.Is(e.Err, ErrRelayLost) {
@@ -122,6 +125,15 @@ func (r *Run) hostLost(h *host, e HostLost) {
 		}
 	}
 	r.cleanStrays(h, strays)
+}
+
+// noteIdleLoss keeps the reason for which a restart will pass over a host.
+func (a *attempt) noteIdleLoss(f HostFailure) {
+	known := func(other *Failure) bool { return other.Hosts[0].host == f.host }
+	if u := a.uses[f.host]; u != nil && u.started && f.how == lost && len(a.idleLosses) < maxDeathsShown && !slices.ContainsFunc(a.idleLosses, known) {
+		f.Err = fmt.Errorf("lost after its ranks had ended: %w", f.Err)
+		a.idleLosses = append(a.idleLosses, &Failure{Kind: HostsFailed, Hosts: []HostFailure{f}})
+	}
 }
 
 // noteLoss tells the caller of a host that was in use, once.
@@ -181,6 +193,9 @@ func (r *Run) forgetDaemon(h *host) {
 	a := r.attempt
 	wasUp := h.state != hostDialing
 	r.hosts.move(h, hostDown)
+	if u := a.uses[h]; u != nil {
+		u.daemonEnded = true
+	}
 	r.confirmSuspension(h)
 	r.strayUnreachable(h)
 	r.skipInspections(h)
@@ -239,6 +254,7 @@ func (r *Run) hostLeaving(h *host, err error) {
 	running := a.liveRanks(h)
 	if len(running) == 0 {
 		r.do(Log{Level: slog.LevelInfo, Text: "a host with no running ranks is leaving", Args: []any{"host", h.Name, "error", err}})
+		a.noteIdleLoss(f)
 		return
 	}
 	moving, rest := r.movable(running)
@@ -309,6 +325,9 @@ func (r *Run) judgeOutput() {
 		return
 	}
 	succeeded := len(a.failures) == 0
+	if r.interruption == nil {
+		r.warnOfEarlierOutput()
+	}
 	for _, h := range r.hosts.all {
 		switch u := a.uses[h]; {
 		case u == nil || u.unflushed == 0 || u.lostRanks || slices.Contains(a.failures, u.cutShort):

@@ -70,7 +70,7 @@ func newSite(seed uint64) *site {
 		c.Listed = pick(s, nil, slices.Clone(c.Hosts[:hosts]))
 		c.MaxHosts = pick(s, 0, hosts, hosts+1)
 	}
-	s.collects, c.Ships = s.chance(20), s.chance(20)
+	s.collects, c.Ships, c.NamesSources = s.chance(20), s.chance(20), s.chance(50)
 	var err error
 	if c.Plan, err = placement.New(request); err == nil {
 		s.run, err = New(c)

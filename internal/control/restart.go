@@ -205,8 +205,14 @@ func (r *Run) countRestart() {
 	s.mayRecall = true
 	r.notify(Restarting{blame(failures)})
 	r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("restart %d of %d", s.counted(), r.MaxRestarts), Failure: blame(failures)})
-	others := slices.DeleteFunc(slices.Clone(failures), func(f *Failure) bool { return f.Kind != HostsFailed || f == s.causes[len(s.causes)-1] })
-	for _, f := range others[:min(len(others), maxDeathsShown)] { // the report keeps only the cause
+	r.warnOfOtherLosses()
+}
+
+// warnOfOtherLosses names the hosts that an attempt has lost besides its cause, which alone the report keeps.
+func (r *Run) warnOfOtherLosses() {
+	a, cause := r.attempt, blame(r.attempt.failures)
+	others := slices.DeleteFunc(slices.Concat(a.failures, a.idleLosses), func(f *Failure) bool { return f.Kind != HostsFailed || f == cause })
+	for _, f := range others[:min(len(others), maxDeathsShown)] {
 		r.do(Log{Level: slog.LevelWarn, Text: "also before the restart", Failure: f})
 	}
 }
@@ -346,6 +352,7 @@ func (r *Run) advanceClearing() {
 		r.finish()
 		return
 	}
+	r.earlier.takeOver(old)
 	r.attempt = next
 	r.enter(Preparing)
 	r.beginAttempt()

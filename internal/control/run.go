@@ -43,7 +43,8 @@ type Config struct {
 	FaultTolerant bool
 	ReplaceRanks  int
 
-	Ships bool // a daemon that ends takes its working directory with it
+	Ships        bool // a daemon that ends takes its working directory with it
+	NamesSources bool // the caller is told from which host each piece of output comes
 
 	MinHosts     int
 	MaxHosts     int // if positive, further hosts of the list wait for a place
@@ -65,6 +66,7 @@ type Run struct {
 	hosts   hostTable
 	restart restarts
 	merges  merges
+	earlier earlierOutput
 	strays  map[int]*stray // by host
 	units   map[int][]int  // by host, once a survey is complete; a restart places its ranks as before
 
@@ -88,6 +90,7 @@ func New(c Config) (*Run, error) {
 		Config: c, state: Preparing, hosts: newHostTable(c.Hosts, c.Spares),
 		strays: make(map[int]*stray), inspections: make(map[int]*inspection), timers: make(map[int]func()),
 	}
+	r.earlier.owed = make(map[earlierShare]*owedMarks)
 	r.restart.spares = append(r.restart.spares, r.hosts.all[len(c.Hosts)-c.Spares:]...)
 	if c.MinHosts > 0 {
 		c.Plan.Shrinkable()

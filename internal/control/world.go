@@ -181,6 +181,7 @@ func (r *Run) start(w *world) {
 	a := r.attempt
 	if w.job == 0 {
 		move(&w.state, worldRunning, worldTransitions)
+		r.earlier.layout = w.spec.Layout
 	} else {
 		move(&w.state, worldJoining, worldTransitions)
 		a.status.Ranks += len(w.ranks)
@@ -374,6 +375,9 @@ const marksPerOutput = 2 // in stdout and in stderr
 func (r *Run) outputDone(h *host, m *proto.OutputDone) {
 	a, s := r.attempt, share{h, m.Job}
 	if m.Restart != a.restart {
+		if !m.Alone {
+			r.earlier.mark(earlierShare{m.Restart, s})
+		}
 		return
 	}
 	if k := a.rank(proto.Proc{Rank: m.Rank}); m.Alone && k != nil && k.host == h && k.Replacements == m.Replacements {
