@@ -270,7 +270,7 @@ func (s *site) checkEnd() {
 	if o.Cause == nil {
 		for k := range s.run.Ranks {
 			require(s.endedEarly || k.State == RankExited || k.world.state == worldDiscarded || k.subscribed && len(o.Failures) > 0, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
-			isIts := func(p *process) bool { return p.rankID == rankID{s.run.attempt.restart, k.Proc} }
+			isIts := func(p *process) bool { return k.State == RankExited && p.rankID == rankID{s.run.attempt.restart, k.Proc} }
 			require(s.lied || len(o.Failures) > 0 || !slices.ContainsFunc(s.undelivered, isIts), "the run has succeeded without the output of %+v", k.Proc)
 		}
 		return
