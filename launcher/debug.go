@@ -8,11 +8,10 @@ import (
 	"time"
 
 	"github.com/golaunch/golaunch/internal/control"
-	"github.com/golaunch/golaunch/internal/hook"
 	"github.com/golaunch/golaunch/internal/proto"
 )
 
-// This file opens the streams by which the command lets a person reach one rank.
+// This file opens the stream by which the command lets a person enter one rank.
 
 // startPoll is how often enter looks at a rank that has been told to start. Its
 // output may have been seen already, ahead of the news of its process.
@@ -74,42 +73,4 @@ func (d *driver) findRunning(rank int) (p rankPlace) {
 		p = rankPlace{host: host, name: k.Host(), starting: k.Pid == 0}
 	}
 	return p
-}
-
-// A terminalLender opens the stream for the interactive rank's terminal, once to
-// each daemon that is to run that rank.
-type terminalLender struct {
-	*hook.Interactive
-	unasked map[int]bool // hosts that are up
-}
-
-// newTerminalLender returns nil for a job with no interactive rank.
-func newTerminalLender(j *Job) *terminalLender {
-	if in := hook.From(j.ctx).Interactive; in != nil {
-		return &terminalLender{in, make(map[int]bool)}
-	}
-	return nil
-}
-
-// stepped follows each step of the run, since any may have placed the rank anew.
-func (t *terminalLender) stepped(d *driver, e control.Event) {
-	if t == nil {
-		return
-	}
-	if up, ok := e.(control.HostUp); ok {
-		t.unasked[up.Host] = true
-	}
-	k, host := d.run.Locate(t.Rank)
-	if k == nil || !t.unasked[host] {
-		return
-	}
-	delete(t.unasked, host)
-	name := k.Host()
-	go func() { // ends with the host's link
-		// After a failure the host is lost, or says that its rank could not start.
-		if conn, err := d.pool.OpenStream(context.Background(), host, proto.TerminalService); err == nil {
-			defer conn.Close()
-			t.Serve(name, conn)
-		}
-	}()
 }

@@ -271,6 +271,8 @@ func (d *driver) setTimer(t control.SetTimer) {
 	}
 	c.after(t.After, func() {
 		written, busy := output.Progress(d.stdio.mergers[:]...)
+		shown, showing := d.terminal.Progress()
+		written, busy = written+shown, busy || showing
 		results := d.transfer.collected()
 		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + results, Busy: busy, Collected: results, Owed: d.transfer.owed()}})
 	})
@@ -308,6 +310,9 @@ func (d *driver) watchWriters() {
 	d.watchSink(d.stdio.mergers[1], flushWait)
 	d.watchSink(d.logQueue, flushWait)
 	d.watchSink(&d.listener, listenerWait)
+	if d.terminal != nil {
+		d.watchSink(d.terminal, flushWait)
+	}
 }
 
 func (d *driver) watchSink(sink blockingSink, limit time.Duration) {

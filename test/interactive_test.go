@@ -60,17 +60,29 @@ func TestNextProcessOfTheInteractiveRankWaitsForASlowTerminal(t *testing.T) {
 	testenv.Long(t, "more than a host's timeout")
 	eachCase(t, map[string]string{"replaced": "--replace-ranks 1", "restarted": "--max-restarts 1"}, func(t *testing.T, flags string) {
 		const rank = `[ $GOLAUNCH_RESTART = 1 ] && exit; ` + fillsPipe + "; touch failed; exit 1"
-		term := golaunch(t, with("--host-timeout 4s --interactive 0 "+flags, script(rank))...).onTerminal()
-		reading, read := context.WithCancel(t.Context())
-		drain := term.drain
-		term.drain = func() {
-			<-reading.Done()
-			drain()
-		}
-		term.start().until("the rank's failure", func() bool { return term.has("failed") })
-		time.AfterFunc(6*time.Second, read)
-		term.exits(0)
+		golaunch(t, with("--host-timeout 4s --interactive 0 "+flags, script(rank))...).onTerminal().stallsAfter("failed", 6*time.Second).exits(0)
 	})
+}
+
+func TestEndOfTheJobWaitsForASlowTerminal(t *testing.T) {
+	testenv.Long(t, "more than a host's timeout")
+	t.Parallel()
+	term := golaunch(t, with("--host-timeout 4s --interactive 0", script("seq 30000; touch ended"))...).onTerminal().stallsAfter("ended", 14*time.Second)
+	term.exits(0)
+	term.shows("\n30000\r\n")
+}
+
+// stallsAfter starts the job, and reads nothing until some time after a file has appeared.
+func (term *terminal) stallsAfter(file string, stall time.Duration) *terminal {
+	reading, read := context.WithCancel(term.t.Context())
+	drain := term.drain
+	term.drain = func() {
+		<-reading.Done()
+		drain()
+	}
+	term.start().until("the file "+file, func() bool { return term.has(file) })
+	time.AfterFunc(stall, read)
+	return term
 }
 
 func TestInteractiveRankIsSeenOnATerminalThatWasOpenedForReading(t *testing.T) {
