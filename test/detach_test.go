@@ -401,6 +401,25 @@ func TestStopEndsAJobThatIsNotDetached(t *testing.T) {
 const saving = `setsid env -i TEST_JOB=$TEST_JOB sleep 3600 >/dev/null 2>&1 &
 	trap 'sleep 0.1; touch saved.$RANK; exit' TERM; echo up; while sleep 1 & wait $!; do :; done`
 
+func TestStopFindsASpareThatHasJoinedOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	const rank = "yes | head -c 2000000; touch full.$GOLAUNCH_RESTART; " + forever
+	d := detaching(g[:1].golaunch(t, "--reconnect 1h --max-restarts 1 --spare-hosts "+g[1].Name, script(rank)...))
+	check(t, os.Mkdir(d.path("state"), 0o777))
+	check(t, unix.Mount("tmpfs", d.path("state"), "tmpfs", 0, "size=512k"))
+	defer func() { check(t, unix.Unmount(d.path("state"), unix.MNT_DETACH)) }()
+	follower := d.launch().attach().start().awaitReport("of the job's stdout were lost")
+	terminatingDaemon(t, g[0])
+	d.eventually("the spare to be recorded", func() bool {
+		return d.has("full.1") && strings.Contains(readText(t, d.path("state/golaunch/jobs/"+d.name+"/hosts.json")), `"`+g[1].Name+`"`)
+	})
+	d.killHead()
+	follower.exits(125)
+	d.stop()
+	g.isLeftBy(d.job)
+}
+
 func TestStopEndsTheRanksOfAKilledHead(t *testing.T) {
 	t.Parallel()
 	saved := func(j *job, g hostGroup) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -129,7 +130,18 @@ func now() time.Time { return time.Now().Truncate(time.Second) }
 func (j *Job) Report() ([]byte, error) { return os.ReadFile(j.Path(reportFile)) }
 
 // SaveHosts records where the job has daemons.
-func (j *Job) SaveHosts(v any) error { return j.replace(hostsFile, encode(v)) }
+// The file has room to grow, so that a spare is recorded even when the output has filled the disk.
+func (j *Job) SaveHosts(v any) error {
+	data := encode(v)
+	padded := func(size int) []byte { return append(data, bytes.Repeat([]byte{' '}, size-len(data))...) }
+	err := j.replace(hostsFile, padded(2*len(data)+hostsRoom))
+	if info, statErr := os.Stat(j.Path(hostsFile)); err != nil && statErr == nil && info.Size() >= int64(len(data)) {
+		if f, openErr := os.OpenFile(j.Path(hostsFile), os.O_WRONLY, 0); openErr == nil {
+			return overwrite(f, padded(int(info.Size())))
+		}
+	}
+	return err
+}
 
 // ReadHosts reads that record, and reports whether there is one. There is for as
 // long as the hosts may have processes of the job.

@@ -20,6 +20,7 @@ import (
 // Room is set aside at the start for what must be said when the disk is full.
 const (
 	lostSize    = 1 << 10
+	hostsRoom   = 16 << 10
 	reserveSize = 64 << 10
 	maxMessage  = reserveSize / 8 // in the reserve, where JSON may make six bytes of one
 )
