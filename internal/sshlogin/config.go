@@ -154,8 +154,8 @@ func (c *Client) runSSH(ctx context.Context, t Target) (stdout, stderr string, e
 	detach(cmd) // a Match exec has children
 	err = cmd.Run()
 	switch {
-	case errors.Is(err, exec.ErrWaitDelay):
-		err = nil // ssh is done; something that it started kept the pipe
+	case cmd.ProcessState != nil && cmd.ProcessState.Success():
+		err = nil // though something that it started kept the pipe, or the time ran out while we were suspended
 	case err != nil && ctx.Err() != nil:
 		err = context.Cause(ctx)
 	}
