@@ -269,6 +269,25 @@ func TestStackIsTrueThoughItsFilesAreRebuiltMeanwhile(t *testing.T) {
 	run(besideIt, program, library).crashedAt(firstCrash).says("main at crasher.cpp")
 }
 
+func TestCrashIsToldThoughItsHostGoesWhileGdbRuns(t *testing.T) {
+	run := func(t *testing.T, lose injector, flags string) *job {
+		g := borrowGroup(t)[:2]
+		flags = fmt.Sprintf("-v --stacks -H %s %s", g[0].Name, strings.Replace(flags, "SPARE", g[1].Name, 1))
+		j := golaunch(t, with(flags, []string{"sh", "-c", "[ $GOLAUNCH_RESTART = 1 ] || exec $0 first", crasher(t)})...)
+		j.withGdb("exec sleep 3600").start().awaitReport("rank crashed")
+		lose(t, g[0])
+		return j
+	}
+	t.Run("killed", func(t *testing.T) {
+		t.Parallel()
+		run(t, killingDaemon, "").exits(125).says("while gdb read the crash of rank 0")
+	})
+	t.Run("shutting down", func(t *testing.T) {
+		t.Parallel()
+		run(t, terminatingDaemon, "--grace 0.1 --replace-ranks 1 --spare-hosts SPARE").exits(0).reports("before its host was lost", "failed: SIGSEGV")
+	})
+}
+
 func TestSuspensionWhileGdbRunsKeepsAScriptsStack(t *testing.T) {
 	t.Parallel()
 	j := recorded(golaunch(t, "-v", "--stacks", "-np", "1", "sh", "-c", "$0 first || exit 1", crasher(t)))

@@ -98,8 +98,14 @@ func (r *Run) vacate(k *Rank) {
 	if k.Exit != nil {
 		state = RankExited
 	}
+	past := k.past(state)
+	if k.Exit != nil && k.place != 0 && !k.Exit.Evidence.StopRequested { // its host's shutdown has only overtaken the news
+		past.Failure = past.exitFailure(k.Exit)
+		r.keepReplaced(past.Failure)
+		r.do(Log{Level: slog.LevelWarn, Text: "before its host was lost", Failure: past.Failure})
+	}
 	r.attempt.leaveHost(k)
-	r.endProcess(k.past(state))
+	r.endProcess(past)
 	k.State = RankMoving
 	k.failures++
 }

@@ -67,26 +67,27 @@ func (r *Run) allowsReplacement(k *Rank, m *proto.Exited) bool {
 func (r *Run) replaced(k *Rank, m *proto.Exited) {
 	past := k.past(RankExited)
 	cause := byRequest
-	failure := func() *Failure {
-		f := &RankFailure{Rank: past, Code: max(m.Code&0xff, 1), Evidence: m.Evidence}
-		f.Kind, f.Reason, f.ExitSummary = k.describeExit(m)
-		return &Failure{Kind: RankFailed, Rank: f}
-	}
 	switch {
 	case !m.Evidence.StopRequested:
 		k.failures++
-		cause = failure()
+		cause = past.exitFailure(m)
 		past.Failure = cause
 		r.keepReplaced(cause)
 		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("replacing rank %d, %d of %d times", k.Rank, k.failures, r.ReplaceRanks), Failure: cause})
 	case m.Outlasted && r.Grace > 0:
 		r.warnOfGrace(syscall.SIGTERM, k)
 	case diedAnyway(m) || m.Signal != "" && !m.KilledByUs:
-		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("rank %d starts again as asked, but did not end well", k.Rank), Failure: failure()})
+		r.do(Log{Level: slog.LevelWarn, Text: fmt.Sprintf("rank %d starts again as asked, but did not end well", k.Rank), Failure: past.exitFailure(m)})
 	}
 	r.endProcess(past)
 	r.attempt.renew(k)
 	r.notify(RankReplaced{*k, cause})
+}
+
+func (k *Rank) exitFailure(m *proto.Exited) *Failure {
+	f := &RankFailure{Rank: k, Code: max(m.Code&0xff, 1), Evidence: m.Evidence}
+	f.Kind, f.Reason, f.ExitSummary = k.describeExit(m)
+	return &Failure{Kind: RankFailed, Rank: f}
 }
 
 // past returns a record of the rank's present process, which is ending.
@@ -171,7 +172,7 @@ func (r *Run) CannotRestartRank(rank int) error {
 func (r *Run) signalAll(sig syscall.Signal) {
 	hosts := r.hosts.connected()
 	if state := r.attempt.state; state != attemptEarly && state != attemptStarted && sig != syscall.SIGCONT {
-		r.warn(words.Signal(sig) + " has been lost, since the ranks were not running yet; send it again when they are")
+		r.warn(words.LostSignal(sig))
 	}
 	r.send(&proto.Signal{Name: words.Signal(sig)}, hosts...)
 	if sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 || sig == syscall.SIGCONT {

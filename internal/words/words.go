@@ -24,6 +24,11 @@ func Signal(sig syscall.Signal) string {
 	return fmt.Sprintf("signal %d", sig)
 }
 
+// LostSignal returns the warning for a signal that has come before the ranks.
+func LostSignal(sig syscall.Signal) string {
+	return Signal(sig) + " has been lost, since the ranks were not running yet; send it again when they are"
+}
+
 // Shorten cuts text after width characters, and marks the cut.
 func Shorten(text string, width int) string {
 	if short := fmt.Sprintf("%.*s", width, text); short != text {
