@@ -233,8 +233,8 @@ type Job struct {
 
 	// Notify, if set, is called with each event, in order, from a goroutine of
 	// its own. A slow listener does not slow the job, but Wait waits for it,
-	// so it must not call Wait itself. Once the job has been stopped, a call
-	// that takes over 5 seconds may be the last, and may outlast Wait.
+	// within Timeout, so it must not call Wait itself. Once the job has been stopped,
+	// a call that takes over 5 seconds may be the last, and may outlast Wait.
 	Notify func(Event)
 
 	// Placed, if set, is called once with the place of each rank, when their
