@@ -59,6 +59,8 @@ func TestEarlyStartCanBeStoppedWhileItsChecksHang(t *testing.T) {
 	awaitOpen := h.lease("stuck")
 	h.send(h.job(0, 2, "./stuck"), &proto.Start{Early: true})
 	awaitOpen()
+	h.send(&proto.Signal{Name: "SIGUSR1"})
+	contains(t, next[proto.Log](h).Text, "SIGUSR1 has been lost")
 	h.send(&proto.Signal{Name: "SIGTERM", Stop: true})
 	for range 2 {
 		if m := next[proto.Exited](h); !m.Evidence.StopRequested {

@@ -100,11 +100,13 @@ func (j *job) start(m *proto.Start) {
 // giveUpEarlyStart reports the ranks of a job that waits to start as ended, since
 // its checks may hang. The attempt has been told to stop.
 func (j *job) giveUpEarlyStart() {
-	if j.state == jobPreparing && j.earlyStart != nil {
+	if j.startsEarly() {
 		j.state = jobPrepared // no rank gets far enough to need a plan
 		j.start(j.earlyStart)
 	}
 }
+
+func (j *job) startsEarly() bool { return j.state == jobPreparing && j.earlyStart != nil }
 
 func (j *job) signal(sig syscall.Signal) {
 	for _, r := range j.ranks {

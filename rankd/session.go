@@ -9,6 +9,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/step"
+	"github.com/golaunch/golaunch/internal/words"
 	"github.com/golaunch/golaunch/pmi/pmix"
 )
 
@@ -77,6 +78,8 @@ func (s *session) handle(m proto.Message) {
 			s.d.fail("its daemon knows no signal %q", m.Name)
 		case m.Stop:
 			a.stop(sig)
+		case sig != syscall.SIGCONT && a.jobs[0] != nil && a.jobs[0].startsEarly(): // the head takes its ranks for running
+			s.d.log.Warn(words.LostSignal(sig))
 		case s.d.step != nil && step.Forwards(sig):
 			s.d.step.fromHead(sig)
 		default:
@@ -100,7 +103,7 @@ func (s *session) handle(m proto.Message) {
 
 func (s *session) suspend(m *proto.Suspend) {
 	switch {
-	case m.Resume:
+	case m.Resume, m.KeepRanks && s.state == sessionSuspended:
 		s.state = sessionActive
 		s.resumed++
 		s.attempt.crashes.resume()

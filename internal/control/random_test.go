@@ -270,7 +270,9 @@ func (s *site) checkEnd() {
 	if o.Cause == nil {
 		for k := range s.run.Ranks {
 			require(s.endedEarly || k.State == RankExited || k.world.state == worldDiscarded || k.subscribed && len(o.Failures) > 0, "the run has succeeded, and %+v is in state %d", k.Proc, k.State)
-			isIts := func(p *process) bool { return k.State == RankExited && p.rankID == rankID{s.run.attempt.restart, k.Proc} }
+			isIts := func(p *process) bool {
+				return k.State == RankExited && p.rankID == rankID{s.run.attempt.restart, k.Proc}
+			}
 			require(s.lied || len(o.Failures) > 0 || !slices.ContainsFunc(s.undelivered, isIts), "the run has succeeded without the output of %+v", k.Proc)
 		}
 		return
@@ -281,7 +283,8 @@ func (s *site) checkEnd() {
 	completed := s.run.attempt.state == attemptStarted
 	for k := range s.run.Ranks {
 		stoppedInSuccess := s.endedEarly && k.State == RankExited && k.Exit.Evidence.StopRequested && s.run.attempt.stopWith != 0
-		completed = completed && (k.State == RankExited && k.Failure == nil && (k.Exit.Code == 0 || stoppedInSuccess) || k.world.state == worldDiscarded || k.subscribed)
+		killedInSuccess := s.endedEarly && k.State == RankAbandoned && s.run.attempt.signalled == syscall.SIGKILL
+		completed = completed && (killedInSuccess || k.State == RankExited && k.Failure == nil && (k.Exit.Code == 0 || stoppedInSuccess) || k.world.state == worldDiscarded || k.subscribed)
 	}
 	require(s.explained, "the run does not say why it did not restart")
 	require(counted == s.run.MaxRestarts || s.hopeless || s.lied || completed, "a restart that was allowed is refused")

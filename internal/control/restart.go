@@ -181,6 +181,7 @@ func (r *Run) clearAttempt() {
 	clear(a.timers)
 	a.failures, a.deaths, a.spawns = nil, nil, nil
 	r.do(StopInput{})
+	r.setRanksAwake(false)
 
 	// The next attempt waits only for hosts that could confuse it with this one.
 	a.uncleared = make(map[*host]bool)

@@ -76,6 +76,7 @@ type Run struct {
 	interruption *Failure // the caller's reason to end the run, or the time limit
 	ending       ending
 	suspension   map[int]bool // hosts yet to confirm it; nil unless suspended
+	ranksAwake   bool         // in spite of it, so that they can end
 	inspections  map[int]*inspection
 
 	timers  map[int]func()

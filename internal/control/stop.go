@@ -52,7 +52,7 @@ func (r *Run) stopRanks() {
 	if r.state == Running {
 		r.enter(Stopping)
 	}
-	r.resume()
+	r.setRanksAwake(true)
 	a.signalled = a.stopWith
 	r.debug("stopping the ranks", "signal", words.Signal(a.signalled))
 	m := stopMessage(a.signalled)

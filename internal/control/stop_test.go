@@ -132,6 +132,30 @@ func TestWaitForLeftoverChildrenDoesNotTimeOutRanksThatWereInTime(t *testing.T) 
 	}
 }
 
+func TestFailureWakesSuspendedRanksOnlyToEnd(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1), MaxRestarts: 1})
+	for len(s.machines[0].processes) == 0 {
+		s.move()
+	}
+	s.step(Suspend{})
+	s.exit(s.machines[0].processes[0], 3, false)
+	other := s.machines[1].daemon
+	s.until(Stopping)
+	for s.run.state != Running {
+		require(s.move(), "the ranks were not woken")
+	}
+	for s.move() {
+	}
+	if s.run.suspension == nil || !other.suspended || !s.paused {
+		t.Error("the restart has ended the suspension")
+	}
+	s.step(Resume{})
+	s.until(Done)
+	if o := s.run.Outcome(); o.Cause != nil || len(o.Restarts) != 1 {
+		t.Errorf("the outcome is %+v", o)
+	}
+}
+
 func TestStallOfOneAttemptIsNotHeldAgainstTheNext(t *testing.T) {
 	s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Reconnect: time.Hour, StallTimeout: time.Second, MaxRestarts: 1})
 	hangFor := func(d time.Duration) {

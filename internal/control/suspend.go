@@ -7,20 +7,31 @@ import "github.com/golaunch/golaunch/internal/proto"
 func (r *Run) suspend() {
 	if r.suspension == nil {
 		r.suspension = make(map[int]bool)
-		hosts := r.hosts.connected()
-		for _, h := range hosts {
+		for _, h := range r.hosts.connected() {
 			r.suspension[h.index] = true
 		}
-		r.do(PauseClock{r.interruption == nil})
-		r.send(r.suspendMessage(), hosts...)
+		r.ranksAwake = r.interruption != nil
+		r.sendSuspension()
 	}
 	if len(r.suspension) == 0 {
 		r.do(Suspended{})
 	}
 }
 
-func (r *Run) suspendMessage() *proto.Suspend {
-	return &proto.Suspend{KeepRanks: r.interruption != nil}
+func (r *Run) suspendMessage() *proto.Suspend { return &proto.Suspend{KeepRanks: r.ranksAwake} }
+
+func (r *Run) sendSuspension() {
+	r.do(PauseClock{!r.ranksAwake})
+	r.send(r.suspendMessage(), r.hosts.connected()...)
+}
+
+// setRanksAwake lets the ranks of a suspended run end after a failure, or stops those of the
+// next attempt. The daemons put up with silence throughout, since the caller may stop itself at any time.
+func (r *Run) setRanksAwake(awake bool) {
+	if r.suspension != nil && r.ranksAwake != awake {
+		r.ranksAwake = awake
+		r.sendSuspension()
+	}
 }
 
 func (r *Run) confirmSuspension(h *host) {
