@@ -101,13 +101,13 @@ func Find(stderr string) Exception { return find(stderr, false) }
 // the lines after such an exception are its message, however many.
 func FindAborted(stderr string) Exception {
 	e := Find(stderr)
-	if e.Type == "" || e.Type == signal || e.Type == pythonFatal && e.Message == "Aborted" {
+	if e.Type == "" || e.Type == signal || e.Type == pythonFatal && e.Message == aborted {
 		return find(stderr, true)
 	}
 	return e
 }
 
-func find(stderr string, aborted bool) Exception {
+func find(stderr string, ofAbort bool) Exception {
 	var cause report
 	var notes gpuNotes
 	lines, stray, previous := splitLines(dropLaterThrows(stderr)), 0, ""
@@ -121,7 +121,7 @@ func find(stderr string, aborted bool) Exception {
 		case r.catcher == unlessLogged, announcesFatal(previous):
 			r.catcher = likelyNobody
 		}
-		if aborted {
+		if ofAbort {
 			r.own = max(r.own, r.ownIfAborted)
 		}
 		if stray > maxBeforeExit {

@@ -263,16 +263,20 @@ func TestALeakFoundAtExitAddsNothingToAnException(t *testing.T) {
 	check(t, stderrOf(t, "libstdc++-throw")+stderrOf(t, "asan-leak"), captured["libstdc++-throw"])
 }
 
-func TestWhatPrecedesALeakIsShownWithIt(t *testing.T) {
-	stderr := "cannot open mesh.dat\n" + stderrOf(t, "asan-leak")
-	if got := strings.TrimSpace(Reason(Find(stderr), stderr)); got != "cannot open mesh.dat" {
-		t.Errorf("the reason is %q", got)
+func TestWhatPrecedesALeakOrAnAbortIsShownWithIt(t *testing.T) {
+	const caught = "[node1:04121] *** Process received signal ***\n[node1:04121] Signal: Aborted (6)\n"
+	for _, end := range []string{stderrOf(t, "asan-leak"), "\nProgram aborted. Backtrace:\n#0  0x55d2 in f\n", caught} {
+		stderr := "cannot open mesh.dat\n" + end
+		if got := strings.TrimSpace(Reason(Find(stderr), stderr)); got != "cannot open mesh.dat" {
+			t.Errorf("before %.40q, the reason is %q", end, got)
+		}
 	}
 }
 
 func TestUndefinedBehaviourIsNoCauseOfAProgramThatHasGoneOn(t *testing.T) {
 	const note = "0x7ffc1: note: pointer points here\n 00 00 00 00\n    ^ \n"
 	check(t, stderrOf(t, "ubsan-signed")+note, captured["ubsan-signed"])
+	check(t, stderrOf(t, "ubsan-signed")+"bash: line 1:  4121 Segmentation fault      ./a.out\n", captured["ubsan-signed"])
 	check(t, stderrOf(t, "ubsan-signed")+"cannot open mesh.dat\n", outcome{})
 	check(t, stderrOf(t, "ubsan-signed")+"step 2\n"+stderrOf(t, "openmpi-segv"), captured["openmpi-segv"])
 	for _, name := range []string{"ubsan-signed", "tsan-race"} {

@@ -8,11 +8,11 @@ import (
 )
 
 // Reason returns the lines of stderr whose last ones may say why a process has
-// failed. It returns none if e does. A call that only ends a program does not, nor do the leaks that such an end leaves.
+// failed. It returns none if e does.
 func Reason(e Exception, stderr string) string {
 	lines := splitLines(stderr)
 	if e != (Exception{}) {
-		if _, rest := span(e.Message, isDigit); e.Type != mpiAbort && e.Type != leakSanitizer && (e.Type != errorStop || rest != "") {
+		if !e.onlyEnds() {
 			return ""
 		}
 		lines = linesBefore(e.Type, lines)
@@ -30,6 +30,12 @@ func Reason(e Exception, stderr string) string {
 		return words
 	}
 	return join(lines)
+}
+
+// onlyEnds reports whether e tells only of a call that ends a program, or of the leaks that such an end leaves.
+func (e Exception) onlyEnds() bool {
+	_, words := span(e.Message, isDigit)
+	return e.Type == mpiAbort || e.Type == leakSanitizer || e.Type == errorStop && words == "" || e.Type == signal && e.Message == aborted
 }
 
 // linesBefore returns those before the first report of a type.

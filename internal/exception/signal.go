@@ -6,6 +6,14 @@ import "strings"
 // type, and the name of the signal as the message.
 const signal = "signal"
 
+// aborted is the name of SIGABRT.
+const aborted = "Aborted"
+
+// isShellsNotice reports whether a line may be what a shell says of a program that has crashed.
+func isShellsNotice(line string) bool {
+	return containsAny(line, aborted, "Segmentation fault", "Bus error", "Floating point exception", "Illegal instruction")
+}
+
 // TellsOfFault reports whether e is a runtime's own account of a signal such as SIGSEGV.
 func TellsOfFault(e Exception) bool {
 	return e.Type == signal || e.Type == pythonFatal ||
@@ -33,8 +41,10 @@ func caughtSignal(lines []string, i int) (name string, ok bool) {
 		return strings.TrimSuffix(name, "."), true
 	}
 	// UCX also prints its stack alone, after an error of its own. So does gfortran for a call of abort.
-	return "Aborted", line == "Program aborted. Backtrace:" ||
-		strings.HasPrefix(line, "==== backtrace (tid:") && !strings.Contains(at(lines, i-1), "] Caught signal ")
+	if line == "Program aborted. Backtrace:" || strings.HasPrefix(line, "==== backtrace (tid:") && !strings.Contains(at(lines, i-1), "] Caught signal ") {
+		return aborted, true
+	}
+	return "", false
 }
 
 func parseSignal(lines []string) report {
