@@ -177,10 +177,10 @@ func (o *Options) addPython(p *launcher.Program) {
 	}
 }
 
-// isCommand reports whether a name is found on PATH, where daemons look first.
+// isCommand reports whether a name is that of a program on PATH, where daemons look first.
 func isCommand(name string) bool {
-	_, err := exec.LookPath(name)
-	return err == nil && !strings.Contains(name, "/")
+	path, err := exec.LookPath(name)
+	return err == nil && !strings.Contains(name, "/") && !needsInterpreter(path)
 }
 
 func needsInterpreter(path string) bool {
