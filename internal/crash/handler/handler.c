@@ -305,6 +305,8 @@ int sigaction(int sig, const struct sigaction *action, struct sigaction *old) { 
 sighandler_t signal(int sig, sighandler_t handler)
 {
 	resolve();
+	if ((void *)handler == (void *)once && sig > 0 && sig < 32) // as told by sigset, which passes us by
+		handler = one_shots[sig].sa_handler;
 	sighandler_t old = next_signal(sig, handler);
 	if ((void *)old == (void *)once)
 		old = one_shots[sig].sa_handler;
