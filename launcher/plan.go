@@ -85,7 +85,7 @@ func (j *Job) baseConfig() control.Config {
 		KeepGoing: j.KeepGoing, AllowEarlyExit: j.AllowEarlyExit, ListedHostsOnly: j.ListedHostsOnly, Stacks: j.Stacks,
 		FaultTolerant: j.FaultTolerant, Verbose: j.Logger != nil, Notify: j.Notify != nil, Preview: j.Placed != nil,
 		MinHosts: max(j.MinHosts, 0), RestartDelay: min(j.RestartDelay, forever), ReplaceRanks: max(j.ReplaceRanks, 0), Ships: j.ships(),
-		NamesSources: j.Label != nil || j.Output != nil,
+		NamesSources: j.Label != nil && !hook.From(j.ctx).LabelsLackHosts || j.Output != nil,
 	}
 }
 

@@ -140,9 +140,7 @@ func (j *job) endOutput() {
 	j.state = jobEnded
 	var pipes []*rankPipe
 	for _, r := range j.ranks {
-		if r.stderr != nil {
-			pipes = append(pipes, r.stdout, r.stderr)
-		}
+		pipes = append(pipes, r.pipes()...)
 	}
 	d, session, m := j.attempt.d, j.attempt.session.number, &proto.OutputDone{Restart: j.Restart, Job: j.Job}
 	d.output.after(pipes, func() {

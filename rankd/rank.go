@@ -76,6 +76,14 @@ func (r *rank) closeStdin() {
 	}
 }
 
+// pipes returns those of its output, or none if it never got any.
+func (r *rank) pipes() []*rankPipe {
+	if r.stderr == nil {
+		return nil
+	}
+	return []*rankPipe{r.stdout, r.stderr}
+}
+
 func (r *rank) app() *proto.App { return &r.job.Apps[r.self.App] }
 
 // errorFile differs for each process of the rank, since a child of the last may still write.

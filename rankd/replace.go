@@ -137,12 +137,8 @@ func (r *rank) replace() {
 
 // markOutput has an OutputDone of its own follow what r has written.
 func (r *rank) markOutput() {
-	var pipes []*rankPipe
-	if r.stderr != nil {
-		pipes = append(pipes, r.stdout, r.stderr)
-	}
 	a, m := r.job.attempt, &proto.OutputDone{Restart: r.job.Restart, Alone: true, Rank: r.Rank, Replacements: r.replacements}
-	a.d.output.after(pipes, func() { a.d.relay.SendAfterOutput(a.session.number, m) })
+	a.d.output.after(r.pipes(), func() { a.d.relay.SendAfterOutput(a.session.number, m) })
 }
 
 // endChildren returns when the process group of r is gone, with its ports, locks and

@@ -26,7 +26,7 @@ func TestOutputThatIsLostBeforeARestartIsWarnedOf(t *testing.T) {
 	killingDaemon(t, g[1])
 	j.awaitEnd(parents...)
 	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
-	j.write("fail", "").exits(0).warns("output from before a restart is missing", g[1].Name)
+	j.write("fail", "").exits(0).warns("output from before a restart may be missing", g[1].Name)
 	g.isLeftBy(j)
 }
 
@@ -37,10 +37,10 @@ func TestOutputKeepsItsHostThoughItIsReadAfterARestart(t *testing.T) {
 	j := golaunch(t, with("--hostfile hosts --prepend-pattern %h:", script(rank))...).write("hosts", hostFile(g))
 	out := j.pipe()
 	j.start().until("the ranks to block", func() bool { return j.has("stalled.0") && j.has("stalled.1") })
-	j.write("hosts", hostFile(g[1:])).restart().awaitReport("left the host list")
+	j.write("hosts", hostFile(g[1:])).restart().awaitReport("the restart waits until")
 	text, err := io.ReadAll(out)
 	check(t, err)
-	j.exits(0).omits("is missing")
+	j.exits(0).omits("missing")
 	lines := strings.Split(strings.TrimSuffix(string(text), "\n"), "\n")
 	if last := lines[len(lines)-1]; last != g[1].Name+":again" {
 		t.Errorf("the last line is %.40q", last)
@@ -52,6 +52,17 @@ func TestOutputKeepsItsHostThoughItIsReadAfterARestart(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestRestartWaitsForNoReaderUnlessOutputNamesHosts(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	j := golaunch(t, with("--hostfile hosts -l", script("[ $GOLAUNCH_RESTART = 1 ] && exec touch again; "+fillsPipe+"; "+forever))...).write("hosts", hostFile(g[:1]))
+	out := j.pipe()
+	j.start().until("the rank to block", func() bool { return j.has("stalled.0") })
+	j.write("hosts", hostFile(g[1:])).restart().until("the restart", func() bool { return j.has("again") })
+	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+	j.exits(0).omits("missing")
 }
 
 func TestEveryLostHostIsNamedAtARestart(t *testing.T) {

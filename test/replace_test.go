@@ -104,7 +104,7 @@ func TestOutputThatIsLostBesideAReplacedRankFailsTheJob(t *testing.T) {
 		j.awaitEnd(parents...)
 		go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
 		j.until("the replacement", func() bool { return j.has("start.1") })
-		j.write("end", "").exits(125).says("output of rank 1, which had succeeded, is missing").leaves("succeeded", "succeeded")
+		j.write("end", "").exits(125).says("output of rank 1, which had succeeded, may be missing").leaves("succeeded", "succeeded")
 		j.blames("host", -1, g[0].Name)
 		g.isLeftBy(j)
 	})

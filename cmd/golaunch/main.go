@@ -194,7 +194,7 @@ func connect(o *cli.Options, con *console, files *rankFiles) {
 	if job.Stdin == nil {
 		job.Stdin = newStdin()
 	}
-	job.Label = o.Output.Labeller()
+	job.Label, o.Hooks.LabelsLackHosts = o.Output.Labeller(), !o.Output.LabelsHosts()
 	o.Hooks.Shipping = func(progress func() (have, need int64)) { con.shipping.Store(&progress) }
 	o.Hooks.Collecting = func(progress func() int64) { con.collecting.Store(&progress) }
 	if !o.Output.Silent[0] {

@@ -71,6 +71,11 @@ func (out *Output) Labeller() func(launcher.Source) string {
 	}
 }
 
+// LabelsHosts reports whether labels differ by host.
+func (out *Output) LabelsHosts() bool {
+	return out.label != nil && out.label(launcher.Source{Host: "a"}) != out.label(launcher.Source{Host: "b"})
+}
+
 // FileLabeller is like Labeller, for the ranks' files.
 func (out *Output) FileLabeller() func(launcher.Source) string {
 	if out.plainFiles {

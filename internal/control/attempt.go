@@ -50,6 +50,7 @@ type attempt struct {
 	requested     bool           // the caller wants it restarted
 	overdue       bool           // ranks have outlived SIGKILL
 	explained     bool           // its wait for a broken link has been
+	awaitsReader  bool           // a timer runs, to explain that
 
 	grace gracePeriod
 
@@ -87,7 +88,7 @@ type use struct {
 	killed    []*Rank  // at the end of their grace period, as it was leaving
 	pastGrace bool     // its ranks' grace period is over
 
-	daemonEnded bool // one of its daemons has, in order or not
+	daemonEnded bool // that of its ranks has, in order or not
 }
 
 // A share is one host's part of one job.
@@ -230,6 +231,7 @@ func (r *Run) advancePreparing() {
 			r.do(Preview{})
 		}
 	case c.passed() && r.awaitsEarlierOutput():
+		r.explainEarlierOutput()
 	case c.passed() && !r.Ships && len(r.leftRelays()) > 0:
 		r.endLeftRelays()
 	case c.passed():

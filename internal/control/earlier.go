@@ -13,7 +13,7 @@ import (
 // earlierOutput is what of it has yet to arrive.
 type earlierOutput struct {
 	owed   map[earlierShare]*owedMarks
-	layout proto.Layout // of the first job, when it last started
+	layout proto.Layout // of the first job, when it last ran
 }
 
 type earlierShare struct {
@@ -62,6 +62,17 @@ func (r *Run) awaitsEarlierOutput() bool {
 	return false
 }
 
+func (r *Run) explainEarlierOutput() {
+	if a := r.attempt; !a.awaitsReader {
+		a.awaitsReader = true
+		r.afterInAttempt(culpritWait, func() {
+			if r.state == Preparing && a.check.passed() {
+				r.warn("the restart waits until the last attempt's output has been read, since its ranks move to other hosts; read the job's stdout and stderr")
+			}
+		})
+	}
+}
+
 // warnOfEarlierOutput is called when no more can arrive. The loss fails nothing, since those ranks have run again.
 func (r *Run) warnOfEarlierOutput() {
 	hosts := make(map[string]bool)
@@ -69,6 +80,6 @@ func (r *Run) warnOfEarlierOutput() {
 		hosts[s.host.Name] = true
 	}
 	if len(hosts) > 0 {
-		r.warn("some output from before a restart is missing, since golaunch lost " + words.Hosts(slices.Sorted(maps.Keys(hosts))) + " before it had arrived; a faster reader makes that less likely")
+		r.warn("some output from before a restart may be missing, since golaunch lost " + words.Hosts(slices.Sorted(maps.Keys(hosts))) + " before the end of it had arrived")
 	}
 }

@@ -271,6 +271,7 @@ func (r *Run) completeMove(m *hostMove) {
 	m.enter(moveEnded)
 	a.noteOutlived(m)
 	w.spec, w.encoded = r.movedJob(m), nil
+	r.earlier.layout = w.spec.Layout
 	delete(w.gone, to)
 	delete(a.failed, to)
 	if to != from {
@@ -284,6 +285,7 @@ func (r *Run) completeMove(m *hostMove) {
 	}
 	u, share := a.use(to), share{to, 0}
 	u.live, u.load, u.started, u.lostRanks, u.cutShort = u.live+len(m.ranks), u.load+len(m.ranks), true, false, nil
+	u.daemonEnded = false
 	if a.marks[share] == 0 {
 		u.unflushed++
 	}
@@ -340,7 +342,7 @@ func (a *attempt) noteOutlived(m *hostMove) {
 	}
 }
 
-func (k *Rank) lacksOutput() bool { return k.marks < marksPerOutput }
+func (k *Rank) lacksOutput() bool { return k.marksSeen < marksPerOutput }
 
 // judge returns nil if all that output has arrived.
 func (l outlivedLoss) judge() *Failure {
@@ -348,7 +350,7 @@ func (l outlivedLoss) judge() *Failure {
 	if len(ranks) == 0 {
 		return nil
 	}
-	l.cause.Err = fmt.Errorf("output of %s, which had succeeded, is missing: %w", rankNames(ranks), l.cause.Err)
+	l.cause.Err = fmt.Errorf("output of %s, which had succeeded, may be missing: %w", rankNames(ranks), l.cause.Err)
 	return &Failure{Kind: HostsFailed, Hosts: []HostFailure{l.cause}}
 }
 

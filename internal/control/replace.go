@@ -103,7 +103,7 @@ func (k *Rank) past(state RankState) *Rank {
 func (a *attempt) renew(k *Rank) {
 	a.renewals++
 	k.Pid, k.Exit, k.Failure, k.stage, k.restarting, k.loss, k.place = 0, nil, nil, 0, false, nil, 0
-	k.signalled, k.inits, k.unfinalized, k.marks = "", 0, 0, 0
+	k.signalled, k.inits, k.unfinalized, k.marksSeen = "", 0, 0, 0
 	k.Replacements++
 }
 

@@ -90,7 +90,7 @@ type Rank struct {
 	restarting     bool   // the caller wants another process
 	move           *hostMove
 	loss           *Failure // of its host, if that has ended it
-	marks          int      // how many OutputDone of its own have come
+	marksSeen      int      // of those that follow its own output
 }
 
 // Host returns the name of the rank's host.
@@ -381,7 +381,7 @@ func (r *Run) outputDone(h *host, m *proto.OutputDone) {
 		return
 	}
 	if k := a.rank(proto.Proc{Rank: m.Rank}); m.Alone && k != nil && k.host == h && k.Replacements == m.Replacements {
-		k.marks++
+		k.marksSeen++
 	}
 	if m.Alone || a.marks[s] == 0 {
 		return

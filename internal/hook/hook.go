@@ -26,6 +26,9 @@ type Hooks struct {
 	// OnlyOpenMPI limits the job's Terminal to programs that are linked against Open MPI.
 	OnlyOpenMPI bool
 
+	// LabelsLackHosts says that the job's Label makes no use of a source's host.
+	LabelsLackHosts bool
+
 	// Relocated says that the job's environment is that of a caller on another machine.
 	Relocated bool
 
