@@ -225,7 +225,7 @@ func TestAMarkWaitsBehindOutputUntilThatIsAbandoned(t *testing.T) {
 	f.end()
 	f.expect("gone, ended true: <nil>")
 	f.mergers[0].Abandon()
-	f.expect("mark {1 2} &{3 4 false 0 0}", "mark {1 2} &{3 4}")
+	f.expect("mark {1 2} &{3 4 false 0 0}", "mark {1 2} &{3 4 false 0 0}")
 }
 
 func TestADamagedMarkFailsTheLink(t *testing.T) {
