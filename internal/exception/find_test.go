@@ -275,9 +275,10 @@ func TestWhatPrecedesALeakOrAnAbortIsShownWithIt(t *testing.T) {
 
 func TestUndefinedBehaviourIsNoCauseOfAProgramThatHasGoneOn(t *testing.T) {
 	const note = "0x7ffc1: note: pointer points here\n 00 00 00 00\n    ^ \n"
+	check(t, stderrOf(t, "ubsan-signed")+"Aborted (core dumped)\n", captured["ubsan-signed"])
 	check(t, stderrOf(t, "ubsan-signed")+note, captured["ubsan-signed"])
 	check(t, stderrOf(t, "ubsan-signed")+"bash: line 1:  4121 Segmentation fault      ./a.out\n", captured["ubsan-signed"])
-	check(t, stderrOf(t, "ubsan-signed")+"cannot open mesh.dat\n", outcome{})
+	check(t, stderrOf(t, "ubsan-signed")+"Aborted: cannot open mesh.dat\n", outcome{})
 	check(t, stderrOf(t, "ubsan-signed")+"step 2\n"+stderrOf(t, "openmpi-segv"), captured["openmpi-segv"])
 	for _, name := range []string{"ubsan-signed", "tsan-race"} {
 		if TellsOfFault(Find(stderrOf(t, name))) {

@@ -206,7 +206,7 @@ func parseSanitizer(lines []string) report {
 	r.Stack = join(lines[1:end])
 	// A map of memory and its legend follow.
 	r.own = skip(lines, end, func(line string) bool {
-		return isIndented(line) || hasAnyPrefix(line, "Shadow ", "=", "<memory cannot") || strings.Contains(line, ": note: ") || isShellsNotice(line)
+		return isIndented(line) || hasAnyPrefix(line, "Shadow ", "=", "<memory cannot") || strings.Contains(line, ": note: ") || shellsNotice().MatchString(line)
 	})
 	return r
 }

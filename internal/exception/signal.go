@@ -1,6 +1,10 @@
 package exception
 
-import "strings"
+import (
+	"regexp"
+	"strings"
+	"sync"
+)
 
 // Libraries catch fatal signals to print a stack. Their reports all get this
 // type, and the name of the signal as the message.
@@ -9,10 +13,14 @@ const signal = "signal"
 // aborted is the name of SIGABRT.
 const aborted = "Aborted"
 
-// isShellsNotice reports whether a line may be what a shell says of a program that has crashed.
-func isShellsNotice(line string) bool {
-	return containsAny(line, aborted, "Segmentation fault", "Bus error", "Floating point exception", "Illegal instruction")
-}
+// IsAbort reports whether e says only that the process has got SIGABRT.
+func (e Exception) IsAbort() bool { return e.Type == signal && e.Message == aborted }
+
+// shellsNotice matches what bash, or else dash, says of a program that has crashed.
+var shellsNotice = sync.OnceValue(func() *regexp.Regexp {
+	const name = "(Aborted|Segmentation fault|Bus error|Floating point exception|Illegal instruction)"
+	return regexp.MustCompile(`: line \d+: +\d+ ` + name + `|^` + name + `( \(core dumped\))?$`)
+})
 
 // TellsOfFault reports whether e is a runtime's own account of a signal such as SIGSEGV.
 func TellsOfFault(e Exception) bool {
