@@ -271,7 +271,7 @@ func (d *driver) setTimer(t control.SetTimer) {
 	}
 	c.after(t.After, func() {
 		written, busy := output.Progress(d.stdio.mergers[:]...)
-		shown, showing := d.terminal.Progress()
+		shown, showing := d.terminal.progress()
 		written, busy = written+shown, busy || showing
 		results := d.transfer.collected()
 		d.step(control.Timer{ID: t.ID, Output: control.Progress{Written: written + results, Busy: busy, Collected: results, Owed: d.transfer.owed()}})
@@ -310,9 +310,7 @@ func (d *driver) watchWriters() {
 	d.watchSink(d.stdio.mergers[1], flushWait)
 	d.watchSink(d.logQueue, flushWait)
 	d.watchSink(&d.listener, listenerWait)
-	if d.terminal != nil {
-		d.watchSink(d.terminal, flushWait)
-	}
+	d.terminal.abandon()
 }
 
 func (d *driver) watchSink(sink blockingSink, limit time.Duration) {

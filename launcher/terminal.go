@@ -17,21 +17,26 @@ type terminalLender struct {
 	unasked map[int]bool // hosts that are up
 
 	read      atomic.Int64
-	showing   atomic.Int32 // streams whose last bytes the terminal has yet to take
-	abandoned atomic.Bool
+	showing   atomic.Int32 // streams that are being served, and are not within a Read
+	abandoned bool
 }
 
-// Progress lets the rank's output keep the run waiting, as other output does.
-func (t *terminalLender) Progress() (read int64, busy bool) {
-	if t == nil {
+// progress lets the rank's output keep the run waiting, as other output does.
+func (t *terminalLender) progress() (read int64, busy bool) {
+	if t == nil || t.abandoned {
 		return 0, false
 	}
-	return t.read.Load(), t.showing.Load() > 0 && !t.abandoned.Load()
+	return t.read.Load(), t.showing.Load() > 0
 }
 
-func (t *terminalLender) Abandon() { t.abandoned.Store(true) }
+// abandon ends that. Whoever stops the job may be escaping a flood, of which megabytes are on their way.
+func (t *terminalLender) abandon() {
+	if t != nil {
+		t.abandoned = true
+	}
+}
 
-// A terminalStream counts the time between reads as that of the terminal.
+// A terminalStream is busy except while it waits in Read: the terminal is then taking the last bytes.
 type terminalStream struct {
 	io.ReadWriter
 	lender *terminalLender
