@@ -134,13 +134,18 @@ func (j *Job) Report() ([]byte, error) { return os.ReadFile(j.Path(reportFile)) 
 func (j *Job) SaveHosts(v any) error {
 	data := encode(v)
 	padded := func(size int) []byte { return append(data, bytes.Repeat([]byte{' '}, size-len(data))...) }
-	err := j.replace(hostsFile, padded(2*len(data)+hostsRoom))
-	if info, statErr := os.Stat(j.Path(hostsFile)); err != nil && statErr == nil && info.Size() >= int64(len(data)) {
-		if f, openErr := os.OpenFile(j.Path(hostsFile), os.O_WRONLY, 0); openErr == nil {
-			return overwrite(f, padded(int(info.Size())))
-		}
+	if j.replace(hostsFile, padded(2*len(data)+hostsRoom)) == nil {
+		return nil
 	}
-	return err
+	info, err := os.Stat(j.Path(hostsFile))
+	if err != nil || info.Size() < int64(len(data)) {
+		return j.replace(hostsFile, data)
+	}
+	f, err := os.OpenFile(j.Path(hostsFile), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return overwrite(f, padded(int(info.Size())))
 }
 
 // ReadHosts reads that record, and reports whether there is one. There is for as
