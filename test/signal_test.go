@@ -225,11 +225,11 @@ func TestSuspensionDoesNotTimeOutTheReadingOfTheSSHConfig(t *testing.T) {
 	testenv.Long(t, "more than a host's timeout")
 	needHosts(t)
 	t.Parallel()
-	j := golaunch(t, "--host-timeout", "4s", "-H", "node1", "true").write("ssh", "#!/bin/sh\ntouch asked; probe await answer; exec /usr/bin/ssh \"$@\"\n")
+	j := golaunch(t, "--host-timeout", "4s", "-H", "node1", "true").write("ssh", "#!/bin/sh\ntouch asked; probe await answer; /usr/bin/ssh \"$@\" && touch answered\n")
 	check(t, os.Chmod(j.path("ssh"), 0o755))
 	j.setenv("PATH="+j.Dir+":"+binDir()+":/usr/bin:/bin").start().until("ssh", func() bool { return j.has("asked") })
 	j.signal(unix.SIGTSTP).until("the head to stop", proc.Process(j.Process.Pid).Stopped)
-	j.write("answer", "")
+	j.write("answer", "").until("its answer", func() bool { return j.has("answered") })
 	time.Sleep(5 * time.Second)
 	j.signal(unix.SIGCONT).succeeds()
 }

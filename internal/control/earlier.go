@@ -66,7 +66,7 @@ func (r *Run) explainEarlierOutput() {
 	if a := r.attempt; !a.awaitsReader {
 		a.awaitsReader = true
 		r.afterInAttempt(culpritWait, func() {
-			if r.state == Preparing && a.check.passed() {
+			if r.state == Preparing && a.check.passed() && r.awaitsEarlierOutput() {
 				r.warn("the restart waits until the last attempt's output has been read, since its ranks move to other hosts; read the job's stdout and stderr")
 			}
 		})

@@ -13,6 +13,7 @@ func (r *Run) suspend() {
 		r.ranksAwake = r.interruption != nil
 		r.sendSuspension()
 	}
+	r.setRanksAwake(r.interruption != nil) // a failure may have woken them since an earlier call
 	if len(r.suspension) == 0 {
 		r.do(Suspended{})
 	}

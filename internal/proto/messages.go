@@ -288,7 +288,7 @@ type OutputDone struct {
 // Suspend stops the ranks and the daemon's judging of silence, or resumes both.
 type Suspend struct {
 	Resume    bool
-	KeepRanks bool // they are being ended, and must run to do so
+	KeepRanks bool // they are being ended, and must run on, or wake, to do so
 }
 
 // Suspended confirms a Suspend that stops.
