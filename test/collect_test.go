@@ -91,6 +91,24 @@ func TestSpawnReturnsToALeftHostThatKeptItsDirectory(t *testing.T) {
 	j.exits(125).spawned(true, true).warns(g[1].Name, "ranks made files")
 }
 
+func TestHostThatComesBackWithoutItsResultsIsNamed(t *testing.T) {
+	t.Parallel()
+	g, user, gate := borrowGroup(t)[:2], newUser(t, cluster.Account{}), golaunch(t)
+	g.ownCaches(t, user, "10m")
+	j := g[:1].golaunch(t, "-v --keep-going --ship . --collect out", "probe", "pmi", "init",
+		spawnStep("host", g[1].Name, "sh", "-c", "touch out; exec probe pmi init hang"), "await="+gate.path("again"), spawnOn(g[1].Name), "finalize")
+	j.as(user).unseen().start().await(1, spawnSucceeded)
+	parents := matching(g[1], isDaemonOrKeeper)
+	killingDaemon(t, g[1])
+	j.awaitEnd(parents...)
+	for _, dir := range workDirs(g[1], user) {
+		check(t, os.RemoveAll(dir))
+	}
+	j.awaitReport("host lost")
+	gate.write("again", "")
+	j.exits(125).reports("host " + g[1].Name + " came back without its working directory")
+}
+
 func TestHeadOnAnotherHostShipsOnlyFromTheWorkingDirectory(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:2]

@@ -338,7 +338,7 @@ func (h *Host) pathsOf(start string, names []string) (paths []string) {
 }
 
 func (h *Host) sendResults(ran bool) error {
-	list, first, last := &List{entries: make(map[string]entry)}, report{Results: true}, report{Last: true}
+	list, first, last := &List{entries: make(map[string]entry)}, report{Results: true, Fresh: h.work != nil && !h.ran}, report{Last: true}
 	problem := func(err error) error {
 		last.Problem = cmp.Or(last.Problem, fmt.Sprintf("%.1000v", err))
 		return nil

@@ -50,6 +50,7 @@ type report struct {
 	Linked    bool  `json:",omitempty"` // a link among the results leads to other files of the directory
 	Changed   bool  `json:",omitempty"` // one of those three holds, and ranks have made other files
 	Removed   bool  `json:",omitempty"` // some are missing because the directory is
+	Fresh     bool  `json:",omitempty"` // this daemon has found no directory of an earlier one
 
 	Last    bool   `json:",omitempty"`
 	Problem string `json:",omitempty"` // with a file that was left out
