@@ -13,7 +13,7 @@ type Doing int
 // What a process can be doing.
 const (
 	Idle   Doing = iota // all its threads sleep
-	Busy                // one runs, or waits for a CPU or a disk
+	Busy                // one runs, is suspended, or waits for a CPU or a disk
 	Ending              // it has begun to exit, or is gone
 )
 
@@ -31,7 +31,7 @@ func Look(pid int) Doing {
 		case t.flags&signaledFlag != 0:
 			return Ending
 		case t.flags&exitingFlag != 0: // even the first may leave alone, with pthread_exit
-		case t.state == 'R' || t.state == 'D':
+		case t.state == 'R' || t.state == 'D' || t.state == 'T':
 			doing = Busy
 		case doing == Ending:
 			doing = Idle
