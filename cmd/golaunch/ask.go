@@ -318,7 +318,7 @@ func (q *query) do(c *call.Call, req *call.Request, host string) (*call.Result, 
 	} else if ok {
 		return nil, fmt.Errorf("cannot print the job's output: %w; check where it is redirected to", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("lost the connection to %s: %w; that does the job no harm, so try again", host, err)
+		return nil, fmt.Errorf("lost the connection to %s: %w; the job does not depend on it, so try again", host, err)
 	}
 	return result, nil
 }
