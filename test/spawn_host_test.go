@@ -5,6 +5,7 @@ package test
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -75,6 +76,26 @@ func TestHostLostAfterASpawnIsToldToTheParentAndTriedAgain(t *testing.T) {
 		}
 		g.isLeftBy(j)
 	})
+}
+
+func TestOutputThatGoesWithAHostsSecondLossIsMissedToo(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	// The parent reports on stderr, since nobody reads stdout.
+	parent := append(script(`exec probe pmi init "$1" await=again "$2" await=end finalize >&2`), "sh",
+		spawnStep("host", g[1].Name, "probe", "pmi", "init", "hang"), spawnStep("host", g[1].Name, "sh", "./fill"))
+	j := watched(g[:1].golaunch(t, "-v --keep-going --host-timeout 1h", parent...)).write("fill", "probe pmi init finalize; "+fillsPipe)
+	out := j.pipe()
+	j.start().awaitReport(spawnSucceeded)
+	killingDaemon(t, g[1])
+	j.awaitReport("host lost").write("again", "").until("the child to block", func() bool { return j.has("stalled.0") })
+	j.shows("the child's end", func(s snapshot) bool { return s.count("exited") > 0 && s.count("sleeping")+s.count("running") == 1 })
+	parents := matching(g[1], isDaemonOrKeeper)
+	killingDaemon(t, g[1])
+	j.awaitEnd(parents...)
+	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+	j.write("end", "").exits(125).says("lost before all its output was delivered")
+	g.isLeftBy(j)
 }
 
 func TestSpawnMayNameAnyHostUnlessOnlyListedOnesAreAllowed(t *testing.T) {

@@ -36,7 +36,7 @@ type attempt struct {
 	readers map[*host]bool // hosts that still want stdin
 	leavers []*host        // hosts whose daemons are to end with their ranks
 
-	marks map[share]int // how many OutputDone are still to come
+	marks map[share]owedMarks
 
 	failures      []*Failure     // in order of arrival
 	places        int            // kept among those, for ranks that have crashed
@@ -87,14 +87,40 @@ type use struct {
 	cleared   bool     // it has been sent Clear
 	killed    []*Rank  // at the end of their grace period, as it was leaving
 	pastGrace bool     // its ranks' grace period is over
-
-	daemonEnded bool // that of its ranks has, in order or not
 }
 
 // A share is one host's part of one job.
 type share struct {
 	host *host
 	job  int
+}
+
+// owedMarks are the OutputDone that are still to come for a share.
+type owedMarks struct {
+	count  int
+	daemon int // of the host, that is to send them
+}
+
+const marksPerOutput = 2 // in stdout and in stderr
+
+// oweMarks is called as ranks of a share are told to start.
+func (a *attempt) oweMarks(s share) {
+	if a.marks[s].count == 0 {
+		a.use(s.host).unflushed++
+	}
+	a.marks[s] = owedMarks{marksPerOutput, s.host.daemons}
+}
+
+// countMark reports whether a mark was the last that was owed.
+func countMark[K comparable](marks map[K]owedMarks, key K) (last bool) {
+	owed := marks[key]
+	owed.count--
+	if owed.count > 0 {
+		marks[key] = owed
+	} else {
+		delete(marks, key)
+	}
+	return owed.count == 0
 }
 
 func (a *attempt) use(h *host) *use {
@@ -122,7 +148,7 @@ func (a *attempt) liveOn(h *host) int {
 func (r *Run) newAttempt() (*attempt, error) {
 	a := &attempt{
 		state: attemptSurveying, restart: len(r.restart.causes), timers: make(map[int]func()),
-		uses: make(map[*host]*use), marks: make(map[share]int), failed: make(map[*host]bool), cutOff: make(map[*host]bool),
+		uses: make(map[*host]*use), marks: make(map[share]owedMarks), failed: make(map[*host]bool), cutOff: make(map[*host]bool),
 		asked: make(map[*host]*hostMove),
 	}
 	a.hub = exchange.NewHub(exchange.Head{

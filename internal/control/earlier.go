@@ -12,7 +12,7 @@ import (
 
 // earlierOutput is what of it has yet to arrive.
 type earlierOutput struct {
-	owed   map[earlierShare]*owedMarks
+	owed   map[earlierShare]owedMarks
 	layout proto.Layout // of the first job, when it last ran
 }
 
@@ -21,41 +21,24 @@ type earlierShare struct {
 	share
 }
 
-type owedMarks struct {
-	count  int
-	daemon int // of the host, that is to send them; 0 if it has ended
-}
-
 // takeOver notes what an attempt still lacks as the next one replaces it.
 func (e *earlierOutput) takeOver(old *attempt) {
-	for s, count := range old.marks {
-		u, owed := old.uses[s.host], &owedMarks{count: count}
-		if u.lostRanks || u.cleared { // the user knows that those ranks were cut short
-			continue
+	for s, owed := range old.marks {
+		if u := old.uses[s.host]; !u.lostRanks && !u.cleared { // the user knows that those ranks were cut short
+			e.owed[earlierShare{old.restart, s}] = owed
 		}
-		if !u.daemonEnded {
-			owed.daemon = s.host.daemons
-		}
-		e.owed[earlierShare{old.restart, s}] = owed
-	}
-}
-
-func (e *earlierOutput) mark(s earlierShare) {
-	if owed := e.owed[s]; owed != nil && owed.count > 1 {
-		owed.count--
-	} else {
-		delete(e.owed, s)
 	}
 }
 
 // awaitsEarlierOutput reports whether the attempt must not start yet. Output carries only
 // the number of its rank, and would be put down to the host that has that rank next.
 func (r *Run) awaitsEarlierOutput() bool {
-	if !r.NamesSources || len(r.earlier.owed) == 0 || slices.Equal(r.earlier.layout, r.attempt.worlds[0].spec.Layout) {
+	if !r.NamesSources || len(r.earlier.owed) == 0 {
 		return false
 	}
+	moves := !slices.Equal(r.earlier.layout, r.attempt.worlds[0].spec.Layout)
 	for s, owed := range r.earlier.owed {
-		if s.host.connected() && s.host.daemons == owed.daemon {
+		if (moves || s.job > 0) && s.host.connected() && s.host.daemons == owed.daemon { // a spawn may go anywhere
 			return true
 		}
 	}
@@ -67,7 +50,7 @@ func (r *Run) explainEarlierOutput() {
 		a.awaitsReader = true
 		r.afterInAttempt(culpritWait, func() {
 			if r.state == Preparing && a.check.passed() && r.awaitsEarlierOutput() {
-				r.warn("the restart waits until the last attempt's output has been read, since its ranks move to other hosts; read the job's stdout and stderr")
+				r.warn("the restart waits until the last attempt's output has been read, since its ranks may move to other hosts; read the job's stdout and stderr")
 			}
 		})
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"syscall"
 
@@ -196,9 +197,6 @@ func (r *Run) forgetDaemon(h *host) {
 	a := r.attempt
 	wasUp := h.state != hostDialing
 	r.hosts.move(h, hostDown)
-	if u := a.uses[h]; u != nil {
-		u.daemonEnded = true
-	}
 	r.confirmSuspension(h)
 	r.strayUnreachable(h)
 	r.skipInspections(h)
@@ -347,6 +345,15 @@ func (r *Run) judgeOutput() {
 	}
 	if succeeded && len(a.failures) > 0 {
 		r.explainNoRestart("the ranks had ended, and only output was lost")
+	}
+}
+
+// forgetJudgedLoss lets the output of a host that is in use again be judged anew.
+func (a *attempt) forgetJudgedLoss(h *host) {
+	u := a.uses[h]
+	if u.lostRanks {
+		maps.DeleteFunc(a.marks, func(s share, _ owedMarks) bool { return s.host == h })
+		u.unflushed, u.lostRanks, u.cutShort = 0, false, nil
 	}
 }
 

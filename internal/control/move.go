@@ -283,13 +283,12 @@ func (r *Run) completeMove(m *hostMove) {
 		k.State, k.host, k.move = RankRunning, to, nil
 		start.Only = append(start.Only, proto.Replacement{Rank: k.Rank, Replacements: k.Replacements, Failures: k.failures})
 	}
-	u, share := a.use(to), share{to, 0}
+	u := a.use(to)
 	u.live, u.load, u.started, u.lostRanks, u.cutShort = u.live+len(m.ranks), u.load+len(m.ranks), true, false, nil
-	u.daemonEnded = false
-	if a.marks[share] == 0 {
-		u.unflushed++
+	a.oweMarks(share{to, 0})
+	if jobs := a.owedSpawns(from); len(jobs) > 0 {
+		a.uses[from].cutShort = mayLackOutput(m.cause.Hosts[0], fmt.Sprint("spawned job ", jobs[0]))
 	}
-	a.marks[share] = marksPerOutput
 	r.hostReady(w, to, m.reply)
 	r.keepReplaced(m.cause)
 
@@ -314,7 +313,7 @@ func (r *Run) useSpareNow(h, spare *host) {
 	w.hosts = slices.Clone(w.hosts)
 	w.hosts[slices.Index(w.hosts, h)] = spare
 	a.check.hosts = w.hosts
-	if s := (share{h, 0}); a.marks[s] > 0 && a.uses[h].lostRanks {
+	if s := (share{h, 0}); a.marks[s].count > 0 && a.uses[h].lostRanks {
 		delete(a.marks, s)
 		a.uses[h].unflushed--
 		a.uses[h].lostRanks = false // the output of spawned jobs is still owed
@@ -350,8 +349,22 @@ func (l outlivedLoss) judge() *Failure {
 	if len(ranks) == 0 {
 		return nil
 	}
-	l.cause.Err = fmt.Errorf("output of %s, which had succeeded, may be missing: %w", rankNames(ranks), l.cause.Err)
-	return &Failure{Kind: HostsFailed, Hosts: []HostFailure{l.cause}}
+	return mayLackOutput(l.cause, rankNames(ranks)+", which had succeeded,")
+}
+
+func mayLackOutput(loss HostFailure, whose string) *Failure {
+	loss.Err = fmt.Errorf("output of %s may be missing: %w", whose, loss.Err)
+	return &Failure{Kind: HostsFailed, Hosts: []HostFailure{loss}}
+}
+
+// owedSpawns returns the spawned jobs whose output from h has not all arrived.
+func (a *attempt) owedSpawns(h *host) (jobs []int) {
+	for job := 1; job < len(a.worlds); job++ {
+		if a.marks[share{h, job}].count > 0 {
+			jobs = append(jobs, job)
+		}
+	}
+	return jobs
 }
 
 // giveUpMove lets the loss of a host stand.

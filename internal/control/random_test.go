@@ -273,7 +273,7 @@ func (s *site) checkEnd() {
 			isIts := func(p *process) bool {
 				return k.State == RankExited && p.rankID == rankID{s.run.attempt.restart, k.Proc}
 			}
-			require(s.lied || len(o.Failures) > 0 || !slices.ContainsFunc(s.undelivered, isIts), "the run has succeeded without the output of %+v", k.Proc)
+			require(s.lied || !slices.ContainsFunc(s.undelivered, isIts), "the run has succeeded without the output of %+v", k.Proc)
 		}
 		return
 	}

@@ -91,7 +91,7 @@ func New(c Config) (*Run, error) {
 		Config: c, state: Preparing, hosts: newHostTable(c.Hosts, c.Spares),
 		strays: make(map[int]*stray), inspections: make(map[int]*inspection), timers: make(map[int]func()),
 	}
-	r.earlier.owed = make(map[earlierShare]*owedMarks)
+	r.earlier.owed = make(map[earlierShare]owedMarks)
 	r.restart.spares = append(r.restart.spares, r.hosts.all[len(c.Hosts)-c.Spares:]...)
 	if c.MinHosts > 0 {
 		c.Plan.Shrinkable()

@@ -152,6 +152,12 @@ func (s *site) step(e Event) {
 		mark, _ := m.Message.(*proto.OutputDone)
 		s.undelivered = slices.DeleteFunc(s.undelivered, func(p *process) bool { return slices.Contains(s.precede[mark], p) })
 	}
+	if loss, ok := e.(HostLost); ok && s.run.FaultTolerant && s.run.ReplaceRanks == 0 { // a loss that is survived takes its output along
+		s.undelivered = slices.DeleteFunc(s.undelivered, func(p *process) bool {
+			index := p.daemon.machine.index
+			return (index == loss.Host || slices.Contains(loss.Behind, index)) && s.run.attempt.liveOn(s.run.hosts.all[index]) > 0
+		})
+	}
 	for _, a := range s.run.Step(e) {
 		if s.trace != nil {
 			s.trace("\t\t%s", show(a))

@@ -196,8 +196,8 @@ func (r *Run) start(w *world) {
 	w.live = len(w.ranks)
 	a.live += w.live
 	for _, h := range w.hosts {
-		a.marks[share{h, w.job}] = marksPerOutput
-		a.uses[h].unflushed++
+		a.forgetJudgedLoss(h)
+		a.oweMarks(share{h, w.job})
 		a.uses[h].started = true
 	}
 	r.debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
@@ -369,26 +369,18 @@ func (r *Run) free(w *world, final worldState) {
 	}
 }
 
-const marksPerOutput = 2 // in stdout and in stderr
-
 // outputDone counts a mark that has come behind the output of a job, or of a rank.
 func (r *Run) outputDone(h *host, m *proto.OutputDone) {
 	a, s := r.attempt, share{h, m.Job}
-	if m.Restart != a.restart {
-		if !m.Alone {
-			r.earlier.mark(earlierShare{m.Restart, s})
+	k := a.rank(proto.Proc{Rank: m.Rank})
+	switch present := m.Restart == a.restart; {
+	case m.Alone:
+		if present && k != nil && k.host == h && k.Replacements == m.Replacements {
+			k.marksSeen++
 		}
-		return
-	}
-	if k := a.rank(proto.Proc{Rank: m.Rank}); m.Alone && k != nil && k.host == h && k.Replacements == m.Replacements {
-		k.marksSeen++
-	}
-	if m.Alone || a.marks[s] == 0 {
-		return
-	}
-	a.marks[s]--
-	if a.marks[s] == 0 {
-		delete(a.marks, s)
+	case !present:
+		countMark(r.earlier.owed, earlierShare{m.Restart, s})
+	case countMark(a.marks, s):
 		a.uses[h].unflushed--
 	}
 }
