@@ -95,34 +95,6 @@ type share struct {
 	job  int
 }
 
-// owedMarks are the OutputDone that are still to come for a share.
-type owedMarks struct {
-	count  int
-	daemon int // of the host, that is to send them
-}
-
-const marksPerOutput = 2 // in stdout and in stderr
-
-// oweMarks is called as ranks of a share are told to start.
-func (a *attempt) oweMarks(s share) {
-	if a.marks[s].count == 0 {
-		a.use(s.host).unflushed++
-	}
-	a.marks[s] = owedMarks{marksPerOutput, s.host.daemons}
-}
-
-// countMark reports whether a mark was the last that was owed.
-func countMark[K comparable](marks map[K]owedMarks, key K) (last bool) {
-	owed := marks[key]
-	owed.count--
-	if owed.count > 0 {
-		marks[key] = owed
-	} else {
-		delete(marks, key)
-	}
-	return owed.count == 0
-}
-
 func (a *attempt) use(h *host) *use {
 	if a.uses[h] == nil {
 		a.uses[h] = new(use)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"syscall"
 
@@ -314,47 +313,6 @@ func (r *Run) abandon(k *Rank) {
 		k.move.obstacle = "its process on " + k.host.Name + " has not ended"
 	}
 	r.endRank(k, RankAbandoned)
-}
-
-var errCutShort = errors.New("lost before all its output was delivered: it stopped answering as the job ended; check the host and its network")
-
-// judgeOutput fails the hosts that were lost after their ranks had ended, if
-// some of their output has not arrived. By now all that could has.
-func (r *Run) judgeOutput() {
-	a := r.attempt
-	if a.state == attemptReplaced {
-		return
-	}
-	succeeded := len(a.failures) == 0
-	if r.interruption == nil {
-		r.warnOfEarlierOutput()
-	}
-	for _, h := range r.hosts.all {
-		switch u := a.uses[h]; {
-		case u == nil || u.unflushed == 0 || u.lostRanks || slices.Contains(a.failures, u.cutShort):
-		case u.cutShort != nil:
-			a.failures = append(a.failures, u.cutShort)
-		case succeeded:
-			a.failures = append(a.failures, &Failure{Kind: HostsFailed, Hosts: []HostFailure{{h.Name, errCutShort, h, lost}}})
-		}
-	}
-	for _, loss := range a.outlived {
-		if f := loss.judge(); f != nil {
-			a.failures = append(a.failures, f)
-		}
-	}
-	if succeeded && len(a.failures) > 0 {
-		r.explainNoRestart("the ranks had ended, and only output was lost")
-	}
-}
-
-// forgetJudgedLoss lets the output of a host that is in use again be judged anew.
-func (a *attempt) forgetJudgedLoss(h *host) {
-	u := a.uses[h]
-	if u.lostRanks {
-		maps.DeleteFunc(a.marks, func(s share, _ owedMarks) bool { return s.host == h })
-		u.unflushed, u.lostRanks, u.cutShort = 0, false, nil
-	}
 }
 
 // rankNames returns a phrase such as "ranks 0-3 of job 0 and rank 0 of job 1".

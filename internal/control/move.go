@@ -320,53 +320,6 @@ func (r *Run) useSpareNow(h, spare *host) {
 	}
 }
 
-// An outlivedLoss is that of a host whose running ranks were replaced. It still
-// fails the job if the output of those that had succeeded there never arrives.
-type outlivedLoss struct {
-	cause     HostFailure
-	succeeded []*Rank
-}
-
-func (a *attempt) noteOutlived(m *hostMove) {
-	w, loss := a.worlds[0], outlivedLoss{cause: m.cause.Hosts[0]}
-	for _, n := range w.spec.Layout.RanksOn(m.from.index) {
-		k := &w.ranks[n]
-		noted := func(earlier outlivedLoss) bool { return slices.Contains(earlier.succeeded, k) }
-		if k.State == RankExited && k.Exit.Code == 0 && k.lacksOutput() && !slices.ContainsFunc(a.outlived, noted) {
-			loss.succeeded = append(loss.succeeded, k)
-		}
-	}
-	if len(loss.succeeded) > 0 {
-		a.outlived = append(a.outlived, loss)
-	}
-}
-
-func (k *Rank) lacksOutput() bool { return k.marksSeen < marksPerOutput }
-
-// judge returns nil if all that output has arrived.
-func (l outlivedLoss) judge() *Failure {
-	ranks := slices.DeleteFunc(slices.Clone(l.succeeded), func(k *Rank) bool { return !k.lacksOutput() })
-	if len(ranks) == 0 {
-		return nil
-	}
-	return mayLackOutput(l.cause, rankNames(ranks)+", which had succeeded,")
-}
-
-func mayLackOutput(loss HostFailure, whose string) *Failure {
-	loss.Err = fmt.Errorf("output of %s may be missing: %w", whose, loss.Err)
-	return &Failure{Kind: HostsFailed, Hosts: []HostFailure{loss}}
-}
-
-// owedSpawns returns the spawned jobs whose output from h has not all arrived.
-func (a *attempt) owedSpawns(h *host) (jobs []int) {
-	for job := 1; job < len(a.worlds); job++ {
-		if a.marks[share{h, job}].count > 0 {
-			jobs = append(jobs, job)
-		}
-	}
-	return jobs
-}
-
 // giveUpMove lets the loss of a host stand.
 func (r *Run) giveUpMove(m *hostMove) {
 	m.enter(moveEnded)

@@ -368,19 +368,3 @@ func (r *Run) free(w *world, final worldState) {
 		r.send(&proto.Forget{Job: w.job, KeepData: keep}, r.hosts.connected()...)
 	}
 }
-
-// outputDone counts a mark that has come behind the output of a job, or of a rank.
-func (r *Run) outputDone(h *host, m *proto.OutputDone) {
-	a, s := r.attempt, share{h, m.Job}
-	k := a.rank(proto.Proc{Rank: m.Rank})
-	switch present := m.Restart == a.restart; {
-	case m.Alone:
-		if present && k != nil && k.host == h && k.Replacements == m.Replacements {
-			k.marksSeen++
-		}
-	case !present:
-		countMark(r.earlier.owed, earlierShare{m.Restart, s})
-	case countMark(a.marks, s):
-		a.uses[h].unflushed--
-	}
-}
