@@ -151,18 +151,17 @@ type group struct {
 // likeness is equal for failures that differ only in numbers within their text.
 func likeness(e *RankError) string {
 	if e.Exception.headline() != "" && e.Kind != KindOOM {
-		return e.Exception.likeness() + exception.Key(e.lastLine())
+		return e.Exception.likeness()
 	}
 	return e.reason + exception.Key(e.lastLine())
 }
 
-// lastLine returns all that tells one bare exit code or abort from another, as the end of a sentence, or "".
+// lastLine returns all that tells one bare exit code from another, as the end of a sentence, or "".
 func (e *RankError) lastLine() string {
-	found := exception.Exception(e.Exception)
-	if bare := e.Kind == KindExit && found == (exception.Exception{}); !bare && !found.IsAbort() {
+	if e.Kind != KindExit || e.Exception != (Exception{}) {
 		return ""
 	}
-	if last := tail.Lines(exception.Reason(found, e.Stderr), 1); len(last) > 0 {
+	if last := tail.Lines(exception.Reason(exception.Exception{}, e.Stderr), 1); len(last) > 0 {
 		return ", after: " + strings.TrimSpace(last[0])
 	}
 	return ""

@@ -459,14 +459,6 @@ func TestBareExitsFoldOnlyIfTheirLastLinesDo(t *testing.T) {
 	}
 }
 
-func TestAbortsAfterOtherWordsDoNotFold(t *testing.T) {
-	t.Parallel()
-	aborts := func(words string) string {
-		return `ulimit -c 0; printf '` + words + `\nProgram aborted. Backtrace:\n' >&2; kill -ABRT $$`
-	}
-	golaunch(t, with("-np 2 --keep-going", except(1, aborts("disk is full"), aborts("bad mesh")))...).exits(134).says("disk is full", "bad mesh", "also failed")
-}
-
 func TestTimeoutEndsTheJob(t *testing.T) {
 	everywhere(t, func(t *testing.T, p place) {
 		for limit, shown := range map[string]string{"1": "1s", "0.25": "250ms", "1ms": "1ms"} {

@@ -35,7 +35,7 @@ func Reason(e Exception, stderr string) string {
 // onlyEnds reports whether e tells only of a call that ends a program, or of the leaks that such an end leaves.
 func (e Exception) onlyEnds() bool {
 	_, words := span(e.Message, isDigit)
-	return e.Type == mpiAbort || e.Type == leakSanitizer || e.Type == errorStop && words == "" || e.IsAbort()
+	return e.Type == mpiAbort || e.Type == leakSanitizer || e.Type == errorStop && words == "" || e.Type == signal && e.Message == aborted
 }
 
 // linesBefore returns those before the first report of a type.

@@ -13,9 +13,6 @@ const signal = "signal"
 // aborted is the name of SIGABRT.
 const aborted = "Aborted"
 
-// IsAbort reports whether e says only that the process has got SIGABRT.
-func (e Exception) IsAbort() bool { return e.Type == signal && e.Message == aborted }
-
 // shellsNotice matches what bash, or else dash, says of a program that has crashed.
 var shellsNotice = sync.OnceValue(func() *regexp.Regexp {
 	const name = "(Aborted|Segmentation fault|Bus error|Floating point exception|Illegal instruction)"
