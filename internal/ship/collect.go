@@ -54,17 +54,18 @@ func (s *stream) collect(dir string, started <-chan struct{}, reported func()) {
 	err = s.receiveResults()
 	keep := err == nil && m.Changed && (m.Linked || !s.awaitWritten(unwritten)) // a path may have been mistyped
 	keep = keep || s.keeps()
-	var lost bool
-	s.record(func(r *hostResults) {
-		lost = r.err != nil && m.Fresh
-		r.dir, r.kept, r.err, r.removed = dir, keep, err, m.Removed
-	})
-	if lost {
-		s.Log.Warn(fmt.Sprintf("host %s came back without its working directory, so its results lack what ranks wrote there before it was lost", s.Name))
-	}
+	s.record(func(r *hostResults) { r.dir, r.kept, r.err, r.removed = dir, keep, err, m.Removed })
 	if err == nil && !keep {
 		s.letGo()
 	}
+}
+
+// wasCutOff reports whether the host's last daemon has gone without delivering its results.
+func (s *stream) wasCutOff() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.results[s.Index]
+	return r != nil && r.err != nil
 }
 
 // letGo has the host remove its directory.

@@ -206,6 +206,9 @@ func (s *stream) ship(writers *sync.WaitGroup) (dir string, started <-chan struc
 	for _, dir := range hello.Abandoned[:min(len(hello.Abandoned), maxAbandoned)] {
 		s.Log.Warn(words.Printable(fmt.Sprintf("host %s: results of an earlier job were not collected, and stay in %s there; if that job has ended, copy what you need, and remove that folder", s.Name, dir)))
 	}
+	if hello.Fresh && s.wasCutOff() {
+		s.Log.Warn(fmt.Sprintf("host %s came back without its working directory; if ranks had written results there, those are lost", s.Name))
+	}
 	if s.Files != nil && len(s.Collect) > 0 {
 		writers.Go(func() { // since the head's file system may hang
 			if err := s.note.add(noteLine(s.Name, string(hello.Dir))); err != nil {

@@ -98,7 +98,7 @@ func (h *Host) receiveFiles(ctx context.Context) error {
 }
 
 func (h *Host) download(ctx context.Context, d *download) error {
-	hello, from := report{Dir: []byte(h.work.files()), Abandoned: h.work.abandoned}, new(peer)
+	hello, from := report{Dir: []byte(h.work.files()), Fresh: !h.ran, Abandoned: h.work.abandoned}, new(peer)
 	aead, keyErr := newAEAD(h.Key)
 	if keyErr == nil && !h.ran {
 		if p, stop, err := servePeers(d, aead); err != nil {
@@ -338,7 +338,7 @@ func (h *Host) pathsOf(start string, names []string) (paths []string) {
 }
 
 func (h *Host) sendResults(ran bool) error {
-	list, first, last := &List{entries: make(map[string]entry)}, report{Results: true, Fresh: h.work != nil && !h.ran}, report{Last: true}
+	list, first, last := &List{entries: make(map[string]entry)}, report{Results: true}, report{Last: true}
 	problem := func(err error) error {
 		last.Problem = cmp.Or(last.Problem, fmt.Sprintf("%.1000v", err))
 		return nil

@@ -36,6 +36,7 @@ type peer struct {
 // A report is any message of a host. Each has one of these groups of fields.
 type report struct {
 	Dir       []byte   `json:",omitempty"` // its first, which the head answers with a peer
+	Fresh     bool     `json:",omitempty"` // that is new, and not an earlier daemon's
 	Peer      *peer    `json:",omitempty"`
 	Abandoned []string `json:",omitempty"` // some directories with results of jobs that have ended
 
@@ -50,7 +51,6 @@ type report struct {
 	Linked    bool  `json:",omitempty"` // a link among the results leads to other files of the directory
 	Changed   bool  `json:",omitempty"` // one of those three holds, and ranks have made other files
 	Removed   bool  `json:",omitempty"` // some are missing because the directory is
-	Fresh     bool  `json:",omitempty"` // this daemon has found no directory of an earlier one
 
 	Last    bool   `json:",omitempty"`
 	Problem string `json:",omitempty"` // with a file that was left out
