@@ -286,7 +286,7 @@ func (r *Run) completeMove(m *hostMove) {
 	u := a.use(to)
 	u.live, u.load, u.started, u.lostRanks, u.cutShort = u.live+len(m.ranks), u.load+len(m.ranks), true, false, nil
 	a.oweMarks(share{to, 0})
-	if jobs := a.owedSpawns(from); len(jobs) > 0 {
+	if jobs := a.owedSpawns(from); len(jobs) > 0 && !slices.Contains(a.failures, m.cause) {
 		a.uses[from].cutShort = mayLackOutput(m.cause.Hosts[0], fmt.Sprint("spawned job ", jobs[0]))
 	}
 	r.hostReady(w, to, m.reply)
