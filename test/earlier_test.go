@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/golaunch/golaunch/test/internal/cluster"
 )
 
 // These tests are about what an attempt leaves to the next.
@@ -14,18 +16,30 @@ import (
 // fillsPipe ends with its pipe full, if nobody reads the job's output.
 const fillsPipe = "probe flood 1000000000 & probe await stalled.$RANK; kill $!"
 
+// losesOutputOfRank1 starts a watched job, and reads nothing until that rank has run fillsPipe and its host is lost.
+func (j *job) losesOutputOfRank1(host *cluster.Host) {
+	j.t.Helper()
+	out := j.pipe()
+	j.start().until("the rank to block", func() bool { return j.has("stalled.1") })
+	j.shows("the rank's end", func(s snapshot) bool { return s.count("exited") == 1 })
+	j.losesUnread(host, out)
+}
+
+// losesUnread kills a host's daemon, and only then reads the job's output.
+func (j *job) losesUnread(host *cluster.Host, out io.Reader) {
+	j.t.Helper()
+	parents := matching(host, isDaemonOrKeeper)
+	killingDaemon(j.t, host)
+	j.awaitEnd(parents...)
+	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+}
+
 func TestOutputThatIsLostBeforeARestartIsWarnedOf(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:2]
 	const again = "[ $GOLAUNCH_RESTART = 1 ] && exit; "
 	j := watched(g.golaunch(t, "--host-timeout 1h --max-restarts 1", except(1, again+fillsPipe, again+"probe await fail; exit 3")...))
-	out := j.pipe()
-	j.start().until("the rank to block", func() bool { return j.has("stalled.1") })
-	j.shows("the rank's end", func(s snapshot) bool { return s.count("exited") == 1 })
-	parents := matching(g[1], isDaemonOrKeeper)
-	killingDaemon(t, g[1])
-	j.awaitEnd(parents...)
-	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+	j.losesOutputOfRank1(g[1])
 	j.write("fail", "").exits(0).warns("output from before a restart may be missing", g[1].Name)
 	g.isLeftBy(j)
 }

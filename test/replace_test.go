@@ -4,7 +4,6 @@ package test
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"testing"
@@ -96,13 +95,7 @@ func TestOutputThatIsLostBesideAReplacedRankFailsTheJob(t *testing.T) {
 		flags := "--host-timeout 1h --replace-ranks 1 -H " + g[0].Name + ":2" + strings.Repeat(" --spare-hosts "+g[1].Name, to)
 		work := except(1, fillsPipe, "touch start.$GOLAUNCH_RESTART; exec probe await end")
 		j := watched(recorded(golaunch(t, with(flags, work)...)))
-		out := j.pipe()
-		j.start().until("the rank to block", func() bool { return j.has("stalled.1") })
-		j.shows("the rank's end", func(s snapshot) bool { return s.count("exited") == 1 })
-		parents := matching(g[0], isDaemonOrKeeper)
-		killingDaemon(t, g[0])
-		j.awaitEnd(parents...)
-		go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+		j.losesOutputOfRank1(g[0])
 		j.until("the replacement", func() bool { return j.has("start.1") })
 		j.write("end", "").exits(125).says("output of rank 1, which had succeeded, may be missing").leaves("succeeded", "succeeded")
 		j.blames("host", -1, g[0].Name)

@@ -201,15 +201,8 @@ func TestHostLostWithOnlyOutputLeftFailsTheJobAtItsEnd(t *testing.T) {
 		g := borrowGroup(t)[:2]
 		work := except(1, fillsPipe, "probe await end")
 		j := watched(recorded(g.golaunch(t, fmt.Sprint("--host-timeout 1h --max-restarts ", restarts), work...)))
-		out := j.pipe()
-		j.start().until("the rank to block", func() bool { return j.has("stalled.1") })
-		oneExited := func(s snapshot) bool { return s.count("exited") == 1 }
-		j.shows("the rank's end", oneExited)
-		parents := matching(g[1], isDaemonOrKeeper)
-		killingDaemon(t, g[1])
-		j.awaitEnd(parents...)
-		go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
-		j.shows("the other rank running on", oneExited)
+		j.losesOutputOfRank1(g[1])
+		j.shows("the other rank running on", func(s snapshot) bool { return s.count("exited") == 1 })
 		j.write("end", "").exits(125).says("lost before all its output was delivered").leaves("succeeded", "succeeded")
 		j.restartedFor().blames("host", -1, g[1].Name)
 		if restarts > 0 {

@@ -5,7 +5,6 @@ package test
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -90,10 +89,7 @@ func TestOutputThatGoesWithAHostsSecondLossIsMissedToo(t *testing.T) {
 	killingDaemon(t, g[1])
 	j.awaitReport("host lost").write("again", "").until("the child to block", func() bool { return j.has("stalled.0") })
 	j.shows("the child's end", func(s snapshot) bool { return s.count("exited") > 0 && s.count("sleeping")+s.count("running") == 1 })
-	parents := matching(g[1], isDaemonOrKeeper)
-	killingDaemon(t, g[1])
-	j.awaitEnd(parents...)
-	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
+	j.losesUnread(g[1], out)
 	j.write("end", "").exits(125).says("lost before all its output was delivered")
 	g.isLeftBy(j)
 }
