@@ -25,36 +25,47 @@ func Program(pid int) (path string, deleted bool) {
 	return strings.CutSuffix(path, deletedSuffix)
 }
 
-// A replacedLibrary is code that a process has mapped from a file which has since lost its name.
-type replacedLibrary struct {
-	from, to uint64
-	name     string
+// A codeMapping is a part of a file that a process may execute.
+type codeMapping struct {
+	from, to        uint64
+	path            string
+	deleted, shared bool
 }
 
-// replacedLibraries leaves out the program.
-func replacedLibraries(pid int, program string) (found []replacedLibrary) {
+func readCode(pid int) (code []codeMapping) {
 	maps, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/maps") // if that is refused, gdb will say why
 	for line := range strings.Lines(string(maps)) {
-		path := line[max(0, strings.Index(line, "/")):]
-		name, deleted := strings.CutSuffix(path, deletedSuffix+"\n")
-		if !deleted || name == program || strings.HasPrefix(path, "/memfd:") || strings.HasPrefix(path, "/dev/zero") { // those never were files
+		var m codeMapping
+		var mode string
+		_, path, isFile := strings.Cut(line, " /")
+		if !isFile {
 			continue
 		}
-		l, mode := replacedLibrary{name: filepath.Base(name)}, ""
-		if _, err := fmt.Sscanf(line, "%x-%x %s", &l.from, &l.to, &mode); err == nil && strings.Contains(mode, "x") {
-			found = append(found, l)
+		if _, err := fmt.Sscanf(line, "%x-%x %s", &m.from, &m.to, &mode); err != nil || !strings.Contains(mode, "x") {
+			continue
+		}
+		m.path, m.deleted = strings.CutSuffix("/"+strings.TrimSuffix(path, "\n"), deletedSuffix)
+		m.shared = strings.HasSuffix(mode, "s")
+		code = append(code, m)
+	}
+	return code
+}
+
+// replacedLibraries returns the code whose files have since lost their names. It leaves out the program.
+func replacedLibraries(code []codeMapping, program string) (found []codeMapping) {
+	for _, m := range code {
+		wasFile := !strings.HasPrefix(m.path, "/memfd:") && !strings.HasPrefix(m.path, "/dev/zero")
+		if m.deleted && wasFile && m.path != program {
+			found = append(found, m)
 		}
 	}
 	return found
 }
 
-// codeFolders returns those from which a process has mapped code.
-func codeFolders(pid int) (folders []string) {
-	maps, _ := fs.ReadFile(procFS, strconv.Itoa(pid)+"/maps") // if that is refused, gdb will say why
-	for line := range strings.Lines(string(maps)) {
-		start, path, isFile := strings.Cut(line, " /")
-		folder := filepath.Dir("/" + path)
-		if isFile && strings.Contains(start, "xp ") && !strings.Contains(folder, ":") && !slices.Contains(folders, folder) {
+// codeFolders returns those from which the loader has mapped code.
+func codeFolders(code []codeMapping) (folders []string) {
+	for _, m := range code {
+		if folder := filepath.Dir(m.path); !m.shared && !strings.Contains(folder, ":") && !slices.Contains(folders, folder) {
 			folders = append(folders, folder)
 		}
 	}
@@ -69,18 +80,18 @@ const (
 
 // cutAtReplaced ends gdb's backtrace with the first frame that lies in one of the
 // libraries, since neither its name nor the frames beyond it can be trusted.
-func cutAtReplaced(out string, libraries []replacedLibrary) string {
+func cutAtReplaced(out string, libraries []codeMapping) string {
 	before, backtrace, _ := strings.Cut(out, gdbMark)
 	for frame, text := range strings.Split(backtrace, addressMark)[1:] {
 		var pc uint64
 		_, _ = fmt.Sscanf(text, "%x", &pc) // 0 is in no library
-		i := slices.IndexFunc(libraries, func(l replacedLibrary) bool { return l.from <= pc && pc < l.to })
+		i := slices.IndexFunc(libraries, func(l codeMapping) bool { return l.from <= pc && pc < l.to })
 		if i < 0 {
 			continue
 		}
 		number := fmt.Sprintf("\n#%d ", frame)
 		backtrace, _, _ = strings.Cut(backtrace, number)
-		return before + gdbMark + backtrace + number + "?? in " + libraries[i].name + replacedNote + "\n"
+		return before + gdbMark + backtrace + number + "?? in " + filepath.Base(libraries[i].path) + replacedNote + "\n"
 	}
 	return out
 }

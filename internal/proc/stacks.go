@@ -149,16 +149,16 @@ func runGdb(ctx context.Context, gdb string, pid int) (string, error) {
 	args := []string{gdb, "-nx", "-batch", "-iex", "set auto-load off", "-cd", dir, "-p", strconv.Itoa(pid),
 		"-ex", "set print frame-arguments none", "-ex", "set print address off", "-ex", "echo " + gdbMark + `\n`}
 	program, deleted := Program(pid)
-	contained := hasOtherMounts(pid)
+	contained, code := hasOtherMounts(pid), readCode(pid)
 	if contained { // gdb would try to enter them, which only root may
 		args = append(args, "-iex", fmt.Sprintf("set sysroot /proc/%d/root", pid))
-	} else { // for those too, if it has changed its directory since
-		args = append(args, "-iex", "set solib-search-path "+strings.Join(codeFolders(pid), ":"))
+	} else { // for libraries of a relative path, if it has changed its directory since
+		args = append(args, "-iex", "set solib-search-path "+strings.Join(codeFolders(code), ":"))
 	}
 	if deleted || contained {
 		args = append(args, "-se", fmt.Sprintf("/proc/%d/exe", pid))
 	}
-	backtrace, replaced := "backtrace %d", replacedLibraries(pid, program)
+	backtrace, replaced := "backtrace %d", replacedLibraries(code, program)
 	if len(replaced) > 0 {
 		backtrace = listAddresses
 	}
