@@ -111,7 +111,7 @@ func (r *rank) replace() {
 	r.closeStdin()
 	r.endCommands()
 	delivered := make(chan struct{})
-	a.d.output.after([]*rankPipe{r.stdout, r.stderr}, func() { close(delivered) })
+	a.d.output.after(r.pipes(), func() { close(delivered) })
 	next.undelivered = append(slices.DeleteFunc(slices.Clone(r.undelivered), isClosed), delivered)
 	go func() {
 		r.endChildren()

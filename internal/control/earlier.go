@@ -13,7 +13,7 @@ import (
 // earlierOutput is what of it has yet to arrive.
 type earlierOutput struct {
 	owed   map[earlierShare]owedMarks
-	layout proto.Layout // of the first job, when it last ran
+	layout proto.Layout // of the first job, as its sources were last named
 }
 
 type earlierShare struct {
@@ -28,6 +28,18 @@ func (e *earlierOutput) takeOver(old *attempt) {
 			e.owed[earlierShare{old.restart, s}] = owed
 		}
 	}
+}
+
+// nameSources tells the caller from which host each rank's output comes from now on.
+func (r *Run) nameSources(w *world, moved bool) {
+	hosts := make([]string, len(w.ranks))
+	for i := range w.ranks {
+		hosts[i] = w.ranks[i].host.Name
+	}
+	if w.job == 0 {
+		r.earlier.layout = w.spec.Layout
+	}
+	r.do(NameSources{Job: w.job, Hosts: hosts, Moved: moved})
 }
 
 // awaitsEarlierOutput reports whether the attempt must not start yet. Output carries only

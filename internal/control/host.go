@@ -117,10 +117,10 @@ func (t *hostTable) up() []*host { return t.where(func(h *host) bool { return h.
 
 func (t *hostTable) where(match func(*host) bool) []*host { return filter(t.all, match) }
 
-func filter(hosts []*host, match func(*host) bool) (found []*host) {
-	for _, h := range hosts {
-		if match(h) {
-			found = append(found, h)
+func filter[T any](all []T, match func(T) bool) (found []T) {
+	for _, v := range all {
+		if match(v) {
+			found = append(found, v)
 		}
 	}
 	return found

@@ -138,8 +138,8 @@ func (in *inspection) activity(k *Rank, begun bool) RankActivity {
 	s := RankActivity{Host: k.host.Name, Initialized: k.stage >= proto.Initialized, Finalized: k.stage == proto.Finalized}
 	s.Proc, s.Pid = k.Proc, k.Pid
 	// A rank that its host did not mention has just ended, or is about to start.
+	// One that was lost with it has ended, since a new daemon ends what the last has left.
 	sample, seen := in.samples[k.Proc]
-	// One that was lost with it is gone too, since a new daemon ends what the last has left.
 	switch answered := in.answered[k.host]; {
 	case seen:
 		s.RankSample = sample

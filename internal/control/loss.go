@@ -93,7 +93,7 @@ func (r *Run) hostLost(h *host, e HostLost) {
 	} else if len(running) > 0 {
 		what = "lost with " + rankNames(running)
 	}
-	if crashed := slices.DeleteFunc(slices.Clone(running), func(k *Rank) bool { return !k.awaitsStack() }); len(crashed) > 0 {
+	if crashed := filter(running, (*Rank).awaitsStack); len(crashed) > 0 {
 		what += " (while gdb read the crash of " + rankNames(crashed) + ")"
 	}
 	if len(behind) > 0 {

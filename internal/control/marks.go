@@ -121,7 +121,7 @@ func (k *Rank) lacksOutput() bool { return k.marksSeen < marksPerOutput }
 
 // judge returns nil if all that output has arrived.
 func (l outlivedLoss) judge() *Failure {
-	ranks := slices.DeleteFunc(slices.Clone(l.succeeded), func(k *Rank) bool { return !k.lacksOutput() })
+	ranks := filter(l.succeeded, (*Rank).lacksOutput)
 	if len(ranks) == 0 {
 		return nil
 	}

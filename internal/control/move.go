@@ -271,7 +271,6 @@ func (r *Run) completeMove(m *hostMove) {
 	m.enter(moveEnded)
 	a.noteOutlived(m)
 	w.spec, w.encoded = r.movedJob(m), nil
-	r.earlier.layout = w.spec.Layout
 	delete(w.gone, to)
 	delete(a.failed, to)
 	if to != from {
@@ -291,12 +290,7 @@ func (r *Run) completeMove(m *hostMove) {
 	}
 	r.hostReady(w, to, m.reply)
 	r.keepReplaced(m.cause)
-
-	sources := make([]string, len(w.ranks))
-	for i := range w.ranks {
-		sources[i] = w.ranks[i].host.Name
-	}
-	r.do(NameSources{Hosts: sources, Moved: true})
+	r.nameSources(w, true)
 	for _, k := range m.ranks {
 		r.notify(RankReplaced{*k, m.cause})
 	}

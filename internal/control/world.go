@@ -181,16 +181,14 @@ func (r *Run) start(w *world) {
 	a := r.attempt
 	if w.job == 0 {
 		move(&w.state, worldRunning, worldTransitions)
-		r.earlier.layout = w.spec.Layout
 	} else {
 		move(&w.state, worldJoining, worldTransitions)
 		a.status.Ranks += len(w.ranks)
 		r.notify(JobSpawned{w.job, w.parent})
 	}
-	sources := make([]string, len(w.ranks))
 	for i := range w.ranks {
 		k := &w.ranks[i]
-		k.State, sources[i] = RankRunning, k.host.Name
+		k.State = RankRunning
 		a.uses[k.host].live++
 	}
 	w.live = len(w.ranks)
@@ -201,7 +199,7 @@ func (r *Run) start(w *world) {
 		a.uses[h].started = true
 	}
 	r.debug("starting ranks", "ranks", len(w.ranks), "hosts", len(w.hosts))
-	r.do(NameSources{Job: w.job, Hosts: sources})
+	r.nameSources(w, false)
 	start, first := &proto.Start{Job: w.job, Early: a.state == attemptEarly}, w.hosts[0]
 	if !start.Early {
 		start.MasterAddr, start.MasterPort = masterAddr(first.Name, w.replies[first.index], w.replies)
