@@ -107,10 +107,10 @@ func (p *Pool) serveJob(conn net.Conn, r *bufio.Reader) {
 		_, _ = p.limits() // now, without the mutex
 	}
 	defer p.listeners.add(j, request.Verbose)()
-	p.mu.Lock()
 	if socket, ok := conn.(*net.UnixConn); ok {
 		j.head, _ = peer.Verify(socket) // without it, a suspended job is only not woken
 	}
+	p.mu.Lock()
 	p.enqueue(j, request)
 	p.mu.Unlock()
 
