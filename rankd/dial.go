@@ -253,19 +253,22 @@ func (c *dialed) awaitEnd(answered bool) bool {
 		busyLimit = answeredWait
 	}
 	raised := false
-	for began, lastBusy := time.Now(), time.Now(); !isClosed(c.stream.PeerClosed()); {
+	// Only the pauses that we ask for count as idle. After a stall of the host, one
+	// look could meet the short sleep that Go takes before it prints a panic.
+	var idle, pause time.Duration
+	for began := time.Now(); !isClosed(c.stream.PeerClosed()); idle += pause {
 		if c.forked && c.pid != 0 && proc.HasEnded(c.pid) && isBound(c.rank.socketPath()) {
-			c.pid, lastBusy = 0, time.Now() // one of a server's processes has died, and the others go on
+			c.pid, idle = 0, 0 // one of a server's processes has died, and the others go on
 		}
 		doing, waited := proc.Look(cmp.Or(c.pid, c.rank.pid)), time.Since(began)
 		if doing != proc.Idle {
-			lastBusy = time.Now()
+			idle = 0
 		}
 		switch {
 		case isClosed(c.ended):
 			return true
 		case doing == proc.Ending && (c.pid == c.rank.pid || waited < failingWait): // a core may take long
-		case waited < busyLimit && time.Since(lastBusy) < idleLimit:
+		case waited < busyLimit && idle < idleLimit:
 		case raised || !c.hasRaised():
 			return false
 		case answered:
@@ -273,10 +276,11 @@ func (c *dialed) awaitEnd(answered bool) bool {
 		default:
 			raised, idleLimit = true, failingWait
 		}
+		pause = 2*time.Millisecond + waited/16
 		select {
 		case <-c.ended:
 		case <-c.stream.PeerClosed():
-		case <-time.After(2*time.Millisecond + waited/16):
+		case <-time.After(pause):
 		}
 	}
 	return false
