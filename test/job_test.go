@@ -243,9 +243,8 @@ func (j *job) line(facts ...string) string {
 // warns checks that one line of stderr holds all the facts.
 func (j *job) warns(facts ...string) *job {
 	j.t.Helper()
-	if j.line(facts...) == "" {
-		j.fatalf("no line of stderr has all of %q", facts)
-	}
+	// While the job runs, a warning may arrive after output that has followed it.
+	j.until(fmt.Sprintf("a line of stderr with all of %q", facts), func() bool { return j.line(facts...) != "" })
 	return j
 }
 
