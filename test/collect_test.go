@@ -98,9 +98,7 @@ func TestHostThatComesBackWithoutItsResultsIsNamed(t *testing.T) {
 	j := g[:1].golaunch(t, "-v --keep-going --ship . --collect out", "probe", "pmi", "init",
 		spawnStep("host", g[1].Name, "sh", "-c", "touch out; exec probe pmi init hang"), "await="+gate.path("again"), spawnOn(g[1].Name), "finalize")
 	j.as(user).unseen().start().await(1, spawnSucceeded)
-	parents := matching(g[1], isDaemonOrKeeper)
-	killingDaemon(t, g[1])
-	j.awaitEnd(parents...)
+	j.losesHost(g[1], killingDaemon)
 	for _, dir := range workDirs(g[1], user) {
 		check(t, os.RemoveAll(dir))
 	}

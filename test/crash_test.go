@@ -56,9 +56,12 @@ func (j *job) crashedAt(frame string) *job {
 }
 
 // withGdb gives the job's ranks a script for gdb.
-func (j *job) withGdb(text string) *job {
-	j.write("gdb", "#!/bin/sh\ncd "+j.Dir+"\n"+text+"\n")
-	check(j.t, os.Chmod(j.path("gdb"), 0o755))
+func (j *job) withGdb(text string) *job { return j.withStandIn("gdb", text) }
+
+// withStandIn puts a script on PATH in a program's place. It runs in the job's directory.
+func (j *job) withStandIn(program, text string) *job {
+	j.write(program, "#!/bin/sh\ncd "+j.Dir+"\n"+text+"\n")
+	check(j.t, os.Chmod(j.path(program), 0o755))
 	return j.setenv("PATH=" + j.Dir + ":" + binDir() + ":/usr/bin:/bin")
 }
 

@@ -331,14 +331,19 @@ func TestKeptJobIsPrivateAndHoldsNoSecret(t *testing.T) {
 	})
 }
 
+func (j *job) keepsStateOnDiskOf(size string) (unmount func()) {
+	j.t.Helper()
+	check(j.t, os.Mkdir(j.path("state"), 0o777))
+	check(j.t, unix.Mount("tmpfs", j.path("state"), "tmpfs", 0, "size="+size))
+	return func() { check(j.t, unix.Unmount(j.path("state"), unix.MNT_DETACH)) }
+}
+
 func TestFullDiskIsReportedAndHoldsNoRankUp(t *testing.T) {
 	t.Parallel()
 	needHosts(t) // for mounts of our own
 	const size = 3 << 20
 	d := detaching(golaunch(t, script(fmt.Sprint("probe await go; probe random ", size, "; touch written; probe await freed; echo; echo last"))...))
-	check(t, os.Mkdir(d.path("state"), 0o777))
-	check(t, unix.Mount("tmpfs", d.path("state"), "tmpfs", 0, "size=1m"))
-	defer func() { check(t, unix.Unmount(d.path("state"), unix.MNT_DETACH)) }()
+	defer d.keepsStateOnDiskOf("1m")()
 	d.write("state/ballast", strings.Repeat("x", 300<<10))
 	follower := d.launch().attach().start()
 	d.write("go", "").eventually("the rank to get past the full disk", func() bool { return d.has("written") })
@@ -406,9 +411,7 @@ func TestStopFindsASpareThatHasJoinedOnAFullDisk(t *testing.T) {
 	g := borrowGroup(t)[:2]
 	const rank = "yes | head -c 2000000; touch full.$GOLAUNCH_RESTART; " + forever
 	d := detaching(g[:1].golaunch(t, "--reconnect 1h --max-restarts 1 --spare-hosts "+g[1].Name, script(rank)...))
-	check(t, os.Mkdir(d.path("state"), 0o777))
-	check(t, unix.Mount("tmpfs", d.path("state"), "tmpfs", 0, "size=512k"))
-	defer func() { check(t, unix.Unmount(d.path("state"), unix.MNT_DETACH)) }()
+	defer d.keepsStateOnDiskOf("512k")()
 	follower := d.launch().attach().start().awaitReport("of the job's stdout were lost")
 	terminatingDaemon(t, g[0])
 	d.eventually("the spare to be recorded", func() bool {

@@ -28,9 +28,7 @@ func (j *job) losesOutputOfRank1(host *cluster.Host) {
 // losesUnread kills a host's daemon, and only then reads the job's output.
 func (j *job) losesUnread(host *cluster.Host, out io.Reader) {
 	j.t.Helper()
-	parents := matching(host, isDaemonOrKeeper)
-	killingDaemon(j.t, host)
-	j.awaitEnd(parents...)
+	j.losesHost(host, killingDaemon)
 	go func() { _, _ = io.Copy(io.Discard, out) }() // ends with the job
 }
 

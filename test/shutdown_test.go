@@ -17,6 +17,14 @@ import (
 
 var terminatingDaemon = signalling(isDaemon, unix.SIGTERM)
 
+// losesHost returns when a fault has ended a host's daemon and keeper.
+func (j *job) losesHost(host *cluster.Host, inject injector) {
+	j.t.Helper()
+	parents := matching(host, isDaemonOrKeeper)
+	inject(j.t, host)
+	j.awaitEnd(parents...)
+}
+
 // shutDown sends SIGTERM to all of the job's processes on a host, as init does.
 // The daemon gets to see its ranks' deaths and its own signal at the same time.
 func (j *job) shutDown(host *cluster.Host) {
@@ -166,9 +174,7 @@ func TestHostThatHasFinishedMayVanish(t *testing.T) {
 		})
 		oneExited := func(s snapshot) bool { return s.count("exited") == 1 }
 		j.shows("the rank's end", oneExited)
-		parents := matching(g[last], isDaemonOrKeeper)
-		c.inject(t, g[last])
-		j.awaitEnd(parents...)
+		j.losesHost(g[last], c.inject)
 		j.shows("the other ranks running on", oneExited)
 		j.write("end", "").exits(0).prints(g.each("%d is done")...).omits(mayStillRun)
 		j.leaves(slices.Repeat([]string{"succeeded"}, len(g))...)
