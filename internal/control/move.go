@@ -326,6 +326,9 @@ func (r *Run) giveUpMove(m *hostMove) {
 	for _, k := range m.ranks {
 		if k.move = nil; k.State == RankMoving {
 			k.State = RankLost
+			if k.Exit != nil && k.place == 0 { // its host has stopped it, as the event has said
+				k.State = RankExited
+			}
 			r.retire(k)
 			r.notify(RankRetired{k.Rank})
 		}
