@@ -17,7 +17,7 @@ const (
 	ActivitySleeping Activity = proto.Sleeping  // waiting for an event
 	ActivityBlocked  Activity = proto.Blocked   // in the kernel, beyond the reach of signals
 	ActivityStopped  Activity = proto.Stopped   // by a signal or a debugger
-	ActivityPending  Activity = control.Pending // not started yet
+	ActivityPending  Activity = control.Pending // yet to be started, or started again
 	ActivityExited   Activity = control.Exited
 	ActivityUnknown  Activity = control.Unknown // its host did not answer, was lost, or hides the process
 )

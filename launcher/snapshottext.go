@@ -83,7 +83,7 @@ func describeGroup(g []RankActivity) string {
 	case ActivityExited:
 		return fmt.Sprintf("%s %s exited", who, has)
 	case ActivityPending:
-		return fmt.Sprintf("%s %s not been started", who, has)
+		return fmt.Sprintf("%s %s to be started", who, waits)
 	}
 	switch {
 	case first.Late && !first.Initialized:

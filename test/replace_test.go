@@ -89,6 +89,26 @@ func TestRanksOfALostHostAreReplacedElsewhere(t *testing.T) {
 	}
 }
 
+func TestRankOfALeavingHostIsStoppedWhetherOrNotItWasToMove(t *testing.T) {
+	eachCase(t, map[string]string{"to move": "--replace-ranks 1", "to stay": ""}, func(t *testing.T, flags string) {
+		g := borrowGroup(t)[:2]
+		j := recorded(g.golaunch(t, flags, script(sayStart)...)).start().await(2, "restart 0")
+		terminatingDaemon(t, g[1])
+		j.exits(125).leaves("stopped", "stopped").blames("host", -1, g[1].Name)
+	})
+}
+
+func TestRankThatAwaitsAHostIsShownAsWaiting(t *testing.T) {
+	t.Parallel()
+	doomed := newHost(t)
+	j := golaunch(t, with("--replace-ranks 1000 -H node1,"+doomed.Name, script(sayStart))...).start().await(2, "restart 0")
+	check(t, doomed.StopSSH())
+	signalling(isDaemon, unix.SIGKILL)(t, doomed)
+	j.awaitReport("will be tried again")
+	golaunch(t, "--status", j.number()).succeeds().mentions("rank 1 on " + doomed.Name + " waits to be started")
+	j.signal(unix.SIGTERM).exits(143)
+}
+
 func TestOutputThatIsLostBesideAReplacedRankFailsTheJob(t *testing.T) {
 	eachCase(t, map[string]int{"on its host": 0, "on a spare": 1}, func(t *testing.T, to int) {
 		g := borrowGroup(t)[:2]
