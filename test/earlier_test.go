@@ -66,6 +66,23 @@ func TestOutputKeepsItsHostThoughItIsReadAfterARestart(t *testing.T) {
 	}
 }
 
+func TestOutputOfASpawnedJobKeepsItsHostThoughItIsReadAfterARestart(t *testing.T) {
+	each(t, spawners[:1], func(t *testing.T, lib library) {
+		g := borrowGroup(t)[:2]
+		const parent = `[ $GOLAUNCH_RESTART = 1 ] && exec echo again; exec "$0" sh -c "$1"`
+		j := golaunch(t, "--prepend-pattern", "%h:", "-np", "1", "-H", g[0].Name+","+g[1].Name, "sh", "-c", parent, lib.program(t, "spawn"), fillsPipe+"; "+forever)
+		out := j.pipe()
+		j.start().until("the child to block", func() bool { return j.has("stalled.0") })
+		j.restart().awaitReport("the restart waits until")
+		text, err := io.ReadAll(out)
+		check(t, err)
+		j.exits(0).omits("missing")
+		if !strings.HasPrefix(string(text), g[1].Name+":") || !strings.HasSuffix(string(text), "\n"+g[0].Name+":again\n") {
+			t.Errorf("the output is %.40q, and ends with %q", text, text[max(0, len(text)-40):])
+		}
+	})
+}
+
 func TestRestartWaitsForNoReaderUnlessOutputNamesHosts(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:2]

@@ -4,6 +4,7 @@ package test
 
 import (
 	"context"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -70,6 +71,20 @@ func TestEndOfTheJobWaitsForASlowTerminal(t *testing.T) {
 	term := golaunch(t, with("--host-timeout 4s --interactive 0", script("seq 30000; touch ended"))...).onTerminal().stallsAfter("ended", 14*time.Second)
 	term.exits(0)
 	term.shows("\n30000\r\n")
+}
+
+func TestQuitKeysDoNotWaitForAFloodToBeShown(t *testing.T) {
+	testenv.Long(t, "many terminals")
+	t.Parallel()
+	needHosts(t)
+	term := golaunch(t, with("-H node1 --interactive 0", script(fillsPipe+"; touch full; "+forever))...).onTerminal()
+	term.drain = func() {
+		for err := error(nil); err == nil; time.Sleep(50 * time.Millisecond) {
+			_, err = io.CopyN(&term.stdout, term.master, 512)
+		}
+	}
+	term.start().until("the flood to be held up", func() bool { return term.has("full") })
+	term.press(ctrlBracket + "q").exits(143)
 }
 
 // stallsAfter starts the job, and reads nothing until some time after a file has appeared.

@@ -156,6 +156,24 @@ func TestFailureWakesSuspendedRanksOnlyToEnd(t *testing.T) {
 	}
 }
 
+func TestSecondSuspensionStopsRanksThatAFailureHasWoken(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0, 1)})
+	for len(s.machines[0].processes) == 0 {
+		s.move()
+	}
+	s.step(Suspend{})
+	s.exit(s.machines[0].processes[0], 3, false)
+	s.until(Stopping)
+	if s.paused {
+		t.Fatal("the failure has woken no ranks")
+	}
+	if s.step(Suspend{}); !s.paused || s.run.suspendMessage().KeepRanks {
+		t.Error("the ranks and their grace period run on")
+	}
+	s.step(Resume{})
+	s.until(Done)
+}
+
 func TestStallOfOneAttemptIsNotHeldAgainstTheNext(t *testing.T) {
 	s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Reconnect: time.Hour, StallTimeout: time.Second, MaxRestarts: 1})
 	hangFor := func(d time.Duration) {

@@ -89,6 +89,20 @@ func TestFollowerHoldsHalfALineBackButNotForEver(t *testing.T) {
 	step("later\n", "later\n", lineWait)
 }
 
+func TestHostsAreRecordedWhereOnlyTheirRoomToGrowDoesNotFit(t *testing.T) {
+	_, w := create(t)
+	var limit syscall.Rlimit
+	check(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
+	check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: hostsRoom / 2, Max: limit.Max}))
+	err := w.SaveHosts("node1")
+	check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit))
+	check(t, err)
+	var got string
+	if found, err := w.ReadHosts(&got); !found || got != "node1" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestRemovedJobIsNotTakenForAKilledOne(t *testing.T) {
 	_, w := create(t)
 	kill(t, w)
