@@ -25,12 +25,12 @@ type transfer struct {
 
 	ending  context.Context // done when the daemon has no more ranks, for good
 	end     context.CancelFunc
-	ran     bool          // a rank may have; under daemon.mu
+	ran     bool          // ranks have been started; under daemon.mu
 	serving chan struct{} // nil until the head has opened the stream, and closed at its end; likewise
 }
 
 func newTransfer(d *daemon) *transfer {
-	t := &transfer{d: d, shipped: make(chan struct{}), ran: d.Generation > 0}
+	t := &transfer{d: d, shipped: make(chan struct{})}
 	t.ending, t.end = context.WithCancel(context.Background())
 	if !d.Transfers {
 		t.setResult(nil, nil)
@@ -61,7 +61,7 @@ func (t *transfer) serve(linked context.Context, conn *wire.Conn) error {
 	}
 	<-clean
 	host := &ship.Host{
-		Log: d.log, Timeout: d.Timeout,
+		Log: d.log, Timeout: d.Timeout, Follows: d.Generation > 0,
 		Hung:       func() { t.setResult(nil, errors.New(hung("the job's files could not be stored", d.Timeout).Text)) },
 		Disposable: func(path string) { d.keeper.tell(noteFolder, path) },
 	}

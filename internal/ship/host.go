@@ -26,6 +26,9 @@ type Host struct {
 	Log     *slog.Logger
 	Timeout time.Duration // for one step on a file system
 
+	// Follows says that an earlier daemon of the run may have had ranks on this host.
+	Follows bool
+
 	// Hung is called if such a step outlasts that. It may go on for ever.
 	Hung func()
 
@@ -282,7 +285,7 @@ func (h *Host) Starting() error {
 }
 
 // Collect sends the results, and removes the working directory if the head says that it may.
-// Ran says whether a rank may have run on this host.
+// Ran says whether this daemon has started ranks.
 func (h *Host) Collect(ran bool) error {
 	if len(h.order.Collect) > 0 {
 		if err := h.sendResults(ran || h.ran); err != nil || !<-h.arrived {
@@ -350,7 +353,9 @@ func (h *Host) sendResults(ran bool) error {
 	paths := h.resultPaths()
 	var present []int
 	for i, from := range paths {
-		if _, err := os.Stat(from); !ran || errors.Is(err, fs.ErrNotExist) {
+		// A directory that has been shipped anew holds nothing of those earlier ranks.
+		written := ran || h.Follows && (h.work == nil || !within(h.work.files(), from))
+		if _, err := os.Stat(from); !written || errors.Is(err, fs.ErrNotExist) {
 			first.Missing = append(first.Missing, i)
 		} else {
 			present = append(present, i)

@@ -20,7 +20,7 @@ func (m *marker) path(c *Config) string {
 		holdsResults := func(from string) bool {
 			return from != "" && within(resolveFuture(from), resolveFuture(c.CollectTo))
 		}
-		if c.Files == nil && slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), holdsResults) {
+		if slices.ContainsFunc(new(Host).pathsOf(c.Dir, c.Collect), holdsResults) {
 			c.removeLeftovers()
 			parent, _ := nearest(c.CollectTo)
 			if dir, err := newPartial(parent); err == nil { // collecting will say what is wrong

@@ -418,6 +418,26 @@ func TestEarlierResultsAreKnownThroughALink(t *testing.T) {
 	}
 }
 
+func TestEarlierResultsAreLeftOutThoughFilesAreShipped(t *testing.T) {
+	ownCache(t)
+	dir := plant(t, t.TempDir(), "out", "all/other/out")
+	must(t, startRun(t, Config{Collect: []string{dir}, CollectTo: dir + "/all"}, nil, t.TempDir()).finish())
+	if got := slices.Sorted(maps.Keys(describe(t, dir+"/all/host"+dir))); !slices.Equal(got, []string{"out"}) {
+		t.Errorf("the results are %q", got)
+	}
+}
+
+func TestFilesThatAreShippedAgainAreNoResultsOfEarlierRanks(t *testing.T) {
+	ownCache(t)
+	to, outside := t.TempDir(), plant(t, t.TempDir(), "log")
+	r := startRun(t, Config{Collect: []string{"out", outside}, CollectTo: to}, nil, plant(t, t.TempDir(), "out"))
+	r.host.Follows = true
+	must(t, r.host.Collect(false))
+	if exists(to+"/host/out") || !exists(to+"/host"+outside+"/log") {
+		t.Errorf("the head has %q", describe(t, to))
+	}
+}
+
 func TestRanksMayMakeTheParentsOfTheResultsFolder(t *testing.T) {
 	ownCache(t)
 	dir := t.TempDir()
