@@ -179,6 +179,16 @@ func TestReplacedRankGetsTheWholeStallTimeout(t *testing.T) {
 	golaunch(t, with("--stall-timeout 3s --replace-ranks 9", script("sleep 0.4; [ $GOLAUNCH_RESTART = 9 ]"))...).exits(0)
 }
 
+func TestSpawnThatWaitsForItsHostIsNoStall(t *testing.T) {
+	testenv.Long(t, "more than a stall's limit")
+	t.Parallel()
+	needHosts(t)
+	j := golaunch(t, "--stall-timeout", "3s", "--remote-shell", "./slow", "-np", "1", "probe", "pmi", "init", spawnOn("node1"), "finalize")
+	j.write("slow", "#!/bin/sh\nsleep 5; exec ssh \"$@\"\n")
+	check(t, os.Chmod(j.path("slow"), 0o755))
+	j.exits(0).spawned(true)
+}
+
 func TestStallIsExplainedAndThenRestarted(t *testing.T) {
 	testenv.Long(t, "a stall")
 	t.Parallel()

@@ -48,7 +48,7 @@ func (r *Run) timeOut() {
 
 // watchStall ends the attempt when its ranks have been silent for StallTimeout.
 // A rank that waits for a slow reader is not silent, nor is one behind a broken link,
-// one whose stack gdb is taking, or one that is being replaced.
+// one whose stack gdb is taking, one that is being replaced, or one whose spawn waits for its hosts.
 // MayBeBreak allows for a break that has yet to be noticed.
 func (r *Run) watchStall(mayBeBreak bool) {
 	if r.StallTimeout <= 0 {
@@ -63,7 +63,8 @@ func (r *Run) watchStall(mayBeBreak bool) {
 		replacing := a.renewals != renewals || len(a.moves) > 0
 		places, renewals = a.places, a.renewals
 		mayBeBreak = mayBeBreak || broke || r.output.Written != written
-		return broke || crashed || replacing
+		spawning := slices.ContainsFunc(a.open, func(w *world) bool { return w.state == worldChecking })
+		return broke || crashed || replacing || spawning
 	}
 	r.watchQuiet(quietWatch{limit: r.StallTimeout, wanted: wanted, disturbed: disturbed, expire: func() {
 		if r.Reconnect == 0 || !mayBeBreak {
