@@ -105,7 +105,7 @@ func (t *poolJob) plan(j *Job, programs []Program, c *control.Config) error {
 		r.Placement.Programs[i].App = proto.App{Ranks: p.Ranks, Args: p.Args[:1]}
 	}
 	if bindings := append(slices.Clone(c.Plan.AppBindings), c.Plan.Binding); slices.ContainsFunc(bindings, proto.Binding.NeedsGPUs) {
-		r.Topology = proto.TopologyRequest{GPUs: true, Env: gpuMask(c.Job.Env), AppEnv: gpuMask(c.Plan.Apps[proto.GPUApp(c.Plan.AppBindings)].Env)}
+		r.Topology = proto.TopologyRequest{GPUs: true, LoginEnv: j.LoginEnv, Env: gpuMask(c.Job.Env), AppEnv: gpuMask(c.Plan.Apps[proto.GPUApp(c.Plan.AppBindings)].Env)}
 	}
 	r.Topology.CPUs, _ = topology.Allowed() // without them, the pool's daemon looks at its own
 	if t.Slurm {

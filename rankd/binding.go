@@ -144,7 +144,7 @@ func (j *job) assignRanks(p *plan) error {
 		ranks[i] = binding.Rank{Rank: r.Rank, App: r.self.App}
 	}
 	bindings, err := binding.Assign(host, j.Prepare, ranks, held, binding.Allotted(a.d.Allotment))
-	if errors.Is(err, binding.ErrNoRoom) && j.Job == 0 && j.Restart == 0 {
+	if errors.Is(err, binding.ErrNoRoom) && j.Job == 0 {
 		err = errors.New("its CPUs or GPUs have changed since the pool listed them; run the job again")
 	} else if errors.Is(err, binding.ErrNoRoom) {
 		err = fmt.Errorf("%w; in a pool, a spawn has only those that its job was given, so bind the first ranks too, or take all the host's slots", err)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/gpu"
+	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/topology"
 	"github.com/golaunch/golaunch/internal/words"
@@ -23,8 +24,12 @@ func gpuMask(r *rank) []string {
 	if r.job.Binding.GPUs == 0 {
 		return nil
 	}
+	devices := r.job.bindings[r.self.Local].GPUs
+	if r.replaces { // a GPU may have failed, and left its index to another rank's
+		devices = gpu.Renumber(devices, listGPUs(slices.Concat(r.job.env, r.job.Apps[proto.GPUApp(r.job.AppBindings)].Env)))
+	}
 	order, _ := rankenv.Lookup(slices.Concat(r.job.env, r.app().Env), "CUDA_DEVICE_ORDER")
-	return []string{"CUDA_VISIBLE_DEVICES=" + gpu.Mask(r.job.bindings[r.self.Local].GPUs, order)}
+	return []string{"CUDA_VISIBLE_DEVICES=" + gpu.Mask(devices, order)}
 }
 
 // describeXids adds to each GPU error the ranks that use its GPU, and puts
@@ -52,16 +57,16 @@ func describeXids(xids []gpu.Xid, failed *rank) []string {
 	return append(own, others...)
 }
 
-// countGPUs returns how many GPUs a rank with this environment would see.
-func countGPUs(env []string) int {
+// listGPUs returns those that a rank with this environment would see.
+func listGPUs(env []string) []gpu.Device {
 	if _, err := os.Stat("/proc/driver/nvidia"); err != nil {
-		return 0
+		return nil
 	}
 	// The job may have no use for them, so a driver that fails or hangs must not stop it.
-	n, _ := resultWithin(fileWait, func() int {
+	gpus, _ := resultWithin(fileWait, func() []gpu.Device {
 		visible, masked := rankenv.Lookup(env, "CUDA_VISIBLE_DEVICES")
 		gpus, _ := gpu.List(os.DirFS("/"), visible, masked)
-		return len(gpus)
+		return gpus
 	})
-	return n
+	return gpus
 }

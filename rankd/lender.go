@@ -102,6 +102,10 @@ func (l *lender) describe(_ context.Context, conn *wire.Conn) error {
 			}
 		}
 		env, _ := l.d.localEnv(m.Env) // a pool itself asks for no login
+		if m.LoginEnv {
+			login, _ := l.d.readLoginEnv() // the job's daemon will say why it fails
+			env = slices.Concat(login, m.Env)
+		}
 		host, err := readTopologyWithin(m.CPUs, m.GPUs, slices.Concat(env, m.AppEnv))
 		if err != nil {
 			return err

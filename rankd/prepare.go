@@ -183,7 +183,7 @@ func (j *job) makePlan(p *plan, reply *proto.Prepared, hosts, load int) proto.Pr
 	}
 	if slices.Contains(j.Families, "torch") {
 		if len(j.ranks) == 1 && j.Binding.GPUs == 0 {
-			p.soleGPUs = countGPUs(slices.Concat(p.env, j.ranks[0].app().Env))
+			p.soleGPUs = len(listGPUs(slices.Concat(p.env, j.ranks[0].app().Env)))
 		}
 		if err := j.describeNetwork(p, reply, hosts > 1); err != nil {
 			return prepareError(proto.CodeLauncher, "cannot choose MASTER_ADDR and MASTER_PORT: %v; leave torch out of %s to do without", err, setting.RankEnv)

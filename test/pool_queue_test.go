@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 	"github.com/golaunch/golaunch/test/internal/tools"
 )
@@ -414,6 +415,33 @@ func TestPoolDoesNotGiveAGPUTwiceUnderTwoNames(t *testing.T) {
 	byIndex := p.queue("-n 1 --gpus-per-rank 1 -x CUDA_VISIBLE_DEVICES=0,1", ranks...)
 	byUUID.release()
 	byIndex.release().prints("up")
+}
+
+func TestPoolKnowsAGPUThatTheDriverHasStartedSince(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	host := confinedHost(t, a, b)
+	fakeGPUs(t, host, a, b)
+	const second = "/proc/driver/nvidia/gpus/0000:02:00.0/information"
+	check(t, tools.Run(host.Command("sed", "-i", "s/GPU-.*/GPU-????/", second)))
+	p := newPool(t).open("-H " + host.Name + ":4")
+	ranks := script(showGPUs + "; probe await go; [ $GOLAUNCH_RESTART = 1 ]")
+	held := p.job("-n 1 --gpus-per-rank 1", script("echo up; probe await go")...).start().await(1, "up")
+	j := p.job("-n 1 --gpus-per-rank 1 --max-restarts 1", ranks...).start().await(1, "\n")
+	check(t, tools.Run(host.Command("sed", "-i", "s/GPU-.*/GPU-started/", second)))
+	j.write("go", "").exits(0).prints("0 1", "0 1")
+	held.release()
+}
+
+func TestPoolKeepsToTheGPUsOfALoginsMask(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	host, user := confinedHost(t, a, b), newUser(t, cluster.Account{})
+	fakeGPUs(t, host, a, b)
+	check(t, os.WriteFile(user.Home+"/.profile", []byte("export CUDA_VISIBLE_DEVICES=1\n"), 0o644))
+	p := newPool(t)
+	p.adjust = func(j *job) { j.as(user) }
+	p.openWith(p.job("-n 1 --gpus-per-rank 1 --login-env -H "+host.Name+":4", "sh", "-c", showGPUs)).first.prints("0 1")
 }
 
 func TestJobOnThePoolsOwnHostIsBoundWithinItsOwnCPUs(t *testing.T) {

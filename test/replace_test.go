@@ -13,6 +13,7 @@ import (
 
 	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
+	"github.com/golaunch/golaunch/test/internal/tools"
 )
 
 // sayStart prints "rank RANK on HOST, restart N", and waits for a file.
@@ -45,6 +46,17 @@ func TestRestartFollowsWhenReplacementsAreUsedUp(t *testing.T) {
 	if r := j.report(); len(r.Replaced) != 2 {
 		j.fatalf("got %+v, want the replacements of both attempts", r.Replaced)
 	}
+}
+
+func TestReplacementGetsNoOtherRanksGPUWhenOneHasFailed(t *testing.T) {
+	t.Parallel()
+	a, b := twoCPUs(t)
+	host := confinedHost(t, a, b)
+	fakeGPUs(t, host, a, b)
+	j := golaunch(t, with("--gpus-per-rank 1 --replace-ranks 1 -H "+host.Name+":2", script(showGPUs+"; probe await go; [ $GOLAUNCH_RESTART = 1 ]"))...)
+	j.start().await(2, "\n")
+	check(t, tools.Run(host.Command("rm", "-r", "/proc/driver/nvidia/gpus/0000:01:00.0")))
+	j.write("go", "").exits(0).prints("0 0", "1 1", "0 "+gpuName(host, 0), "1 0")
 }
 
 func TestReplacementSaysThatItsProgramIsGone(t *testing.T) {

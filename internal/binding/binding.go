@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/topology"
 )
@@ -17,7 +18,12 @@ type Rank struct{ Rank, App int }
 // Usable says which CPUs and GPUs ranks may get. Nil means all.
 type Usable struct {
 	CPU func(cpu int) bool
-	GPU func(id string) bool
+	GPU func(gpu.Device) bool
+}
+
+func (u *Usable) excludes(b topology.Binding) bool {
+	return slices.ContainsFunc(b.CPUs, func(cpu int) bool { return !u.CPU(cpu) }) ||
+		slices.ContainsFunc(b.GPUs, func(d gpu.Device) bool { return !u.GPU(d) })
 }
 
 // Allotted returns the CPUs and GPUs of an allotment.
@@ -27,7 +33,7 @@ func Allotted(a proto.Allotment) *Usable {
 	}
 	return &Usable{
 		CPU: func(cpu int) bool { return slices.Contains(a.CPUs, cpu) },
-		GPU: func(id string) bool { return slices.Contains(a.GPUs, id) },
+		GPU: func(d gpu.Device) bool { return slices.Contains(a.GPUs, d.Key()) || slices.Contains(a.GPUs, d.ID) },
 	}
 }
 
@@ -43,15 +49,14 @@ func Assign(host *topology.Host, job *proto.Prepare, ranks []Rank, held [][]int,
 	if err != nil || usable == nil {
 		return bindings, err
 	}
-	uses := Uses(bindings)
-	if !slices.ContainsFunc(uses.CPUs, func(cpu int) bool { return !usable.CPU(cpu) }) &&
-		!slices.ContainsFunc(uses.GPUs, func(id string) bool { return !usable.GPU(id) }) {
+	if !slices.ContainsFunc(bindings, usable.excludes) {
 		return bindings, nil
 	}
 	if slices.ContainsFunc(ranks, func(r Rank) bool { return isFixed(job, r) }) {
 		return nil, ErrNoRoom
 	}
-	part, ok := host.Only(func(cpu int) bool { return uses.CPUs == nil || usable.CPU(cpu) }, usable.GPU)
+	unbound := Uses(bindings).CPUs == nil
+	part, ok := host.Only(func(cpu int) bool { return unbound || usable.CPU(cpu) }, usable.GPU)
 	if !ok {
 		return nil, ErrNoRoom
 	}
@@ -95,7 +100,7 @@ func Uses(bindings []topology.Binding) (a proto.Allotment) {
 	for _, b := range bindings {
 		a.CPUs = append(a.CPUs, b.CPUs...)
 		for _, device := range b.GPUs {
-			a.GPUs = append(a.GPUs, device.ID)
+			a.GPUs = append(a.GPUs, device.Key())
 		}
 	}
 	slices.Sort(a.CPUs)

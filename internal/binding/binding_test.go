@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/proto"
 	"github.com/golaunch/golaunch/internal/topology"
 )
@@ -41,7 +42,7 @@ func TestOnlyASpawnIsCrowdedIntoWhatOtherJobsLeave(t *testing.T) {
 		{0, proto.Binding{BindTo: "socket", Overload: true}, 4, "4-7 4-7"},
 		{1, proto.Binding{BindTo: "core"}, 7, "7 7"},
 	} {
-		usable := &Usable{CPU: func(cpu int) bool { return cpu >= c.firstFree }, GPU: func(string) bool { return true }}
+		usable := &Usable{CPU: func(cpu int) bool { return cpu >= c.firstFree }, GPU: func(gpu.Device) bool { return true }}
 		bindings, err := Assign(eightCores(t), &proto.Prepare{Job: c.job, Binding: c.binding}, []Rank{{Rank: 0}, {Rank: 1}}, nil, usable)
 		var got []string
 		for _, b := range bindings {

@@ -8,6 +8,7 @@ package gpu
 
 import (
 	"io/fs"
+	"strings"
 
 	"github.com/golaunch/golaunch/internal/topology/cpulist"
 )
@@ -21,6 +22,14 @@ type Device struct {
 
 	index string // in order of PCI address; empty if CUDA may count otherwise
 	alike bool   // the host's GPUs are one model, so that CUDA has no other order
+}
+
+// Key returns a name for d that lasts when the driver starts it, and learns its UUID.
+func (d Device) Key() string {
+	if d.Bus == "" || strings.HasPrefix(d.ID, "MIG-") {
+		return d.ID
+	}
+	return d.Bus
 }
 
 // A card is a physical GPU.

@@ -26,6 +26,19 @@ func Mask(devices []Device, order string) string {
 	return strings.Join(ids, ",")
 }
 
+// Renumber returns devices with the indices that they have in a later list. One that it lacks keeps only its ID.
+func Renumber(devices, now []Device) []Device {
+	devices = slices.Clone(devices)
+	for i, d := range devices {
+		if at := slices.IndexFunc(now, func(e Device) bool { return e.Key() == d.Key() }); at >= 0 {
+			devices[i] = now[at]
+		} else {
+			devices[i].index = ""
+		}
+	}
+	return devices
+}
+
 // number gives cards their indices. Like CUDA it counts only those that this
 // process may use, whatever a container or a cgroup withholds.
 func number(root fs.FS, cards []card) {

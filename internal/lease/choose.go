@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/binding"
+	"github.com/golaunch/golaunch/internal/gpu"
 	"github.com/golaunch/golaunch/internal/placement"
 	"github.com/golaunch/golaunch/internal/proto"
 )
@@ -79,7 +80,7 @@ func (j *job) allot(h *host, ranks []binding.Rank) (proto.Allotment, error) {
 	}
 	bindings, err := binding.Assign(topology, j.spec, ranks, nil, &binding.Usable{
 		CPU: func(cpu int) bool { return !h.cpus[cpu] },
-		GPU: func(id string) bool { return !h.mayHoldGPU(id) },
+		GPU: func(d gpu.Device) bool { return !h.mayHoldGPU(d.Key()) },
 	})
 	if !errors.Is(err, binding.ErrNoRoom) {
 		err = nil // no wait would help, and the job's daemon will say so as it would without a pool
@@ -87,18 +88,19 @@ func (j *job) allot(h *host, ranks []binding.Rank) (proto.Allotment, error) {
 	return binding.Uses(bindings), err
 }
 
-// mayHoldGPU reports whether a job may hold a GPU. Among mixed models, one
-// that is known only by its index may be any that is known by its UUID.
-func (h *host) mayHoldGPU(id string) bool {
+// mayHoldGPU reports whether a job may hold a GPU. One that a mask names
+// only by its index or UUID may be any that is known in another way.
+func (h *host) mayHoldGPU(key string) bool {
 	for held := range h.gpus {
-		if held == id || isIndex(held) != isIndex(id) {
+		if held == key || isIndex(held) != isIndex(key) || isUUID(held) != isUUID(key) {
 			return true
 		}
 	}
 	return false
 }
 
-func isIndex(id string) bool { return strings.Trim(id, "0123456789") == "" }
+func isIndex(key string) bool { return strings.Trim(key, "0123456789") == "" }
+func isUUID(key string) bool  { return strings.HasPrefix(key, "GPU-") }
 
 // mostThatFit returns how many of the first of some ranks h has CPUs and GPUs for.
 func (j *job) mostThatFit(h *host, ranks []binding.Rank) int {

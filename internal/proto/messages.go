@@ -130,7 +130,7 @@ type Limits struct{ Stack, Core, LockedMemory, OpenFiles int64 }
 type Allotment struct {
 	Limited bool
 	CPUs    []int
-	GPUs    []string
+	GPUs    []string // by their keys
 }
 
 // Identity comes before a daemon's answers. Two daemons of a pool that give the

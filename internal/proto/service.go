@@ -33,6 +33,7 @@ const DaemonEnded = "the lent daemon has ended: "
 // of the job that mask GPUs, as in a [Survey].
 type TopologyRequest struct {
 	GPUs        bool
+	LoginEnv    bool // as in [Setup]
 	Env, AppEnv []string
 
 	// CPUs, if set, replace those that the daemon may use. On the head's own

@@ -12,9 +12,9 @@ import (
 
 // Only returns the part of the host that has some CPUs and GPUs, as if they were
 // all that is allowed. It reports whether any CPU is left.
-func (h *Host) Only(cpu func(int) bool, gpuID func(string) bool) (*Host, bool) {
+func (h *Host) Only(cpu func(int) bool, device func(gpu.Device) bool) (*Host, bool) {
 	positions := slices.DeleteFunc(slices.Clone(h.positions), func(p position) bool { return !cpu(p.cpu) })
-	gpus := slices.DeleteFunc(slices.Clone(h.gpus), func(d gpu.Device) bool { return !gpuID(d.ID) })
+	gpus := slices.DeleteFunc(slices.Clone(h.gpus), func(d gpu.Device) bool { return !device(d) })
 	return newHost(positions, gpus), len(positions) > 0
 }
 
