@@ -21,7 +21,7 @@ func (r *Rank) Commit(local, remote string) error {
 		return fmt.Errorf("%d bytes of data exceed the limit of %d MiB", len(remote), maxCommit>>20)
 	}
 	key := commitKey(r.Proc.Rank)
-	if err := r.Put(key, remote); err != nil {
+	if err := r.putNow(key, remote); err != nil {
 		return err
 	}
 	defer r.wakeFetchers()

@@ -274,6 +274,23 @@ func TestFenceWithinAHostSendsNothingAndKeepsItsDataForLater(t *testing.T) {
 	}
 }
 
+func TestNewValueOfAKeyReachesItsHostOnlyWithTheNextFence(t *testing.T) {
+	w := newWorld(t, 2, []int{0, 0, 1})
+	r := w.ranks[0]
+	w.must(r[0].Put("key", "first"))
+	w.meet(r...)
+	stored := w.nodes[0].stored
+	w.must(r[0].Put("key", "later"))
+	w.sees(r[0], "key", "later")
+	w.sees(r[1], "key", "first")
+	w.meet(r...)
+	w.sees(r[1], "key", "later")
+	w.sees(r[2], "key", "later")
+	if w.nodes[0].stored != stored {
+		t.Errorf("the host counts %d bytes, and counted %d for as much", w.nodes[0].stored, stored)
+	}
+}
+
 func TestLargeDataCrossesInSeveralMessages(t *testing.T) {
 	w := newWorld(t, 2, []int{0, 1})
 	r, value := w.ranks[0], strings.Repeat("x", 16<<10)
@@ -412,6 +429,12 @@ func TestNamesAreSharedByAllJobs(t *testing.T) {
 	}
 	first.is("ticket", nil)
 	second.is("", pmi.ErrTimeout)
+
+	publish("early", true).is("", nil)
+	late := publish("late", true).waits()
+	lookup(0).is("early", nil)
+	late.is("", nil)
+	lookup(0).is("late", nil)
 
 	publish(strings.Repeat("x", maxNames), false).fails("limit")
 	if w.hub.namesSize != 0 || len(w.hub.lookups) > 0 {

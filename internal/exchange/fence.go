@@ -63,6 +63,7 @@ func (n *Node) advance(f *fence) {
 		if e.data != "" {
 			fresh = append(fresh, e.offer())
 		}
+		e.rank.overwrite()
 		for key := range e.rank.fresh {
 			fresh = append(fresh, proto.Entry{Job: j.id, Key: key, Value: j.data[key]})
 		}

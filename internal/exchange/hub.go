@@ -51,6 +51,7 @@ type Hub struct {
 	names     map[string]*proto.Publish
 	namesSize int
 	lookups   map[string][]*proto.Lookup // waiting
+	queued    []*proto.Publish           // waiting for an earlier one of their name to be read
 }
 
 // NewHub returns the hub of a run.
@@ -145,6 +146,11 @@ func (h *Hub) Lose(host int) {
 	for _, m := range slices.Concat(slices.Collect(maps.Values(h.lookups))...) {
 		if m.Host == host {
 			h.stopWaiting(m)
+		}
+	}
+	for _, m := range slices.Clone(h.queued) {
+		if m.Host == host {
+			h.unqueue(m)
 		}
 	}
 }

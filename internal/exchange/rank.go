@@ -23,6 +23,8 @@ type Rank struct {
 	joined bool
 	exited bool
 
+	overwrites map[string]string // that take effect at its next barrier
+
 	fetchers []fetcher
 	tell     func(dead pmi.Proc) // if it has subscribed
 }
@@ -75,7 +77,30 @@ func (r *Rank) InMPI() bool { return r.stage == proto.Initialized }
 // Replace readies a rank that has not joined for its next process.
 func (r *Rank) Replace() { r.stage = 0 }
 
+// Put holds back a new value for an old key. A script's next program puts the
+// same keys as the last, whose values other ranks of the host may have yet to get.
 func (r *Rank) Put(key, value string) error {
+	if _, old := r.job.data[key]; !old {
+		return r.putNow(key, value)
+	}
+	r.Join()
+	if r.overwrites == nil {
+		r.overwrites = make(map[string]string)
+	}
+	return r.node.store(r.job, r.overwrites, key, value)
+}
+
+// overwrite is called when all of the host's members are in the rank's barrier.
+func (r *Rank) overwrite() {
+	for key, value := range r.overwrites {
+		size := proto.Entry{Key: key, Value: value}.Size()
+		r.node.stored, r.job.stored = r.node.stored-size, r.job.stored-size
+		_ = r.putNow(key, value) // it takes no more room than that
+	}
+	r.overwrites = nil
+}
+
+func (r *Rank) putNow(key, value string) error {
 	r.Join()
 	if err := r.node.store(r.job, r.job.data, key, value); err != nil {
 		return err
@@ -89,7 +114,10 @@ func (r *Rank) Put(key, value string) error {
 
 func (r *Rank) Get(key string) (string, bool) {
 	r.Join()
-	value, ok := r.job.data[key]
+	value, ok := r.overwrites[key]
+	if !ok {
+		value, ok = r.job.data[key]
+	}
 	return value, ok
 }
 
