@@ -126,6 +126,16 @@ func TestRankKilledAfterFinalizingLeavesTheOthersToFinish(t *testing.T) {
 	})
 }
 
+func TestRankThatEndsBetweenTwoProgramsEndsAFaultTolerantJob(t *testing.T) {
+	each(t, []library{openmpi5}, func(t *testing.T, lib library) {
+		for end, status := range map[string]int{"exit 3": 3, "exit 0": 1, "kill -9 $$": 137} {
+			rank := `$0; [ $GOLAUNCH_RANK = 1 ] && ` + end + `; exec $0`
+			j := recorded(golaunch(t, "--with-ft", "ulfm", "-np", "2", "sh", "-c", rank, lib.program(t, "allreduce")))
+			j.exits(status).reports("rank 1 on")
+		}
+	})
+}
+
 func TestDeathThatNobodyWouldBeToldOfEndsAFaultTolerantJob(t *testing.T) {
 	each(t, []library{mpich5, openmpi4, openmpi5}, func(t *testing.T, lib library) {
 		program := lib.program(t, "quit") + " desert"

@@ -225,6 +225,9 @@ func (r *Run) missed(p proto.Proc) (tell bool) {
 	if k.world.state == worldJoining && k.world.failing() {
 		return false
 	}
+	if k.subscribed && !k.missable() && k.world.sequence.begun {
+		r.missBetweenPrograms(k)
+	}
 	if k.Exit != nil && !k.Exit.Evidence.StopRequested {
 		r.deserted(k, "while other ranks wait for it in a barrier")
 	}

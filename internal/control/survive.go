@@ -1,8 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/proto"
@@ -45,6 +47,9 @@ func (r *Run) outlive(f *Failure, ranks ...*Rank) bool {
 		a.failures = append(a.failures, f) // the program's own verdict, which the others may still finish after
 		return true
 	}
+	if f.Kind == RankFailed && f.Rank.Kind == kindDesertion && !ranks[0].missable() && ranks[0].world.sequence.begun {
+		return false // as in missBetweenPrograms
+	}
 	if len(a.deaths) == 0 {
 		a.jobsBeforeDeath, a.endedBeforeDeath = len(a.worlds), a.ended
 	}
@@ -60,6 +65,19 @@ func (r *Run) outlive(f *Failure, ranks ...*Rank) bool {
 		r.do(Log{Level: slog.LevelWarn, Text: "the job goes on", Failure: f})
 	}
 	return true
+}
+
+// missBetweenPrograms ends the job for a rank that it has outlived after MPI_Finalize.
+// The next program of the others' script cannot begin without it.
+func (r *Run) missBetweenPrograms(k *Rank) {
+	a, f := r.attempt, cmp.Or(k.Failure, k.loss)
+	if f == nil || !r.active() || r.KeepGoing {
+		return
+	}
+	if i := slices.Index(a.deaths, f); i >= 0 {
+		a.deaths, a.failures = slices.Delete(a.deaths, i, i+1), append(a.failures, f)
+	}
+	r.requestStop(syscall.SIGTERM)
 }
 
 // judgeEarlyExit is for a missable rank that has exited 0. Open MPI gives up on
