@@ -56,8 +56,9 @@ func (j *Job) ask(e control.Event, refusal func(*control.Run) error) error {
 	}
 }
 
-// suspendWait is how long Suspend waits for the daemons to confirm.
-const suspendWait = 2 * time.Second
+// suspendWait is how long Suspend waits for the daemons to confirm. Slurm sends SIGSTOP
+// two seconds after SIGTSTP, and a caller that stops itself must have done so by then.
+const suspendWait = 1500 * time.Millisecond
 
 // Suspend stops the ranks, and has the daemons wait for as long as their
 // connections stay open. When it returns, the caller may stop itself.

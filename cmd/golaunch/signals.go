@@ -20,6 +20,10 @@ import (
 // second must not pass for an impatient user.
 const duplicateWait = 20 * time.Millisecond
 
+// continueWait lets a SIGCONT arrive. If something has stopped us during a long wait,
+// that signal wakes the thread that waited as soon as the one that is to handle it.
+const continueWait = 200 * time.Millisecond
+
 // passedOn are the signals that go to the ranks and end nothing, as under mpirun. Schedulers
 // send them to warn of a time limit. Go keeps SIGURG, which is one too, for itself.
 var passedOn = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU}
@@ -128,7 +132,11 @@ func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *c
 		case slices.Contains(passedOn, os.Signal(sig)):
 			_ = job.Signal(sig)
 		case sig == syscall.SIGTSTP:
+			began := time.Now()
 			_ = job.Suspend() // which waits for the hosts
+			if time.Since(began) > time.Second {
+				time.Sleep(continueWait)
+			}
 			con.terminal.WhileRestored(func() { resumed = signals.stopUnlessContinued() })
 			_ = job.Resume()
 		case !con.interrupted.Swap(true):
