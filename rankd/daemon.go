@@ -192,6 +192,9 @@ func (d *daemon) watch(lost <-chan error, ended, terminated <-chan os.Signal) er
 			}
 			d.fail("%v", signalled)
 			d.locked(func() { d.wasTold = true })
+			if d.step != nil {
+				close(d.step.announced) // it has only one signal for us
+			}
 			d.lender.signal(sig.(syscall.Signal))
 		case <-d.conns.closed:
 		case <-graceOver:

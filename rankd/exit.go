@@ -103,9 +103,12 @@ func (r *rank) exited(m *proto.Exited) {
 			if !m.Evidence.StopRequested && (diedOf(m, syscall.SIGTERM) || diedOf(m, syscall.SIGINT) || diedOf(m, syscall.SIGQUIT)) {
 				time.Sleep(shutdownWait - time.Since(now))
 			}
+			a.d.step.awaitAnnouncement()
 		}
 	} else if crashed != nil {
 		gather = func() { m.Evidence.Crash = r.describeCrash(m, pid, crashed) }
+	} else if a.d.step.isEnding() {
+		gather = a.d.step.awaitAnnouncement
 	}
 	report := func() {
 		m.Replaced = r.mayReplace(m)

@@ -29,6 +29,7 @@ type slurmStep struct {
 
 	terminated chan struct{} // closed at the first SIGTERM
 	terminate  func()
+	announced  chan struct{} // closed when the head has been told of it
 
 	tallies map[syscall.Signal]*tally // guarded by daemon.mu
 }
@@ -45,7 +46,7 @@ var errStepOver = errors.New("the Slurm step's task has ended")
 // joinStep follows the task's signals. It returns those of the daemon's own that
 // end it: only SIGTERM, since any other may be meant for the ranks.
 func (d *daemon) joinStep(task io.Reader) <-chan os.Signal {
-	s := &slurmStep{d: d, terminated: make(chan struct{}), tallies: make(map[syscall.Signal]*tally)}
+	s := &slurmStep{d: d, terminated: make(chan struct{}), announced: make(chan struct{}), tallies: make(map[syscall.Signal]*tally)}
 	ending := make(chan os.Signal, 1)
 	s.terminate = sync.OnceFunc(func() {
 		d.keeper.tell(noteResumable, "") // or it would cut the grace period short
@@ -151,6 +152,17 @@ func (s *slurmStep) outlivesHead() bool {
 		return true
 	case <-time.After(copyWait):
 		return false
+	}
+}
+
+// awaitAnnouncement holds back the end of a rank that may have had the step's SIGTERM
+// straight from Slurm. The head would take it for the rank's own success or failure.
+func (s *slurmStep) awaitAnnouncement() {
+	if s.isEnding() {
+		select {
+		case <-s.announced:
+		case <-s.d.linked.Done():
+		}
 	}
 }
 

@@ -87,6 +87,8 @@ func TestSlurm(t *testing.T) {
 	t.Run("ScancelLetsRanksSaveTheirWork", s.scancelLetsRanksSave)
 	t.Run("SignalsReachEachRankOnce", s.signalsReachEachRankOnce)
 	t.Run("NoRestartOutlivesTheAllocation", s.noRestartOutlivesTheAllocation)
+	t.Run("NoSpareOutlivesTheAllocation", s.noSpareOutlivesTheAllocation)
+	t.Run("RanksThatExitWellAtSIGTERMHaveNotSucceeded", s.terminatedRanksHaveNotSucceeded)
 	t.Run("SuspendedJobIsWaitedFor", s.suspendedJobIsWaitedFor)
 	t.Run("HeterogeneousJobRunsOnItsFirstPart", s.heterogeneousJobRuns)
 	t.Run("KilledHeadLeavesNothing", s.killedHeadLeavesNothing)
@@ -258,6 +260,22 @@ func (s slurm) noRestartOutlivesTheAllocation(t *testing.T) {
 	s.command(t, "scancel", strings.TrimSpace(readText(t, j.path("id")))).exits(0)
 	j.await(1, "status").wait()
 	j.prints("up", "status 125").reports("not restarting: the job's allocation has ended")
+}
+
+func (s slurm) noSpareOutlivesTheAllocation(t *testing.T) {
+	s.login = s.first
+	j := s.salloc(t, "--nodelist="+s.first.Name+","+s.second.Name, `trap '' HUP TERM; echo $SLURM_JOB_ID >id
+		golaunch -n 1 -H `+s.second.Name+` --spare-hosts `+s.first.Name+` --max-restarts 9 --restart-delay 1s sh -c 'echo up; `+forever+`'; echo status $?`).start().await(1, "up")
+	s.command(t, "scancel", strings.TrimSpace(readText(t, j.path("id")))).exits(0)
+	j.await(1, "status").wait()
+	j.prints("up", "status 125")
+}
+
+func (s slurm) terminatedRanksHaveNotSucceeded(t *testing.T) {
+	j := s.salloc(t, "", `echo $SLURM_JOB_ID >id; golaunch sh -c 'trap "exit 0" TERM; echo up; sleep 3600 & wait'; echo status $?`).start().await(2, "up")
+	s.command(t, "scancel", "--signal=TERM", strings.TrimSpace(readText(t, j.path("id")))).exits(0)
+	j.await(1, "status").wait()
+	j.prints("up", "up", "status 125").reports("as by scancel")
 }
 
 func (s slurm) isLeftBy(j *job) {

@@ -128,6 +128,9 @@ type (
 		Err    error // why it broke
 	}
 
+	// HostsPaused says that a scheduler has stopped all processes on the hosts, or lets them go on.
+	HostsPaused struct{ Paused bool }
+
 	// Message is one that is known to come from the host. Its content is not trusted.
 	Message struct {
 		Host    int

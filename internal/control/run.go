@@ -77,6 +77,7 @@ type Run struct {
 	ending       ending
 	suspension   map[int]bool // hosts yet to confirm it; nil unless suspended
 	ranksAwake   bool         // in spite of it, so that they can end
+	hostsPaused  bool         // by their scheduler
 	inspections  map[int]*inspection
 
 	timers  map[int]func()
@@ -135,6 +136,9 @@ func (r *Run) handle(e Event) {
 		r.suspend()
 	case Resume:
 		r.resume()
+	case HostsPaused:
+		r.hostsPaused = e.Paused
+		r.setClock()
 	case Inspect:
 		r.inspect(e.Stacks, func(ranks []RankActivity) { r.do(Inspected{e.ID, ranks}) })
 	case Restart:

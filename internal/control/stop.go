@@ -74,6 +74,9 @@ func (r *Run) stopRanks() {
 func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 	r.recordInterruption(cause)
 	r.resume()
+	if r.hostsPaused {
+		r.setClock()
+	}
 	r.requestStop(sig)
 	watchWriters := func() { r.do(WatchWriters{}) }
 	if sig == syscall.SIGKILL {

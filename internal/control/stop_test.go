@@ -174,6 +174,21 @@ func TestSecondSuspensionStopsRanksThatAFailureHasWoken(t *testing.T) {
 	s.until(Done)
 }
 
+func TestTimeOfPausedHostsCountsOnlyOnceTheCallerEndsTheRun(t *testing.T) {
+	s := startSite(t, 1, Config{Hosts: hostsNumbered(0)})
+	for i, step := range []struct {
+		event  Event
+		paused bool
+	}{
+		{HostsPaused{true}, true}, {Suspend{}, true}, {Resume{}, true}, {HostsPaused{false}, false},
+		{HostsPaused{true}, true}, {Interrupt{errSite, syscall.SIGINT}, false},
+	} {
+		if s.step(step.event); s.paused != step.paused {
+			t.Errorf("after event %d, that the clock is paused is %v", i, s.paused)
+		}
+	}
+}
+
 func TestStallOfOneAttemptIsNotHeldAgainstTheNext(t *testing.T) {
 	s := startSite(t, 1, Config{Hosts: hostsNumbered(0), Reconnect: time.Hour, StallTimeout: time.Second, MaxRestarts: 1})
 	hangFor := func(d time.Duration) {

@@ -21,8 +21,13 @@ func (r *Run) suspend() {
 
 func (r *Run) suspendMessage() *proto.Suspend { return &proto.Suspend{KeepRanks: r.ranksAwake} }
 
+// setClock has time count only while ranks can run, or the caller waits for the end.
+func (r *Run) setClock() {
+	r.do(PauseClock{r.suspension != nil && !r.ranksAwake || r.hostsPaused && r.interruption == nil})
+}
+
 func (r *Run) sendSuspension() {
-	r.do(PauseClock{!r.ranksAwake})
+	r.setClock()
 	r.send(r.suspendMessage(), r.hosts.connected()...)
 }
 
@@ -47,7 +52,7 @@ func (r *Run) confirmSuspension(h *host) {
 func (r *Run) resume() {
 	if r.suspension != nil {
 		r.suspension = nil
-		r.do(PauseClock{false})
+		r.setClock()
 		r.send(&proto.Suspend{Resume: true}, r.hosts.connected()...)
 	}
 }

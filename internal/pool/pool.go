@@ -84,6 +84,7 @@ type Pool struct {
 	excuses    atomic.Int64  // calls of ExcuseLogins
 	steps      *step.Manager // nil without Slurm
 	headInStep bool          // the head's own host gets a task too, if it is a node
+	ranInStep  atomic.Bool   // a daemon has
 
 	open    context.Context // ends with abort
 	abort   context.CancelFunc

@@ -48,6 +48,7 @@ func (p *Pool) excuseSilence(excused bool) {
 			d.link.SetPatient(excused)
 		}
 	}
+	p.emit(control.HostsPaused{Paused: excused})
 }
 
 // nodeOf returns Slurm's name for a host, or "" if it is to have no task.
@@ -69,7 +70,9 @@ func (p *Pool) nodeOf(h control.Host) string {
 func (p *Pool) openInStep(h control.Host, node string, setup *proto.Setup) func(context.Context, string, io.Writer) (io.ReadWriteCloser, error) {
 	return func(ctx context.Context, as string, stderr io.Writer) (io.ReadWriteCloser, error) {
 		conn, err := p.steps.Open(ctx, node, as, stderr)
-		if errors.Is(err, step.ErrJobEnded) && setup.Generation > 0 { // the node may be another user's by now
+		if err == nil {
+			p.ranInStep.Store(true)
+		} else if errors.Is(err, step.ErrJobEnded) && (setup.Generation > 0 || p.ranInStep.Load()) { // the node may be another user's by now
 			return nil, fmt.Errorf("%w: %w", control.ErrRevoked, err)
 		}
 		if err == nil || !h.Local || ctx.Err() != nil {
