@@ -48,13 +48,16 @@ const placeholder = "/bin/sh"
 // some have failed, and it returns them all, in order, along with an error that
 // wraps each one's Err, or else ErrTimeout. A host that has several names comes once, under the first.
 func (j *Job) Check() ([]HostInfo, error) {
-	j = j.withoutPool()
+	j, err := j.withoutPool()
+	if err != nil {
+		return nil, err
+	}
 	programs := slices.Clone(j.programs())
 	nameless := len(programs[0].Args) == 0 || programs[0].Args[0] == ""
 	if nameless {
 		programs[0].Args = nil // so that nothing is shipped for it
 	}
-	_, programs, err := j.listFiles(programs)
+	_, programs, err = j.listFiles(programs)
 	if err != nil {
 		return nil, printable(err)
 	}

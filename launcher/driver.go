@@ -282,6 +282,7 @@ func (d *driver) setTimer(t control.SetTimer) {
 func (d *driver) flush() {
 	d.stdio.close()
 	d.transfer.close()
+	d.leavePool() // a listener may be waiting for another job
 	// What the last write has led to is logged before the loop comes to this.
 	logged := make(chan struct{})
 	d.post(func() { close(logged) })

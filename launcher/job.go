@@ -54,6 +54,7 @@ type Job struct {
 	// The job waits until enough slots are free, for its Ranks or its Universe,
 	// and that time does not count towards Timeout. Transport, Reconnect and
 	// WaitForHosts apply only to spares and spawns on hosts that the pool lacks.
+	// A host is lost after the pool's HostTimeout, even if the job's is longer.
 	Pool *Pool
 
 	// ListedHostsOnly refuses a spawn on a host that the job does not name.
@@ -344,7 +345,11 @@ type Assignment struct {
 // it may take two names of one host for two hosts; [Job.Placed] never does.
 // Like Check, it takes a Pool for its hosts and logins alone, as if it were empty.
 func (j *Job) Plan() ([]Assignment, error) {
-	d, err := newDriver(j.withoutPool())
+	j, err := j.withoutPool()
+	if err != nil {
+		return nil, err
+	}
+	d, err := newDriver(j)
 	if err != nil {
 		return nil, err
 	}

@@ -148,6 +148,56 @@ func TestPoolClosesThoughItsLoggerIsBlocked(t *testing.T) {
 	}
 }
 
+func TestListenerMayRunTheNextJobOfAFullPool(t *testing.T) {
+	t.Parallel()
+	pool := new(launcher.Pool)
+	defer pool.Close()
+	first, next := launcher.Command(t.Context(), "true"), launcher.Command(t.Context(), "true")
+	first.Pool, next.Pool = pool, pool
+	first.Notify = func(e launcher.Event) {
+		if e.Kind == launcher.RankExited {
+			_ = next.Run() // its state tells
+		}
+	}
+	if err := first.Run(); err != nil || next.Status().State != launcher.Succeeded {
+		t.Errorf("got %v, and the next job is %v", err, next.Status().State)
+	}
+}
+
+func TestTimeoutEndsTheWaitForAPoolsLogin(t *testing.T) {
+	t.Parallel()
+	pool := &launcher.Pool{Hosts: []launcher.Host{{Name: "ash"}}, Transport: launcher.RemoteShell("sh", "-c", "exec sleep 3600")}
+	defer pool.Close()
+	job := launcher.Command(t.Context(), "true")
+	job.Pool, job.Timeout = pool, 50*time.Millisecond
+	if err := job.Run(); !errors.Is(err, launcher.ErrTimeout) || job.Status().State != launcher.Stopped {
+		t.Errorf("got %v, and the job is %v", err, job.Status().State)
+	}
+}
+
+func TestErrorOfAPoolsLoginNamesThePoolsField(t *testing.T) {
+	t.Parallel()
+	pool := &launcher.Pool{Hosts: []launcher.Host{{Name: "ash"}}, Transport: launcher.RemoteShell("sh", "-c", "echo golaunch; exit 1"), Daemons: []string{"absent"}}
+	defer pool.Close()
+	job := launcher.Command(t.Context(), "true")
+	job.Pool = pool
+	if err := job.Run(); err == nil || !strings.Contains(err.Error(), "Pool.Daemons") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPlanAndCheckRefuseAHostThatThePoolLacks(t *testing.T) {
+	job := launcher.Command(t.Context(), "true")
+	job.Pool, job.Pins = new(launcher.Pool), []launcher.Pin{{Host: launcher.Host{Name: "localhost", User: "other"}}}
+	_, planErr := job.Plan()
+	_, checkErr := job.Check()
+	for _, err := range []error{planErr, checkErr} {
+		if err == nil || !strings.Contains(err.Error(), "the pool lacks") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func TestResultsGoWhereTheCallerWasAtStart(t *testing.T) {
 	before, after := t.TempDir(), t.TempDir()
 	t.Chdir(before)

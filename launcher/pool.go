@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/hostlist"
 	"github.com/golaunch/golaunch/internal/lease"
 )
 
@@ -101,7 +100,8 @@ func (p *Pool) connect() (*lease.Session, error) {
 }
 
 // Close stops the pool's jobs as [Job.Stop] with SIGTERM does, and fails those that
-// wait. It returns when the hosts are clean. The error is always nil.
+// wait. It returns when the hosts are clean, but for any that it cannot reach, of
+// which those jobs warn. The error is always nil.
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	p.closed = true
@@ -118,37 +118,42 @@ func (p *Pool) Close() error {
 
 // withoutPool returns a job that would run as j does in an empty pool, with logins
 // of its own. It has only the fields that bear on where and whether it can.
-func (j *Job) withoutPool() *Job {
+func (j *Job) withoutPool() (*Job, error) {
 	if j.Pool == nil {
-		return j
+		return j, nil
 	}
 	k := j.Pool.job()
-	k.ctx, k.Args, k.Ranks, k.Programs, k.Pins = j.ctx, j.Args, j.Ranks, slices.Clone(j.Programs), j.Pins
+	k.ctx, k.Args, k.Ranks, k.Programs, k.Pins = j.ctx, j.Args, j.Ranks, slices.Clone(j.Programs), slices.Clone(j.Pins)
 	k.MapBy, k.BindTo, k.GPUsPerRank, k.Universe = j.MapBy, j.BindTo, j.GPUsPerRank, j.Universe
 	k.Dir, k.Env, k.ForceEnv, k.RankEnv, k.StdinRank = j.Dir, j.Env, j.ForceEnv, j.RankEnv, j.StdinRank
 	k.Ship, k.PreloadFiles, k.PreloadBinary, k.ShipLimit, k.LoginEnv = j.Ship, j.PreloadFiles, j.PreloadBinary, j.ShipLimit, j.LoginEnv
 	k.Collect, k.CollectTo, k.ReplaceRanks = j.Collect, j.CollectTo, j.ReplaceRanks
-	k.SpareHosts, k.MaxRestarts, k.Timeout, k.Logger = j.SpareHosts, j.MaxRestarts, j.Timeout, j.Logger
+	k.MaxRestarts, k.Timeout, k.Logger = j.MaxRestarts, j.Timeout, j.Logger
 
-	index := hostlist.NewIndex(internalHosts(j.Pool.Hosts), nil)
-	complete := func(hosts []Host) []Host {
-		hosts = slices.Clone(hosts)
-		for i, h := range hosts {
-			if ours, ok := index.Find(h.Name); ok {
-				hosts[i] = Host{ours.Name, cmp.Or(h.User, ours.User), cmp.Or(h.Port, ours.Port), cmp.Or(h.Slots, ours.Slots), h.MaxSlots}
-			}
-		}
-		return hosts
+	set := newHostSet(k.Transport)
+	defer set.names.Close()
+	if _, err := set.add(k.Hosts); err != nil {
+		return nil, printable(err)
 	}
-	if len(j.Hosts) > 0 {
-		k.Hosts = complete(j.Hosts)
+	ours := newPoolHosts(set.all, set)
+	var lacking error
+	choose := func(hosts ...Host) []Host {
+		_, err := ours.add(hosts)
+		lacking = cmp.Or(lacking, err)
+		return ours.complete(hosts)
+	}
+	if k.SpareHosts = ours.complete(j.SpareHosts); len(j.Hosts) > 0 {
+		k.Hosts = choose(j.Hosts...)
 	} else {
 		k.Hosts = slices.DeleteFunc(slices.Clone(k.Hosts), func(h Host) bool {
-			return slices.ContainsFunc(j.SpareHosts, func(spare Host) bool { return strings.EqualFold(spare.Name, h.Name) })
+			return slices.ContainsFunc(k.SpareHosts, func(spare Host) bool { return strings.EqualFold(spare.Name, h.Name) })
 		})
 	}
 	for i, p := range k.Programs {
-		k.Programs[i].Hosts = complete(p.Hosts)
+		k.Programs[i].Hosts = choose(p.Hosts...)
 	}
-	return k
+	for i, pin := range k.Pins {
+		k.Pins[i].Host = choose(pin.Host)[0]
+	}
+	return k, printable(lacking)
 }

@@ -3,6 +3,8 @@ package launcher
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/hostlist"
@@ -44,7 +46,30 @@ func (p *poolHosts) find(h hostlist.Host) (int, bool) {
 		return i, true
 	}
 	found, ok := p.byName.Find(h.Name)
-	return p.byKey[hostKey(found)], ok && cmp.Or(h.User, found.User) == found.User && cmp.Or(h.Port, found.Port) == found.Port
+	return p.byKey[hostKey(found)], ok && fitsLogin(h, found)
+}
+
+// has is like find, but looks up no name.
+func (p *poolHosts) has(h control.Host) bool {
+	return slices.ContainsFunc(p.all, func(ours control.Host) bool {
+		return h.Local && ours.Local || strings.EqualFold(h.Name, ours.Name) && fitsLogin(h.Host, ours.Host)
+	})
+}
+
+func fitsLogin(h, ours hostlist.Host) bool {
+	return cmp.Or(h.User, ours.User) == ours.User && cmp.Or(h.Port, ours.Port) == ours.Port
+}
+
+// complete gives those of some hosts that the pool has its login, and its slots if they have none.
+func (p *poolHosts) complete(hosts []Host) []Host {
+	hosts = slices.Clone(hosts)
+	for i, h := range hosts {
+		if index, ok := p.find(hostlist.Host(h)); ok {
+			ours := p.all[index]
+			hosts[i] = Host{ours.Name, ours.User, ours.Port, cmp.Or(h.Slots, ours.Slots), h.MaxSlots}
+		}
+	}
+	return hosts
 }
 
 // add returns a list in the pool's numbers. No list means all its hosts.

@@ -124,6 +124,14 @@ func gpuMask(env []string) []string {
 // ask puts the job in the pool's queue.
 func (t *poolJob) ask(d *driver) {
 	t.request.Verbose = d.run.Verbose
+	if d.job.Timeout > 0 {
+		d.clock.after(d.job.Timeout, func() {
+			if !t.waiting && t.grant == nil && d.run.State() == control.Preparing {
+				err := fmt.Errorf("%w after %v, while the pool logged in; look for a slow login, or raise %v", ErrTimeout, d.job.Timeout, setting.Timeout)
+				d.step(control.Interrupt{Cause: err, Signal: syscall.SIGTERM})
+			}
+		})
+	}
 	go func() { // ends with the session
 		t.Ask(&t.request, func(n lease.Notice) { d.post(func() { t.take(d, n) }) })
 		d.post(func() { t.refused(d, lease.ErrDied) })
@@ -219,11 +227,7 @@ func (t *poolJob) begin(d *driver, g *lease.Grant) {
 // loan says how one of the run's hosts gets its daemon.
 func (t *poolJob) loan(index int, h control.Host) *pool.Loan {
 	if index >= len(t.grant.Shares) {
-		key := hostKey(h.Host)
-		if h.Local {
-			key = hostlist.Host{}
-		}
-		if _, shared := t.hosts.byKey[key]; !shared {
+		if !t.hosts.has(h) {
 			return nil
 		}
 		return &pool.Loan{Open: func(context.Context, io.Writer) (io.ReadWriteCloser, error) {

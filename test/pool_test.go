@@ -379,6 +379,35 @@ func TestPoolEndsRanksThatWaitForALostRelay(t *testing.T) {
 	g.isLeftBy(p.first)
 }
 
+func TestPoolLogsInAgainForAJobsUniverse(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	p := newPool(t).open("-H " + g.names())
+	killingHostDaemon(t, g[1])
+	p.awaitHost(g[1], "down")
+	p.job("-n 1 --usize 2", "probe", "pmi", "init", spawnOn(g[1].Name), "finalize").exits(0).spawned(true)
+}
+
+func TestSpawnStaysOffOtherJobsSlotsThoughThePoolNamesAUser(t *testing.T) {
+	t.Parallel()
+	needHosts(t)
+	user, p := newUser(t, cluster.Account{}), newPool(t)
+	p.adjust = func(j *job) { j.as(user) }
+	p.open("-H " + user.Name + "@node1," + user.Name + "@node2")
+	p.job("-n 1", "probe", "pmi", "init", spawnOn("node2"), "finalize").exits(0).spawned(false).reports("--usize")
+}
+
+func TestPoolStopWarnsOfRanksOnASilentHost(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	p := newPool(t).open("--host-timeout 1h -H " + g.names())
+	j := p.hold(1, "--grace 0")
+	check(t, g[0].Cut())
+	defer func() { check(t, g[0].Restore()) }()
+	p.command("--pool-stop", "p").returns(0)
+	j.awaitReport("ranks may still be running on host " + g[0].Name)
+}
+
 func TestPoolKeepsTheFirstJobsRemoteShell(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

@@ -237,8 +237,8 @@ func (l *daemonLink) nextFrame() {
 }
 
 func (l *daemonLink) cutOff() error {
-	if l.session.stopping.Load() {
-		return &lossError{end{Err: errClosed.Error(), Ended: !l.reconnects}}
+	if l.session.stopping.Load() { // and has given up waiting for this host
+		return &lossError{end{Err: errClosed.Error()}}
 	}
 	return &lossError{end{Err: ErrDied.Error(), Ended: !l.reconnects}}
 }

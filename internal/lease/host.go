@@ -10,6 +10,7 @@ import (
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/maxprocs"
 	"github.com/golaunch/golaunch/internal/placement"
+	"github.com/golaunch/golaunch/internal/setting"
 )
 
 // The pauses between logins to a lost host, while jobs can do without it.
@@ -146,6 +147,7 @@ func (p *Pool) handle(e control.Event) {
 
 // lose takes a host out of use. Its jobs are told e, with the words of err.
 func (p *Pool) lose(h *host, err error, e end) {
+	err = errors.New(setting.OfPool(err.Error()))
 	e.Err = err.Error()
 	if h.state == dialing {
 		h.failedAt, h.pause = p.clock, min(max(2*h.pause, firstPause), lastPause)

@@ -90,7 +90,7 @@ func (p *Pool) carry(ctx context.Context, j *job, h *host, in io.Reader, out io.
 	} else if _, output, ok := strings.Cut(err.Error(), proto.DaemonEnded); ok {
 		return end{Output: output + "\n", Ended: true}
 	} else if p.open.Err() != nil {
-		return end{Err: errClosed.Error(), Ended: true}
+		return end{Err: errClosed.Error()}
 	} else if !p.awaitFor(lossWait, func() bool { return login.over }) {
 		return end{Err: err.Error()}
 	}

@@ -127,7 +127,7 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 		return why
 	}
 	var replaced []*host
-	if len(absent) > 0 && !p.couldFit(j, present) {
+	if len(absent) > 0 && (!p.couldFit(j, present) || j.lacksUniverse(present) && slices.ContainsFunc(absent, untried)) {
 		failed := slices.DeleteFunc(slices.Clone(absent), untried)
 		if !p.couldFit(j, untried) && (!j.request.HasSpares || j.want == nil) {
 			if slices.ContainsFunc(j.hosts, func(h *host) bool { return h.fresh }) {
@@ -213,6 +213,17 @@ func (p *Pool) couldFit(j *job, usable func(*host) bool) bool {
 		return placement.Room{Slots: h.slots, Free: h.slots}
 	})
 	return ok
+}
+
+// lacksUniverse reports whether some of the job's hosts have too few slots for its spawns, were they empty.
+func (j *job) lacksUniverse(usable func(*host) bool) bool {
+	lacking := j.request.Universe
+	for _, h := range j.hosts {
+		if usable(h) {
+			lacking -= h.slots
+		}
+	}
+	return lacking > 0
 }
 
 func hostRefusal(hosts []*host) *Refusal {

@@ -4,6 +4,7 @@ package setting
 
 import (
 	"fmt"
+	"strings"
 	"sync/atomic"
 )
 
@@ -67,6 +68,14 @@ func (n Name) String() string {
 		return n.Flag
 	}
 	return n.Field
+}
+
+// OfPool returns a message about a pool's own login, with the pool's fields in place of a job's.
+func OfPool(text string) string {
+	for _, field := range []string{"Daemons", "HostTimeout", "Reconnect", "Transport"} {
+		text = strings.ReplaceAll(text, "Job."+field, "Pool."+field)
+	}
+	return text
 }
 
 // With returns the setting with a value, as in --bind-to none.
