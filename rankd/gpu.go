@@ -19,7 +19,7 @@ func gpuIDs(b topology.Binding) (ids []string) {
 	return ids
 }
 
-// gpuMask returns the variable that confines r to its GPUs, if it was asked for.
+// gpuMask returns the variable that confines r to its GPUs, if it was asked for. It may block.
 func gpuMask(r *rank) []string {
 	if r.job.Binding.GPUs == 0 {
 		return nil

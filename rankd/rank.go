@@ -24,6 +24,8 @@ type rank struct {
 	cpus   []int // nil if unbound
 	gpus   []string
 
+	gpuMask []string // set as its process starts
+
 	replacements int               // how many processes came before it
 	failures     int               // of those, the ones that count against ReplaceRanks
 	replaces     bool              // one of this daemon's, so the job has started without it
@@ -94,7 +96,7 @@ func (r *rank) errorFile() string {
 func (r *rank) environment() []string {
 	own := rankenv.Own{Rank: r.Rank, LocalRank: r.self.Local, HostRank: r.self.HostRank, ErrorFile: r.errorFile()}
 	own.Restart, own.Socket = r.job.Restart+r.replacements, r.socketPath()
-	return r.job.templates[r.kind()]().For(own, gpuMask(r))
+	return r.job.templates[r.kind()]().For(own, r.gpuMask)
 }
 
 // A rankKind is what the ranks of a job that share a template have in common.

@@ -175,6 +175,7 @@ func (r *rank) start() (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	r.gpuMask = gpuMask(r)
 	attr := &syscall.ProcAttr{Dir: r.app().Dir, Env: j.attempt.crashes.watch(r, r.environment()), Files: inherited(files), Sys: rankAttr()}
 	if r.isInteractive() {
 		started, err := r.takeTerminal(j.starts, attr)

@@ -388,6 +388,20 @@ func TestPoolLogsInAgainForAJobsUniverse(t *testing.T) {
 	p.job("-n 1 --usize 2", "probe", "pmi", "init", spawnOn(g[1].Name), "finalize").exits(0).spawned(true)
 }
 
+func TestLeavingHostHoldsUpOnlyJobsThatNeedItAndTakesNoneOfTheirTime(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:2]
+	p := newPool(t).open("-H " + g.names())
+	held := p.job("-n 1 --grace 1h -H "+g[1].Name, script("trap '' TERM; echo up; probe await go")...).start().await(1, "up")
+	signalling(isHostDaemon, unix.SIGTERM)(t, g[1])
+	p.awaitHost(g[1], "leaving")
+	p.job("-n 1 --usize 2", "true").exits(0)
+	wide := p.queue("-n 2 --timeout 4s", "true")
+	time.Sleep(5 * time.Second)
+	held.write("go", "").exits(125)
+	wide.exits(0)
+}
+
 func TestSpawnStaysOffOtherJobsSlotsThoughThePoolNamesAUser(t *testing.T) {
 	t.Parallel()
 	needHosts(t)

@@ -26,14 +26,16 @@ func Mask(devices []Device, order string) string {
 	return strings.Join(ids, ",")
 }
 
-// Renumber returns devices with the indices that they have in a later list. One that it lacks keeps only its ID.
+// Renumber returns devices with the indices that they have in a later list. One that it lacks has none.
 func Renumber(devices, now []Device) []Device {
 	devices = slices.Clone(devices)
 	for i, d := range devices {
 		if at := slices.IndexFunc(now, func(e Device) bool { return e.Key() == d.Key() }); at >= 0 {
 			devices[i] = now[at]
-		} else {
+		} else if isUUID(d.ID) {
 			devices[i].index = ""
+		} else {
+			devices[i] = Device{ID: "-1"} // which names none
 		}
 	}
 	return devices

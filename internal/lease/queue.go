@@ -127,7 +127,7 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 		return why
 	}
 	var replaced []*host
-	if len(absent) > 0 && (!p.couldFit(j, present) || j.lacksUniverse(present) && slices.ContainsFunc(absent, untried)) {
+	if len(absent) > 0 && !p.couldFit(j, present) {
 		failed := slices.DeleteFunc(slices.Clone(absent), untried)
 		if !p.couldFit(j, untried) && (!j.request.HasSpares || j.want == nil) {
 			if slices.ContainsFunc(j.hosts, func(h *host) bool { return h.fresh }) {
@@ -135,7 +135,7 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 			}
 			return hostRefusal(failed)
 		} else if len(failed) < len(absent) {
-			if p.claimBehind(absent, claimed) {
+			if p.claimBehind(absent, claimed) || slices.ContainsFunc(absent, func(h *host) bool { return h.state == leaving }) {
 				j.tellWaiting()
 			}
 			p.dial(slices.DeleteFunc(absent, func(h *host) bool { return !untried(h) })...)
@@ -143,6 +143,9 @@ func (p *Pool) try(j *job, claimed map[*host]bool) *Refusal {
 		}
 		// The job gets them all the same. Its run finds them lost, and takes spares.
 		replaced, absent, present = failed, nil, func(*host) bool { return true }
+	}
+	if j.lacksUniverse(present) && p.dialForSpawns(absent) {
+		return nil
 	}
 	isAwaited := func(s Share) bool { return p.hosts[s.Host].state != up && !slices.Contains(replaced, p.hosts[s.Host]) }
 	if !known {
@@ -224,6 +227,18 @@ func (j *job) lacksUniverse(usable func(*host) bool) bool {
 		}
 	}
 	return lacking > 0
+}
+
+// dialForSpawns logs in to hosts that a job could do without, and reports whether it is to wait.
+// It does only for the first login after a loss, so that a dead host does not hold up every job.
+func (p *Pool) dialForSpawns(absent []*host) (wait bool) {
+	for _, h := range absent {
+		if h.failedAt == 0 || !h.paused {
+			p.dial(h)
+		}
+		wait = wait || h.state == dialing && h.failedAt == 0
+	}
+	return wait
 }
 
 func hostRefusal(hosts []*host) *Refusal {

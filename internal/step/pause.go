@@ -8,6 +8,8 @@ import (
 // Slurm can suspend a step while its head runs on, as on a login node. Only the
 // controller can tell that silence from a dead node's, and it is asked only then.
 
+const heardInterval = 100 * time.Millisecond
+
 // quietFor is the least silence after which the controller is asked, and the time
 // that it has to answer. It spans two heartbeats.
 func (m *Manager) quietFor() time.Duration { return max(m.config.Timeout/4, time.Millisecond) }
@@ -23,7 +25,7 @@ func (m *Manager) watchSilence(l *login) {
 				return
 			case <-tick.C:
 				if !l.heard.Swap(false) {
-					m.followPause()
+					m.followPause(l)
 				}
 			}
 		}
@@ -32,7 +34,7 @@ func (m *Manager) watchSilence(l *login) {
 
 // followPause tells the caller for how long the job is paused, if it is.
 // Of many silent nodes only one asks.
-func (m *Manager) followPause() {
+func (m *Manager) followPause(l *login) {
 	if !m.asking.TryLock() {
 		return
 	}
@@ -47,7 +49,10 @@ func (m *Manager) followPause() {
 			}
 			m.config.Paused(paused)
 		}
-		<-ctx.Done()
+		// The job's clock stands still meanwhile, so a sign of life must lead to the next question.
+		for ctx.Err() == nil && (!paused || !l.heard.Swap(false)) {
+			time.Sleep(min(heardInterval, m.quietFor()))
+		}
 		if cancel(); !paused {
 			return
 		}
