@@ -62,6 +62,21 @@ func TestSingletonDoesNotWaitForALauncherThatFailed(t *testing.T) {
 	})
 }
 
+func TestSingletonKeepsToTheVariableForATimeLimit(t *testing.T) {
+	eachSingleton(t, func(t *testing.T, alone func(string, ...string) *job) {
+		j := alone("spawn", mpich5.program(t, "spawn")).setenv("MPIEXEC_TIMEOUT=1", "MPIEXEC_UNIVERSE_SIZE=system")
+		j.start().wait()
+		j.reports("ran out of time")
+	})
+}
+
+func TestSingletonsLauncherHoldsNoneOfItsFilesAndSeesItsEnd(t *testing.T) {
+	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
+		j := alone("singleton", "leak").start().awaitReport("the spawned ranks were stopped")
+		j.write("end", "").exits(9)
+	})
+}
+
 func TestSingletonArgumentsAreChecked(t *testing.T) {
 	t.Parallel()
 	golaunch(t, "-pmi_args", "ash", "default_interface").exits(125).reports("golaunch: -pmi_args needs")

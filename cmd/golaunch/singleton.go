@@ -15,6 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/golaunch/golaunch/internal/cli"
+	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/role"
 	"github.com/golaunch/golaunch/launcher"
@@ -39,8 +43,9 @@ const singletonGrace = 10 * time.Second
 func singleton(args []string) (code int, ok bool) {
 	con := newConsole()
 	switch {
-	case len(args) == 2 && args[0] == proxyArg:
-		err := runProxy(args[1])
+	case len(args) == 3 && args[0] == proxyArg:
+		pid, _ := strconv.Atoi(args[2]) // 0 if unknown
+		err := runProxy(args[1], pid)
 		if errors.Is(err, errUnfinalized) {
 			return unfinalizedCode, true
 		} else if err != nil {
@@ -57,9 +62,15 @@ func singleton(args []string) (code int, ok bool) {
 		return launcher.ExitCode(err), true
 	}
 	pid := listeningParent(port)
+	closeInherited()
 	report := serveSingleton(port, pid, con)
 	if report.Err != nil {
 		con.report(describe(report))
+	}
+	// A signal for the whole process group is the singleton's to handle, unless it has lost ranks by it.
+	_, signalled := errors.AsType[*launcher.StopError](report.Err)
+	lost := func(r launcher.Result) bool { return r.Job != 0 && r.State != launcher.Succeeded }
+	if report.Err != nil && (!signalled || slices.ContainsFunc(report.Ranks, lost)) {
 		endParent(pid)
 	}
 	return launcher.ExitCode(report.Err), true
@@ -88,12 +99,23 @@ func listeningParent(port int) int {
 		}
 		ours, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
 		theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", parent, fd))
-		_ = syscall.Close(fd) // or the port would stay open after the singleton's death
 		if err == nil && ours == theirs {
 			return parent
 		}
 	}
 	return 0
+}
+
+// closeInherited closes what the singleton has leaked to us. Its port would stay
+// open after its death, and the reader of one of its pipes would never see the end.
+func closeInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd") // without them, all stay open
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > 2 && flags&unix.FD_CLOEXEC == 0 {
+			_ = syscall.Close(fd)
+		}
+	}
 }
 
 // serveSingleton runs the job, until the singleton and all that it spawned have ended.
@@ -102,14 +124,11 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 	if err != nil {
 		return failed(fmt.Errorf("cannot find this program, to serve a spawn: %w; start the program with golaunch -n 1", err))
 	}
-	job := launcher.Command(context.Background(), self, proxyArg, strconv.Itoa(port))
+	job := launcher.Command(context.Background(), self, proxyArg, strconv.Itoa(port), strconv.Itoa(pid))
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Logger = con.logger(slog.LevelWarn)
-	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" {
-		job.Universe, err = strconv.Atoi(size)
-		if err != nil {
-			return failed(fmt.Errorf("MPIEXEC_UNIVERSE_SIZE is %q; set it to a number of ranks, or unset it", size))
-		}
+	if err := cli.FollowVariables(job, os.Environ()); err != nil {
+		return failed(err)
 	}
 
 	finish, err := start(job, con)
@@ -155,13 +174,21 @@ var errUnfinalized = errors.New("the singleton left without MPI_Finalize")
 const unfinalizedCode = 1
 
 // runProxy relays the singleton's PMI connection for as long as it lasts.
-func runProxy(port string) error {
+func runProxy(port string, pid int) error {
 	conn, err := net.Dial("tcp", net.JoinHostPort("127.0.0.1", port))
 	if err != nil {
 		return fmt.Errorf("cannot reach the program that asked for a launcher: %w; start it with golaunch -n 1", err)
 	}
 	defer conn.Close()
 	requests := bufio.NewReader(conn)
+	if pid != 0 {
+		go func() { // ends with the process
+			for !proc.HasEnded(pid) {
+				time.Sleep(250 * time.Millisecond)
+			}
+			_ = conn.(*net.TCPConn).CloseRead() // a child of it may hold the other end
+		}()
+	}
 
 	fmt.Fprintln(conn, "cmd=singinit authtype=none") // a failure shows in the answer
 	if answer, _ := requests.ReadString('\n'); !strings.HasPrefix(answer, "cmd=singinit ") {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/golaunch/golaunch/launcher"
 )
 
 // An entry is a setting as it was found.
@@ -79,6 +81,23 @@ func (o *Options) applySettings() error {
 	site := o.siteFolder()
 	o.follow(o.readParameterFiles(site), seen)
 	o.warnOfOtherFiles(site)
+	return nil
+}
+
+// FollowVariables gives a job that has no command line the universe, time limit and remote shell that variables ask for.
+func FollowVariables(job *launcher.Job, environ []string) error {
+	o, err := Parse(job.Args, environ)
+	if err != nil {
+		return err
+	}
+	o.fromEnv = true
+	if err := o.applyVariables(); err != nil {
+		return err
+	}
+	if err := o.chooseTransport(nil); err != nil { // the job may never need one
+		job.Logger.Warn("spawns on other hosts will use SSH", "error", err)
+	}
+	job.Universe, job.Timeout, job.Transport = o.Job.Universe, o.Job.Timeout, o.Job.Transport
 	return nil
 }
 
