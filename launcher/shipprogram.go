@@ -3,13 +3,13 @@ package launcher
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/golaunch/golaunch/internal/control"
 	"github.com/golaunch/golaunch/internal/proto"
+	"github.com/golaunch/golaunch/internal/rankenv"
 	"github.com/golaunch/golaunch/internal/setting"
 	"github.com/golaunch/golaunch/internal/ship"
 )
@@ -58,7 +58,7 @@ func (j *Job) shipProgram(list *ship.List, p Program) ([]string, error) {
 func (j *Job) addProgram(list *ship.List, dir, name string, isScript bool) (string, error) {
 	path, bare, onPath := name, !isScript && !strings.Contains(name, "/"), false
 	if bare {
-		found, err := exec.LookPath(name)
+		found, err := rankenv.LookPath(name, j.Env)
 		if onPath = err == nil; onPath && j.PreloadBinary {
 			path = found
 		}

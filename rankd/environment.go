@@ -23,7 +23,7 @@ func (d *daemon) localEnv(env []string) ([]string, error) {
 	switch {
 	case d.step != nil:
 		env = rankenv.InStep(env, os.Environ(), d.Remote)
-	case d.Remote:
+	case d.Remote || d.Relocated:
 		env = rankenv.Relocate(env, os.Environ())
 	}
 	if dir, _ := rankenv.Lookup(env, "TMPDIR"); (d.Remote || d.Relocated) && dir != "" && !isFolder(dir) {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -170,6 +171,35 @@ func TestHeadOnAnotherHost(t *testing.T) {
 		d.command("--pool-stop", "p", "--head", head.Name).succeeds()
 		follower.exits(143).prints(head.Name, other.Name, spare.Name).reports("its pool was stopped")
 		g.isLeftBy(d.job)
+	})
+
+	t.Run("PoolThereHasAllListedHostsAndOutlastsAnotherAllocationsStop", func(t *testing.T) {
+		check(t, os.WriteFile(l.Path(l.dir+"/nodes"), []byte(hostFile(g)), 0o644))
+		inJob := func(id string) []string { return []string{"PBS_JOBID=" + id, "PBS_NODEFILE=" + l.dir + "/nodes"} }
+		run := func(flags string, command ...string) *detached {
+			d := l.detaching(t, head, "--pool p "+flags, command...)
+			d.setenv(inJob("1")...)
+			return d.launch()
+		}
+		run("--nnodes 1", "hostname").attach().succeeds().prints(head.Name)
+		time.Sleep(3 * time.Second) // in which the pool looks for the file
+		d := run("--nnodes 3", script("hostname; "+forever)...)
+		follower := d.attach().start().await(len(g), "node")
+		d.command("--pool-stop", "p", "--head", head.Name).setenv(inJob("2")...).exits(0).warns("no pool p")
+		d.command("--pool-stop", "p", "--head", head.Name).setenv(inJob("1")...).succeeds()
+		follower.exits(143)
+		g.isLeftBy(d.job)
+	})
+
+	t.Run("HeadsHostIsWaitedForAndFindsTheLaptopsProgram", func(t *testing.T) {
+		check(t, head.StopSSH())
+		d := l.detaching(t, head, "--wait-for-hosts 1h --preload-binary -genvlist PATH", "hostname")
+		d.write("hostname", "#!/bin/sh\necho mine $HOME\n").setenv("PATH=" + d.Dir + ":/usr/bin:/bin")
+		check(t, os.Chmod(d.path("hostname"), 0o755))
+		up := make(chan error, 1)
+		time.AfterFunc(time.Second, func() { up <- head.StartSSH(raceVariable()) })
+		defer func() { check(t, <-up) }()
+		d.launch().attach().exits(0).prints("mine " + l.user.Home)
 	})
 
 	t.Run("LaptopsKnownHostsDecide", func(t *testing.T) {

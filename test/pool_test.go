@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -392,7 +393,7 @@ func TestLeavingHostHoldsUpOnlyJobsThatNeedItAndTakesNoneOfTheirTime(t *testing.
 	t.Parallel()
 	g := borrowGroup(t)[:2]
 	p := newPool(t).open("-H " + g.names())
-	held := p.job("-n 1 --grace 1h -H "+g[1].Name, script("trap '' TERM; echo up; probe await go")...).start().await(1, "up")
+	held := p.job("-n 1 --grace 1h -H "+g[1].Name, script("trap '' TERM; echo up; until [ -e go ]; do sleep 0.1; done")...).start().await(1, "up")
 	signalling(isHostDaemon, unix.SIGTERM)(t, g[1])
 	p.awaitHost(g[1], "leaving")
 	p.job("-n 1 --usize 2", "true").exits(0)

@@ -35,6 +35,7 @@ func answer(a *call.Answer) {
 	case err != nil:
 		a.Finish(failure(err))
 	case opts.PoolStop != "":
+		adoptAllocation(a.Env)
 		a.Finish(failure(stopPool(opts, con)))
 	case opts.AsksAboutJob():
 		go func() { a.Finish(askFor(a, opts, con)) }() // which may follow a silent job for ever
@@ -60,13 +61,11 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 	}
 	var err error
 	hostlist.Replay(a.Files, func() { err = opts.Prepare() })
-	if err != nil {
-		return failure(err)
+	if err == nil && a.Hops > 0 {
+		err = h.relocate(env, noDir)
 	}
-	if a.Hops > 0 {
-		if err := h.relocate(env, noDir); err != nil {
-			return failure(err)
-		}
+	if err != nil {
+		return resultOf(record(opts.Report, con, func() *launcher.Report { return failed(err) }))
 	}
 	if !opts.Check && !opts.DryRun {
 		return h.run()
@@ -89,12 +88,17 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 // adoptAllocation has a head on another host see the caller's scheduler. For all
 // else it has the variables of its own login, as those who look for it later will.
 func adoptAllocation(env []string) {
-	for _, pair := range env {
+	for _, pair := range allocationVariables(env) {
 		name, value, _ := strings.Cut(pair, "=")
-		if prefix, _, _ := strings.Cut(name, "_"); slices.Contains([]string{"SLURM", "PBS", "LSB", "PE"}, prefix) {
-			_ = os.Setenv(name, value) // it refuses only what is no variable
-		}
+		_ = os.Setenv(name, value) // it refuses only what is no variable
 	}
+}
+
+func allocationVariables(env []string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
+		prefix, _, _ := strings.Cut(pair, "_")
+		return !slices.Contains([]string{"SLURM", "PBS", "LSB", "PE", "SGE", "COBALT"}, prefix) && !strings.HasPrefix(pair, "JOB_ID=")
+	})
 }
 
 // relocate makes the job mean here what it did on the caller's machine.

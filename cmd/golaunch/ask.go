@@ -299,6 +299,9 @@ func (q *query) there(c *call.Call, host string) (*call.Result, error) {
 	if job := cmp.Or(q.ref.Local(), o.PoolStop); job != "" {
 		req.Args = append(req.Args, job)
 	}
+	if o.PoolStop != "" { // each allocation has its own pool of a name
+		req.Env = allocationVariables(os.Environ())
+	}
 	if o.Stop != "" { // a killed head's hosts, which that host may have no key for
 		c.SignForAny()
 	}

@@ -67,11 +67,11 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 	head, _ := cli.ParseHead(opts.Head) // the flag has checked it
 	dialer := call.NewDialer(headSettings(opts))
 	defer dialer.Close()
-	c, err := dialer.Dial(context.Background(), head)
+	c, err := dialer.KeepDialing(context.Background(), head, opts.Job.WaitForHosts)
 	if err != nil {
 		return nil, &launcher.HostError{Host: head.Name, Err: fmt.Errorf("it cannot be the head: %w", err)}
 	}
-	c.SignFor(namedHosts(opts.Job))
+	c.SignFor(append(namedHosts(opts.Job), opts.BeyondNodes...))
 	defer passSignals(c, opts.Job, con)()
 	result, err := c.Do(req, listener)
 	if err != nil {

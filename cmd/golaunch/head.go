@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -130,8 +131,12 @@ func (h *head) holdSpares(ctx context.Context) {
 	if _, signed := h.opts.Job.Transport.(*call.Transport); !signed {
 		return
 	}
+	spares := h.opts.Job.SpareHosts
+	if h.opts.Job.MinHosts > 0 && h.opts.Pool == "" {
+		spares = slices.Concat(spares, h.opts.BeyondNodes)
+	}
 	var logins sync.WaitGroup
-	for _, spare := range h.opts.Job.SpareHosts {
+	for _, spare := range spares {
 		logins.Go(func() {
 			if err := h.transport.Hold(ctx, spare); err != nil && ctx.Err() == nil {
 				h.opts.Job.Logger.Warn("spare host "+spare.Name+" can be used only if the head's host can log in there by itself", "error", err)

@@ -144,7 +144,7 @@ func servePool() int {
 	}
 	maxprocs.Economize()
 	go listener.Serve(pool.Serve)
-	if file != "" {
+	if _, err := os.Stat(file); err == nil { // a head's host need not have it
 		go closeWithout(file, pool)
 	}
 	select {

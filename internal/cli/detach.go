@@ -34,6 +34,9 @@ type Detaching struct {
 	Head                  string // as [user@]host
 	Attach, Stop, Restart string
 
+	// BeyondNodes are the listed hosts that --nnodes leaves over. A pool or a restart may use them.
+	BeyondNodes []launcher.Host
+
 	preparing bool // the command line has been read, and files are being
 }
 

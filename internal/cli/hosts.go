@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/golaunch/golaunch/internal/hostlist"
@@ -44,9 +45,10 @@ func (o *Options) resolveHosts() error {
 	if unread != nil && len(o.common.hostFiles) == 0 {
 		o.Warnings = append(o.Warnings, "the named hosts get no slots or logins from elsewhere: "+unread.Error())
 	}
+	inPoolThere := o.PoolIsElsewhere && o.Pool != "" && len(used) == 0 // only the head can know its hosts
 	if o.rankFile != "" {
 		o.Job.Pins, err = launcher.ReadRankFile(o.rankFile, used)
-		if err != nil {
+		if _, unread := errors.AsType[*fs.PathError](err); unread || err != nil && !inPoolThere {
 			return err
 		}
 		used = nil
@@ -57,13 +59,15 @@ func (o *Options) resolveHosts() error {
 	if o.Pool != "" && o.Session == nil {
 		o.offer(o.Job.Hosts, used)
 	}
-	if listed := o.Job.Hosts; len(listed) > 0 && o.Job.ReadHosts == nil && o.Job.MinHosts > 0 && o.torchrun.maxNodes > 0 {
+	listed := o.Job.Hosts
+	if len(listed) > 0 && o.Job.ReadHosts == nil && o.Job.MinHosts > 0 && o.torchrun.maxNodes > 0 {
 		o.Job.ReadHosts = func() ([]launcher.Host, error) { return listed, nil } // those beyond --nnodes may get a place
 	}
 	o.Hooks.FewestHosts, o.Hooks.MaxHosts = o.torchrun.minNodes, o.torchrun.maxNodes
-	if o.Job.Hosts, err = o.torchrun.chooseNodes(o.Job.Hosts); err != nil { // only now, since a pool's later jobs may want more
+	if o.Job.Hosts, err = o.torchrun.chooseNodes(listed); err != nil && !inPoolThere { // only now, since a pool's later jobs may want more
 		return err
 	}
+	o.BeyondNodes = listed[len(o.Job.Hosts):]
 	// To tell may take look-ups, which are of no use if the user has chosen another way.
 	a := o.access
 	if scheduler != nil && a.shell == nil && (a.launcher == "" || a.launcher == "slurm") {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -172,14 +171,14 @@ func (o *Options) addPython(p *launcher.Program) {
 	case t.module:
 		p.Args = append([]string{python, "-m"}, p.Args...)
 	case t.noPython || !isPythonScript(script):
-	case o.usesTorchrun() || !isCommand(script) && (needsInterpreter(onHead) || len(o.Job.Ship) > 0 && !exists(onHead)):
+	case o.usesTorchrun() || !isCommand(script, o.environ) && (needsInterpreter(onHead) || len(o.Job.Ship) > 0 && !exists(onHead)):
 		p.Args = append([]string{python}, p.Args...)
 	}
 }
 
 // isCommand reports whether a name is that of a program on PATH, where daemons look first.
-func isCommand(name string) bool {
-	path, err := exec.LookPath(name)
+func isCommand(name string, env []string) bool {
+	path, err := rankenv.LookPath(name, env)
 	return err == nil && !strings.Contains(name, "/") && !needsInterpreter(path)
 }
 

@@ -37,6 +37,7 @@ func (o *Options) endTrial(err error) error {
 		return err
 	}
 	plain.Warnings = append(plain.Warnings, fmt.Sprintf("going on without %s, since the job could not be planned: %v", strings.Join(o.trial.names, " and "), err))
+	plain.Hooks.Relocated = o.Hooks.Relocated
 	*o = *plain
 	return nil
 }

@@ -2,10 +2,8 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"io"
 	"log/slog"
-	"net"
 	"time"
 
 	"github.com/golaunch/golaunch/internal/backoff"
@@ -123,10 +121,7 @@ func (p *Pool) keepDialing(ctx context.Context, conn *daemonconn.Daemon) (*wire.
 	for {
 		excuses := p.excuses.Load()
 		l, err := conn.Dial(ctx)
-		_, unreachable := errors.AsType[net.Error](err) // a wrong key stays wrong
-		unreachable = unreachable || errors.Is(err, io.EOF) || p.config.OpaqueErrors
-		unreachable = unreachable && !errors.Is(err, sshlogin.ErrCannotRun)
-		again := unreachable && time.Now().Before(p.retryUntil) || p.excuses.Load() != excuses
+		again := sshlogin.MayComeUp(err, p.config.OpaqueErrors) && time.Now().Before(p.retryUntil) || p.excuses.Load() != excuses
 		if err == nil || !conn.Setup.Remote || conn.Lent || !again {
 			return l, err
 		}

@@ -5,6 +5,8 @@
 package rankenv
 
 import (
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -101,4 +103,18 @@ func Relocate(head, login []string) []string {
 		}
 	}
 	return env
+}
+
+// LookPath is like [exec.LookPath] for a name without a slash, but searches the PATH of env if that has one.
+func LookPath(name string, env []string) (string, error) {
+	search, ok := Lookup(env, "PATH")
+	if !ok {
+		return exec.LookPath(name)
+	}
+	for _, dir := range filepath.SplitList(search) {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(dir) {
+			return path, nil
+		}
+	}
+	return "", exec.ErrNotFound
 }

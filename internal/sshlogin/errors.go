@@ -87,3 +87,10 @@ func aside(text string) string {
 	}
 	return fmt.Sprintf(" (%.400s)", strings.Join(words, " "))
 }
+
+// MayComeUp reports whether a login has failed as it would to a host that is still starting.
+// A wrong key stays wrong. Opaque says that another program has made the login, whose errors tell nothing.
+func MayComeUp(err error, opaque bool) bool {
+	_, unreachable := errors.AsType[net.Error](err)
+	return (unreachable || errors.Is(err, io.EOF) || opaque) && !errors.Is(err, ErrCannotRun)
+}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/golaunch/golaunch/internal/backoff"
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/daemonconn"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -68,6 +69,17 @@ func (d *Dialer) Dial(ctx context.Context, host launcher.Host) (*Call, error) {
 	}
 	link.Stdin.Compress = true
 	return &Call{link: link, timeout: d.Timeout, signer: signer{ssh: d.ssh, head: target(host)}}, nil
+}
+
+// KeepDialing is like Dial, but waits so long for a host that may still be coming up.
+func (d *Dialer) KeepDialing(ctx context.Context, host launcher.Host, wait time.Duration) (*Call, error) {
+	pauses, until := backoff.New(100*time.Millisecond, 2*time.Second), time.Now().Add(wait)
+	for {
+		c, err := d.Dial(ctx, host)
+		if err == nil || !sshlogin.MayComeUp(err, d.Transport != nil) || time.Now().After(until) || !pauses.Wait(ctx) {
+			return c, err
+		}
+	}
 }
 
 func target(h launcher.Host) sshlogin.Target {
