@@ -202,7 +202,10 @@ func (s *stdio) stopInput() { s.reading.Store(false) }
 // reader of that link reports.
 func (s *stdio) copyInput(streams []*wire.Stream) {
 	buf := make([]byte, 64<<10)
-	for s.reading.Load() {
+	for {
+		if !s.reading.Load() {
+			return // with no end, which would make cut input look complete
+		}
 		n, err := s.d.job.Stdin.Read(buf)
 		for _, stream := range streams {
 			if n > 0 {

@@ -3,6 +3,7 @@ package rankd
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -26,6 +27,7 @@ type attempt struct {
 	stopSignal syscall.Signal
 	jobs       map[int]*job
 	pipes      map[*rankPipe]bool // not yet at their end, also of forgotten jobs
+	cutInputs  []*os.File         // see cutStdin
 
 	queued   []*rank
 	batch    chan struct{} // closed when the present batch has started; nil if there is none
@@ -222,7 +224,11 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		j.stopStarting()
 		j.signal(syscall.SIGKILL)
 		for _, r := range j.ranks {
-			r.closeStdin()
+			if how == ranksExited {
+				r.closeStdin()
+			} else {
+				r.cutStdin()
+			}
 			r.wakeWaiters()
 		}
 	}
@@ -264,6 +270,9 @@ func (a *attempt) release() {
 		if j.state == jobStarted {
 			j.endOutput()
 		}
+	}
+	for _, pipe := range a.cutInputs {
+		_ = pipe.Close() // may be the second time
 	}
 	a.jobs, a.running, a.draining, a.node = nil, nil, nil, nil
 }

@@ -81,7 +81,7 @@ func (to *readers) write(chunk []byte) {
 	// A rank that closes its stdin has done nothing wrong.
 	to.pipes = slices.DeleteFunc(to.pipes, func(pipe *os.File) bool {
 		_, err := pipe.Write(chunk)
-		if err != nil {
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) { // which cutStdin has set
 			_ = pipe.Close()
 		}
 		return err != nil

@@ -72,6 +72,14 @@ func (r *rank) send(m proto.Message) {
 	}
 }
 
+// cutStdin gives the rank no more input, and no end either: a child that has
+// left its process group would take what it has read for the whole.
+func (r *rank) cutStdin() {
+	if r.stdin != nil && r.stdin.SetWriteDeadline(time.Now()) == nil {
+		r.job.attempt.cutInputs = append(r.job.attempt.cutInputs, r.stdin)
+	}
+}
+
 func (r *rank) closeStdin() {
 	if r.stdin != nil {
 		_ = r.stdin.Close() // may be the second time

@@ -108,7 +108,7 @@ func (r *rank) replace() {
 	}
 	r.member.Replace()
 	j.ranks[r.self.Local] = next
-	r.closeStdin()
+	r.cutStdin()
 	r.endCommands()
 	delivered := make(chan struct{})
 	a.d.output.after(r.pipes(), func() { close(delivered) })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"testing"
 )
 
@@ -67,6 +68,22 @@ func TestRankThatClosesStdinDoesNotStarveTheOthers(t *testing.T) {
 // randomBytes returns what `probe random` writes.
 func randomBytes(size int64) io.Reader {
 	return io.LimitReader(rand.NewChaCha8([32]byte{}), size)
+}
+
+func TestInputThatIsCutHasNoEndForAChildOutsideTheRanksGroup(t *testing.T) {
+	eachCase(t, map[string]string{"restarted": "--max-restarts 1", "replaced": "--replace-ranks 1", "to all": "--max-restarts 1 --stdin all"}, func(t *testing.T, flags string) {
+		const rank = `[ $GOLAUNCH_RESTART = 1 ] && exec sleep 0.2
+			exec 3<&0; setsid sh -c 'read line; touch read; cat; touch whole' <&3 & probe await read; exit 3`
+		j := golaunch(t, with("-np 1 "+flags, script(rank))...)
+		r, w, err := os.Pipe()
+		check(t, err)
+		defer w.Close()
+		j.Stdin = r
+		fmt.Fprintln(w, "the first of many lines")
+		if j.exits(0); j.has("whole") {
+			j.fatalf("the child has seen the end of its input")
+		}
+	})
 }
 
 func TestJobThatItsOnlyHostRefusesLeavesStdinUnread(t *testing.T) {
