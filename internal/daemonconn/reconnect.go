@@ -129,6 +129,8 @@ func (d *Daemon) reattach(ctx context.Context, link *wire.Link) error {
 // dismiss ends a daemon that has finished, and may have missed the answer. It
 // would wait to be reconnected to, in case its last messages were lost.
 func (d *Daemon) dismiss(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, d.loginLimit())
+	defer cancel()
 	err := d.find(ctx, func(conn io.ReadWriteCloser) error {
 		defer conn.Close()
 		return wire.Dismiss(conn)
@@ -140,9 +142,14 @@ func (d *Daemon) dismiss(ctx context.Context) {
 
 // find logs in again, and lets greet take over a connection to the running daemon.
 func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error) error {
-	ctx, cancel := context.WithTimeout(ctx, d.loginLimit())
-	defer cancel()
-	return d.start(ctx, role.Attach, tail.New(1<<10), func(conn io.ReadWriteCloser) error {
+	// Only the login is limited. The host's cache may have lost this program, and an upload may take any time.
+	again := &Daemon{Setup: d.Setup, Log: d.Log, Shipper: d.Shipper}
+	again.Open = func(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
+		ctx, cancel := context.WithTimeout(ctx, d.loginLimit())
+		defer cancel()
+		return d.Open(ctx, script, stderr)
+	}
+	return again.start(ctx, role.Attach, tail.New(1<<10), func(conn io.ReadWriteCloser) error {
 		for line := ""; !strings.HasSuffix(line, AttachHello); {
 			var err error
 			if line, err = ReadLine(conn); err != nil {

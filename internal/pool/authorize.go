@@ -46,7 +46,7 @@ func (p *Pool) takeStep(relay *daemon, call proto.Call, target int, first bool, 
 		return
 	}
 	t, grant := Target(d.host.Host.Host), d.grant
-	p.logins.Go(func() {
+	go func() { // ends when the SSH client is closed, which an agent that hangs must not put off
 		grant, err := step(t, grant, reply)
 		if err != nil {
 			reply.Err = err.Error()
@@ -57,7 +57,7 @@ func (p *Pool) takeStep(relay *daemon, call proto.Call, target int, first bool, 
 			d.grant = grant
 		}
 		tell(relay, reply)
-	})
+	}()
 }
 
 // asked reports whether relay should be logging in to the host of d, which may be nil.

@@ -1,6 +1,7 @@
 package sshlogin
 
 import (
+	"context"
 	"net"
 	"os"
 	"path/filepath"
@@ -55,6 +56,32 @@ func TestLaterLoginFindsARestartedAgent(t *testing.T) {
 		})
 	}
 	l.logs("!" + sshProgram)
+}
+
+func TestLaterLoginFindsTheSuccessorOfAHungAgent(t *testing.T) {
+	testenv.Long(t, "a timeout")
+	l := newLab(t)
+	socket := filepath.Join(shortDir(t), "agent")
+	t.Setenv("SSH_AUTH_SOCK", socket)
+	hung, err := net.Listen("unix", socket)
+	must(t, err)
+	defer hung.Close()
+	c := newClient(t)
+	c.maxAge = 0
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() { _, _ = c.agentKeys(ctx, socket) }() // ends with the client
+	conn, err := hung.Accept()
+	must(t, err)
+	defer conn.Close()
+	_, err = conn.Read(make([]byte, 1))
+	must(t, err)
+	cancel()
+
+	must(t, os.Remove(socket))
+	must(t, os.Symlink(startAgent(t, l.userKey), socket))
+	if keys, err := c.agentKeys(t.Context(), socket); len(keys) != 1 {
+		t.Errorf("got %d keys, %v", len(keys), err)
+	}
 }
 
 func TestLaterLoginDoesWithoutALostHomeAndAHungAgent(t *testing.T) {
