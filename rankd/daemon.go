@@ -314,6 +314,7 @@ func (d *daemon) handle(number int, m proto.Message) {
 	s := d.sessions[number]
 	if m, ok := m.(*proto.Suspend); ok { // in any state, since the last output can take a while
 		d.link.SetPatient(!m.Resume)
+		d.relay.SetPatient(!m.Resume)
 		if s != nil {
 			s.suspend(m)
 		}

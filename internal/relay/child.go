@@ -88,10 +88,24 @@ func (r *Relay) add(c *child, link *wire.Link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c.link = link
+	link.SetPatient(r.patient)
 	r.routes[c.host] = &route{child: c}
 	r.sendUp(0, &proto.Connected{Host: c.host})
 	if r.finished {
 		c.finish()
+	}
+}
+
+// SetPatient says whether children may be silent for any time. While the head is
+// suspended, it could not sign the login that would find one again.
+func (r *Relay) SetPatient(patient bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.patient = patient
+	for _, c := range r.children {
+		if c.link != nil {
+			c.link.SetPatient(patient)
+		}
 	}
 }
 

@@ -58,6 +58,7 @@ type Relay struct {
 	children map[int]*child // by host, from Dial to Gone
 	routes   routes
 	finished bool
+	patient  bool // with the children
 	calls    map[int]chan *proto.Login
 	lastCall int
 
