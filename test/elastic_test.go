@@ -66,6 +66,38 @@ func TestRestartFollowsTheHostFile(t *testing.T) {
 	golaunch(t, "--restart", strconv.Itoa(j.Process.Pid)).exits(125).warns("no such job")
 }
 
+func TestRestartFollowsTheSlotsOfAllNamesOfAHost(t *testing.T) {
+	t.Parallel()
+	host := needHosts(t)[0]
+	user := newUser(t, cluster.Account{Files: map[string]string{".ssh/config": otherNames}})
+	j := golaunch(t, with("--hostfile hosts", script(sayPlace))...).as(user)
+	j.write("hosts", "node1\none slots=2\n").start().runsOn(0, host, host, host)
+	for attempt, c := range []struct {
+		list  string
+		ranks int
+	}{{"node1 slots=2\none slots=2\n", 4}, {"node1\n", 1}} {
+		j.write("hosts", c.list)
+		golaunch(t, "--restart", j.number()).as(user).succeeds()
+		j.runsOn(attempt+1, slices.Repeat([]*cluster.Host{host}, c.ranks)...)
+	}
+	j.write("end", "").exits(0)
+}
+
+func TestRelayThatASpareHasReplacedIsNeededNoMore(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:4]
+	const dir = "/tmp/replaced-relay"
+	for _, host := range g {
+		check(t, os.Mkdir(host.Path(dir), 0o755))
+		defer os.Remove(host.Path(dir))
+	}
+	j := g[:3].golaunch(t, "--max-restarts 1 --spare-hosts "+g[3].Name+" -wdir "+dir, script(`echo up; `+forever)...).start().await(3, "up")
+	check(t, os.Remove(g[0].Path(dir)))
+	j.restart().await(6, "up").warns(g[3].Name + " takes the place of " + g[0].Name)
+	j.eventually("the unfit host to be idle", func() bool { return len(matching(g[0], isDaemonOrKeeper)) == 0 })
+	j.signal(unix.SIGTERM).exits(143)
+}
+
 func TestRequestedRestartCostsNoneOfThoseAllowed(t *testing.T) {
 	t.Parallel()
 	j := golaunch(t, with("--max-restarts 1", script(`echo "in $GOLAUNCH_RESTART"; [ $GOLAUNCH_RESTART != 0 ] || exec sleep 3600; exit 3`))...)

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/golaunch/golaunch/internal/testenv"
 	"github.com/golaunch/golaunch/test/internal/cluster"
 	"github.com/golaunch/golaunch/test/internal/proc"
 )
@@ -153,6 +154,34 @@ func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
 	signalling(isDaemon, unix.SIGKILL)(t, g[1]) // it would wait out the hour
 	j.exits(143)
 	g.isLeftBy(j)
+}
+
+func TestStoppedJobEndsTheRanksBehindABrokenRelay(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:3]
+	j := g.golaunch(t, reconnecting+" --grace 1s", script("echo up; "+forever)...).start().await(len(g), "up")
+	restore := cutOff(t, g[0])
+	j.until("the silence to be noticed", func() bool { return j.logged("reconnecting", g[0]) > 0 })
+	j.signal(unix.SIGTERM).eventually("golaunch to end", j.hasExited)
+	killingDaemon(t, g[0]) // it would wait out the hour
+	signalling(isLogin, unix.SIGKILL)(t, g[0])
+	restore()
+	j.exits(143).warns("may still be running on host "+g[0].Name, "1h0m5s from now")
+	g.isLeftBy(j)
+}
+
+func TestBreakBehindARelayIsPutUpWithWhileTheJobIsSuspended(t *testing.T) {
+	testenv.Long(t, "more than a host's timeout")
+	t.Parallel()
+	g := borrowGroup(t)[:3]
+	j := g.golaunch(t, "--host-timeout 5s", script("echo up; exec probe await end")...).start().await(len(g), "up")
+	j.signal(unix.SIGTSTP).until("the ranks to stop", func() bool {
+		return proc.Process(j.Process.Pid).Stopped() && !slices.ContainsFunc(j.ranks(), func(p proc.Process) bool { return !p.Stopped() })
+	})
+	restore := cutOff(t, g[1])
+	time.Sleep(6 * time.Second)
+	restore()
+	j.write("end", "").signal(unix.SIGCONT).exits(0)
 }
 
 func TestFailedJobSaysThatItWaitsForABrokenLink(t *testing.T) {

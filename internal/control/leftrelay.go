@@ -37,12 +37,8 @@ func (r *Run) dismiss(hosts []*host) {
 
 // leftRelays returns the hosts that are out of the job, and that it needs all the same.
 func (r *Run) leftRelays() []*host {
-	left := slices.Concat(r.restart.removed, r.restart.relays)
-	if len(left) == 0 {
-		return nil
-	}
 	needed := r.neededRelays()
-	return filter(left, func(h *host) bool { return needed[h] && !h.listed && h.state == hostUp })
+	return r.hosts.where(func(h *host) bool { return needed[h] && !h.current().listed && h.state == hostUp })
 }
 
 // endLeftRelays ends those and the daemons behind them, and prepares the attempt again, which

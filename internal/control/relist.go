@@ -45,20 +45,21 @@ func (r *Run) followList(list []Host) {
 	if list == nil {
 		list = r.Listed
 	}
-	was, named := make(map[*host]Host), make(map[*host]bool)
+	was, named := make(map[*host]bool), make(map[*host]bool)
 	for _, entry := range r.Listed {
-		was[r.hostNamed(entry)] = entry
+		was[r.hostNamed(entry)] = true
 	}
 	var changed []*host
+	before, now := r.placesIn(r.Listed), r.placesIn(list)
 	for _, entry := range list {
-		h := r.hostNamed(entry)
-		if before, ok := was[h]; !h.merged() && (!ok || h.waiting || before.Slots != entry.Slots || before.MaxSlots != entry.MaxSlots) {
-			h.Slots, h.MaxSlots, changed = entry.Slots, entry.MaxSlots, append(changed, h)
+		h := r.hostNamed(entry).current()
+		if place := now[h]; !named[h] && (h.waiting || before[h] != place) {
+			h.Slots, h.MaxSlots, changed = place.Slots, place.MaxSlots, append(changed, h)
 		}
-		named[h.current()] = true
+		named[h] = true
 	}
 	for _, h := range r.restart.returning {
-		if _, wasNamed := was[h]; !h.listed && !h.merged() && (named[h] || !wasNamed) && !slices.Contains(changed, h) {
+		if !h.listed && !h.merged() && (named[h] || !was[h]) && !slices.Contains(changed, h) {
 			changed = append(changed, h)
 		}
 	}
@@ -92,6 +93,16 @@ func (r *Run) forgetRemoved(list []Host, sets ...*[]*host) {
 	for _, set := range sets {
 		*set = slices.DeleteFunc(*set, func(h *host) bool { return was[h] && !named[h.current()] && !r.isNamedSpare(h) })
 	}
+}
+
+// placesIn returns the slots that a list gives each host, under all of its names.
+func (r *Run) placesIn(list []Host) map[*host]placement.Host {
+	places := make(map[*host]placement.Host)
+	for _, entry := range list {
+		h := r.hostNamed(entry).current()
+		places[h] = places[h].Plus(placement.Host{Slots: entry.Slots, MaxSlots: entry.MaxSlots})
+	}
+	return places
 }
 
 // isNamedSpare reports whether the caller has named h as a spare. No list takes

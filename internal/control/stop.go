@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -91,9 +92,22 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 		if r.Reconnect > 0 {
 			r.afterResults(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take
 			r.after(0, r.explainWait)
+			r.after(r.Grace, r.dropBrokenRelays)
 		}
 	}
 	r.ending.urgent = true
+}
+
+// dropBrokenRelays gives up on those that are being reconnected, so that the hosts
+// behind them are cleaned as strays. Their ranks have had no signal, and would run on.
+func (r *Run) dropBrokenRelays() {
+	if r.awaitsResults() || r.ending.aborted {
+		return
+	}
+	relays := r.neededRelays()
+	for _, h := range r.hosts.where(func(h *host) bool { return h.broken && relays[h] && h.state == hostUp }) {
+		r.drop(h, errors.New("its connection was still broken when the job was ended"))
+	}
 }
 
 // afterResults is like after, but puts f off for as long as the results of a run that

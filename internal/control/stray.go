@@ -27,7 +27,7 @@ func (r *Run) findStrays(h *host, behind []*host, ended, moving bool) (strays []
 		orphan := g != h && r.Reconnect > 0
 		s, hasRanks := &stray{host: g}, r.attempt.liveOn(g) > 0
 		if hasRanks && (!ended || orphan) {
-			s.lasts = r.strayTime(g, h.broken && !ended)
+			s.lasts = r.strayTime(g, h.broken && !ended && h.state != hostDropped)
 		}
 		// Even a dead daemon may have left descendants, if its keeper died too.
 		s.dial = orphan || hasRanks && (moving || r.restartsLeft())

@@ -46,7 +46,13 @@ func (p *placer) shrink() {
 	if slots == 0 || slots >= p.firstSlots {
 		return
 	}
-	app.Ranks = min(app.Ranks, max(slots, app.Ranks*slots/p.firstSlots), p.roomForWide(app.Ranks))
+	ceiling := 0
+	for _, h := range p.lists[0].hosts {
+		if !p.avoids(&p.mapping, h) {
+			ceiling += h.ceiling()
+		}
+	}
+	app.Ranks = min(app.Ranks, max(slots, app.Ranks*slots/p.firstSlots), p.roomForWide(app.Ranks), ceiling)
 }
 
 // roomForWide returns how many ranks can be dealt over the hosts, if each takes GPUs or several cores.

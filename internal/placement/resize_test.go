@@ -29,6 +29,13 @@ func TestWideRanksThatAreDealtShrinkWithTheSlots(t *testing.T) {
 	}
 }
 
+func TestJobShrinksWithinTheCeilingsThatRemain(t *testing.T) {
+	p := withoutSecondHost(t, []Host{{Index: 1, Slots: 3, MaxSlots: 4}, {Index: 2, Slots: 1, MaxSlots: 4}}, "", "8")
+	if placed, err := p.Place(nil); len(placed.HostOf) != 4 || err != nil {
+		t.Errorf("%d ranks are left, %v", len(placed.HostOf), err)
+	}
+}
+
 func TestWideRanksDoNotPileUpBesideASmallHost(t *testing.T) {
 	p := withoutSecondHost(t, []Host{{Index: 1, Slots: 2}, {Index: 2, Slots: 8}, {Index: 3, Slots: 8}}, "node:PE=2", "8")
 	placed, err := p.Place(nil)
