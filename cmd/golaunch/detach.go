@@ -67,7 +67,7 @@ func callHead(opts *cli.Options, args []string, con *console) (_ *call.Result, e
 	head, _ := cli.ParseHead(opts.Head) // the flag has checked it
 	dialer := call.NewDialer(headSettings(opts))
 	defer dialer.Close()
-	c, err := dialer.KeepDialing(context.Background(), head, opts.Job.WaitForHosts)
+	c, err := dialer.KeepDialing(head, opts.Job.WaitForHosts)
 	if err != nil {
 		return nil, &launcher.HostError{Host: head.Name, Err: fmt.Errorf("it cannot be the head: %w", err)}
 	}

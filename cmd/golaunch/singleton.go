@@ -127,8 +127,14 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 	job := launcher.Command(context.Background(), self, proxyArg, strconv.Itoa(port), strconv.Itoa(pid))
 	job.Stdout, job.Stderr = con.stdout(), con
 	job.Logger = con.logger(slog.LevelWarn)
-	if err := cli.FollowVariables(job, os.Environ()); err != nil {
-		return failed(err)
+	if size := os.Getenv("MPIEXEC_UNIVERSE_SIZE"); size != "" && !strings.EqualFold(size, "system") {
+		job.Universe, err = strconv.Atoi(size)
+		if err != nil {
+			return failed(fmt.Errorf("MPIEXEC_UNIVERSE_SIZE is %q; set it to a number of ranks, or unset it", size))
+		}
+	}
+	if err := cli.FollowVariables(job, os.Environ()); err != nil { // it may be about another kind of job
+		job.Logger.Warn("the variables for a time limit and a remote shell are not followed", "error", err)
 	}
 
 	finish, err := start(job, con)

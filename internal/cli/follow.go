@@ -84,7 +84,7 @@ func (o *Options) applySettings() error {
 	return nil
 }
 
-// FollowVariables gives a job that has no command line the universe, time limit and remote shell that variables ask for.
+// FollowVariables gives a job that has no command line the time limit and remote shell that variables ask for.
 func FollowVariables(job *launcher.Job, environ []string) error {
 	o, err := Parse(job.Args, environ)
 	if err != nil {
@@ -94,10 +94,10 @@ func FollowVariables(job *launcher.Job, environ []string) error {
 	if err := o.applyVariables(); err != nil {
 		return err
 	}
-	if err := o.chooseTransport(nil); err != nil { // the job may never need one
-		job.Logger.Warn("spawns on other hosts will use SSH", "error", err)
+	if err := o.chooseTransport(nil); err != nil {
+		return err
 	}
-	job.Universe, job.Timeout, job.Transport = o.Job.Universe, o.Job.Timeout, o.Job.Transport
+	job.Timeout, job.Transport = o.Job.Timeout, o.Job.Transport
 	return nil
 }
 

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/golaunch/golaunch/internal/backoff"
 	"github.com/golaunch/golaunch/internal/bootstrap"
 	"github.com/golaunch/golaunch/internal/daemonconn"
 	"github.com/golaunch/golaunch/internal/proto"
@@ -72,11 +71,10 @@ func (d *Dialer) Dial(ctx context.Context, host launcher.Host) (*Call, error) {
 }
 
 // KeepDialing is like Dial, but waits so long for a host that may still be coming up.
-func (d *Dialer) KeepDialing(ctx context.Context, host launcher.Host, wait time.Duration) (*Call, error) {
-	pauses, until := backoff.New(100*time.Millisecond, 2*time.Second), time.Now().Add(wait)
-	for {
-		c, err := d.Dial(ctx, host)
-		if err == nil || !sshlogin.MayComeUp(err, d.Transport != nil) || time.Now().After(until) || !pauses.Wait(ctx) {
+func (d *Dialer) KeepDialing(host launcher.Host, wait time.Duration) (*Call, error) {
+	for until := time.Now().Add(wait); ; time.Sleep(time.Second) {
+		c, err := d.Dial(context.Background(), host)
+		if err == nil || !sshlogin.MayComeUp(err, d.Transport != nil) || time.Now().After(until) {
 			return c, err
 		}
 	}
