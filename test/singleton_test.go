@@ -4,6 +4,7 @@ package test
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -74,6 +75,18 @@ func TestSingletonsLauncherHoldsNoneOfItsFilesAndSeesItsEnd(t *testing.T) {
 	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
 		j := alone("singleton", "leak").start().awaitReport("the spawned ranks were stopped")
 		j.write("end", "").exits(9)
+	})
+}
+
+func TestSingletonThatHandlesASignalStillFinalizes(t *testing.T) {
+	eachSingleton(t, func(_ *testing.T, alone func(string, ...string) *job) {
+		j := alone("spawn", "./absent").setenv("AWAIT=end").start().await(1, "spawn failed")
+		for _, p := range j.processes() {
+			if slices.Contains(p.Args(), "-pmi_args") {
+				signalAll(unix.SIGINT, p)
+			}
+		}
+		j.write("end", "").exits(0).omits("ended by")
 	})
 }
 

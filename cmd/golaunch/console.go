@@ -30,6 +30,8 @@ import (
 type console struct {
 	interrupted atomic.Bool // the user wants us gone, whether or not stderr is read
 
+	ignoresEndings func() bool // nil unless the job serves a singleton
+
 	shipping   atomic.Pointer[func() (have, need int64)] // nil unless the job ships files
 	collecting atomic.Pointer[func() int64]              // nil unless it has results
 

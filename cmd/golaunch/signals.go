@@ -139,6 +139,7 @@ func relaySignals(ctx context.Context, signals caught, job *launcher.Job, con *c
 			}
 			con.terminal.WhileRestored(func() { resumed = signals.stopUnlessContinued() })
 			_ = job.Resume()
+		case con.ignoresEndings != nil && con.ignoresEndings():
 		case !con.interrupted.Swap(true):
 			if sig == syscall.SIGINT {
 				select {

@@ -66,11 +66,6 @@ func singleton(args []string) (code int, ok bool) {
 	report := serveSingleton(port, pid, con)
 	if report.Err != nil {
 		con.report(describe(report))
-	}
-	// A signal for the whole process group is the singleton's to handle, unless it has lost ranks by it.
-	_, signalled := errors.AsType[*launcher.StopError](report.Err)
-	lost := func(r launcher.Result) bool { return r.Job != 0 && r.State != launcher.Succeeded }
-	if report.Err != nil && (!signalled || slices.ContainsFunc(report.Ranks, lost)) {
 		endParent(pid)
 	}
 	return launcher.ExitCode(report.Err), true
@@ -137,6 +132,8 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 		job.Logger.Warn("the variables for a time limit and a remote shell are not followed", "error", err)
 	}
 
+	// A signal for the whole process group is then the singleton's to handle, which needs us until it finalizes.
+	con.ignoresEndings = func() bool { return job.Status().RanksRunning == 1 }
 	finish, err := start(job, con)
 	if err != nil {
 		return failed(err)

@@ -1,6 +1,6 @@
 /*
  * Spawns the command in its arguments, $CHILDREN times or once. If that fails,
- * it says so and exits 0. Otherwise it reports signals, and so does a child that
+ * it says so and exits 0, once any file $AWAIT exists. Otherwise it reports signals, and so does a child that
  * is this program. Such a child exits 7 once the file "fail" exists.
  */
 #include <mpi.h>
@@ -37,6 +37,8 @@ int main(int argc, char **argv)
 		MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
 		if (MPI_Comm_spawn(argv[1], argv + 2, children, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE)) {
 			say("spawn failed\n");
+			while (getenv("AWAIT") && access(getenv("AWAIT"), F_OK) != 0)
+				usleep(10000);
 			return MPI_Finalize();
 		}
 	}
