@@ -159,14 +159,13 @@ func TestStoppedJobDoesNotWaitToReconnect(t *testing.T) {
 func TestStoppedJobEndsTheRanksBehindABrokenRelay(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:3]
-	j := g.golaunch(t, reconnecting+" --grace 1s", script("echo up; "+forever)...).start().await(len(g), "up")
+	j := g.golaunch(t, "--reconnect 1h --host-timeout 1m --grace 0", script("echo up; "+forever)...).start().await(len(g), "up")
 	restore := cutOff(t, g[0])
-	j.until("the silence to be noticed", func() bool { return j.logged("reconnecting", g[0]) > 0 })
 	j.signal(unix.SIGTERM).eventually("golaunch to end", j.hasExited)
 	killingDaemon(t, g[0]) // it would wait out the hour
 	signalling(isLogin, unix.SIGKILL)(t, g[0])
 	restore()
-	j.exits(143).warns("may still be running on host "+g[0].Name, "1h0m5s from now")
+	j.exits(143).warns("may still be running on host "+g[0].Name, "1h1m0s from now")
 	g.isLeftBy(j)
 }
 

@@ -285,6 +285,7 @@ func (r *Run) handleStuckRanks() {
 	a := r.attempt
 	r.judgeDeaths()
 	if r.interruption != nil {
+		r.dropSilentRelays()
 		r.finish()
 	} else if why := r.obstacle(a.failures...); why != "" {
 		r.explainNoRestart(why)

@@ -90,24 +90,36 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 		}
 		r.afterResults(max(r.Grace, 0)+interruptLimit, r.abort)
 		if r.Reconnect > 0 {
-			r.afterResults(r.Grace+r.HostTimeout, r.abort) // as long as a silent host would take
+			r.afterResults(r.Grace+r.HostTimeout, r.abortAfterRelays) // as long as a silent host would take
 			r.after(0, r.explainWait)
-			r.after(r.Grace, r.dropBrokenRelays)
 		}
 	}
 	r.ending.urgent = true
 }
 
-// dropBrokenRelays gives up on those that are being reconnected, so that the hosts
-// behind them are cleaned as strays. Their ranks have had no signal, and would run on.
-func (r *Run) dropBrokenRelays() {
-	if r.awaitsResults() || r.ending.aborted {
-		return
+// abortAfterRelays leaves time to clean the hosts behind any that are silent.
+func (r *Run) abortAfterRelays() {
+	if r.dropSilentRelays() {
+		r.after(strayWait, r.abort)
+	} else {
+		r.abort()
 	}
-	relays := r.neededRelays()
-	for _, h := range r.hosts.where(func(h *host) bool { return h.broken && relays[h] && h.state == hostUp }) {
-		r.drop(h, errors.New("its connection was still broken when the job was ended"))
+}
+
+// dropSilentRelays gives up on those that an interrupted run could only wait for, and reports
+// whether there were any. The ranks behind them have had no signal, and become strays.
+func (r *Run) dropSilentRelays() bool {
+	if r.Reconnect == 0 || r.awaitsResults() {
+		return false
 	}
+	a, relays := r.attempt, r.neededRelays()
+	silent := r.hosts.where(func(h *host) bool {
+		return relays[h] && h.state == hostUp && (h.broken || a.overdue && a.liveOn(h) > 0)
+	})
+	for _, h := range silent {
+		r.drop(h, errors.New("it did not answer when the job was ended"))
+	}
+	return len(silent) > 0
 }
 
 // afterResults is like after, but puts f off for as long as the results of a run that

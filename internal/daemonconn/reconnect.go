@@ -143,7 +143,9 @@ func (d *Daemon) dismiss(ctx context.Context) {
 // find logs in again, and lets greet take over a connection to the running daemon.
 func (d *Daemon) find(ctx context.Context, greet func(io.ReadWriteCloser) error) error {
 	// Only the login is limited. The host's cache may have lost this program, and an upload may take any time.
-	again := &Daemon{Setup: d.Setup, Log: d.Log, Shipper: d.Shipper}
+	setup := *d.Setup
+	setup.Timeout = min(setup.Timeout, d.loginLimit()) // for a stall after it
+	again := &Daemon{Setup: &setup, Log: d.Log, Shipper: d.Shipper}
 	again.Open = func(ctx context.Context, script string, stderr io.Writer) (io.ReadWriteCloser, error) {
 		ctx, cancel := context.WithTimeout(ctx, d.loginLimit())
 		defer cancel()
