@@ -77,12 +77,8 @@ func (r *rank) exited(m *proto.Exited) {
 	r.sockets = nil
 	r.leaveTerminal()
 	r.wakeWaiters()
-	if r.job.Stdin == proto.StdinAll { // an idle child of it would hold up the other readers
-		if m.Code == 0 && !m.Evidence.StopRequested {
-			r.closeStdin()
-		} else {
-			r.cutStdin()
-		}
+	if r.job.Stdin == proto.StdinAll && !r.job.stopRequested() {
+		r.closeStdin() // or an idle child of it would hold up the other readers
 	}
 	pid, crashed := r.pid, a.crashes.release(r, m)
 	if m.Code == 0 && r.member.InMPI() && !m.Evidence.StopRequested { // it may be blamed, as after Fortran's stop 'why'

@@ -108,7 +108,7 @@ func (r *rank) replace() {
 	}
 	r.member.Replace()
 	j.ranks[r.self.Local] = next
-	r.cutStdin()
+	r.closeStdin() // or a child that has left its group would keep its locks
 	r.endCommands()
 	delivered := make(chan struct{})
 	a.d.output.after(r.pipes(), func() { close(delivered) })

@@ -71,16 +71,16 @@ func randomBytes(size int64) io.Reader {
 }
 
 func TestInputThatIsCutHasNoEndForAChildOutsideTheRanksGroup(t *testing.T) {
-	eachCase(t, map[string]string{"restarted": "--max-restarts 1", "replaced": "--replace-ranks 1", "to all": "--max-restarts 1 --stdin all"}, func(t *testing.T, flags string) {
-		const rank = `[ $GOLAUNCH_RESTART = 1 ] && exec sleep 0.2
-			exec 3<&0; setsid sh -c 'read line; touch read; cat; touch whole' <&3 & probe await read; exit 3`
-		j := golaunch(t, with("-np 1 "+flags, script(rank))...)
+	eachCase(t, map[string]string{"alone": "-np 1", "beside another": "-np 2", "to all": "-np 2 --stdin all"}, func(t *testing.T, flags string) {
+		const rank = `exec 3<&0; [ $RANK = 0 ] && setsid sh -c 'read line; touch read; cat; touch whole' <&3 &
+			probe await read; [ $RANK = $((WORLD_SIZE - 1)) ] && exit 3; ` + forever
+		j := golaunch(t, with(flags, script(rank))...)
 		r, w, err := os.Pipe()
 		check(t, err)
 		defer w.Close()
 		j.Stdin = r
 		fmt.Fprintln(w, "the first of many lines")
-		if j.exits(0); j.has("whole") {
+		if j.exits(3); j.has("whole") {
 			j.fatalf("the child has seen the end of its input")
 		}
 	})
