@@ -224,7 +224,7 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		j.stopStarting()
 		j.signal(syscall.SIGKILL)
 		for _, r := range j.ranks {
-			if how == ranksExited {
+			if how == ranksExited && !j.failed {
 				r.closeStdin()
 			} else {
 				r.cutStdin()
@@ -248,6 +248,9 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 		}
 		a.awaitChildren(how, linger)
 		survivors := d.sweep()
+		if how == ranksKilled { // with any golaunch among them, and its daemon
+			within(fileWait, reclaimFolders)
+		}
 		for _, p := range a.openPipes() {
 			p.cutOff()
 		}

@@ -101,6 +101,14 @@ func TestSpawnedJobLeavesNoFilesWhenItsDaemonIsKilled(t *testing.T) {
 }
 
 // It is not parallel, since its ranks would starve the tests that have time limits.
+func TestNestedJobLeavesNoFilesWhenTheOuterHeadIsKilled(t *testing.T) {
+	t.Parallel()
+	g := borrowGroup(t)[:1]
+	j := g.golaunch(t, "", script("exec /proc/$PPID/exe sh -c 'echo up; "+forever+"'")...).start().await(1, "up")
+	j.signal(unix.SIGKILL).exits(137)
+	g.isLeftBy(j)
+}
+
 func TestLargeOpenMPIJobRunsAgainAndAgain(t *testing.T) {
 	needFiles(t, openmpi5.Header, openmpi5.File)
 	var hosts []*cluster.Host

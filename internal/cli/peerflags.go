@@ -77,7 +77,7 @@ const (
 	adviceScheduler  = "the scheduler is recognised by its variables; name hosts with -H to override it"
 	adviceSignals    = "USR1, USR2, ALRM and XCPU are always passed on, and a job is ended with TERM and then KILL; see --grace"
 	adviceStartLimit = "the launch has no time limit of its own; use --timeout, --stall-timeout or --host-timeout"
-	adviceTempDir    = "a job's files go where TMPDIR says on each host; set that"
+	adviceTempDir    = "a job's files go where golaunch's own TMPDIR says, and on other hosts that of a login; set those"
 	adviceTools      = "golaunch wraps no tool round the ranks; put it before the program, or set LD_PRELOAD with -x"
 	adviceX11        = "golaunch forwards no X11 display; try --output-filename for each rank's output, or --interactive for a debugger"
 	adviceXML        = "golaunch writes no XML; use --tag-output and --report"
