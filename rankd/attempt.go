@@ -223,8 +223,9 @@ func (a *attempt) end(linger lingerMode, done func(survivors error)) {
 	for _, j := range a.jobs {
 		j.stopStarting()
 		j.signal(syscall.SIGKILL)
+		succeeded := how == ranksExited && !slices.ContainsFunc(j.ranks, func(r *rank) bool { return r.failed })
 		for _, r := range j.ranks {
-			if how == ranksExited && !j.failed {
+			if succeeded {
 				r.closeStdin()
 			} else {
 				r.cutStdin()

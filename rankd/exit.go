@@ -77,8 +77,12 @@ func (r *rank) exited(m *proto.Exited) {
 	r.sockets = nil
 	r.leaveTerminal()
 	r.wakeWaiters()
-	if r.job.Stdin == proto.StdinAll && !r.job.stopRequested() {
-		r.closeStdin() // or an idle child of it would hold up the other readers
+	switch { // an idle child of it would hold up the other readers
+	case r.job.Stdin != proto.StdinAll:
+	case r.job.stopRequested():
+		r.cutStdin()
+	default:
+		r.closeStdin()
 	}
 	pid, crashed := r.pid, a.crashes.release(r, m)
 	if m.Code == 0 && r.member.InMPI() && !m.Evidence.StopRequested { // it may be blamed, as after Fortran's stop 'why'
@@ -87,7 +91,7 @@ func (r *rank) exited(m *proto.Exited) {
 	var gather func()
 	if m.Code != 0 {
 		now := time.Now()
-		r.job.failed = true
+		r.failed, r.job.failed = true, true
 		r.stdout.noteFailure()
 		r.stderr.noteFailure()
 		told, atStop := r.aborted, r.abortCodeAtStop

@@ -25,6 +25,7 @@ type rank struct {
 	gpus   []string
 
 	gpuMask []string // set as its process starts
+	failed  bool     // that process has
 
 	replacements int               // how many processes came before it
 	failures     int               // of those, the ones that count against ReplaceRanks

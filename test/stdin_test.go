@@ -8,7 +8,10 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestStdinGoesToTheChosenRanks(t *testing.T) {
@@ -74,16 +77,35 @@ func TestInputThatIsCutHasNoEndForAChildOutsideTheRanksGroup(t *testing.T) {
 	eachCase(t, map[string]string{"alone": "-np 1", "beside another": "-np 2", "to all": "-np 2 --stdin all"}, func(t *testing.T, flags string) {
 		const rank = `exec 3<&0; [ $RANK = 0 ] && setsid sh -c 'read line; touch read; cat; touch whole' <&3 &
 			probe await read; [ $RANK = $((WORLD_SIZE - 1)) ] && exit 3; ` + forever
-		j := golaunch(t, with(flags, script(rank))...)
-		r, w, err := os.Pipe()
-		check(t, err)
-		defer w.Close()
-		j.Stdin = r
-		fmt.Fprintln(w, "the first of many lines")
+		j := golaunch(t, with(flags, script(rank))...).withOpenInput("the first of many lines\n")
 		if j.exits(3); j.has("whole") {
 			j.fatalf("the child has seen the end of its input")
 		}
 	})
+}
+
+func TestChildOfASuccessfulJobSeesTheEndThoughARankWasReplaced(t *testing.T) {
+	t.Parallel()
+	j := golaunch(t, with("-np 2 --replace-ranks 1", except(0, `read line; exec 3<&0; { cat; echo whole; } <&3 & true`, "[ $GOLAUNCH_RESTART = 1 ]"))...)
+	j.withOpenInput("line\n").exits(0).prints("whole")
+}
+
+func TestChildOfAStoppedRankHoldsUpNoOtherReader(t *testing.T) {
+	t.Parallel()
+	const idle, saving = `exec 3<&0; setsid sleep 3600 <&3 >/dev/null 2>&1 & echo up; wait`, `trap 'head -c 1000000 | wc -c; exit' TERM; echo up; sleep 3600 & wait`
+	j := golaunch(t, with("-np 2 --stdin all --grace 1h", except(0, idle, saving))...).input(strings.Repeat("x", 2000000))
+	j.start().await(2, "up").signal(unix.SIGTERM).exits(143).prints("up", "up", "1000000")
+}
+
+// withOpenInput gives the job some input, whose end does not come.
+func (j *job) withOpenInput(text string) *job {
+	r, w, err := os.Pipe()
+	check(j.t, err)
+	j.t.Cleanup(func() { _, _ = r.Close(), w.Close() })
+	_, err = w.WriteString(text)
+	check(j.t, err)
+	j.Stdin = r
+	return j
 }
 
 func TestJobThatItsOnlyHostRefusesLeavesStdinUnread(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -132,8 +133,16 @@ func serveSingleton(port, pid int, con *console) *launcher.Report {
 		job.Logger.Warn("the variables for a time limit and a remote shell are not followed", "error", err)
 	}
 
-	// A signal for the whole process group is then the singleton's to handle, which needs us until it finalizes.
-	con.ignoresEndings = func() bool { return job.Status().RanksRunning == 1 }
+	var spawned atomic.Int64 // ranks that are running
+	job.Notify = func(e launcher.Event) {
+		if e.Job != 0 && e.Kind == launcher.RankStarted {
+			spawned.Add(1)
+		} else if e.Job != 0 && e.Kind == launcher.RankExited && e.Pid != 0 {
+			spawned.Add(-1)
+		}
+	}
+	// With none, a signal for the whole process group is the singleton's to handle. It needs us until it finalizes.
+	con.ignoresEndings = func() bool { return spawned.Load() == 0 && !con.interrupted.Load() }
 	finish, err := start(job, con)
 	if err != nil {
 		return failed(err)

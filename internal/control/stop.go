@@ -81,6 +81,7 @@ func (r *Run) interrupt(cause *Failure, sig syscall.Signal) {
 	r.requestStop(sig)
 	watchWriters := func() { r.do(WatchWriters{}) }
 	if sig == syscall.SIGKILL {
+		r.dropSilentRelays()
 		r.after(0, watchWriters)
 		r.after(killWait/2, r.abortUnlessTracing)
 	} else if !r.ending.urgent {
