@@ -35,7 +35,7 @@ func (c *Client) jumpHost(ctx context.Context, r route) (*jump, error) {
 	j, err := c.jumps.renew(c.tasks, r.key(), c.maxAge, func(life context.Context, old *jump) (*jump, error) {
 		if old == nil {
 			return c.newJump(life, r)
-		} else if c.answers(old) {
+		} else if c.answers(old.ping) {
 			old.unusable.Store(nil)
 			return old, nil
 		}
@@ -79,16 +79,18 @@ func (c *Client) newJump(life context.Context, r route) (*jump, error) {
 	return j, nil
 }
 
-// answers asks the jump host itself, so a host behind it that is down plays no
+// ping asks the jump host itself, so a host behind it that is down plays no
 // part. A router that has forgotten a connection says nothing, and TCP takes a
 // quarter of an hour to give up.
-func (c *Client) answers(j *jump) bool {
+func (j *jump) ping() error {
+	_, _, err := j.SendRequest("keepalive@openssh.com", true, nil) // a refusal is an answer too
+	return err
+}
+
+// answers reports whether a request succeeds soon. One that hangs must end with its connection.
+func (c *Client) answers(request func() error) bool {
 	answer := make(chan error, 1)
-	err := c.tasks.start(func() {
-		_, _, err := j.SendRequest("keepalive@openssh.com", true, nil) // a refusal is an answer too
-		answer <- err
-	})
-	if err != nil {
+	if c.tasks.start(func() { answer <- request() }) != nil {
 		return false
 	}
 	select {

@@ -116,7 +116,8 @@ func (c *Client) agentKeys(ctx context.Context, socket string) ([]ssh.Signer, er
 		return nil, nil
 	}
 	client, err := c.agents.renew(c.tasks, socket, c.maxAge, func(ctx context.Context, old agent.Agent) (agent.Agent, error) {
-		if old != nil && c.agentAnswers(old) { // another agent may have taken over the socket
+		// Another agent may have taken over the socket, and a forwarded one hangs while its machine sleeps.
+		if old != nil && c.answers(func() error { _, err := old.List(); return err }) {
 			return old, nil
 		}
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
@@ -133,20 +134,6 @@ func (c *Client) agentKeys(ctx context.Context, socket string) ([]ssh.Signer, er
 		return nil, err
 	}
 	return client.Signers()
-}
-
-// agentAnswers reports whether an agent does so soon. One that was forwarded hangs while its machine sleeps.
-func (c *Client) agentAnswers(a agent.Agent) bool {
-	listed := make(chan error, 1)
-	if c.tasks.start(func() { _, err := a.List(); listed <- err }) != nil { // it ends with its connection
-		return false
-	}
-	select {
-	case err := <-listed:
-		return err == nil
-	case <-time.After(patience):
-		return false
-	}
 }
 
 // fill orders the keys. A server hangs up after six wrong ones, so the likeliest
