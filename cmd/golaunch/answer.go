@@ -65,7 +65,7 @@ func runCalled(a *call.Answer, opts *cli.Options, con *console) *call.Result {
 		err = h.relocate(env, noDir)
 	}
 	if err != nil {
-		return resultOf(record(opts.Report, con, func() *launcher.Report { return failed(err) }))
+		return recordFailure(opts.Report, con, err)
 	}
 	if !opts.Check && !opts.DryRun {
 		return h.run()

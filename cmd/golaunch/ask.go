@@ -42,7 +42,7 @@ func ask(opts *cli.Options, con *console) *call.Result {
 	q := &query{opts: opts, con: con, ref: ref}
 	switch {
 	case err != nil && opts.Attach != "":
-		return resultOf(record(opts.Report, con, func() *launcher.Report { return failed(err) }))
+		return recordFailure(opts.Report, con, err)
 	case err != nil:
 		return failure(err)
 	case opts.Attach == "":

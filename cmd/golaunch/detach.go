@@ -31,7 +31,7 @@ func detach(opts *cli.Options, args []string, con *console) *call.Result {
 	catchBrokenPipe() // the job would run, and nobody know its name
 	result, err := callHead(opts, args, con)
 	if err != nil {
-		return resultOf(record(opts.Report, con, func() *launcher.Report { return failed(err) }))
+		return recordFailure(opts.Report, con, err)
 	}
 	return result
 }

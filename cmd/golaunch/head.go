@@ -45,7 +45,7 @@ func (h *head) run() *call.Result {
 		h.kept, err = s.Create(job.Programs[0].Args[0], status.Command(job), h.opts.Head)
 	}
 	if err != nil {
-		return resultOf(record(h.opts.Report, h.con, func() *launcher.Report { return failed(err) }))
+		return recordFailure(h.opts.Report, h.con, err)
 	}
 	defer h.kept.Close()
 	_ = debug.SetCrashOutput(h.kept.CrashFile(), debug.CrashOptions{}) // a crash is then only a killed head

@@ -89,6 +89,11 @@ func record(path string, con *console, run func() *launcher.Report) *launcher.Re
 	return report
 }
 
+// recordFailure is like record, for a command that has failed before it could run a job.
+func recordFailure(path string, con *console, err error) *call.Result {
+	return resultOf(record(path, con, func() *launcher.Report { return failed(err) }))
+}
+
 // createReport opens the file of --report before the job, so that a bad path
 // costs no work and an old report cannot be taken for this one.
 func createReport(path string) (*os.File, error) {

@@ -16,8 +16,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/golaunch/golaunch/internal/cli"
 	"github.com/golaunch/golaunch/internal/proc"
 	"github.com/golaunch/golaunch/internal/rankenv"
@@ -63,7 +61,7 @@ func singleton(args []string) (code int, ok bool) {
 		return launcher.ExitCode(err), true
 	}
 	pid := listeningParent(port)
-	closeInherited()
+	proc.CloseInherited() // or its port would outlast the singleton, and the reader of one of its pipes never see the end
 	report := serveSingleton(port, pid, con)
 	if report.Err != nil {
 		con.report(describe(report))
@@ -86,9 +84,8 @@ func singletonPort(args []string) (int, error) {
 // leaks its listening socket to us, and only it can have the same one.
 func listeningParent(port int) int {
 	parent := os.Getppid()
-	entries, _ := os.ReadDir("/proc/self/fd") // without them, nobody is signalled
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
+	fds, _ := proc.Descriptors() // without them, nobody is signalled
+	for _, fd := range fds {
 		addr, _ := syscall.Getsockname(fd)
 		if addr, ok := addr.(*syscall.SockaddrInet4); !ok || addr.Port != port {
 			continue
@@ -100,18 +97,6 @@ func listeningParent(port int) int {
 		}
 	}
 	return 0
-}
-
-// closeInherited closes what the singleton has leaked to us. Its port would stay
-// open after its death, and the reader of one of its pipes would never see the end.
-func closeInherited() {
-	entries, _ := os.ReadDir("/proc/self/fd") // without them, all stay open
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > 2 && flags&unix.FD_CLOEXEC == 0 {
-			_ = syscall.Close(fd)
-		}
-	}
 }
 
 // serveSingleton runs the job, until the singleton and all that it spawned have ended.
