@@ -127,7 +127,7 @@ func sharesCPUs(bindings []topology.Binding) bool {
 
 func (j *job) assignRanks(p *plan) error {
 	gpus := slices.ContainsFunc(j.ranks, func(r *rank) bool { return j.BindingOf(r.self.App).NeedsGPUs() })
-	host, allowed, err := readTopology(gpus, slices.Concat(p.env, j.Apps[proto.GPUApp(j.AppBindings)].Env))
+	host, allowed, err := readTopology(gpus, j.gpuEnv(p.env))
 	if err != nil {
 		return err
 	}

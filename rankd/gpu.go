@@ -19,6 +19,11 @@ func gpuIDs(b topology.Binding) (ids []string) {
 	return ids
 }
 
+// gpuEnv returns the environment that says which GPUs the job may use, given that of all its ranks.
+func (j *job) gpuEnv(env []string) []string {
+	return slices.Concat(env, j.Apps[proto.GPUApp(j.AppBindings)].Env)
+}
+
 // gpuMask returns the variable that confines r to its GPUs, if it was asked for. It may block.
 func gpuMask(r *rank) []string {
 	if r.job.Binding.GPUs == 0 {
@@ -26,7 +31,7 @@ func gpuMask(r *rank) []string {
 	}
 	devices := r.job.bindings[r.self.Local].GPUs
 	if r.replaces { // a GPU may have failed, and left its index to another rank's
-		devices = gpu.Renumber(devices, listGPUs(slices.Concat(r.job.env, r.job.Apps[proto.GPUApp(r.job.AppBindings)].Env)))
+		devices = gpu.Renumber(devices, listGPUs(r.job.gpuEnv(r.job.env)))
 	}
 	order, _ := rankenv.Lookup(slices.Concat(r.job.env, r.app().Env), "CUDA_DEVICE_ORDER")
 	return []string{"CUDA_VISIBLE_DEVICES=" + gpu.Mask(devices, order)}

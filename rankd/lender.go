@@ -101,10 +101,12 @@ func (l *lender) describe(_ context.Context, conn *wire.Conn) error {
 				return err
 			}
 		}
-		env, _ := l.d.localEnv(m.Env) // a pool itself asks for no login
+		var env []string
 		if m.LoginEnv {
 			login, _ := l.d.readLoginEnv() // the job's daemon will say why it fails
 			env = slices.Concat(login, m.Env)
+		} else {
+			env, _ = l.d.localEnv(m.Env) // a pool itself asks for no login
 		}
 		host, err := readTopologyWithin(m.CPUs, m.GPUs, slices.Concat(env, m.AppEnv))
 		if err != nil {

@@ -45,10 +45,7 @@ func (r *Run) followList(list []Host) {
 	if list == nil {
 		list = r.Listed
 	}
-	was, named := make(map[*host]bool), make(map[*host]bool)
-	for _, entry := range r.Listed {
-		was[r.hostNamed(entry)] = true
-	}
+	was, named := r.namesIn(r.Listed), make(map[*host]bool)
 	var changed []*host
 	before, now := r.placesIn(r.Listed), r.placesIn(list)
 	for _, entry := range list {
@@ -83,16 +80,22 @@ func (r *Run) forgetRemoved(list []Host, sets ...*[]*host) {
 	if list == nil {
 		return
 	}
-	was, named := make(map[*host]bool), make(map[*host]bool)
-	for _, entry := range r.Listed {
-		was[r.hostNamed(entry)] = true
-	}
-	for _, entry := range list {
-		named[r.hostNamed(entry).current()] = true
-	}
+	was, now := r.namesIn(r.Listed), r.placesIn(list)
 	for _, set := range sets {
-		*set = slices.DeleteFunc(*set, func(h *host) bool { return was[h] && !named[h.current()] && !r.isNamedSpare(h) })
+		*set = slices.DeleteFunc(*set, func(h *host) bool {
+			_, named := now[h.current()]
+			return was[h] && !named && !r.isNamedSpare(h)
+		})
 	}
+}
+
+// namesIn returns the hosts of a list's entries, whether or not they have merged.
+func (r *Run) namesIn(list []Host) map[*host]bool {
+	names := make(map[*host]bool)
+	for _, entry := range list {
+		names[r.hostNamed(entry)] = true
+	}
+	return names
 }
 
 // placesIn returns the slots that a list gives each host, under all of its names.

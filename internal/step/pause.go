@@ -49,12 +49,15 @@ func (m *Manager) followPause(l *login) {
 			}
 			m.config.Paused(paused)
 		}
-		// The job's clock stands still meanwhile, so a sign of life must lead to the next question.
-		for ctx.Err() == nil && (!paused || !l.heard.Swap(false)) {
-			time.Sleep(min(heardInterval, m.quietFor()))
-		}
-		if cancel(); !paused {
+		if !paused {
+			<-ctx.Done()
+			cancel()
 			return
 		}
+		// The job's clock stands still meanwhile, so a sign of life must lead to the next question.
+		for ctx.Err() == nil && !l.heard.Swap(false) {
+			time.Sleep(min(heardInterval, m.quietFor()))
+		}
+		cancel()
 	}
 }
