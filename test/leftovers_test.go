@@ -100,7 +100,6 @@ func TestSpawnedJobLeavesNoFilesWhenItsDaemonIsKilled(t *testing.T) {
 	})
 }
 
-// It is not parallel, since its ranks would starve the tests that have time limits.
 func TestNestedJobLeavesNoFilesWhenTheOuterHeadIsKilled(t *testing.T) {
 	t.Parallel()
 	g := borrowGroup(t)[:1]
@@ -109,6 +108,7 @@ func TestNestedJobLeavesNoFilesWhenTheOuterHeadIsKilled(t *testing.T) {
 	g.isLeftBy(j)
 }
 
+// It is not parallel, since its ranks would starve the tests that have time limits.
 func TestLargeOpenMPIJobRunsAgainAndAgain(t *testing.T) {
 	needFiles(t, openmpi5.Header, openmpi5.File)
 	var hosts []*cluster.Host

@@ -110,12 +110,19 @@ func TestRankOfALeavingHostIsStoppedWhetherOrNotItWasToMove(t *testing.T) {
 	})
 }
 
+// losingAHostForGood starts a recorded job, and kills rank 1's daemon on a host that takes no more logins.
+func losingAHostForGood(t *testing.T, flags string) (*job, *cluster.Host) {
+	t.Helper()
+	doomed := newHost(t)
+	j := recorded(golaunch(t, with(flags+" -H node1,"+doomed.Name, script(sayStart))...)).start().await(2, "restart 0")
+	check(t, doomed.StopSSH())
+	killingDaemon(t, doomed)
+	return j, doomed
+}
+
 func TestRankThatAwaitsAHostIsShownAsWaiting(t *testing.T) {
 	t.Parallel()
-	doomed := newHost(t)
-	j := golaunch(t, with("--replace-ranks 1000 -H node1,"+doomed.Name, script(sayStart))...).start().await(2, "restart 0")
-	check(t, doomed.StopSSH())
-	signalling(isDaemon, unix.SIGKILL)(t, doomed)
+	j, doomed := losingAHostForGood(t, "--replace-ranks 1000")
 	j.awaitReport("will be tried again")
 	golaunch(t, "--status", j.number()).succeeds().mentions("rank 1 on " + doomed.Name + " waits to be started")
 	j.signal(unix.SIGTERM).exits(143)
@@ -137,10 +144,7 @@ func TestOutputThatIsLostBesideAReplacedRankFailsTheJob(t *testing.T) {
 
 func TestLossIsReportedThoughTheJobEndsBeforeTheReplacement(t *testing.T) {
 	t.Parallel()
-	doomed := newHost(t)
-	j := recorded(golaunch(t, with("--replace-ranks 1000 -H node1,"+doomed.Name, script(sayStart))...)).start().await(2, "restart 0")
-	check(t, doomed.StopSSH())
-	signalling(isDaemon, unix.SIGKILL)(t, doomed)
+	j, doomed := losingAHostForGood(t, "--replace-ranks 1000")
 	j.awaitReport("will be tried again").signal(unix.SIGTERM).exits(143)
 	if replaced := j.report().Replaced; len(replaced) != 1 || replaced[0].Host != doomed.Name {
 		j.fatalf("the report has the replacements %+v", replaced)
@@ -301,10 +305,7 @@ func TestRankWithNoReplacementLeftCostsItsNeighboursNothing(t *testing.T) {
 
 func TestHostThatStaysDownCostsItsRanksTheirReplacements(t *testing.T) {
 	t.Parallel()
-	doomed := newHost(t)
-	j := golaunch(t, with("--replace-ranks 2 -H node1,"+doomed.Name, script(sayStart))...).start().await(2, "restart 0")
-	check(t, doomed.StopSSH())
-	signalling(isDaemon, unix.SIGKILL)(t, doomed)
+	j, _ := losingAHostForGood(t, "--replace-ranks 2")
 	j.exits(125).reports("will be tried again", "--spare-hosts", "lost with rank 1")
 }
 
